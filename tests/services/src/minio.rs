@@ -2,7 +2,11 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use crate::{Certificates, programs, server::Server, wait_until};
+use crate::{
+    Certificates, programs,
+    server::{Server, controls},
+    wait_until,
+};
 
 pub struct Minio {
     server: Server,
@@ -91,23 +95,7 @@ impl Minio {
         (String::from_utf8_lossy(status).parse().expect("a status is a number"), String::from_utf8_lossy(body).into())
     }
 
-    /// Shuts down in good order.
-    pub fn stop(&mut self) {
-        self.server.end("TERM");
-    }
-
-    pub fn kill(&mut self) {
-        self.server.kill();
-    }
-
-    /// Freezes the process, whose connections stay open.
-    pub fn pause(&self) {
-        self.server.signal("STOP");
-    }
-
-    pub fn resume(&self) {
-        self.server.signal("CONT");
-    }
+    controls!("TERM");
 
     /// Stops it if it runs, then starts it on the same port and storage.
     pub fn restart(&mut self) {

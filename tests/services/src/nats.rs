@@ -1,6 +1,9 @@
 //! A NATS server with JetStream.
 
-use crate::{programs, server::Server};
+use crate::{
+    programs,
+    server::{Server, controls},
+};
 
 pub struct Nats {
     server: Server,
@@ -28,23 +31,7 @@ impl Nats {
         self.server.port()
     }
 
-    /// Shuts down in good order.
-    pub fn stop(&mut self) {
-        self.server.end("INT");
-    }
-
-    pub fn kill(&mut self) {
-        self.server.kill();
-    }
-
-    /// Freezes the process, whose connections stay open.
-    pub fn pause(&self) {
-        self.server.signal("STOP");
-    }
-
-    pub fn resume(&self) {
-        self.server.signal("CONT");
-    }
+    controls!("INT");
 
     /// Stops it if it runs, then starts it on the same port and storage.
     pub fn restart(&mut self) {

@@ -14,6 +14,31 @@ use crate::{port::Port, programs::run, wait_until};
 /// Its input closes when the test process ends, however that happens.
 const WATCHDOG: &str = r#"read -r _; kill -s "$1" "$2"; kill -s CONT "$2"; sleep 1; rm -rf "$3""#;
 
+/// The methods that disturb a service whose one process is its field `server`. `$orderly` is the signal for `stop`.
+macro_rules! controls {
+    ($orderly:literal) => {
+        /// Shuts down in good order.
+        pub fn stop(&mut self) {
+            self.server.end($orderly);
+        }
+
+        pub fn kill(&mut self) {
+            self.server.kill();
+        }
+
+        /// Freezes the process, whose connections stay open.
+        pub fn pause(&self) {
+            self.server.signal("STOP");
+        }
+
+        pub fn resume(&self) {
+            self.server.signal("CONT");
+        }
+    };
+}
+
+pub(crate) use controls;
+
 pub(crate) struct Server {
     name: &'static str,
     /// The signal that ends it at once, and its children with it.
