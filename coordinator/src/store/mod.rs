@@ -3,6 +3,7 @@
 mod anchors;
 mod connect;
 mod leader;
+mod list;
 mod read;
 mod retention;
 mod tokens;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use baton_proto::RunId;
 pub use leader::Epoch;
-pub use read::Filter;
+pub use list::Filter;
 pub use webhook::Call;
 pub use write::RunWrite;
 

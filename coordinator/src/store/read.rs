@@ -1,28 +1,16 @@
-//! Reads runs: their listing, their lines, and their state by replay.
+//! Reads runs: their lines, and their state by replay.
 
 use baton_proto::{
     Digest, RunId,
-    api::{RunStatus, RunSummary},
     log::{Checkpoint, LogKey},
     run::RunState,
 };
-use sqlx::AssertSqlSafe;
 
 use super::{Store, StoreError, bounded, int};
 use crate::engine::{Results, Reusable};
 
 /// Events in one query.
 const PAGE: u64 = 1000;
-
-#[derive(Debug, Clone, Default)]
-pub struct Filter {
-    pub limit: u32,
-    /// Only runs older than this one.
-    pub before: Option<RunId>,
-    pub status: Option<RunStatus>,
-    /// Each `KEY=VALUE`; a run must have them all.
-    pub labels: Vec<String>,
-}
 
 /// Walks one column of a log, a page at a time, as far as a checkpoint covers.
 pub struct Pages<'a> {
@@ -57,29 +45,6 @@ pub(super) fn decode<T>(parsed: Result<T, impl std::error::Error + Send + Sync +
 }
 
 impl Store {
-    /// Newest first.
-    pub async fn list(&self, filter: &Filter) -> Result<Vec<RunSummary>, StoreError> {
-        let mut conditions = vec![];
-        conditions.extend(filter.status.map(|status| ("status = ?", status.to_string())));
-        let older = "(submitted_at, id) < (SELECT submitted_at, id FROM runs WHERE id = ?)";
-        conditions.extend(filter.before.as_ref().map(|run| (older, run.to_string())));
-        let labelled = "EXISTS (SELECT 1 FROM run_labels WHERE run_id = runs.id AND label = ?)";
-        conditions.extend(filter.labels.iter().map(|label| (labelled, label.clone())));
-        let mut sql = "SELECT summary, anchor FROM runs WHERE 1 = 1".to_owned();
-        for (index, (condition, _)) in conditions.iter().enumerate() {
-            sql += &format!(" AND {}", condition.replace('?', &format!("${}", index + 1)));
-        }
-        sql += &format!(" ORDER BY submitted_at DESC, id DESC LIMIT {}", filter.limit);
-        let query =
-            conditions.into_iter().fold(sqlx::query_as(AssertSqlSafe(sql)), |query, (_, value)| query.bind(value));
-        let rows: Vec<(String, Option<String>)> = bounded(query.fetch_all(&self.pool)).await?;
-        let read = |(summary, anchor): &(String, Option<String>)| {
-            let anchor = anchor.as_deref().map(serde_json::from_str).transpose()?;
-            serde_json::from_str(summary).map(|summary| RunSummary { anchor, ..summary })
-        };
-        rows.iter().map(|row| decode(read(row))).collect()
-    }
-
     /// Oldest first.
     pub async fn unfinished(&self) -> Result<Vec<RunId>, StoreError> {
         let sql = "SELECT id FROM runs WHERE status IN ('running', 'waiting') ORDER BY submitted_at, id";

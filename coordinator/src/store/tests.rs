@@ -38,6 +38,7 @@ conformance!(
     a_batch_is_stored_whole_or_not_at_all,
     a_deposed_leader_can_write_nothing,
     runs_are_listed_newest_first_in_pages,
+    a_label_is_found_behind_any_number_of_newer_runs,
     a_changed_or_missing_event_is_caught,
     a_newer_schema_or_another_key_is_refused,
 );
@@ -133,6 +134,26 @@ async fn runs_are_listed_newest_first_in_pages(url: &str) {
     assert_eq!(list(Filter { before, status: Some(RunStatus::Cancelled), ..Filter::default() }).await, "r8 r6");
     assert_eq!(list(Filter { labels: vec!["id=r7".into()], ..Filter::default() }).await, "r7");
     assert_eq!(list(Filter { labels: vec!["id=r7".into(), "id=' OR ''='".into()], ..Filter::default() }).await, "");
+}
+
+async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
+    let (store, epoch) = lead(url).await;
+    let (newest, sample) = (list::NEAR + 20, write("r", 0));
+    let listed = |at: u64| {
+        let mut run = sample.clone();
+        (run.summary.id, run.summary.submitted_at) = (format!("r{at}").parse().unwrap(), Time(at));
+        run.summary.status = if at == 9 { RunStatus::Failed } else { RunStatus::Cancelled };
+        run.summary.labels = [("rare".into(), (at < 11 || at == newest).to_string())].into();
+        RunWrite { idempotency: None, ..run }
+    };
+    store.commit(epoch, &(0..=newest).map(listed).collect::<Vec<_>>()).await.unwrap();
+    let list = async |filter: Filter| {
+        let runs = store.list(&Filter { limit: 3, labels: vec!["rare=true".into()], ..filter }).await.unwrap();
+        runs.iter().map(|run| run.submitted_at.0).collect::<Vec<_>>()
+    };
+    assert_eq!(list(Filter::default()).await, [newest, 10, 9]);
+    let (before, status) = (format!("r{newest}").parse().ok(), Some(RunStatus::Cancelled));
+    assert_eq!(list(Filter { before, status, ..Filter::default() }).await, [10, 8, 7]);
 }
 
 async fn a_changed_or_missing_event_is_caught(url: &str) {
