@@ -3,19 +3,27 @@
 //! Blocks are walked here because `tar::Archive` forgives what a proof must not: it takes a missing end marker for
 //! an end, ignores what follows the marker, and lets extension entries of any size rename other entries.
 
-use std::io::{self, BufRead, BufReader, Read};
+mod crew;
+
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    thread,
+};
 
 use baton_proto::{
     CommitId, Digest, Hasher,
     log::{LONGEST_LINE, LogKey},
-    verify::{LARGEST_SEAL, Report, Unsupported, Verifier},
+    verify::{LARGEST_SEAL, Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
 };
+use crew::Crew;
 
 const BLOCK: usize = 512;
 const BUFFER: usize = 256 << 10;
 const LARGEST_CHECKPOINT: u64 = 64 << 10;
 /// Archivers fill their last record with zeros.
 const MOST_FILLING: u64 = 16 << 20;
+/// With more, they would only wait for the one that reads the archive and replays the log.
+const MOST_THREADS: usize = 16;
 
 /// Why there is no report. Whatever is wrong with the bundle itself is in the report instead.
 #[derive(Debug, thiserror::Error)]
@@ -26,17 +34,26 @@ pub enum BundleError {
     Unsupported(#[from] Unsupported),
 }
 
-/// Checks the bundle in `input` against `key`, and that it proves `commit` if one is given. It blocks, and holds one
-/// line or one seal in memory at a time.
+/// Checks the bundle in `input` against `key`, and that it proves `commit` if one is given. It blocks, and uses every core.
 pub fn verify_bundle(input: impl Read, key: LogKey, commit: Option<CommitId>) -> Result<Report, BundleError> {
-    Ok(read_bundle(input, Verifier::new(key).requiring(commit)).map_err(BundleError::Read)?.finish()?)
+    Ok(read_bundle(input, Verifier::new(key).requiring(commit), cores()).map_err(BundleError::Read)?.finish()?)
 }
 
-/// The same, for a caller that has more to tell the verifier before it finishes.
-pub fn read_bundle(input: impl Read, verifier: Verifier) -> io::Result<Verifier> {
-    let input = BufReader::with_capacity(BUFFER, input);
-    let mut walk = Walk { input, verifier, reached: Part::Nothing };
-    match walk.archive() {
+/// How many threads this process can run at once.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The same, for a caller that has more to tell the verifier before it finishes. Lines are parsed and seals are opened
+/// on up to `threads` threads, and the verifier hears of them in the bundle's order, so the report is always the same.
+pub fn read_bundle(input: impl Read, verifier: Verifier, threads: usize) -> io::Result<Verifier> {
+    let (input, threads) = (BufReader::with_capacity(BUFFER, input), threads.min(MOST_THREADS));
+    let (lines, seals) = (Crew::new(threads, Line::read), Crew::new(threads, SealCheck::run));
+    let mut walk = Walk { input, verifier, lines, seals, reached: Part::Nothing };
+    let walked = walk.archive();
+    walk.finish_lines();
+    walk.seals.finish(|verdict| walk.verifier.seal(verdict));
+    match walked {
         Ok(()) => {}
         Err(Stop::Fault(detail)) => walk.fault(detail),
         Err(Stop::Read(error)) => return Err(error),
@@ -74,6 +91,8 @@ fn cut_short(place: &str) -> Stop {
 struct Walk<R> {
     input: BufReader<R>,
     verifier: Verifier,
+    lines: Crew<Vec<u8>, Line>,
+    seals: Crew<SealCheck, SealVerdict>,
     reached: Part,
 }
 
@@ -135,27 +154,34 @@ impl<R: Read> Walk<R> {
 
     fn log(&mut self, size: u64) -> Result<(), Stop> {
         self.reached = Part::LogBegun;
-        let (mut left, mut line) = (size, Vec::new());
+        let mut left = size;
         for number in 1u64.. {
             if left == 0 {
                 break;
             }
-            line.clear();
+            let mut line = Vec::new();
             left -= (&mut self.input).take(left.min(LONGEST_LINE as u64 + 1)).read_until(b'\n', &mut line)? as u64;
             match line.strip_suffix(b"\n") {
-                Some(line) => self.verifier.line(line),
+                Some(_) => line.truncate(line.len() - 1),
                 None if line.len() > LONGEST_LINE => {
                     return Err(Stop::Fault(format!("line {number} of the log has more than {LONGEST_LINE} bytes")));
                 }
                 None if left > 0 => return Err(cut_short(&format!("in line {number} of the log"))),
                 None => {
+                    self.finish_lines();
                     self.verifier.log_fault(format!("line {number} of the log does not end in a newline"));
-                    self.verifier.line(&line);
                 }
             }
+            let size = line.len();
+            self.lines.add(line, size, |line| self.verifier.line(line));
         }
+        self.finish_lines();
         self.reached = Part::Log;
         Ok(())
+    }
+
+    fn finish_lines(&mut self) {
+        self.lines.finish(|line| self.verifier.line(line));
     }
 
     fn withheld(&mut self, size: u64) -> Result<(), Stop> {
@@ -176,7 +202,9 @@ impl<R: Read> Walk<R> {
                 kept.extend_from_slice(bytes);
             }
         })?;
-        self.verifier.blob(digest, hasher.finish(), kept.as_deref());
+        if let Some(check) = self.verifier.blob(digest, hasher.finish(), kept) {
+            self.seals.add(check, size as usize, |verdict| self.verifier.seal(verdict));
+        }
         Ok(())
     }
 

@@ -10,7 +10,7 @@ mod tls_listener;
 
 pub use anchors::{AnchorError, Anchors};
 pub use blobs::{BlobError, BlobReader, BlobWriter, Blobs, S3Settings, Swept};
-pub use bundle::{BundleError, read_bundle, verify_bundle};
+pub use bundle::{BundleError, cores, read_bundle, verify_bundle};
 pub use bus::{Bus, BusError, Connection, Delivery, Incoming, MAX_MESSAGE, NatsSettings, Requests};
 pub use tls::install_tls;
 pub use tls_listener::{ServerTls, TlsError, TlsListener, TlsStream};

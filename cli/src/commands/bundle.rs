@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_backends::{Anchors, read_bundle};
+use baton_backends::{Anchors, cores, read_bundle};
 use baton_proto::{
     CommitId, RunId,
     api::{Anchor, RunStatus},
@@ -135,9 +135,9 @@ pub(super) async fn verify(cx: &mut Context, args: &Verify) -> Result<Exit> {
     let verifier = Verifier::new(key).requiring(args.commit);
     let verifier = verifier.allowing_withheld(args.allow_withheld).expecting_anchor(anchors.is_some());
     let read = if args.file == Path::new("-") {
-        read_bundle(io::stdin().lock(), verifier)
+        read_bundle(io::stdin().lock(), verifier, cores())
     } else {
-        File::open(&args.file).and_then(|file| read_bundle(file, verifier))
+        File::open(&args.file).and_then(|file| read_bundle(file, verifier, cores()))
     };
     let mut verifier = read.map_err(unreadable())?;
     if let Some((anchors, run)) = anchors.zip(verifier.signed_run().cloned()) {

@@ -7,6 +7,7 @@ use std::{
 
 use baton_proto::{
     NodeId, RunId,
+    api::RunSummary,
     run::{NodeIx, RunState},
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -59,6 +60,8 @@ impl Services {
             Ok(None) => true,
             Err(Unavailable) => false,
         };
+        // A page makes several requests at once, and they share one replay.
+        let turn = self.recent.replays.take(id.as_str()).await;
         if let Some(state) = self.recent.get(id) {
             return Ok(look(&state, None));
         }
@@ -68,7 +71,17 @@ impl Services {
         } else if !leads && self.mode != Mode::ReadOnly {
             return Err(Unavailable.into());
         }
+        drop(turn);
         Ok(look(&state, None))
+    }
+
+    /// A run's state knows nothing of its anchor, which comes after its end.
+    pub(super) async fn show_anchor(&self, run: &mut RunSummary) -> Result<(), ApiError> {
+        if run.status.has_ended() {
+            run.anchor = self.store.anchor(&run.id).await?;
+            self.show_pending_anchor(run);
+        }
+        Ok(())
     }
 
     /// Has the engine carry a run on, unless it has ended.

@@ -27,6 +27,8 @@ const AHEAD: usize = 8;
 #[derive(Default)]
 struct Contents {
     log_bytes: u64,
+    /// Of their whole entries.
+    seal_bytes: u64,
     withheld: BTreeSet<Withhold>,
     /// With a name to report each by. Seals are not among them, since the database holds those.
     blobs: BTreeMap<Blob, String>,
@@ -50,12 +52,34 @@ pub async fn export(
         _ => Err(ApiError::bad(format!("{key:?} is not withhold, which is the only key here"))),
     };
     let withheld = pairs.iter().map(kind).collect::<Result<_, _>>()?;
-    let (note, checkpoint) =
-        services.store.checkpoint(&run, services.signer.key()).await?.ok_or_else(|| no_run(&run))?;
-    let contents = survey(&services, &checkpoint, withheld).await?;
-    Ok(stream::respond("application/x-tar", |sink| async move {
-        write(&services, note, &checkpoint, contents, Tar(sink)).await
-    }))
+    let bundle = Bundle::gather(&services, &run, withheld).await?;
+    Ok(stream::respond("application/x-tar", |sink| async move { bundle.write(&services, sink).await }))
+}
+
+/// A run's bundle as far as the run has come, ready to be written.
+pub struct Bundle {
+    note: String,
+    checkpoint: Checkpoint,
+    contents: Contents,
+}
+
+impl Bundle {
+    pub async fn gather(services: &Services, run: &RunId, withheld: BTreeSet<Withhold>) -> Result<Self, ApiError> {
+        let (note, checkpoint) =
+            services.store.checkpoint(run, services.signer.key()).await?.ok_or_else(|| no_run(run))?;
+        Ok(Self { contents: survey(services, &checkpoint, withheld).await?, note, checkpoint })
+    }
+
+    /// Its bytes, if it withholds nothing and the database has the seals that the log names.
+    pub fn size(&self) -> u64 {
+        let Contents { log_bytes, seal_bytes, blobs, .. } = &self.contents;
+        let entries = blobs.keys().map(|blob| blob.size).chain([self.note.len() as u64, *log_bytes]);
+        entries.map(entry_size).fold(seal_bytes.saturating_add(2 * BLOCK), u64::saturating_add)
+    }
+
+    pub async fn write(self, services: &Services, sink: Sink) -> Result<(), ApiError> {
+        write(services, self.note, &self.checkpoint, self.contents, Tar(sink)).await
+    }
 }
 
 /// Once the response has begun it can only break off, so what can be found wrong beforehand is found here.
@@ -72,8 +96,9 @@ async fn survey(
             // A line that was damaged goes out as it is, for the verifier to name.
             let Ok(Record { event, .. }) = Record::parse(line.as_bytes()) else { continue };
             seals.extend(event.seal());
-            uses.event(&event);
-            for (name, blob) in event.blobs() {
+            let blobs = event.blobs();
+            uses.event(&event, &blobs);
+            for (name, blob) in blobs {
                 if !seals.contains(&blob) {
                     contents.blobs.entry(blob).or_insert(name);
                 }
@@ -82,6 +107,7 @@ async fn survey(
     }
     contents.blobs.retain(|blob, _| !uses.only_as(blob.digest, &withheld));
     contents.withheld = withheld;
+    contents.seal_bytes = seals.iter().map(|seal| entry_size(seal.size)).fold(0, u64::saturating_add);
     let blobs = futures::stream::iter(contents.blobs.keys().copied().collect::<Vec<_>>());
     let mut sizes = blobs
         .map(|blob| async move { services.blobs.size(blob.digest).await.map(|size| (blob, size)) })
@@ -163,6 +189,10 @@ fn header(path: &str, size: u64) -> Result<Vec<u8>, ApiError> {
     header.set_gid(0);
     header.set_cksum();
     Ok(header.as_bytes().to_vec())
+}
+
+fn entry_size(content: u64) -> u64 {
+    (content.div_ceil(BLOCK) + 1).saturating_mul(BLOCK)
 }
 
 fn padding(size: u64) -> Vec<u8> {

@@ -83,6 +83,7 @@ fn documented() -> Scoped {
         .routes(Scope::Read, routes!(chain::brief))
         .routes(Scope::Read, routes!(chain::chain))
         .routes(Scope::Read, routes!(proof::proof))
+        .routes(Scope::Read, routes!(proof::watch))
         .routes(Scope::Read, routes!(pools::pools))
         .routes(Scope::Read, routes!(blobs::download))
         .routes(Scope::Submit, routes!(blobs::upload))

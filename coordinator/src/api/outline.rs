@@ -95,10 +95,7 @@ pub async fn outline(
     Query(selection): Query<Selection>,
 ) -> Result<Json<Outline>, ApiError> {
     let mut outline = services.inspect(&run, move |state, _| select(state, &selection)).await??;
-    if outline.run.status.has_ended() {
-        outline.run.anchor = services.store.anchor(&run).await?;
-        services.show_pending_anchor(&mut outline.run);
-    }
+    services.show_anchor(&mut outline.run).await?;
     Ok(Json(outline))
 }
 

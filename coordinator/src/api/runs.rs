@@ -68,10 +68,7 @@ pub async fn list(
 #[utoipa::path(get, path = "/v1/runs/{run}", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunView), Problems))]
 pub async fn show(services: Shared, Path(run): Path<RunId>) -> Result<Json<RunView>, ApiError> {
     let mut view = services.inspect(&run, |state, _| state.view(state.nodes())).await?;
-    if view.summary.status.has_ended() {
-        view.summary.anchor = services.store.anchor(&run).await?;
-        services.show_pending_anchor(&mut view.summary);
-    }
+    services.show_anchor(&mut view.summary).await?;
     Ok(Json(view))
 }
 

@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse as _, Response},
 };
 use bytes::Bytes;
-use futures::{FutureExt as _, SinkExt as _, StreamExt as _, channel::mpsc, future, stream};
+use futures::{FutureExt as _, SinkExt as _, Stream, StreamExt as _, TryStreamExt as _, channel::mpsc, future, stream};
 
 use super::problem::ApiError;
 
@@ -26,11 +26,26 @@ pub fn respond<F>(content_type: &'static str, write: impl FnOnce(Sink) -> F) -> 
 where
     F: Future<Output = Result<(), ApiError>> + Send + 'static,
 {
-    let (sender, receiver) = mpsc::channel(2);
-    let failure = write(Sink(sender)).into_stream().filter_map(|ended| {
-        let error = ended.err().inspect(|error| tracing::warn!(%error, "broke off a response"));
-        future::ready(error.map(Err))
-    });
     let headers = [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    (headers, Body::from_stream(stream::select(receiver, failure))).into_response()
+    let (sink, sent) = channel();
+    let body = sent.along(write(sink)).inspect_err(|error| tracing::warn!(%error, "broke off a response"));
+    (headers, Body::from_stream(body)).into_response()
+}
+
+pub fn channel() -> (Sink, Sent) {
+    let (sender, receiver) = mpsc::channel(2);
+    (Sink(sender), Sent(receiver))
+}
+
+/// The other end of a [`Sink`].
+pub struct Sent(mpsc::Receiver<Result<Bytes, ApiError>>);
+
+impl Sent {
+    /// What `writing` sends, and its error if it has one. It runs only while this is polled.
+    pub fn along(
+        self,
+        writing: impl Future<Output = Result<(), ApiError>>,
+    ) -> impl Stream<Item = Result<Bytes, ApiError>> {
+        stream::select(self.0, writing.into_stream().filter_map(|ended| future::ready(ended.err().map(Err))))
+    }
 }

@@ -3,6 +3,7 @@
 mod anchor;
 mod effects;
 mod expansions;
+mod line;
 mod report;
 mod seals;
 mod withheld;
@@ -13,9 +14,12 @@ use anchor::Anchor;
 pub use anchor::{AnchorHistory, AnchorVersion};
 use effects::Effects;
 use expansions::Expansions;
+pub use line::Line;
+use line::Parsed;
 use report::Tally;
 pub use report::{Checks, Finding, Report, Tier};
 use seals::Seals;
+pub use seals::{SealCheck, SealVerdict};
 pub use withheld::{BadWithhold, Uses, Withhold, declaration};
 
 use crate::{
@@ -32,10 +36,12 @@ pub const LARGEST_SEAL: u64 = 64 << 20;
 #[error("{}", RecordError::Unsupported(*.0))]
 pub struct Unsupported(pub u32);
 
-/// Call `checkpoint`, `line` for each line, `blob` for each blob, then `finish`.
+/// Call `checkpoint`, `line` for each line, `blob` for each blob and `seal` for each check that that gives, then `finish`.
 pub struct Verifier {
     key: LogKey,
     checkpoint: Option<Checkpoint>,
+    /// The last checkpoint of an earlier run whose signature held. Most reused results bring the same one.
+    earlier: Option<String>,
     tree: Merkle,
     replay: Replay,
     newer: Option<u32>,
@@ -68,6 +74,7 @@ impl Verifier {
         Self {
             key,
             checkpoint: None,
+            earlier: None,
             tree: Merkle::default(),
             replay: Replay::NotBegun,
             newer: None,
@@ -129,8 +136,8 @@ impl Verifier {
         }
     }
 
-    /// One line of the log, less its newline.
-    pub fn line(&mut self, line: &[u8]) {
+    pub fn line(&mut self, Line { text, parsed }: Line) {
+        let line = text.as_slice();
         let (seq, prev) = (self.tree.size(), self.tree.last_leaf());
         let number = seq + 1;
         self.tree.push(line);
@@ -138,9 +145,9 @@ impl Verifier {
             anchor.roots.push(self.tree.root());
         }
         self.log.checked += 1;
-        let record = match Record::parse(line) {
+        let Parsed { record, blobs, claim } = match parsed {
             _ if self.newer.is_some() => return,
-            Ok(record) => record,
+            Ok(parsed) => parsed,
             Err(RecordError::Unsupported(version)) if seq == 0 => return self.newer = Some(version),
             Err(error) => {
                 self.log.fault(format!("line {number} of the log: {error}"));
@@ -156,22 +163,30 @@ impl Verifier {
         } else if self.log.is_clean() && record.prev != prev {
             self.log.fault(format!("line {seq} of the log was changed: it is not the line that line {number} follows"));
         }
-        self.seals.event(&record.event);
+        claim.into_iter().for_each(|claim| self.seals.claim(claim));
         self.expansions.event(&record.event);
         if let Event::Reused(reuse) = &record.event {
             self.handoff.checked += 1;
-            if let Err(error) = Checkpoint::open(reuse.checkpoint.as_bytes(), &self.key) {
+            if let Err(error) = self.open_earlier(&reuse.checkpoint) {
                 self.handoff.fault(format!("line {number}: the run that node {} is reused from: {error}", reuse.node));
             }
         }
-        self.uses.event(&record.event);
-        for (name, blob) in record.event.blobs() {
+        self.uses.event(&record.event, &blobs);
+        for (name, blob) in blobs {
             let (size, first) = self.wanted.entry(blob.digest).or_insert((blob.size, name));
             if *size != blob.size {
                 self.artifacts.fault(format!("line {number} gives {first} another size"));
             }
         }
         self.replay(record, line, number);
+    }
+
+    fn open_earlier(&mut self, note: &str) -> Result<(), String> {
+        if self.earlier.as_deref() != Some(note) {
+            Checkpoint::open(note.as_bytes(), &self.key).map_err(|error| error.to_string())?;
+            self.earlier = Some(note.to_owned());
+        }
+        Ok(())
     }
 
     fn replay(&mut self, record: Record, line: &[u8], number: u64) {
@@ -215,19 +230,26 @@ impl Verifier {
         self.seals.expects(digest) || self.effects.expects(digest) || self.expansions.expects(digest)
     }
 
-    /// A blob that the bundle calls `name`, and that hashed to `actual`.
-    pub fn blob(&mut self, name: Digest, actual: Blob, bytes: Option<&[u8]>) {
+    /// A blob that the bundle calls `name`, and that hashed to `actual`. If it is a seal, its check is left to do.
+    #[must_use]
+    pub fn blob(&mut self, name: Digest, actual: Blob, bytes: Option<Vec<u8>>) -> Option<SealCheck> {
         let Some((size, what)) = self.wanted.remove(&name) else {
-            return self.artifacts.fault(format!("blob {name} is in the bundle twice, or the log does not name it"));
+            self.artifacts.fault(format!("blob {name} is in the bundle twice, or the log does not name it"));
+            return None;
         };
         self.artifacts.checked += 1;
         if actual != (Blob { digest: name, size }) {
             self.artifacts.fault(format!("{what} was changed: blob {name} does not have its digest and size"));
-        } else if let Some(bytes) = bytes {
-            self.seals.blob(name, bytes);
-            self.effects.blob(name, bytes, &mut self.rules);
-            self.expansions.blob(name, bytes, &mut self.handoff);
+            return None;
         }
+        let bytes = bytes?;
+        self.effects.blob(name, &bytes, &mut self.rules);
+        self.expansions.blob(name, &bytes, &mut self.handoff);
+        self.seals.blob(name, bytes)
+    }
+
+    pub fn seal(&mut self, verdict: SealVerdict) {
+        self.seals.verdict(verdict);
     }
 
     /// The archive around the log is not as the format has it.

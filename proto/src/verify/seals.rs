@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// What a seal must say. Digests stand in for the values, so that memory does not grow with their size.
-#[derive(Debug)]
-struct Expected {
+#[derive(Debug, Clone)]
+pub(super) struct Expected {
     id: AttemptId,
     key: WorkerKey,
     manifest: Digest,
@@ -35,29 +35,83 @@ fn of_outcome(outcome: &Outcome) -> Digest {
     Digest::of(to_json(outcome).as_bytes())
 }
 
-impl Seals {
-    pub fn event(&mut self, event: &Event) {
-        match event {
-            Event::Submitted(submission) => self.run = Some(submission.run.clone()),
-            Event::Started(start) => {
-                self.started.insert((start.node.clone(), start.attempt), (start.key, of_manifest(&start.manifest)));
-            }
+/// What one event says about seals.
+pub(super) enum Claim {
+    Run(RunId),
+    Started { attempt: (NodeId, u32), key: WorkerKey, manifest: Digest },
+    Finished { attempt: (NodeId, u32), seal: Digest, outcome: Digest },
+    Reused { seal: Digest, expected: Expected },
+}
+
+impl Claim {
+    pub fn of(event: &Event) -> Option<Self> {
+        Some(match event {
+            Event::Submitted(submission) => Self::Run(submission.run.clone()),
+            Event::Started(start) => Self::Started {
+                attempt: (start.node.clone(), start.attempt),
+                key: start.key,
+                manifest: of_manifest(&start.manifest),
+            },
             Event::Finished { node, attempt, seal, outcome } => {
-                let (Some(run), Some((key, manifest))) = (&self.run, self.started.remove(&(node.clone(), *attempt)))
-                else {
-                    return self.tally.fault(format!("the log gives attempt {attempt} of node {node} to no worker"));
-                };
-                let id = AttemptId { run: run.clone(), node: node.clone(), number: *attempt };
-                self.expect(seal.digest, Expected { id, key, manifest, outcome: of_outcome(outcome) });
+                Self::Finished { attempt: (node.clone(), *attempt), seal: seal.digest, outcome: of_outcome(outcome) }
             }
             // One with no proof is the rules' to refuse.
             Event::Reused(reuse) => {
-                let Some(Origin { run, start, seal, outcome }) = reuse.origin() else { return };
+                let Origin { run, start, seal, outcome } = reuse.origin()?;
                 let id = AttemptId { run, node: reuse.node.clone(), number: start.attempt };
                 let (manifest, outcome) = (of_manifest(&start.manifest), of_outcome(&outcome));
-                self.expect(seal.digest, Expected { id, key: start.key, manifest, outcome });
+                Self::Reused { seal: seal.digest, expected: Expected { id, key: start.key, manifest, outcome } }
             }
-            _ => {}
+            _ => return None,
+        })
+    }
+}
+
+/// The costly part of checking a seal, which any thread can do. The seal counts as missing until the verifier has the
+/// verdict.
+#[must_use]
+pub struct SealCheck {
+    digest: Digest,
+    expected: Expected,
+    bytes: Vec<u8>,
+}
+
+#[must_use]
+pub struct SealVerdict {
+    digest: Digest,
+    fault: Option<String>,
+}
+
+impl SealCheck {
+    pub fn run(self) -> SealVerdict {
+        let Self { digest, expected, bytes } = self;
+        let fault = match Seal::open(&bytes) {
+            Err(error) => error.to_string(),
+            Ok(seal) if seal.signer != expected.key => {
+                format!("it is signed by {}, not by {}", seal.signer, expected.key)
+            }
+            Ok(seal) if seal.id != expected.id => format!("it is about {}", seal.id),
+            Ok(seal) if of_manifest(&seal.manifest) != expected.manifest => "its manifest is not the log's".to_owned(),
+            Ok(seal) if of_outcome(&seal.outcome) != expected.outcome => "its outcome is not the log's".to_owned(),
+            Ok(_) => return SealVerdict { digest, fault: None },
+        };
+        SealVerdict { digest, fault: Some(fault) }
+    }
+}
+
+impl Seals {
+    pub fn claim(&mut self, claim: Claim) {
+        match claim {
+            Claim::Run(run) => self.run = Some(run),
+            Claim::Started { attempt, key, manifest } => drop(self.started.insert(attempt, (key, manifest))),
+            Claim::Finished { attempt, seal, outcome } => {
+                let (started, (node, number)) = (self.started.remove(&attempt), attempt);
+                let (Some(run), Some((key, manifest))) = (self.run.clone(), started) else {
+                    return self.tally.fault(format!("the log gives attempt {number} of node {node} to no worker"));
+                };
+                self.expect(seal, Expected { id: AttemptId { run, node, number }, key, manifest, outcome });
+            }
+            Claim::Reused { seal, expected } => self.expect(seal, expected),
         }
     }
 
@@ -71,20 +125,16 @@ impl Seals {
         self.expected.contains_key(&digest)
     }
 
-    pub fn blob(&mut self, digest: Digest, bytes: &[u8]) {
-        let Some(expected) = self.expected.remove(&digest) else { return };
+    pub fn blob(&self, digest: Digest, bytes: Vec<u8>) -> Option<SealCheck> {
+        Some(SealCheck { digest, expected: self.expected.get(&digest)?.clone(), bytes })
+    }
+
+    pub fn verdict(&mut self, SealVerdict { digest, fault }: SealVerdict) {
+        let Some(Expected { id, .. }) = self.expected.remove(&digest) else { return };
         self.tally.checked += 1;
-        let fault = match Seal::open(bytes) {
-            Err(error) => error.to_string(),
-            Ok(seal) if seal.signer != expected.key => {
-                format!("it is signed by {}, not by {}", seal.signer, expected.key)
-            }
-            Ok(seal) if seal.id != expected.id => format!("it is about {}", seal.id),
-            Ok(seal) if of_manifest(&seal.manifest) != expected.manifest => "its manifest is not the log's".to_owned(),
-            Ok(seal) if of_outcome(&seal.outcome) != expected.outcome => "its outcome is not the log's".to_owned(),
-            Ok(_) => return,
-        };
-        self.tally.fault(format!("the seal of node {}, attempt {}: {fault}", expected.id.node, expected.id.number));
+        if let Some(fault) = fault {
+            self.tally.fault(format!("the seal of node {}, attempt {}: {fault}", id.node, id.number));
+        }
     }
 
     pub fn finish(mut self) -> Tally {

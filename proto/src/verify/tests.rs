@@ -64,13 +64,20 @@ impl Bundle {
     }
 
     fn verify(&self) -> Result<Report, Unsupported> {
+        let (mut verifier, checks) = self.read();
+        checks.into_iter().for_each(|check| verifier.seal(check.run()));
+        verifier.finish()
+    }
+
+    fn read(&self) -> (Verifier, Vec<SealCheck>) {
         let mut verifier = Verifier::new(signer(1).key().clone());
         verifier.checkpoint(self.note.as_bytes());
-        self.lines.iter().for_each(|line| verifier.line(line.as_bytes()));
+        self.lines.iter().for_each(|line| verifier.line(Line::read(line.clone().into())));
+        let mut checks = Vec::new();
         for (name, text) in &self.blobs {
-            verifier.blob(*name, blob(text), verifier.needs_bytes(*name).then_some(text.as_bytes()));
+            checks.extend(verifier.blob(*name, blob(text), verifier.needs_bytes(*name).then(|| text.clone().into())));
         }
-        verifier.finish()
+        (verifier, checks)
     }
 
     #[track_caller]
@@ -81,6 +88,14 @@ impl Bundle {
         assert!(failed.iter().any(|(_, found)| found.detail.contains(place)), "{failed:?}");
         assert_eq!((report.intact, report.status, report.complete), (false, None, false));
     }
+}
+
+#[test]
+fn a_seal_whose_verdict_never_comes_does_not_pass() {
+    let (mut verifier, mut checks) = whole().read();
+    verifier.seal(checks.remove(0).run());
+    let report = verifier.finish().unwrap();
+    assert_eq!((report.intact, report.checks.seals.ok, report.checks.seals.checked), (false, Some(false), 1));
 }
 
 #[test]

@@ -65,14 +65,15 @@ fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
 }
 
 impl Uses {
-    pub fn event(&mut self, event: &Event) {
+    /// `blobs` are the event's.
+    pub fn event(&mut self, event: &Event, blobs: &[(String, Blob)]) {
         if let Event::Expanded { from: Some(items), .. } = event {
             // The `handoff` check reads it.
             *self.0.entry(items.digest).or_default() |= OTHER;
         }
         let mut kinds = withholdable(event);
-        for (_, blob) in event.blobs() {
-            let kind = kinds.iter().position(|(_, found)| *found == blob).map(|at| kinds.swap_remove(at).0);
+        for (_, blob) in blobs {
+            let kind = kinds.iter().position(|(_, found)| found == blob).map(|at| kinds.swap_remove(at).0);
             *self.0.entry(blob.digest).or_default() |= kind.map_or(OTHER, bit);
         }
     }
@@ -109,7 +110,8 @@ mod tests {
             Outcome { log: Log { blob: log, cut: None }, agent, ..Outcome::default() },
             Outcome { log: Log { blob: both, cut: None }, patch: Some(both), ..Outcome::default() },
         ] {
-            uses.event(&Event::Finished { node: "a".parse().unwrap(), attempt: 1, seal, outcome: outcome.into() });
+            let event = Event::Finished { node: "a".parse().unwrap(), attempt: 1, seal, outcome: outcome.into() };
+            uses.event(&event, &event.blobs());
         }
         let left_out =
             |kind| [log, transcript, mission, both, seal].map(|blob| uses.only_as(blob.digest, &[kind].into()));

@@ -86,6 +86,23 @@ export async function send(path, value = {}, method = "POST") {
 }
 
 /**
+ * Follows an answer that is lines of JSON. It never just ends: stop reading at the line that should be the last.
+ * @param {string} path
+ * @param {AbortSignal} signal
+ * @returns {AsyncGenerator<any>}
+ */
+export async function* lines(path, signal) {
+  const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ; ) {
+    const { value } = await reader.read().catch(() => ({ value: null }));
+    if (!value) throw new ApiError(0, "the coordinator's answer broke off");
+    const whole = (rest + value).split("\n");
+    rest = whole.pop();
+    yield* whole.map((line) => JSON.parse(line));
+  }
+}
+
+/**
  * Reads a blob as text, up to a limit.
  * @param {{digest: string, size: number}} blob
  * @param {number} limit in bytes
@@ -96,7 +113,7 @@ export async function blobText(blob, limit) {
   const decoder = new TextDecoder();
   let text = "";
   for (let left = Math.min(limit, blob.size); left > 0; ) {
-    const { value } = await reader.read().catch(() => ({}));
+    const { value } = await reader.read().catch(() => ({ value: null }));
     if (!value) throw new ApiError(500, `the download broke off: ${blob.digest} may be damaged`);
     text += decoder.decode(value.subarray(0, left), { stream: true });
     left -= value.length;

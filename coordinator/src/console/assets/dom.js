@@ -1,6 +1,11 @@
 // Builds elements. This is the only way in which text reaches a page, and it always arrives as text.
 
-/** @typedef {Node | string | number | false | null | undefined | Child[]} Child */
+/** @typedef {Node | string | number | false | null | undefined | Children} Child */
+/** @typedef {{length: number, [index: number]: Child}} Children */
+/**
+ * @template {string} T
+ * @typedef {HTMLElement & (T extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[T] : unknown)} Tagged
+ */
 
 const HIDDEN = /[^\P{Cc}\n\t]|[\p{Bidi_Control}\u200b\u2060\ufeff\u{e0000}-\u{e007f}]/gu;
 
@@ -24,9 +29,10 @@ function flatten(child) {
 }
 
 /**
- * @param {Element} element
+ * @template {Element} E
+ * @param {E} element
  * @param {...Child} children
- * @returns {Element}
+ * @returns {E}
  */
 export function fill(element, ...children) {
   const fragment = document.createDocumentFragment();
@@ -36,9 +42,10 @@ export function fill(element, ...children) {
 }
 
 /**
- * @param {Element} element
+ * @template {HTMLElement | SVGElement} E
+ * @param {E} element
  * @param {Record<string, any>} attributes `onX` is a listener, and `style` an object
- * @returns {Element}
+ * @returns {E}
  */
 function decorate(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -51,16 +58,25 @@ function decorate(element, attributes) {
 }
 
 /**
- * @param {string} tag with any classes, as in `p.muted`
+ * @param {Record<string, any> | Child} value
+ * @returns {value is Record<string, any>}
+ */
+function areAttributes(value) {
+  return value?.constructor === Object;
+}
+
+/**
+ * @template {string} T
+ * @param {T} tag with any classes, as in `p.muted`
  * @param {Record<string, any> | Child} [first] the attributes, or the first child
  * @param {...Child} rest
- * @returns {HTMLElement}
+ * @returns {Tagged<T>}
  */
 export function h(tag, first, ...rest) {
   const [name, ...classes] = tag.split(".");
-  const element = document.createElement(name);
+  const element = /** @type {Tagged<T>} */ (document.createElement(name));
   element.classList.add(...classes);
-  return first?.constructor === Object ? fill(decorate(element, first), rest) : fill(element, first, rest);
+  return areAttributes(first) ? fill(decorate(element, first), rest) : fill(element, first, rest);
 }
 
 /**

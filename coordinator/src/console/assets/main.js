@@ -13,6 +13,7 @@ import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { signInPage } from "./sign-in.js";
 
+/** @type {[RegExp, (page: Page, ...names: string[]) => Promise<void>][]} */
 const ROUTES = [
   [/^$/, inboxPage],
   [/^\/runs$/, runsPage],
@@ -114,10 +115,10 @@ async function show(notice) {
 }
 
 document.addEventListener("click", (event) => {
-  const anchor = event.target.closest("a[href^='/console/']");
+  const anchor = event.target instanceof Element && event.target.closest("a[href^='/console/']");
   if (!anchor || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  go(anchor.href);
+  go(anchor.getAttribute("href"));
 });
 addEventListener("popstate", () => show());
 addEventListener("session-ended", () => show("Your session has ended, or its token was revoked."));

@@ -85,7 +85,7 @@ export class Page {
     };
     while (!this.signal.aborted) {
       const woken = new Promise((resolve) => {
-        this.#wake = resolve;
+        this.#wake = () => resolve();
       });
       try {
         if (!loadedAt || !document.hidden) {

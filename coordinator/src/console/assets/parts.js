@@ -210,7 +210,7 @@ export function elapsed(from, to) {
 /** @returns {void} */
 export function tick() {
   for (const clock of document.querySelectorAll("[data-since]"))
-    fill(clock, duration(Date.now() - clock.dataset.since));
+    fill(clock, duration(Date.now() - Number(clock.getAttribute("data-since"))));
 }
 
 /**
@@ -232,7 +232,7 @@ export function action({ label, scope, look = "plain", outcome }, act) {
     button.disabled = false;
   };
   const title = !may(scope) && `Needs a token with the scope ${scope}`;
-  const button = h(`button.${look}`, { type: "button", disabled: !may(scope), title, onclick }, label);
+  const button = h("button", { class: look, type: "button", disabled: !may(scope), title, onclick }, label);
   return button;
 }
 

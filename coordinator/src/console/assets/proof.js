@@ -1,8 +1,8 @@
 // What the verifier finds in a run's bundle, and what that does and does not prove.
 
-import { body, get, place, request } from "./api.js";
-import { fill, h } from "./dom.js";
-import { count, digits, moment } from "./format.js";
+import { ApiError, get, lines, place } from "./api.js";
+import { fill, h, Region } from "./dom.js";
+import { bytes, count, digits, moment } from "./format.js";
 import { badge, block, crumbs, fixtureNotice, link, section, table } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -21,9 +21,10 @@ const DOES_NOT = [
 
 /**
  * @param {any} report
+ * @param {Child} when
  * @returns {Child}
  */
-function findings(report) {
+function findings(report, when) {
   const result = (ok) => (ok === null ? badge("none", "not checked") : badge(ok ? "passed" : "failed"));
   const row = ([name, { ok, checked, detail }]) => [h("strong", name), result(ok), digits(checked), detail];
   const list = (items) =>
@@ -44,6 +45,7 @@ function findings(report) {
           h("strong", "NOT INTACT. "),
           "A check failed, so nothing that this run shows can be relied on.",
         ),
+    when,
     report.intact &&
       !report.complete &&
       h("p.notice.warn", h("strong", "Incomplete. "), "The run has not ended, and this covers it only so far."),
@@ -65,12 +67,13 @@ function findings(report) {
  * @param {any} run
  * @returns {Child}
  */
-function byYourself({ id, anchor }) {
+function byYourself({ id, anchor, ended_at }) {
   const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
   const isAnchored = anchor?.status === "anchored";
-  const pending = anchor
-    ? `The run is not anchored yet: ${anchor.error ?? "it is in the queue"}.`
-    : "The run has no anchor, so it cannot reach the tier tamper-evident.";
+  const none = ended_at
+    ? "The run has no anchor, so it cannot reach the tier tamper-evident."
+    : "A run is anchored only once it has ended. Until then it cannot reach the tier tamper-evident.";
+  const pending = anchor ? `The run is not anchored yet: ${anchor.error ?? "it is in the queue"}.` : none;
   return section(
     "Verify it yourself",
     h(
@@ -95,34 +98,56 @@ function byYourself({ id, anchor }) {
 }
 
 /**
+ * @param {any} progress
+ * @returns {Child}
+ */
+function underWay({ stage, read, size }) {
+  const doing = {
+    asking: () => "Asking the coordinator to verify every event, seal and artifact…",
+    waiting: () => "Waiting for other proofs to end…",
+    gathering: () => "Listing the seals and artifacts that the log names…",
+    checking: () => `Verifying: ${bytes(read)} of ${bytes(size)} read…`,
+  };
+  return h(
+    "p.notice.checking",
+    h("strong", "No verdict yet. "),
+    doing[stage](),
+    h("progress", { value: read, max: size, "aria-label": "Verified so far" }),
+  );
+}
+
+/**
  * @param {import("./page.js").Page} page
  * @param {string} id
  * @returns {Promise<void>}
  */
-export function proofPage(page, id) {
-  const [result, advice] = [
-    h("div", h("p.notice", { role: "status" }, "Verifying every event, seal and artifact…")),
-    h("div"),
-  ];
-  page.title("Proof");
-  fill(page.root, crumbs(link(id), "Proof"), h("h1", "Proof"), result, advice);
+export async function proofPage(page, id) {
+  const [result, advice] = [new Region(), h("div")];
+  const show = (progress, draw) => result.show(progress, () => draw(progress));
+  const when = (at) =>
+    h("p.muted.checked", `Checked ${moment(at)}. `, h("a", { href: `/console${place(id)}/proof` }, "Check again"));
+  const broken = ({ error, at }) => [h("p.notice.verdict.bad", h("strong", "NOT INTACT. "), error), when(at)];
+  const verify = async () => {
+    for await (const progress of lines(`${place(id)}/proof/watch`, page.signal)) {
+      if (progress.stage === "done") return show(progress, ({ report, at }) => findings(report, when(at)));
+      if (progress.stage === "failed" && progress.status === 500) return show(progress, broken);
+      if (progress.stage === "failed") throw new ApiError(progress.status, progress.error);
+      show(progress, underWay);
+    }
+  };
   // A run that does not replay has no outline, and is just the one whose checks matter.
-  const unlessDamaged = (otherwise) => (error) => (error.status === 500 ? otherwise(error) : Promise.reject(error));
-  const broken = (error) => h("p.notice.verdict.bad", h("strong", "NOT INTACT. "), error.message);
-  return page.follow(async () => {
-    fill(
-      advice,
-      await get(`${place(id)}/outline`).then(
-        ({ run }) => byYourself(run),
-        unlessDamaged(() => null),
-      ),
+  const advise = () =>
+    get(`${place(id)}/outline`).then(
+      ({ run }) => fill(advice, byYourself(run)),
+      (error) => error.status === 500 || Promise.reject(error),
     );
-    fill(
-      result,
-      await request(`${place(id)}/proof`, { signal: page.signal })
-        .then(body)
-        .then(findings, unlessDamaged(broken)),
-    );
+  page.title("Proof");
+  fill(page.root, crumbs(link(id), "Proof"), h("h1", "Proof"), result.element, advice);
+  await page.follow(async () => {
+    show({ stage: "asking" }, underWay);
+    // Both must be over before another try, or two verifications would draw in one place.
+    const tries = await Promise.allSettled([verify(), advise()]);
+    for (const tried of tries) if (tried.status === "rejected") throw tried.reason;
     return true;
   });
 }

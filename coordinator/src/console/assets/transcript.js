@@ -36,6 +36,7 @@ function fromBlock(part, speaker) {
  * @returns {Entry[] | undefined}
  */
 function fromItem(item) {
+  /** @type {(title: string, given: any, result: any) => Entry[]} */
   const call = (title, given, result) => [
     ["called", title, textOf(given)],
     ["got", "Result", textOf(result)],
