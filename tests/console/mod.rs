@@ -2,9 +2,12 @@
 
 use std::process::{Command, Stdio};
 
-use baton_test_services::{Certificates, browser, cache};
+use baton_test_services::{Certificates, Minio, agents_image, browser, cache};
 
-use crate::harness::*;
+use crate::{
+    agents::model::{ANTHROPIC_KEY, Answer, Model, OPENAI_KEY},
+    harness::*,
+};
 
 fn scenarios(file: &str) -> Command {
     let mut command = Command::new(cache().join("browser/bin/python"));
@@ -39,6 +42,31 @@ fn a_run_is_followed_live_and_through_a_restart() {
 fn a_person_decides_what_the_page_showed() {
     require!(browser);
     pass(&mut scenarios("test_decisions"));
+}
+
+#[test]
+fn real_agents_are_shown_with_their_words_and_their_cost() {
+    require!(browser, docker, agents);
+    let model = Model::start(|asked| {
+        let (command, handoff) = ("echo new | tee word | tr a-z A-Z", json!({"version": 1, "summary": "Wrote it"}));
+        match (asked.step(), asked.head.starts_with("POST /v1/messages")) {
+            (0, true) => Answer::Call("Bash", json!({"command": command})),
+            (0, false) => Answer::Call("exec_command", json!({"cmd": command, "yield_time_ms": 30_000})),
+            (1, true) => Answer::Call("mcp__baton__handoff_submit", handoff),
+            (1, false) => Answer::Call("mcp__baton.handoff_submit", handoff),
+            _ => Answer::Say("The word is <b>new</b>."),
+        }
+    });
+    let mut command = scenarios("test_agents");
+    command.env("MODEL", format!("http://127.0.0.1:{}", model.port())).env("IMAGE", agents_image());
+    pass(command.env("ANTHROPIC_API_KEY", ANTHROPIC_KEY).env("OPENAI_API_KEY", OPENAI_KEY));
+}
+
+#[test]
+fn an_anchor_is_shown_as_the_coordinators_word() {
+    require!(browser, minio);
+    let minio = Minio::start_with_object_lock();
+    pass(scenarios("test_anchors").envs(minio.env()).env("BUCKET", format!("{}/{}/audit", minio.url(), Minio::BUCKET)));
 }
 
 #[test]

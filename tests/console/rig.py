@@ -1,5 +1,6 @@
 """A `baton serve` and a headless Chromium for each scenario. Neither reaches anything but loopback."""
 
+import base64
 import http.client
 import json
 import os
@@ -226,6 +227,31 @@ class Scenario(unittest.TestCase):
             lambda: f"{words!r} in {selector}:\n{self.text('body')[:3000]}",
             lambda: words in self.text(selector),
         )
+
+    def picture(self, name):
+        """Saves the page in light, dark and on a phone, if BATON_TEST_PICTURES names a folder."""
+        folder, send = (
+            os.environ.get("BATON_TEST_PICTURES"),
+            self.browser.execute_cdp_cmd,
+        )
+        for look, width in (
+            [("light", 1280), ("dark", 1280), ("phone", 375)] if folder else []
+        ):
+            scheme = {"name": "prefers-color-scheme", "value": look}
+            send("Emulation.setEmulatedMedia", {"features": [scheme]})
+            screen = {"width": width, "height": 600, "deviceScaleFactor": 1}
+            send(
+                "Emulation.setDeviceMetricsOverride",
+                screen | {"mobile": look == "phone"},
+            )
+            whole = send("Page.getLayoutMetrics", {})["cssContentSize"] | {"scale": 1}
+            shot = send(
+                "Page.captureScreenshot", {"clip": whole, "captureBeyondViewport": True}
+            )
+            Path(folder, f"{name}-{look}.png").write_bytes(
+                base64.b64decode(shot["data"])
+            )
+            send("Emulation.clearDeviceMetricsOverride", {})
 
     def click(self, label):
         path = f"//*[self::a or self::button or self::summary][normalize-space()={json.dumps(label)}]"

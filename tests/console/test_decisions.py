@@ -24,6 +24,7 @@ class Decisions(Scenario):
         self.see("Nothing has been written.", step("Verification"))
         self.see("only pretends")
         shown = self.text(".digest")
+        self.picture("effect-waiting")
         self.click("Approve")
         self.see("approved by ana", step("Decision"))
         self.see("verified A fresh re-read", step("Verification"))
@@ -33,8 +34,28 @@ class Decisions(Scenario):
         self.click("Read this run's record back from the target")
         self.see("still in the target", step("Recovery"))
         self.see(shown, step("Recovery"))
+        self.picture("effect-done")
         self.click("Inbox")
         self.see("Nothing waits for you")
+
+    def test_a_contract_is_rejected_only_once_that_is_confirmed(self):
+        self.serve()
+        run = self.propose()
+        self.open("/")
+        self.picture("sign-in")
+        self.sign_in(self.token("ana", "approve"))
+        self.click("Review")
+        self.type("#message", "Wrong dataset.")
+        self.click("Reject")
+        self.browser.switch_to.alert.dismiss()
+        self.assertEqual(self.api(f"/runs/{run}")["status"], "waiting")
+        self.click("Reject")
+        self.confirm()
+        self.see("rejected by ana: Wrong dataset.", step("Decision"))
+        self.see("Nothing has been written.", step("Verification"))
+        self.picture("effect-rejected")
+        error = self.reach(run, "failed")["nodes"]["write"]["error"]
+        self.assertEqual((error["code"], self.all("main button")), ("rejected", []))
 
     def test_a_stale_page_cannot_approve_a_newer_contract(self):
         self.enter()
@@ -153,6 +174,8 @@ class Decisions(Scenario):
         self.click("Inbox")
         self.see("Unknown outcome")
         self.click("Resolve")
+        self.see("Read it again")
+        self.picture("effect-unknown")
         self.click("Read it again")
         self.reach(run, "failed")
         self.see("write_unverified", step("Verification"))
@@ -169,10 +192,12 @@ class Decisions(Scenario):
             f"console: {self.url}/console/runs/{gate}/nodes/work\n",
             self.baton("status", gate).stderr,
         )
+        self.picture("inbox")
         self.click("Look and fix")
         self.see("claims exit 0", ".claim")
         self.see("failed: exit 1", ".check")
         self.see("disagree")
+        self.picture("failed-gate")
         self.type("#message", "Make the file.")
         self.click("Start a fix")
         self.see("gate closed", "h1")

@@ -35,6 +35,7 @@ class Runs(Scenario):
         self.release("end")
         self.click("Diff")
         self.see("+new", ".diff .added")
+        self.picture("diff")
         self.click("plan")
         self.box("second", "running")
         self.release("second")
@@ -96,6 +97,7 @@ class Runs(Scenario):
         self.click("Fleet")
         self.see("nobody\tno worker\t0 of 0\t250\t0")
         self.see("default\t1\t0 of 4\t0\t0")
+        self.picture("fleet")
         self.open(f"/runs/{run}")
         self.click("Cancel run")
         self.confirm()
@@ -131,6 +133,7 @@ class Runs(Scenario):
                 ),
             )
         self.see("run-7", "table")
+        self.picture("runs")
         self.open("/runs/no-such-run")
         self.see("there is no run no-such-run")
 
@@ -158,6 +161,7 @@ class Runs(Scenario):
             ),
             ["outputs/sum", "sum", "edit", "The source"],
         )
+        self.picture("chain")
         self.click("proof")
         self.see("Intact.", ".verdict")
         for words in [
@@ -165,17 +169,83 @@ class Runs(Scenario):
             "It does not prove",
             "seals\tpassed\t3",
             "anchor\tnot checked",
+            "The run has no anchor",
         ]:
             self.see(words)
+        self.see("Checked ", ".checked")
+        self.picture("proof")
+        watched = self.http("GET", f"/v1/runs/{run}/proof/watch").text.splitlines()
+        self.assertEqual(
+            json.loads(watched[-1])["report"], self.api(f"/runs/{run}/proof")
+        )
+        self.assertEqual(self.http("GET", "/v1/runs/none/proof/watch").status, 404)
 
         [blob] = (self.folder / "state/blobs").rglob(patch.removeprefix("sha256:"))
         blob.chmod(0o600)
         blob.write_bytes(blob.read_bytes().replace(b"sealed-words", b"forged-words"))
-        self.browser.refresh()
+        self.click("Check again")
         self.see("NOT INTACT", ".verdict")
+        self.picture("proof-broken")
+        self.assertEqual(self.http("GET", f"/v1/runs/{run}/proof").status, 500)
         self.open(f"/runs/{run}/nodes/edit?tab=diff")
         self.see(patch, "[role=alert]")
         self.assertNotIn("forged-words", self.text())
+
+    def test_the_proof_has_no_verdict_until_it_has_read_everything(self):
+        self.enter()
+        run = self.start({"nodes": {"a": {"run": "seq 400000 > outputs/numbers"}}})
+        self.reach(run, "succeeded")
+        size = len(self.http("GET", f"/v1/runs/{run}/bundle").text)
+        # The coordinator's real lines reach the page only as the test lets them, and may break off.
+        self.browser.execute_script(
+            """const real = fetch;
+            window.fetch = async (address, options) => {
+              const response = await real(address, options);
+              if (!address.endsWith("/proof/watch")) return response;
+              window.last = (await response.text()).trim().split("\\n").at(-1) + "\\n";
+              const body = new ReadableStream({start: (given) => { window.feed = given; }});
+              return new Response(body.pipeThrough(new TextEncoderStream()));
+            };"""
+        )
+        script = self.browser.execute_script
+        self.click("Runs")
+        self.click("plan")
+        self.click("Proof")
+        wait("the request", lambda: script("return Boolean(window.feed)"))
+        line = json.dumps({"stage": "checking", "read": 1 << 20, "size": size})
+        script("feed.enqueue(arguments[0])", f"{line}\n")
+        self.see("No verdict yet. Verifying: 1.0 MiB of 2.6 MiB read", ".checking")
+        self.picture("proof-checking")
+        script("feed.enqueue(last.slice(0, -1)); feed.close(); feed = null")
+        self.see("broke off", "#outage")
+        wait("another try", lambda: script("return Boolean(window.feed)"))
+        self.assertEqual(self.all(".verdict"), [])
+        script("feed.enqueue(last)")
+        self.see("Intact.", ".verdict")
+
+    def test_a_merge_shows_its_conflicts_and_whom_it_blames(self):
+        self.enter()
+        nodes = {
+            "left": {"run": "echo left > shared"},
+            "right": {"run": "echo right > shared"},
+            "each": {"run": "touch $BATON_ITEM", "for_each": ["fine", "bad", "good"]},
+            "clash": {"merge": ["left", "right"]},
+            "broken": {"merge": ["each"], "verify": "test ! -e bad"},
+            "after": {"run": "true", "base": "broken"},
+        }
+        run = self.start({"nodes": nodes})
+        self.reach(run, "failed")
+        self.open(f"/runs/{run}?open=each")
+        self.see("conflict", '.box[data-node="clash"]')
+        self.see("each[bad]", "table")
+        self.picture("run")
+        self.click("clash")
+        self.see("shared\tright\tleft", '[aria-label="Conflicts"]')
+        self.picture("conflict")
+        self.open(f"/runs/{run}/nodes/broken")
+        self.see("each[bad]", '[aria-label="Blame"]')
+        self.assertNotRegex(self.text('[aria-label="Blame"]'), "fine|good")
+        self.picture("blame")
 
     def test_no_page_is_wider_than_a_phone(self):
         self.enter()
