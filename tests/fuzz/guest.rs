@@ -53,7 +53,7 @@ fn replies() {
 fn requests() {
     let (program, env) = (Program::Argv { words: vec!["ls".into()] }, vec![("A".into(), "b".into())]);
     let seeds = [
-        Request::Prepare { user: Some("me".into()), image_user: "root".into(), disk_bytes: 9 },
+        Request::Prepare { user: Some("me".into()), image_user: "root".into(), disk_bytes: 9, mounted: true },
         Request::List { area: Area::Outputs, path: b"a".into(), recurse: true, except: vec![b"b".into()] },
         Request::Exec { job: Job { program, env, stdin: b"in".into(), merge_output: true, timeout_ms: 1 } },
     ];

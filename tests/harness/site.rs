@@ -51,6 +51,8 @@ impl Site {
             .env("GIT_CONFIG_NOSYSTEM", "1")
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .set("worker.pull", false)
+            // Tests wait for every container to go.
+            .set("worker.prepared_for", "2s")
             // The default is the number of cores, and tests need nodes to overlap on any machine.
             .set("worker.slots", 4);
         let kept =
@@ -195,7 +197,9 @@ impl Site {
     pub fn release(&self, name: &str) {
         let file = self.hold_file(name);
         fs::write(&file, "").expect("open a hold");
-        let script = format!("mkdir -p {} && touch {file}", self.root().display());
+        // A container that is only prepared has an empty workspace.
+        let open = format!("mkdir -p {} && touch {file}", self.root().display());
+        let script = format!(r#"test -n "$(ls -A /baton/workspace)" && {open}"#);
         for container in self.containers() {
             // It fails for a container that has just ended, and for one that ends as the file appears.
             self.program("docker", &["exec", &container, "sh", "-c", &script]).run();

@@ -46,9 +46,10 @@ fn a_killed_workers_container_goes_and_its_node_reruns_elsewhere() {
 #[test]
 fn a_killed_coordinator_restarts_no_running_node() {
     require!(docker, minio, nats, postgres);
-    let mut fleet = Fleet::start(1);
+    let mut fleet = Fleet::start_with(1, Setup::new().set("worker.prepared", 0));
     let mut run = fleet.start_with(&chain(&fleet), &["--image", &busybox_image()]);
     run.wait_until_held("held");
+    wait_until("the first node's container to go", || fleet.containers().len() == 1);
     let containers = fleet.containers();
 
     fleet.coordinators[0].restart();

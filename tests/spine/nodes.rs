@@ -171,7 +171,7 @@ fn inputs_are_files_or_folders_and_a_missing_one_fails_the_node_that_needs_it() 
 #[test]
 fn a_container_has_its_user_and_limits_and_no_network() {
     require!(docker);
-    let local = Local::new();
+    let local = Local::with(Setup::new().set("worker.prepared", 0).set("worker.volume", false));
     let plan = format!(
         "nodes:
            usual: {{run: test $(id -u) != 0; ls /sys/class/net > outputs/net}}
@@ -185,6 +185,7 @@ fn a_container_has_its_user_and_limits_and_no_network() {
     );
     let run = local.start_with(&plan, &["--image", &busybox_image()]);
     run.wait_until_held("limited");
+    wait_until("the other nodes' containers to go", || local.containers().len() == 1);
     let format = "{{.HostConfig.CpuQuota}}/{{.HostConfig.CpuPeriod}} {{.HostConfig.Memory}} {{len .Mounts}}";
     let inspected = local.sh(&format!("docker inspect --format '{format}' {}", local.containers().join(" ")));
     assert_has(&inspected, "50000/100000 67108864 0");

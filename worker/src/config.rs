@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, fmt, num::NonZero, path::PathBuf, time::Duratio
 use baton_proto::{Pool, message::WorkerInfo};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, connector::Connectors, sandbox};
+use crate::{Error, connector::Connectors, git::Trees, sandbox};
 
 const MOST_SLOTS: u32 = 4096;
+const MOST_PREPARED: u32 = 256;
 const MOST_POOLS: usize = 1000;
 const LONGEST_NAME: usize = 128;
 /// A shorter value would turn up in logs and files by chance.
@@ -49,6 +50,15 @@ pub struct Settings {
     #[serde(deserialize_with = "duration")]
     pub drain: Duration,
     pub limits: Limits,
+    /// How many containers may be started ahead of need.
+    pub prepared: u32,
+    /// How long one of those waits for a node.
+    #[serde(deserialize_with = "duration")]
+    pub prepared_for: Duration,
+    /// Whether a container's files lie in a volume. If absent, the engine's storage driver decides.
+    pub volume: Option<bool>,
+    /// For the packs that no attempt is using.
+    pub cache_mib: u32,
     /// The secrets that nodes may name.
     pub secrets: BTreeMap<String, Secret>,
     /// The hosts that nodes may list, and the addresses that may be reached although they are not public.
@@ -101,6 +111,10 @@ impl Default for Settings {
             pull: true,
             drain: Duration::from_secs(5 * 60),
             limits: Limits::default(),
+            prepared: 4,
+            prepared_for: Duration::from_secs(60),
+            volume: None,
+            cache_mib: (Trees::DEFAULT_BYTES >> 20) as u32,
             secrets: BTreeMap::new(),
             network: Vec::new(),
             gateway: Default::default(),
@@ -142,6 +156,9 @@ impl Config {
             docker_host: self.docker_host.clone(),
             guest: self.settings.guest.clone(),
             pull: self.settings.pull,
+            prepared: self.settings.prepared as usize,
+            prepared_for: self.settings.prepared_for,
+            volume: self.settings.volume,
             limits: sandbox::Limits { millicpus, memory_bytes, pids: processes, disk_bytes },
             // The folder is the owner, so a worker that comes back under another name still finds its leftovers.
             ..sandbox::Config::new(self.state_dir.join("scratch"), self.state_dir.to_string_lossy())
@@ -150,7 +167,7 @@ impl Config {
 
     /// Checks the settings, and gives what the worker says of itself.
     pub(crate) fn describe(&self) -> Result<WorkerInfo, Error> {
-        let Settings { name, slots, pools, limits, secrets, .. } = &self.settings;
+        let Settings { name, slots, pools, limits, prepared, secrets, .. } = &self.settings;
         let require = |holds: bool, rule: String| if holds { Ok(()) } else { Err(Error::Setting(rule)) };
 
         let name = name.clone().unwrap_or_else(host_name);
@@ -165,6 +182,7 @@ impl Config {
         require((1..=MOST_POOLS).contains(&pools.len()), format!("worker.pools must name 1 to {MOST_POOLS} pools"))?;
         require(!self.token.0.is_empty(), "worker.token is empty; set it to the coordinator's token".into())?;
 
+        require(*prepared <= MOST_PREPARED, format!("worker.prepared must be at most {MOST_PREPARED}"))?;
         require((0.01..=4096.0).contains(&limits.cpus), "worker.limits.cpus must be from 0.01 to 4096".into())?;
         for (key, value) in
             [("memory_mib", limits.memory_mib), ("disk_mib", limits.disk_mib), ("processes", limits.processes)]
@@ -197,6 +215,7 @@ mod tests {
         assert!(config(r#"{"drain": "90s", "slots": 3}"#).describe().is_ok());
         for (settings, key) in [
             (r#"{"slots": 0}"#, "worker.slots"),
+            (r#"{"prepared": 257}"#, "worker.prepared"),
             (r#"{"pools": []}"#, "worker.pools"),
             (r#"{"name": "a\nb"}"#, "worker.name"),
             (r#"{"limits": {"cpus": 0}}"#, "worker.limits.cpus"),

@@ -213,6 +213,10 @@ fn worker(from: &mut Reader) -> Result<(baton_worker::Settings, bool)> {
     worker.guest = from.path("worker.guest")?;
     worker.pull = from.flag("worker.pull")?.unwrap_or(worker.pull);
     worker.drain = from.duration("worker.drain", 0)?.unwrap_or(worker.drain);
+    worker.prepared = from.number("worker.prepared", 0..=256)?.unwrap_or(worker.prepared);
+    worker.prepared_for = from.duration("worker.prepared_for", 1)?.unwrap_or(worker.prepared_for);
+    worker.volume = from.flag("worker.volume")?;
+    worker.cache_mib = from.number("worker.cache_mib", 0..=u32::MAX)?.unwrap_or(worker.cache_mib);
     let hosts = "hosts, each NAME, *.NAME, an address or a range, with :PORT if it needs one";
     worker.network = from.list("worker.network", hosts)?.unwrap_or_default();
     let url = "an http:// or https:// URL with no user or password";

@@ -86,7 +86,7 @@ pub(crate) struct Image {
 
 impl Image {
     pub fn busybox() -> Self {
-        let busybox = programs::find("busybox").unwrap_or_else(|| programs::missing("docker", "busybox-static"));
+        let busybox = programs::busybox();
         let mut image = Self::default();
         for command in run(Command::new(&busybox).arg("--list")).lines() {
             image.add(&format!("usr/bin/{command}"), Entry::Link("busybox"));

@@ -74,6 +74,10 @@ pub(crate) fn missing(service: &str, install: &str) -> ! {
     )
 }
 
+pub fn busybox() -> PathBuf {
+    find("busybox").unwrap_or_else(|| missing("docker", "busybox-static"))
+}
+
 pub(crate) fn nats_server() -> PathBuf {
     find("nats-server").unwrap_or_else(|| missing("nats", "Debian's nats-server"))
 }

@@ -17,8 +17,8 @@ pub(crate) struct Machine {
 impl Machine {
     /// Also removes what a worker that crashed left behind.
     pub async fn open(config: Config, blobs: Blobs) -> Result<Self, Failure> {
-        let cache = config.state_dir.join("cache");
-        let trees = tokio::task::spawn_blocking(move || Trees::open(&cache, blobs, Trees::DEFAULT_BYTES)).await;
+        let (cache, most_bytes) = (config.state_dir.join("cache"), u64::from(config.settings.cache_mib) << 20);
+        let trees = tokio::task::spawn_blocking(move || Trees::open(&cache, blobs, most_bytes)).await;
         let trees = trees.map_err(|error| Failure::new(Code::WorkerFault, error.to_string()))??;
         let sandboxes = Sandboxes::new(config.sandboxes());
         match sandboxes.sweep().await {
@@ -33,13 +33,14 @@ impl Machine {
 
 impl Executor for Machine {
     fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
-        match &context.task.node.work {
+        let work = match &context.task.node.work {
             Work::Run(command) => super::run::attempt(self, context, command, outcome).boxed(),
             Work::Agent(work) => super::agent::attempt(self, context, work, outcome).boxed(),
             Work::Read(work) => super::read::perform(self, context, work, outcome).boxed(),
             Work::Effect(work) => super::effect::perform(self, context, work, outcome).boxed(),
             Work::Merge(work) => super::merge::attempt(self, context, work, outcome).boxed(),
-        }
+        };
+        work.inspect(|_| self.trees.trim()).boxed()
     }
 
     fn image_id<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, String>> {

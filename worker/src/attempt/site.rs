@@ -11,7 +11,7 @@ use super::{
     outage,
 };
 use crate::{
-    sandbox::{Sandbox, Spec},
+    sandbox::{Sandbox, Sandboxes, Spec},
     workspace::{self, Captured, Content, Secrets, Workspace},
 };
 
@@ -20,6 +20,7 @@ use crate::{
 pub(super) struct Site {
     pub sandbox: Sandbox,
     workspace: Workspace,
+    sandboxes: Sandboxes,
 }
 
 impl Site {
@@ -39,9 +40,9 @@ impl Site {
         let stage = || Box::pin(workspace::stage(&machine.trees, &sandbox, task, content));
         let staged = context.stop.unless_raised(outage::ride_out(workspace::Error::is_unreachable, stage)).await;
         match staged.and_then(|staged| Ok(staged?)) {
-            Ok(workspace) => Ok(Self { sandbox, workspace }),
+            Ok(workspace) => Ok(Self { sandbox, workspace, sandboxes: machine.sandboxes.clone() }),
             Err(failure) => {
-                close(context, sandbox).await;
+                close(context, &machine.sandboxes, sandbox).await;
                 Err(failure)
             }
         }
@@ -82,13 +83,15 @@ impl Site {
     }
 
     pub async fn close(self, context: &Context) {
-        close(context, self.sandbox).await;
+        close(context, &self.sandboxes, self.sandbox).await;
     }
 }
 
 /// What the node did stands even if its sandbox lingers.
-async fn close(context: &Context, sandbox: Sandbox) {
-    if let Err(error) = sandbox.close().await {
+async fn close(context: &Context, sandboxes: &Sandboxes, sandbox: Sandbox) {
+    // That nothing is running is only the guest's word, which is not enough to pass a lock on.
+    let has_locks = !context.task.manifest.locks.is_empty();
+    if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.retire(sandbox).await } {
         context.log.note(format_args!("warning: the sandbox could not be removed: {error}"));
     }
 }

@@ -10,6 +10,7 @@ use baton_test_services::{busybox_image, require};
 use crate::{
     Config, Worker,
     fleet::rig::{Rig, task},
+    sandbox::tests::rig::eventually,
 };
 
 const SECRET: &str = "correct-horse";
@@ -39,11 +40,14 @@ impl Shop {
         self.result(task).await
     }
 
-    /// Also shows that no sandbox outlived the attempt.
+    fn sandboxes(&self) -> usize {
+        std::fs::read_dir(self.rig.folder.path().join("state/scratch")).map_or(0, Iterator::count)
+    }
+
+    /// Also shows that no sandbox is left.
     async fn result(&self, task: &Task) -> (Outcome, String) {
         let outcome = self.rig.outcome(task).await;
-        let scratch = std::fs::read_dir(self.rig.folder.path().join("state/scratch"));
-        assert_eq!(scratch.map_or(0, Iterator::count), 0);
+        eventually(|| self.sandboxes() == 0).await;
         let log = self.rig.text(outcome.log.blob).await;
         (outcome, log)
     }
@@ -184,10 +188,20 @@ async fn a_cancel_or_a_stop_leaves_no_process_by_the_time_of_the_seal() {
             Code::Cancelled => shop.rig.order(&task, Stop::Cancelled).await,
             _ => shop.worker.stop().await,
         }
+        shop.rig.outcome(&task).await;
+        assert_eq!((std::fs::read(&process).unwrap_or_default(), shop.sandboxes()), (Vec::new(), 0));
         let (outcome, log) = shop.result(&task).await;
         assert_eq!((outcome.error.unwrap().code, log.starts_with(&live)), (code, true));
-        assert_eq!(std::fs::read(&process).unwrap_or_default(), b"");
     }
+}
+
+#[tokio::test]
+async fn a_lock_is_held_until_its_sandbox_is_gone() {
+    let shop = Shop::new().await;
+    let mut task = task("locked", "cd ~; seq 2000 | xargs touch");
+    task.manifest.locks = vec!["door".into()];
+    shop.rig.offer(&task).await;
+    assert_eq!((shop.rig.outcome(&task).await.error, shop.sandboxes()), (None, 0));
 }
 
 #[tokio::test]

@@ -14,12 +14,15 @@ use baton_proto::{Blob, Source, Tree, TreeId};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::{Error, Listing, MOST_FILES, Pack, Snapshot, repo::scratch};
+use super::{Error, Listing, Pack, Snapshot, repo::scratch};
 
 const PREFIX: &str = "trees-";
-/// What an entry weighs beyond its content, so that many small ones count too: in bytes, and in files.
-const PACK_OVERHEAD: u64 = 256 * 1024;
-const LISTING_OVERHEAD: u64 = 100;
+const MOST_LISTING_BYTES: u64 = 64 << 20;
+/// What an entry weighs beyond its content, so that many small ones count too.
+const PACK_OVERHEAD: u64 = 256 << 10;
+const LISTING_OVERHEAD: u64 = 16 << 10;
+/// A tree is the source's pack and listing, and at most one more of each.
+const ENTRIES_OF_A_TREE: usize = 2;
 
 /// Loads the trees of runs from the blob store. Clones share one cache.
 #[derive(Clone)]
@@ -41,7 +44,7 @@ impl Trees {
     /// goes with the last clone; those that killed processes left are removed here.
     pub fn open(cache: &Path, blobs: Blobs, most_bytes: u64) -> Result<Self, Error> {
         let (folder, lock) = claim(cache).map_err(Error::io(format_args!("use {} as a cache", cache.display())))?;
-        let (packs, listings) = (Recent::new(most_bytes), Recent::new(MOST_FILES as u64 / 2));
+        let (packs, listings) = (Recent::new(most_bytes), Recent::new(MOST_LISTING_BYTES));
         Ok(Self(Arc::new(Shared { blobs, packs, listings, folder, _lock: lock })))
     }
 
@@ -60,6 +63,12 @@ impl Trees {
         Ok(Snapshot { listing, source: source_listing, packs, scratch: self.0.folder.path().to_owned() })
     }
 
+    /// Drops what is idle and past the bounds. It spares the last tree, so that one which is larger than the whole cache
+    /// is not fetched again for each node.
+    pub fn trim(&self) {
+        drop((self.0.packs.evict(ENTRIES_OF_A_TREE), self.0.listings.evict(ENTRIES_OF_A_TREE)));
+    }
+
     /// Takes in a pack that was made here and is not stored. Trees can be loaded from it while it is held.
     pub(crate) async fn adopt(&self, blob: Blob, file: &Path) -> Result<Arc<Pack>, Error> {
         let take = async {
@@ -67,7 +76,7 @@ impl Trees {
             fs::rename(file, pack.file("pack")).map_err(Error::io("move a pack"))?;
             pack.index().await.map(|()| pack)
         };
-        self.0.packs.get(blob, Box::pin(take), |_| blob.size + PACK_OVERHEAD).await
+        self.0.packs.get(blob, Box::pin(take), |pack| pack.bytes() + PACK_OVERHEAD).await
     }
 
     async fn pack(&self, blob: Option<Blob>) -> Result<Option<Arc<Pack>>, Error> {
@@ -77,15 +86,12 @@ impl Trees {
             self.0.blobs.get_file(blob, pack.file("pack")).await?;
             pack.index().await.map(|()| pack)
         };
-        self.0.packs.get(blob, Box::pin(fetch), |_| blob.size + PACK_OVERHEAD).await.map(Some)
+        self.0.packs.get(blob, Box::pin(fetch), |pack| pack.bytes() + PACK_OVERHEAD).await.map(Some)
     }
 
     async fn listing(&self, id: TreeId, blobs: [Option<Blob>; 2], packs: &[Arc<Pack>]) -> Result<Arc<Listing>, Error> {
         let list = Pack::list(self.0.folder.path(), packs, id);
-        self.0
-            .listings
-            .get((id, blobs), Box::pin(list), |listing| listing.files().len() as u64 + LISTING_OVERHEAD)
-            .await
+        self.0.listings.get((id, blobs), Box::pin(list), |listing| listing.bytes() + LISTING_OVERHEAD).await
     }
 }
 
@@ -149,7 +155,7 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
             slot.cell.clone()
         };
         if !cell.initialized() {
-            drop(self.evict());
+            drop(self.evict(0));
         }
         let made = cell.get_or_try_init(|| async {
             let value = make.await?;
@@ -159,18 +165,61 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
         Ok(made.await?.0.clone())
     }
 
-    /// Returns what it took out, so that files are deleted after the lock is released.
-    fn evict(&self) -> Vec<Slot<V>> {
+    /// Leaves the `spared` most recent alone. Returns what it took out, so that files are deleted after the lock is
+    /// released.
+    fn evict(&self, spared: usize) -> Vec<Slot<V>> {
         let (_, slots) = &mut *self.slots.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut idle: Vec<_> =
-            slots.iter().filter_map(|(key, slot)| Some((slot.used, *key, slot.idle_weight()?))).collect();
-        idle.sort_unstable_by_key(|(used, ..)| std::cmp::Reverse(*used));
         let mut total = 0;
         // A slot with no weight is one whose making failed.
-        let surplus = idle.into_iter().filter(|(_, _, weight)| {
-            total += weight;
-            total > self.most || *weight == 0
+        slots.retain(|_, slot| slot.idle_weight().inspect(|weight| total += weight) != Some(0));
+        if total <= self.most {
+            return Vec::new();
+        }
+        let mut all: Vec<_> = slots.iter().map(|(key, slot)| (slot.used, *key, slot.idle_weight())).collect();
+        all.sort_unstable_by_key(|(used, ..)| *used);
+        all.truncate(all.len().saturating_sub(spared));
+        let surplus = all.into_iter().filter_map(|(_, key, weight)| Some((key, weight?))).take_while(|(_, weight)| {
+            let is_over = total > self.most;
+            total = total.saturating_sub(*weight);
+            is_over
         });
-        surplus.filter_map(|(_, key, _)| slots.remove(&key)).collect()
+        surplus.filter_map(|(key, _)| slots.remove(&key)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn get(cache: &Recent<u8, ()>, key: u8, weight: u64) -> Arc<()> {
+        cache.get(key, async { Ok(()) }, |()| weight).await.unwrap()
+    }
+
+    fn keys(cache: &Recent<u8, ()>) -> Vec<u8> {
+        let mut keys = Vec::from_iter(cache.slots.lock().unwrap().1.keys().copied());
+        keys.sort_unstable();
+        keys
+    }
+
+    #[tokio::test]
+    async fn the_least_recently_used_go_first_and_failures_leave_nothing() {
+        let cache = Recent::new(30);
+        for key in [1, 2, 3, 1, 4] {
+            get(&cache, key, 10).await;
+        }
+        assert!(cache.get(5, async { Err(Error::Corrupt(String::new())) }, |()| 10).await.is_err());
+        cache.evict(0);
+        assert_eq!(keys(&cache), [1, 3, 4]);
+    }
+
+    #[tokio::test]
+    async fn what_was_in_use_together_goes_once_it_is_idle_but_for_the_spared() {
+        let cache = Recent::new(5);
+        let held = futures::future::join_all((1..=4).map(|key| get(&cache, key, 10))).await;
+        cache.evict(0);
+        assert_eq!(keys(&cache), [1, 2, 3, 4]);
+        drop(held);
+        cache.evict(2);
+        assert_eq!(keys(&cache), [3, 4]);
     }
 }

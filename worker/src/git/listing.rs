@@ -94,6 +94,12 @@ impl Listing {
         &self.files
     }
 
+    /// Roughly what it takes in memory.
+    pub(super) fn bytes(&self) -> u64 {
+        let paths: usize = self.files.iter().map(|file| file.path.len().next_multiple_of(16) + 16).sum();
+        (paths + self.files.capacity() * size_of::<Entry>() + self.objects.capacity() * size_of::<ObjectId>()) as u64
+    }
+
     pub(crate) fn get(&self, path: &[u8]) -> Option<&Entry> {
         self.files.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.files[at])
     }

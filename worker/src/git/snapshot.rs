@@ -31,6 +31,12 @@ impl Pack {
         self.folder.path().join(format!("pack/pack-{}.{extension}", self.blob.digest.hex()))
     }
 
+    /// What it takes on disk.
+    pub(super) fn bytes(&self) -> u64 {
+        let index = ["idx", "rev"].into_iter().filter_map(|extension| fs::metadata(self.file(extension)).ok());
+        self.blob.size + index.map(|file| file.len()).sum::<u64>()
+    }
+
     pub(super) fn objects(&self) -> &Path {
         self.folder.path()
     }

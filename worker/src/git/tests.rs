@@ -82,6 +82,21 @@ async fn the_cache_drops_idle_packs_and_keeps_those_in_use() {
 }
 
 #[tokio::test]
+async fn a_trim_drops_the_packs_that_attempts_have_let_go_of() {
+    let bench = Bench::new("");
+    let (trees, mut held) = (bench.trees(0).await, Vec::new());
+    for number in 0..5 {
+        bench.sh(&format!("echo {number} > a"));
+        let source = bench.submit(&trees).await;
+        held.push(trees.load(&source, &source.as_tree()).await.unwrap());
+    }
+    let files = Vec::from_iter(held.iter().map(|tree| tree.packs[0].file("pack")));
+    held.truncate(1);
+    trees.trim();
+    assert_eq!(Vec::from_iter(files.iter().map(|file| file.exists())), [true, false, false, true, true]);
+}
+
+#[tokio::test]
 async fn a_new_cache_removes_a_dead_one_and_leaves_a_live_one() {
     let bench = Bench::new("echo a > a; mkdir -p ../cache/trees-dead/pack ../cache/other");
     let first = bench.trees(Trees::DEFAULT_BYTES).await;

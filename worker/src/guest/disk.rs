@@ -26,17 +26,22 @@ pub struct Disk {
     limit: u64,
     /// The last measure, plus all growth of the file system since.
     estimate: u64,
-    file_system_used: u64,
+    /// The top, and the volume below it if there is one, each with the bytes that its file system last had in use.
+    file_systems: Vec<(Folder, u64)>,
     measured: Instant,
     walk_took: Duration,
 }
 
 impl Disk {
-    pub fn new(top: &Path, since: Option<(i64, i64)>, limit: u64) -> io::Result<Self> {
-        let top = Folder::open(top)?;
-        let file_system_used = sys::file_system(&top.0)?.used_bytes;
+    pub fn new(top: &Path, volume: Option<&Path>, since: Option<(i64, i64)>, limit: u64) -> io::Result<Self> {
+        let mut file_systems = Vec::new();
+        for path in [top].into_iter().chain(volume) {
+            let folder = Folder::open(path)?;
+            let used = sys::file_system(&folder.0)?.used_bytes;
+            file_systems.push((folder, used));
+        }
         let (measured, walk_took) = (Instant::now(), Duration::ZERO);
-        Ok(Disk { top, since, limit, estimate: 0, file_system_used, measured, walk_took })
+        Ok(Disk { top: Folder::open(top)?, since, limit, estimate: 0, file_systems, measured, walk_took })
     }
 
     /// For use while a command runs: spends a bounded share of the time on walks, and drops one when told to `stop`.
@@ -52,13 +57,17 @@ impl Disk {
 
     /// Whether the file system itself has no room, whoever filled it.
     pub fn is_full(&self) -> bool {
-        sys::file_system(&self.top.0).is_ok_and(|now| now.available_bytes.is_some_and(|bytes| bytes < LEAST_ROOM))
+        let mut room = self.file_systems.iter().filter_map(|(on, _)| sys::file_system(&on.0).ok()?.available_bytes);
+        room.any(|bytes| bytes < LEAST_ROOM)
     }
 
     fn near_limit(&mut self) -> bool {
-        let Ok(now) = sys::file_system(&self.top.0) else { return true };
-        self.estimate = self.estimate.saturating_add(now.used_bytes.saturating_sub(self.file_system_used));
-        self.file_system_used = now.used_bytes;
+        // Two that are really one count its growth twice, which only brings a walk forward.
+        for (folder, used) in &mut self.file_systems {
+            let Ok(now) = sys::file_system(&folder.0) else { return true };
+            self.estimate = self.estimate.saturating_add(now.used_bytes.saturating_sub(*used));
+            *used = now.used_bytes;
+        }
         self.estimate.saturating_add(MARGIN) > self.limit
     }
 

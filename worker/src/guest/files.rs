@@ -71,12 +71,12 @@ impl<'a> Cursor<'a> {
         Ok((self.folder(parent, create)?, name))
     }
 
-    fn put_file(&mut self, path: &[u8], mode: u32, size: u64, input: &mut impl BufRead) -> io::Result<()> {
+    fn put_file(&mut self, path: &[u8], mode: u32, size: u64, input: &mut impl BufRead) -> io::Result<Metadata> {
         let (site, area) = (self.site, self.area);
         let epoch = lock(&site.stamps).epoch();
         let (folder, name) = self.parent(path, true)?;
-        let flags = sys::O_WRONLY | sys::O_CREAT | sys::O_EXCL;
-        let mut file = replacing(folder, name, || sys::open_in(&folder.0, name, flags))?;
+        let mode = mode & 0o777;
+        let mut file = replacing(folder, name, || sys::create_in(&folder.0, name, mode))?;
         let mut content = input.take(size);
         while content.limit() > 0 {
             let chunk = content.fill_buf()?;
@@ -88,17 +88,22 @@ impl<'a> Cursor<'a> {
             content.consume(length);
         }
         site.hand_over(&file)?;
-        file.set_permissions(Permissions::from_mode(mode & 0o777))?;
-        let stat = file.metadata()?;
+        let mut stat = file.metadata()?;
+        // The umask, or a folder's default ACL, may have had its say.
+        if stat.mode() & 0o7777 != mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+            stat = file.metadata()?;
+        }
         lock(&site.stamps).record(epoch, area, path, &stat);
-        Ok(())
+        Ok(stat)
     }
 
-    fn put_symlink(&mut self, path: &[u8], target: &[u8]) -> io::Result<()> {
+    fn put_symlink(&mut self, path: &[u8], target: &[u8]) -> io::Result<Metadata> {
         let owner = self.site.account.as_ref();
         let (folder, name) = self.parent(path, true)?;
         replacing(folder, name, || symlink(OsStr::from_bytes(target), folder.path(name)))?;
-        owner.map_or(Ok(()), |owner| lchown(folder.path(name), Some(owner.uid), Some(owner.gid)))
+        owner.map_or(Ok(()), |owner| lchown(folder.path(name), Some(owner.uid), Some(owner.gid)))?;
+        fs::symlink_metadata(folder.path(name))
     }
 
     fn open_file(&mut self, path: &[u8]) -> io::Result<(File, Metadata)> {
@@ -136,10 +141,10 @@ fn is_executable(stat: &Metadata) -> bool {
     stat.mode() & 0o100 != 0
 }
 
-pub fn put(site: &Site, stream: &Stream, area: Area) -> io::Result<()> {
+pub fn put(site: &Site, stream: &Stream, area: Area, after: Option<u64>) -> io::Result<()> {
     let mut cursor = Cursor::new(site, area)?;
     let mut input = BufReader::with_capacity(2 * LONGEST_PAYLOAD, stream);
-    let mut total = 0u64;
+    let (mut total, mut identities) = (after.unwrap_or(0), after.map(|_| Vec::new()));
     loop {
         let (outcome, path) = match channel::receive(&mut input)? {
             Item::File { path, mode, size } => {
@@ -148,14 +153,17 @@ pub fn put(site: &Site, stream: &Stream, area: Area) -> io::Result<()> {
                     let text = format!("the files exceed the disk limit of {} bytes", site.disk_bytes);
                     (Err(io::Error::new(io::ErrorKind::FileTooLarge, text)), path)
                 } else {
-                    (cursor.put_file(&path, mode, size, &mut input), path)
+                    (cursor.put_file(&path, mode, size, &mut input).map(Some), path)
                 }
             }
-            Item::Symlink { path, target } => (cursor.put_symlink(&path, &target), path),
-            Item::Folder { path } => (cursor.folder(&path, true).map(drop), path),
-            Item::End => return stream.send(&Reply::Done),
+            Item::Symlink { path, target } => (cursor.put_symlink(&path, &target).map(Some), path),
+            Item::Folder { path } => (cursor.folder(&path, true).map(|_| None), path),
+            Item::End => return stream.send(&identities.map_or(Reply::Done, |fields| Reply::Identities { fields })),
         };
-        outcome.map_err(|error| about(area, &path, &error))?;
+        if let (Some(stat), Some(fields)) = (outcome.map_err(|error| about(area, &path, &error))?, &mut identities) {
+            fields.extend([stat.ctime(), stat.ctime_nsec(), stat.mtime(), stat.mtime_nsec()].map(|time| time as u32));
+            fields.extend([stat.dev() as u32, stat.ino() as u32, stat.uid(), stat.gid()]);
+        }
     }
 }
 
@@ -178,17 +186,6 @@ pub fn stat(site: &Site, stream: &Stream, area: Area, path: Vec<u8>) -> io::Resu
         .and_then(|(folder, name)| kind(site, area, folder, name, &path, &fs::symlink_metadata(folder.path(name))?))
         .map_err(|error| about(area, &path, &error))?;
     stream.send(&Reply::Entry { path, kind })
-}
-
-pub fn identify(site: &Site, stream: &Stream, area: Area, paths: &[Vec<u8>]) -> io::Result<()> {
-    let (mut cursor, mut fields) = (Cursor::new(site, area)?, Vec::new());
-    for path in paths {
-        let stat = cursor.parent(path, false).and_then(|(folder, name)| fs::symlink_metadata(folder.path(name)));
-        let stat = stat.map_err(|error| about(area, path, &error))?;
-        fields.extend([stat.ctime(), stat.ctime_nsec(), stat.mtime(), stat.mtime_nsec()].map(|time| time as u32));
-        fields.extend([stat.dev() as u32, stat.ino() as u32, stat.uid(), stat.gid()]);
-    }
-    stream.send(&Reply::Identities { fields })
 }
 
 pub fn list(

@@ -3,7 +3,7 @@
 use super::frame::Malformed;
 
 /// Raised with any change to frames or messages, so that a guest from another build is refused.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const LONGEST_REQUEST: usize = 64 << 20;
 pub const LONGEST_REPLY: usize = 128 << 10;
 pub const LONGEST_PATH: usize = 4096;
@@ -187,10 +187,11 @@ macro_rules! wire_enums {
 wire_enums! {
     /// The first message of a stream.
     enum Request {
-        /// Answered by `Ready`.
-        1 Prepare { user: Option<String>, image_user: String, disk_bytes: u64 },
-        /// Followed by items, and answered by `Done`.
-        2 Put { area: Area },
+        /// Answered by `Done`. `mounted` says that the container's root of the areas is a volume.
+        1 Prepare { user: Option<String>, image_user: String, disk_bytes: u64, mounted: bool },
+        /// Followed by items, and answered by `Done`. One that is a part of a larger transfer has the bytes of the
+        /// parts before it in `after`, and is answered by `Identities`.
+        2 Put { area: Area, after: Option<u64> },
         /// Answered by entries, then `Done`. `recurse` holds for every folder but those in `except`.
         3 List { area: Area, path: Vec<u8>, recurse: bool, except: Vec<Vec<u8>> },
         4 Stat { area: Area, path: Vec<u8> },
@@ -202,8 +203,8 @@ wire_enums! {
         7 Listen,
         /// The rest of the stream is the connection's bytes.
         8 Accept { connection: u32 },
-        /// Answered by `Identities`.
-        9 Identify { area: Area, paths: Vec<Vec<u8>> },
+        /// Answered by `Ready`, at any time. Both keep their form in every version.
+        10 Hello,
     }
 
     enum Item {
@@ -231,7 +232,7 @@ wire_enums! {
         8 Ended { ending: Ending },
         9 Listening { port: u16 },
         10 Incoming { connection: u32 },
-        /// Eight for each path.
+        /// Eight for each file and link.
         11 Identities { fields: Vec<u32> },
     }
 

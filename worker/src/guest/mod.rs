@@ -65,20 +65,20 @@ fn serve(silence: Duration, scratch: Option<PathBuf>) -> io::Result<()> {
 
 fn answer(stream: &Stream, site: &OnceLock<Site>, scratch: Option<PathBuf>) -> io::Result<()> {
     match (stream.receive()?, site.get()) {
-        (Request::Prepare { user, image_user, disk_bytes }, None) => {
+        (Request::Hello, _) => stream.send(&Reply::Ready { version: message::VERSION }),
+        (Request::Prepare { user, image_user, disk_bytes, mounted }, None) => {
             let prepared = match scratch {
                 Some(root) => Site::on_host(root, disk_bytes)?,
-                None => Site::in_container(user.as_deref(), &image_user, disk_bytes)?,
+                None => Site::in_container(user.as_deref(), &image_user, disk_bytes, mounted)?,
             };
             site.get_or_init(|| prepared);
-            stream.send(&Reply::Ready { version: message::VERSION })
+            stream.send(&Reply::Done)
         }
-        (Request::Put { area }, Some(site)) => files::put(site, stream, area),
+        (Request::Put { area, after }, Some(site)) => files::put(site, stream, area, after),
         (Request::List { area, path, recurse, except }, Some(site)) => {
             files::list(site, stream, area, &path, recurse, except)
         }
         (Request::Stat { area, path }, Some(site)) => files::stat(site, stream, area, path),
-        (Request::Identify { area, paths }, Some(site)) => files::identify(site, stream, area, &paths),
         (Request::Read { area, paths }, Some(site)) => files::read(site, stream, area, paths),
         (Request::Exec { job }, Some(site)) => exec::run(site, stream, &job),
         (Request::Listen, Some(site)) => site.tunnel.listen(stream),

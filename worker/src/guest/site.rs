@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -33,17 +33,18 @@ impl Site {
     pub fn on_host(root: PathBuf, disk_bytes: u64) -> io::Result<Self> {
         fs::create_dir(root.join("tmp"))?;
         let env = vec![("TMPDIR", root.join("tmp").into()), ("GIT_CEILING_DIRECTORIES", root.clone().into())];
-        let disk = Disk::new(&root, None, disk_bytes)?;
+        let disk = Disk::new(&root, None, None, disk_bytes)?;
         Self::with_areas(root, None, env, disk, disk_bytes)
     }
 
-    pub fn in_container(user: Option<&str>, image_user: &str, disk_bytes: u64) -> io::Result<Self> {
+    pub fn in_container(user: Option<&str>, image_user: &str, disk_bytes: u64, mounted: bool) -> io::Result<Self> {
         let root = PathBuf::from(CONTAINER_ROOT);
-        fs::create_dir(&root).map_err(|error| {
+        if mounted { adopt(&root) } else { fs::create_dir(&root) }.map_err(|error| {
             io::Error::other(format!("cannot make {CONTAINER_ROOT}, a path that the image must not have: {error}"))
         })?;
         let born = fs::metadata(&root)?;
-        let disk = Disk::new(Path::new("/"), Some((born.ctime(), born.ctime_nsec())), disk_bytes)?;
+        let disk =
+            Disk::new(Path::new("/"), mounted.then_some(&*root), Some((born.ctime(), born.ctime_nsec())), disk_bytes)?;
 
         let (passwd, group) = (read_text("/etc/passwd")?, read_text("/etc/group")?);
         let accounts = Accounts { passwd: &passwd, group: &group };
@@ -91,6 +92,15 @@ impl Site {
     pub fn hand_over(&self, file: &impl AsFd) -> io::Result<()> {
         self.account.as_ref().map_or(Ok(()), |account| fchown(file, Some(account.uid), Some(account.gid)))
     }
+}
+
+/// The engine fills a new volume with what the image has at its path, and gives it that folder's owner and mode.
+fn adopt(volume: &Path) -> io::Result<()> {
+    if volume.is_symlink() || fs::read_dir(volume)?.next().is_some() {
+        return Err(io::ErrorKind::AlreadyExists.into());
+    }
+    chown(volume, Some(0), Some(0))?;
+    fs::set_permissions(volume, Permissions::from_mode(0o755))
 }
 
 fn read_text(path: &str) -> io::Result<String> {

@@ -9,9 +9,9 @@ use std::time::Duration;
 const ARM_FLAGS: bool = cfg!(any(target_arch = "aarch64", target_arch = "arm", target_arch = "powerpc64"));
 pub const O_DIRECTORY: c_int = if ARM_FLAGS { 0o40000 } else { 0o200000 };
 const O_NOFOLLOW: c_int = if ARM_FLAGS { 0o100000 } else { 0o400000 };
-pub const O_WRONLY: c_int = 0o1;
-pub const O_CREAT: c_int = 0o100;
-pub const O_EXCL: c_int = 0o200;
+const O_WRONLY: c_int = 0o1;
+const O_CREAT: c_int = 0o100;
+const O_EXCL: c_int = 0o200;
 pub const O_NONBLOCK: c_int = 0o4000;
 const O_CLOEXEC: c_int = 0o2000000;
 pub const ELOOP: i32 = 40;
@@ -91,10 +91,19 @@ pub fn seclude() -> io::Result<(File, File)> {
 
 /// Opens one name in a folder, never through a link.
 pub fn open_in(folder: &File, name: &[u8], flags: c_int) -> io::Result<File> {
+    open_at(folder, name, flags, 0)
+}
+
+/// Makes a file for writing, where nothing has that name yet.
+pub fn create_in(folder: &File, name: &[u8], mode: u32) -> io::Result<File> {
+    open_at(folder, name, O_WRONLY | O_CREAT | O_EXCL, mode)
+}
+
+fn open_at(folder: &File, name: &[u8], flags: c_int, mode: c_uint) -> io::Result<File> {
     let name = CString::new(name)?;
     let flags = flags | O_NOFOLLOW | O_CLOEXEC;
     // SAFETY: the name ends in NUL, and nothing else owns the new descriptor.
-    unsafe { Ok(File::from_raw_fd(checked(c::openat(folder.as_raw_fd(), name.as_ptr(), flags, 0o600 as c_uint))?)) }
+    unsafe { Ok(File::from_raw_fd(checked(c::openat(folder.as_raw_fd(), name.as_ptr(), flags, mode))?)) }
 }
 
 /// Waits until any of the descriptors can be read or has ended, and says which.

@@ -41,6 +41,8 @@ pub(super) struct State {
     pub slots: HashMap<u32, Slot>,
     /// Why the channel ended.
     pub lost: Option<String>,
+    /// How many commands were sent, and have not been reported ended.
+    pub commands: usize,
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +88,12 @@ impl Channel {
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the guest is there, with nothing running beside it.
+    pub fn is_quiet(&self) -> bool {
+        let state = self.state();
+        state.lost.is_none() && state.commands == 0
     }
 
     pub fn open(&self) -> Result<u32, Error> {

@@ -18,6 +18,11 @@ pub struct Config {
     pub limits: Limits,
     /// How long a worker and a guest bear hearing nothing from each other.
     pub silence: Duration,
+    /// How many containers may be prepared ahead of need, and how long each may then wait.
+    pub prepared: usize,
+    pub prepared_for: Duration,
+    /// Whether a container's areas lie in a volume. If absent, they do where the storage driver is slow.
+    pub volume: Option<bool>,
 }
 
 impl Config {
@@ -30,15 +35,14 @@ impl Config {
             pull: false,
             limits: Limits::default(),
             silence: Duration::from_secs(120),
+            prepared: 0,
+            prepared_for: Duration::from_secs(60),
+            volume: None,
         }
     }
 
     pub(super) fn guest_silence(&self, spec: &Spec) -> Duration {
         spec.silence.map_or(self.silence, |silence| silence.min(self.silence))
-    }
-
-    pub(super) fn silence_argument(&self, spec: &Spec) -> String {
-        self.guest_silence(spec).as_millis().to_string()
     }
 }
 

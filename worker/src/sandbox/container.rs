@@ -6,18 +6,22 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bollard::Docker;
 use bollard::container::LogOutput;
-use bollard::models::{ContainerCreateBody, ContainerSummaryStateEnum, HealthConfig, HostConfig, HostConfigLogConfig};
+use bollard::models::{
+    ContainerCreateBody, ContainerSummaryStateEnum, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
-    UploadToContainerOptions,
+    UploadToContainerOptions, WaitContainerOptions,
 };
 use futures::StreamExt;
+use tokio_util::sync::CancellationToken;
 
 use super::channel::Link;
 use super::engine::{Engine, GUEST_PATH, Image, call, fault, status};
 use super::error::printable;
 use super::scratch::Scratch;
 use super::{Config, Error, Limits, Spec};
+use crate::guest::CONTAINER_ROOT;
 
 const OWNER_LABEL: &str = "baton.owner";
 /// What the guest needs to own files for the user, read them back, become the user and kill its processes.
@@ -25,6 +29,19 @@ const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SET
 const CPU_PERIOD_MICROS: i64 = 100_000;
 /// No live worker takes this long between creating a container and starting it.
 const LONGEST_UNSTARTED: Duration = Duration::from_secs(15 * 60);
+/// A guest that has been hung up on is gone well within this, unless something is wrong with it.
+const LONGEST_LEAVING: Duration = Duration::from_secs(2);
+
+/// All that a fresh container is made from. Two with equal blueprints can stand in for each other.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Blueprint {
+    pub image: Image,
+    pub user: Option<String>,
+    pub limits: Limits,
+    pub silence: Duration,
+    /// Whether the areas lie in a volume of the container's own.
+    pub volume: bool,
+}
 
 pub(super) struct Container {
     docker: Docker,
@@ -32,44 +49,81 @@ pub(super) struct Container {
 }
 
 impl Container {
+    /// `guest` is a mount that holds the guest. Without one, the guest is copied in.
     pub async fn start(
         engine: &Engine,
         config: &Config,
-        spec: &Spec,
-        image: &Image,
-        limits: Limits,
+        blueprint: &Blueprint,
+        guest: Option<Mount>,
+        stop: &CancellationToken,
     ) -> Result<(Self, Link), Error> {
         // Until it runs, a container cannot notice that its worker has died. A locked folder of its name tells a sweep.
         let marker = Scratch::create(config).await?;
         let container = Container { docker: engine.docker.clone(), name: marker.name.clone() };
-        let link = container.launch(engine, definition(config, spec, image, limits)).await;
-        if link.is_err()
-            && let Err(error) = container.remove().await
-        {
-            tracing::warn!(%error, container = container.name, "left a container that did not start for the next sweep");
-        } else {
-            marker.remove().await?;
+        // A call that was dropped would go on in the engine, so a stop is heeded only between calls.
+        let wanted = || if stop.is_cancelled() { Err(Error::closed()) } else { Ok(()) };
+        let launch = async {
+            let lacks_guest = guest.is_none();
+            wanted()?;
+            container.create(definition(config, blueprint, guest)).await?;
+            if lacks_guest {
+                container.copy_guest(engine).await?;
+            }
+            wanted()?;
+            container.launch().await
+        };
+        let link = launch.await;
+        match link {
+            Ok(_) => marker.remove().await?,
+            Err(_) => container.discard(marker).await?,
         }
         Ok((container, link?))
     }
 
-    async fn launch(&self, engine: &Engine, definition: ContainerCreateBody) -> Result<Link, Error> {
-        let Container { docker, name } = self;
-        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        let created = call(docker.create_container(Some(options), definition)).await;
+    /// The engine writes to a volume only through a container. This one is never started.
+    pub async fn copy_guest_to(volume: Mount, engine: &Engine, config: &Config, like: &Blueprint) -> Result<(), Error> {
+        let marker = Scratch::create(config).await?;
+        let container = Container { docker: engine.docker.clone(), name: marker.name.clone() };
+        let copy = async {
+            container.create(definition(config, like, Some(volume))).await?;
+            container.copy_guest(engine).await
+        };
+        copy.await.and(container.discard(marker).await)
+    }
+
+    async fn discard(&self, marker: Scratch) -> Result<(), Error> {
+        let Err(error) = self.remove().await else { return marker.remove().await };
+        tracing::warn!(%error, container = self.name, "left a container that did not start for the next sweep");
+        Ok(())
+    }
+
+    async fn create(&self, definition: ContainerCreateBody) -> Result<(), Error> {
+        let options = CreateContainerOptions { name: Some(self.name.clone()), ..Default::default() };
+        let created = call(self.docker.create_container(Some(options), definition)).await;
         let refused = status(&created) == Some(400);
         let created = created.map_err(|error| match refused {
             true => Error::Unavailable(format!("the Docker engine refused the container: {error}")),
+            false if error.to_string().contains("volume over existing file") => {
+                Error::Unavailable(format!("cannot make {CONTAINER_ROOT}, a path that the image must not have"))
+            }
             false => fault("create a container")(error),
         })?;
-        if let Some(warning) = created.warnings.iter().find(|warning| warning.contains("discarded")) {
-            return Err(Error::Unavailable(format!("the Docker engine cannot enforce a limit: {warning}")));
+        match created.warnings.iter().find(|warning| warning.contains("discarded")) {
+            Some(warning) => Err(Error::Unavailable(format!("the Docker engine cannot enforce a limit: {warning}"))),
+            None => Ok(()),
         }
+    }
 
+    async fn copy_guest(&self, engine: &Engine) -> Result<(), Error> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        call(docker.upload_to_container(name, Some(options), bollard::body_full(engine.guest_archive.clone())))
+        let archive = bollard::body_full(engine.guest_archive.clone());
+        call(self.docker.upload_to_container(&self.name, Some(options), archive))
             .await
-            .map_err(fault("copy the guest in"))?;
+            .map_err(fault("copy the guest in"))
+    }
+
+    async fn launch(&self) -> Result<Link, Error> {
+        let Container { docker, name } = self;
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
         let attached = call(docker.attach_container(name, Some(options))).await.map_err(fault("attach"))?;
@@ -81,6 +135,14 @@ impl Container {
             other => Err(io::Error::other(printable(&other.to_string()))),
         });
         Ok(Link { from_guest: from_guest.boxed(), to_guest: attached.input })
+    }
+
+    /// Gives a container whose link was dropped a moment to remove itself, which costs the engine less than a kill.
+    pub async fn let_leave(&self) {
+        let mut removed =
+            self.docker.wait_container(&self.name, Some(WaitContainerOptions { condition: "removed".into() }));
+        // Whatever came of it, `remove` follows.
+        let _ = tokio::time::timeout(LONGEST_LEAVING, removed.next()).await;
     }
 
     /// Returns once the container and its anonymous volumes are gone.
@@ -102,9 +164,8 @@ impl Container {
 
     /// Removes the owner's containers that are of no use to any live worker, and counts them. One that is running is
     /// left alone: if its worker is dead, its guest exits.
-    pub async fn sweep(engine: &Engine, owner: &str, abandoned: &[Scratch]) -> Result<usize, Error> {
-        let filters = HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={owner}")])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+    pub async fn sweep(engine: &Engine, config: &Config, abandoned: &[Scratch]) -> Result<usize, Error> {
+        let options = ListContainersOptions { all: true, filters: Some(owned_by(config)), ..Default::default() };
         let listed = call(engine.docker.list_containers(Some(options))).await.map_err(fault("list containers"))?;
         let long_ago =
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(LONGEST_UNSTARTED);
@@ -144,13 +205,24 @@ pub(super) fn limits(defaults: Limits, spec: &Spec) -> Result<Limits, Error> {
     Err(Error::Unavailable(too_low.into()))
 }
 
-fn definition(config: &Config, spec: &Spec, image: &Image, limits: Limits) -> ContainerCreateBody {
+pub(super) fn labels(config: &Config) -> HashMap<String, String> {
+    HashMap::from([(OWNER_LABEL.to_owned(), config.owner.clone())])
+}
+
+/// The filter that lists what has those labels.
+pub(super) fn owned_by(config: &Config) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={}", config.owner)])])
+}
+
+fn definition(config: &Config, blueprint: &Blueprint, guest: Option<Mount>) -> ContainerCreateBody {
+    let Blueprint { image, limits, silence, volume, .. } = blueprint;
     let memory = i64::try_from(limits.memory_bytes).unwrap_or(i64::MAX);
     let host_config = HostConfig {
         auto_remove: Some(true),
         network_mode: Some("none".into()),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         init: Some(false),
+        mounts: guest.map(|guest| vec![guest]),
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(CAPABILITIES.map(String::from).into()),
         security_opt: Some(vec!["no-new-privileges".into()]),
@@ -167,12 +239,13 @@ fn definition(config: &Config, spec: &Spec, image: &Image, limits: Limits) -> Co
         // By id, so that the seal names what ran even if the tag moves meanwhile.
         image: Some(image.id.clone()),
         entrypoint: Some(vec![GUEST_PATH.into()]),
-        cmd: Some(vec![config.silence_argument(spec)]),
+        cmd: Some(vec![silence.as_millis().to_string()]),
         user: Some("0:0".into()),
         working_dir: Some("/".into()),
         hostname: Some("sandbox".into()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
-        labels: Some(HashMap::from([(OWNER_LABEL.to_owned(), config.owner.clone())])),
+        labels: Some(labels(config)),
+        volumes: volume.then(|| vec![CONTAINER_ROOT.into()]),
         network_disabled: Some(true),
         attach_stdin: Some(true),
         attach_stdout: Some(true),

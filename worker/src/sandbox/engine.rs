@@ -15,7 +15,8 @@ const LONGEST_CALL_SECONDS: u64 = 120;
 const LONGEST_GREETING: Duration = Duration::from_secs(30);
 const LONGEST_PULL: Duration = Duration::from_secs(30 * 60);
 /// Where the guest lies in a container.
-pub(super) const GUEST_PATH: &str = "/.baton-guest";
+pub(super) const GUEST_FOLDER: &str = "/.baton-guest";
+pub(super) const GUEST_PATH: &str = "/.baton-guest/guest";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EngineInfo {
@@ -33,9 +34,12 @@ pub(super) struct Engine {
     pub guest_archive: Bytes,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Image {
     pub id: String,
     pub user: String,
+    /// Whether its storage driver runs in user space, where making a file costs many times as much.
+    pub on_fuse: bool,
 }
 
 impl Engine {
@@ -104,7 +108,8 @@ impl Engine {
         let image = found.map_err(fault("inspect the image"))?;
         let id =
             image.id.ok_or_else(|| Error::Engine { action: "inspect the image", cause: "it gave no id".into() })?;
-        Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default() })
+        let on_fuse = image.graph_driver.is_some_and(|driver| driver.name == "fuse-overlayfs");
+        Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default(), on_fuse })
     }
 }
 

@@ -43,6 +43,10 @@ impl Error {
         }
     }
 
+    pub(super) fn closed() -> Self {
+        Error::Lost("it was closed".into())
+    }
+
     pub(super) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Error::Io { action: action.into(), cause }
     }

@@ -86,6 +86,7 @@ impl Sandbox {
         let mut stream = Connection::open(&self.channel)?;
         let exit = cancel.is_cancelled().then_some(Exit::Cancelled);
         if exit.is_none() {
+            self.channel.state().commands += 1;
             stream.send(&Request::Exec { job }).await?;
         }
         let overdue = CancellationToken::new();
@@ -126,6 +127,7 @@ impl Process {
             Ending::OutOfDisk => Exit::OutOfDisk,
             Ending::Cancelled => Exit::Cancelled,
         };
+        self.stream.channel.state().commands -= 1;
         (self.exit, self.turn) = (Some(exit.clone()), None);
         Ok(Event::Exit(exit))
     }

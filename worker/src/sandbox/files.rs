@@ -37,8 +37,18 @@ pub struct Entry {
 
 impl Sandbox {
     pub fn put(&self, area: Area) -> Result<Put, Error> {
+        self.begin_put(area, None)
+    }
+
+    /// One part of a larger transfer, of up to [`Put::LONGEST_PART`] files and links, which ends with
+    /// [`Put::finish_part`]. The guest works on several at once. `after` is the bytes of all the parts before it.
+    pub fn put_part(&self, area: Area, after: u64) -> Result<Put, Error> {
+        self.begin_put(area, Some(after))
+    }
+
+    fn begin_put(&self, area: Area, after: Option<u64>) -> Result<Put, Error> {
         let mut pending = Vec::new();
-        message::encode(&Request::Put { area }, &mut pending);
+        message::encode(&Request::Put { area, after }, &mut pending);
         Ok(Put { stream: Connection::open(&self.channel)?, pending, torn: false })
     }
 
@@ -63,21 +73,6 @@ impl Sandbox {
             Reply::Entry { kind, .. } => Ok(Some(kind)),
             other => absent(Error::from_reply(other)),
         }
-    }
-
-    /// For each path, the low 32 bits of its ctime and mtime in seconds and nanoseconds, device, inode, owner and group.
-    pub async fn identify(&self, area: Area, paths: &[&[u8]]) -> Result<Vec<[u32; 8]>, Error> {
-        let mut identities = Vec::with_capacity(paths.len());
-        for batch in paths.chunks(PATHS_PER_REQUEST) {
-            let paths = batch.iter().map(|path| checked(path)).collect::<Result<_, _>>()?;
-            match Connection::request(&self.channel, &Request::Identify { area, paths }).await?.reply().await? {
-                Reply::Identities { fields } if fields.len() == 8 * batch.len() => {
-                    identities.extend_from_slice(fields.as_chunks().0)
-                }
-                other => return Err(Error::from_reply(other)),
-            }
-        }
-        Ok(identities)
     }
 
     /// Reads regular files, in the order given.
@@ -127,6 +122,8 @@ pub struct Put {
 }
 
 impl Put {
+    pub const LONGEST_PART: usize = 1024;
+
     /// `content` must give exactly `size` bytes. It is read to its end, so one that verifies as it goes gets its say.
     pub async fn file(
         &mut self,
@@ -173,6 +170,23 @@ impl Put {
             Reply::Done => Ok(()),
             other => Err(Error::from_reply(other)),
         }
+    }
+
+    /// Sends the rest of a part of `count` files and links. The future returns once they are in place, and gives for
+    /// each the low 32 bits of its ctime and mtime in seconds and nanoseconds, device, inode, owner and group.
+    pub async fn finish_part(
+        mut self,
+        count: usize,
+    ) -> Result<impl Future<Output = Result<Vec<[u32; 8]>, Error>> + use<>, Error> {
+        self.begin(&Item::End)?;
+        self.send_from(0).await?;
+        let mut stream = self.stream;
+        Ok(async move {
+            match stream.reply().await? {
+                Reply::Identities { fields } if fields.len() == 8 * count => Ok(fields.as_chunks().0.to_vec()),
+                other => Err(Error::from_reply(other)),
+            }
+        })
     }
 
     fn begin(&mut self, item: &Item) -> Result<(), Error> {

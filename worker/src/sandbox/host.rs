@@ -45,7 +45,7 @@ impl HostGuest {
         let scratch = Scratch::create(config).await?;
         // Git splits its list of ceilings at colons, and has no way to escape one.
         let started = match scratch.path.to_str().filter(|root| !root.contains(':')) {
-            Some(root) => match spawn(&config.silence_argument(spec), root).await {
+            Some(root) => match spawn(&config.guest_silence(spec).as_millis().to_string(), root).await {
                 Ok((child, link)) => Ok((child, link, root.to_owned())),
                 Err(cause) => Err(Error::io("start the guest")(cause)),
             },

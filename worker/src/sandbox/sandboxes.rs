@@ -8,16 +8,22 @@ use baton_proto::plan::Command;
 use tokio::sync::{OnceCell, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use super::channel::{Channel, Link};
-use super::container::{self, Container};
+use super::container::{self, Blueprint, Container};
 use super::engine::Engine;
+use super::guest_volume::{self, GuestVolume};
 use super::host::HostGuest;
+use super::prepared::Stock;
 use super::scratch::Scratch;
 use super::{Config, Connection, EngineInfo, Error, Event, Exec, Exit, Sandbox, Spec};
 use crate::guest::CONTAINER_ROOT;
 use crate::guest::message::{Reply, Request, VERSION};
+
+/// How many sandboxes may be on their way out with no attempt waiting for them.
+const MOST_RETIRING: usize = 4;
+/// A prepared container that takes longer than this to answer is passed over.
+const LONGEST_ROLL_CALL: Duration = Duration::from_secs(2);
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -28,6 +34,9 @@ struct Shared {
     config: Config,
     /// Connected on first use, so that a machine without Docker still runs host nodes.
     engine: OnceCell<Engine>,
+    stock: Stock,
+    guest_volume: guest_volume::Current,
+    retiring: Arc<Semaphore>,
     lives: TaskTracker,
     closing: CancellationToken,
 }
@@ -39,44 +48,71 @@ pub struct Probe {
     pub docker: Result<EngineInfo, Error>,
 }
 
+enum Recipe {
+    Host(Spec),
+    /// For a node that is waiting.
+    Container(Blueprint),
+    Prepared(Blueprint),
+}
+
 enum Place {
     Host(HostGuest),
-    Container(Container),
+    Container(Container, Option<Arc<GuestVolume>>),
 }
 
 /// A guest that has been started, but not yet spoken to.
 struct Started {
     isolation: Isolation,
     root: String,
-    image_user: String,
+    silence: Duration,
+    prepare: Request,
 }
 
 impl Sandboxes {
     pub fn new(config: Config) -> Self {
-        let (lives, closing) = (TaskTracker::new(), CancellationToken::new());
-        Sandboxes(Arc::new(Shared { config, engine: OnceCell::new(), lives, closing }))
+        Sandboxes(Arc::new(Shared {
+            config,
+            engine: OnceCell::new(),
+            stock: Stock::default(),
+            guest_volume: guest_volume::Current::default(),
+            retiring: Arc::new(Semaphore::new(MOST_RETIRING)),
+            lives: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        }))
     }
 
     /// Cancel safe: whatever was made by then is removed.
     #[tracing::instrument(name = "sandbox.create", skip_all, fields(image = spec.image))]
     pub async fn create(&self, spec: &Spec) -> Result<Sandbox, Error> {
-        let stop = self.0.closing.child_token();
-        let (report, started) = oneshot::channel();
-        let life = self.0.lives.spawn(self.clone().live(spec.clone(), stop.clone(), report).in_current_span());
-        let stop = stop.drop_guard();
-        let (channel, Started { isolation, root, image_user }) =
-            started.await.map_err(|_| Error::Lost("the worker is stopping".into()))??;
-        let sandbox = Sandbox { channel, isolation, root, turn: Arc::new(Semaphore::new(1)), stop, life };
-
-        let disk_bytes = self.0.config.limits.disk_bytes;
-        match prepare(&sandbox.channel, Request::Prepare { user: spec.user.clone(), image_user, disk_bytes }).await {
-            Ok(()) => Ok(sandbox),
-            Err(error) => {
-                // A failure to clean up has been logged, and the first error is the one that helps.
-                let _ = sandbox.close().await;
-                Err(error)
+        let Some(name) = &spec.image else { return self.make(Recipe::Host(spec.clone())).await };
+        let blueprint = self.0.closing.run_until_cancelled(self.blueprint(name, spec)).await;
+        let blueprint = blueprint.ok_or_else(Error::closed)??;
+        while let Some(voucher) = self.0.stock.take(&blueprint) {
+            // Having to wait shows that too few are being prepared at a time.
+            let wanted = if voucher.is_ready() { 1 } else { 2 };
+            let Some(sandbox) = voucher.redeem().await else { continue };
+            if let Ok(Ok(())) = tokio::time::timeout(LONGEST_ROLL_CALL, greet(&sandbox.channel)).await {
+                self.restock(&blueprint, wanted);
+                return Ok(sandbox);
             }
+            tracing::warn!("passed over a prepared container that does not answer");
         }
+        let sandbox = self.make(Recipe::Container(blueprint.clone())).await?;
+        self.restock(&blueprint, 1);
+        Ok(sandbox)
+    }
+
+    /// Like [`Sandbox::close`], but does not wait for the removal of one in which every command has ended, unless too
+    /// many are being removed already.
+    pub async fn retire(&self, sandbox: Sandbox) -> Result<(), Error> {
+        let place = Arc::clone(&self.0.retiring).try_acquire_owned();
+        let Some(place) = place.ok().filter(|_| sandbox.channel.is_quiet()) else { return sandbox.close().await };
+        self.0.lives.spawn(async move {
+            // A failure has been logged.
+            let _ = sandbox.close().await;
+            drop(place);
+        });
+        Ok(())
     }
 
     /// The image that a sandbox of this name would be made from now.
@@ -87,16 +123,17 @@ impl Sandboxes {
     /// Removes what dead workers of the same owner left, and counts it. Safe beside any live worker.
     pub async fn sweep(&self) -> Result<usize, Error> {
         let abandoned = Scratch::abandoned(&self.0.config).await?;
-        let mut removed = match self.engine().await {
-            Ok(engine) => Container::sweep(engine, &self.0.config.owner, &abandoned).await?,
-            Err(error) => {
-                tracing::debug!(%error, "swept no containers");
-                0
-            }
-        };
+        let engine = self.engine().await.inspect_err(|error| tracing::debug!(%error, "swept no containers")).ok();
+        let mut removed = 0;
+        if let Some(engine) = engine {
+            removed += Container::sweep(engine, &self.0.config, &abandoned).await?;
+        }
         for scratch in abandoned {
             scratch.remove().await?;
             removed += 1;
+        }
+        if let Some(engine) = engine {
+            removed += GuestVolume::sweep(engine, &self.0.config).await?;
         }
         Ok(removed)
     }
@@ -135,14 +172,62 @@ impl Sandboxes {
         self.0.engine.get_or_try_init(|| Engine::connect(&self.0.config)).await
     }
 
+    #[cfg(test)]
+    pub(super) fn prepared(&self) -> usize {
+        self.0.stock.ready()
+    }
+
+    /// The name is looked up every time, as a tag may have moved.
+    async fn blueprint(&self, name: &str, spec: &Spec) -> Result<Blueprint, Error> {
+        let config = &self.0.config;
+        let limits = container::limits(config.limits, spec)?;
+        let image = self.engine().await?.image(name, config.pull).await?;
+        let volume = config.volume.unwrap_or(image.on_fuse);
+        Ok(Blueprint { image, user: spec.user.clone(), limits, silence: config.guest_silence(spec), volume })
+    }
+
+    fn restock(&self, blueprint: &Blueprint, wanted: usize) {
+        for order in (0..wanted).map_while(|_| self.0.stock.order(blueprint, self.0.config.prepared)) {
+            let (this, recipe) = (self.clone(), Recipe::Prepared(blueprint.clone()));
+            self.0.lives.spawn(self.0.closing.clone().run_until_cancelled_owned(async move {
+                match this.make(recipe).await {
+                    Ok(sandbox) => order.fill(sandbox, this.0.config.prepared_for).await,
+                    Err(_) if this.0.closing.is_cancelled() => {}
+                    Err(error) => tracing::warn!(%error, "cannot prepare a container"),
+                }
+            }));
+        }
+    }
+
+    async fn make(&self, recipe: Recipe) -> Result<Sandbox, Error> {
+        let stop = self.0.closing.child_token();
+        let (report, started) = oneshot::channel();
+        let life = self.0.lives.spawn(self.clone().live(recipe, stop.clone(), report));
+        let stop = stop.drop_guard();
+        let (channel, Started { isolation, root, prepare: request, .. }) =
+            started.await.map_err(|_| Error::Lost("the worker is stopping".into()))??;
+        let sandbox = Sandbox { channel, isolation, root, turn: Arc::new(Semaphore::new(1)), stop, life };
+
+        // What a guest of another version makes of the request is beside the point.
+        let (greeted, prepared) = tokio::join!(greet(&sandbox.channel), prepare(&sandbox.channel, request));
+        match greeted.and(prepared) {
+            Ok(()) => Ok(sandbox),
+            Err(error) => {
+                // A failure to clean up has been logged, and the first error is the one that helps.
+                let _ = sandbox.close().await;
+                Err(error)
+            }
+        }
+    }
+
     /// A sandbox's whole life. It is a task of its own so that no caller can abandon it halfway.
     async fn live(
         self,
-        spec: Spec,
+        recipe: Recipe,
         stop: CancellationToken,
         report: oneshot::Sender<Result<(Channel, Started), Error>>,
     ) -> Result<(), Error> {
-        let (place, link, started) = match self.start(&spec, &stop).await {
+        let (place, link, started) = match self.start(recipe, &stop).await {
             Ok(started) => started,
             Err(error) => {
                 // A caller that has gone needs no answer.
@@ -150,44 +235,84 @@ impl Sandboxes {
                 return Ok(());
             }
         };
-        let (channel, pump) = Channel::new(link, self.0.config.silence, self.0.config.guest_silence(&spec));
-        let _ = report.send(Ok((channel, started)));
-        if let Some(reason) = stop.run_until_cancelled(pump).await {
-            tracing::warn!(reason, "lost a sandbox");
-        }
+        let (channel, pump) = Channel::new(link, self.0.config.silence, started.silence);
+        let _ = report.send(Ok((channel.clone(), started)));
+        let was_quiet = tokio::select! {
+            biased;
+            quiet = async { stop.cancelled().await; channel.is_quiet() } => quiet,
+            reason = pump => {
+                tracing::warn!(reason, "lost a sandbox");
+                false
+            }
+        };
         let ended = match place {
             Place::Host(guest) => guest.end().await,
-            Place::Container(container) => container.remove().await,
+            Place::Container(container, volume) => {
+                if was_quiet {
+                    container.let_leave().await;
+                }
+                let removed = container.remove().await;
+                release(volume).await;
+                removed
+            }
         };
         ended.inspect_err(|error| tracing::warn!(%error, "could not remove a sandbox"))
     }
 
-    async fn start(&self, spec: &Spec, stop: &CancellationToken) -> Result<(Place, Link, Started), Error> {
+    async fn start(&self, recipe: Recipe, stop: &CancellationToken) -> Result<(Place, Link, Started), Error> {
         let config = &self.0.config;
-        let Some(name) = &spec.image else {
-            let (guest, link, root) = HostGuest::start(config, spec).await?;
-            let started = Started { isolation: Isolation::None, root, image_user: String::new() };
-            return Ok((Place::Host(guest), link, started));
+        let disk_bytes = config.limits.disk_bytes;
+        let (blueprint, volume) = match recipe {
+            Recipe::Host(spec) => {
+                let (guest, link, root) = HostGuest::start(config, &spec).await?;
+                let prepare = Request::Prepare { user: None, image_user: String::new(), disk_bytes, mounted: false };
+                let started =
+                    Started { isolation: Isolation::None, root, silence: config.guest_silence(&spec), prepare };
+                return Ok((Place::Host(guest), link, started));
+            }
+            Recipe::Container(blueprint) => (blueprint, None),
+            Recipe::Prepared(blueprint) => {
+                let volume = self.0.guest_volume.share(self.engine().await?, config, &blueprint).await?;
+                (blueprint, Some(volume))
+            }
         };
-        let limits = container::limits(config.limits, spec)?;
-        let found = stop.run_until_cancelled(async {
-            let engine = self.engine().await?;
-            Ok::<_, Error>((engine, engine.image(name, config.pull).await?))
-        });
-        let (engine, image) = found.await.ok_or_else(|| Error::Lost("it was closed".into()))??;
-        let (container, link) = Container::start(engine, config, spec, &image, limits).await?;
+        let guest = volume.as_ref().map(|volume| volume.mount(config));
+        let launch = async { Container::start(self.engine().await?, config, &blueprint, guest, stop).await };
+        let (container, link) = match launch.await {
+            Ok(launched) => launched,
+            Err(error) => {
+                release(volume).await;
+                return Err(error);
+            }
+        };
+        let Blueprint { image, user, silence, volume: mounted, .. } = blueprint;
+        let prepare = Request::Prepare { user, image_user: image.user, disk_bytes, mounted };
         let isolation = Isolation::Container { image_id: image.id };
-        let started = Started { isolation, root: CONTAINER_ROOT.into(), image_user: image.user };
-        Ok((Place::Container(container), link, started))
+        Ok((
+            Place::Container(container, volume),
+            link,
+            Started { isolation, root: CONTAINER_ROOT.into(), silence, prepare },
+        ))
+    }
+}
+
+async fn release(volume: Option<Arc<GuestVolume>>) {
+    if let Some(volume) = volume {
+        volume.release().await;
+    }
+}
+
+/// Shows that the guest answers, and is of this version. The first version took the greeting for an error.
+pub(super) async fn greet(channel: &Channel) -> Result<(), Error> {
+    match Connection::request(channel, &Request::Hello).await?.reply().await? {
+        Reply::Ready { version: VERSION } => Ok(()),
+        _ => Err(Error::Unavailable("the guest is from another version of Baton; build it from this one".into())),
     }
 }
 
 async fn prepare(channel: &Channel, request: Request) -> Result<(), Error> {
     match Connection::request(channel, &request).await?.reply().await? {
-        Reply::Ready { version: VERSION } => Ok(()),
-        Reply::Ready { .. } => {
-            Err(Error::Unavailable("the guest is from another version of Baton; build it from this one".into()))
-        }
+        Reply::Done => Ok(()),
         other => Err(match Error::from_reply(other) {
             Error::Refused(reason) | Error::NotFound(reason) => Error::Unavailable(reason),
             other => other,

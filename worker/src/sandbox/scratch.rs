@@ -21,6 +21,10 @@ fn prefix(owner: &str) -> String {
     format!("baton-{hash:08x}-")
 }
 
+pub(super) fn random_name(config: &Config) -> io::Result<String> {
+    Ok(format!("{}{:016x}", prefix(&config.owner), getrandom::u64().map_err(io::Error::other)?))
+}
+
 async fn blocking<T: Send + 'static>(
     action: &str,
     path: &Path,
@@ -33,13 +37,13 @@ async fn blocking<T: Send + 'static>(
 
 impl Scratch {
     pub async fn create(config: &Config) -> Result<Self, Error> {
-        let prefix = prefix(&config.owner);
+        let name = random_name(config);
         blocking("make a scratch folder in", &config.scratch, move |parent| {
             fs::create_dir_all(parent)?;
             // Keeps sweeps away until the new folder is locked.
             let parent_lock = File::open(parent)?;
             parent_lock.lock_shared()?;
-            let name = format!("{prefix}{:016x}", getrandom::u64().map_err(io::Error::other)?);
+            let name = name?;
             let path = parent.canonicalize()?.join(&name);
             DirBuilder::new().mode(0o700).create(&path)?;
             let lock = File::open(&path)?;

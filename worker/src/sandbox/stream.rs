@@ -16,7 +16,7 @@ use crate::guest::message::{self, LONGEST_REPLY, LONGEST_REQUEST, Reply, Request
 /// A byte stream to the guest, such as a connection that a command made. `shutdown` ends only the writing half.
 #[derive(Debug)]
 pub struct Connection {
-    channel: Channel,
+    pub(super) channel: Channel,
     id: u32,
     /// Bytes read for which the guest has not had credit yet.
     owed: usize,

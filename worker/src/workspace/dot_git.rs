@@ -67,11 +67,9 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
 }
 
 /// Call it once the tree's files are in place.
-pub(super) async fn put_index(sandbox: &Sandbox, files: &[Entry]) -> Result<(), Error> {
-    let paths: Vec<_> = files.iter().map(|file| &*file.path).collect();
-    let identities = sandbox.identify(Area::Workspace, &paths).await?;
+pub(super) async fn put_index(sandbox: &Sandbox, files: &[Entry], identities: &[[u32; 8]]) -> Result<(), Error> {
     let mut put = sandbox.put(Area::Workspace)?;
-    put.bytes(b".git/index", 0o644, &index::encode(files, &identities)).await?;
+    put.bytes(b".git/index", 0o644, &index::encode(files, identities)).await?;
     Ok(put.finish().await?)
 }
 

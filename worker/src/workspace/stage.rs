@@ -1,6 +1,9 @@
 //! Fills a fresh sandbox: a tree with its repository, inputs, earlier outputs and kept paths.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
@@ -8,13 +11,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{CHUNK, Error, Workspace, dot_git, kept::Roots};
 use crate::{
-    git::{Contents, Mode, Snapshot, Trees},
-    sandbox::{Area, Sandbox},
+    git::{Contents, Entry, Mode, Snapshot, Trees},
+    sandbox::{Area, Put, Sandbox},
     source,
 };
 
 /// How many small blobs are fetched at a time.
 const AHEAD: usize = 16;
+const PARTS_AT_ONCE: usize = 4;
+const PART_BYTES: u64 = 384 << 10;
 /// Longer than one step of the clock that file systems read.
 const CLOCK_STEP: Duration = Duration::from_millis(20);
 
@@ -92,18 +97,45 @@ async fn put_tree(sandbox: &Sandbox, tree: &Snapshot) -> Result<(), Error> {
         return Ok(());
     }
     let repo = tree.repo()?;
-    let (mut contents, mut put) = (Contents::start(&repo, files)?, sandbox.put(Area::Workspace)?);
-    for file in files {
-        if file.mode == Mode::Link {
-            put.symlink(&file.path, &contents.whole(file).await?).await?;
-        } else {
-            let mode = permissions(file.mode == Mode::Executable);
-            put.file(&file.path, mode, file.size, contents.reader(file).await?).await?;
+    let mut contents = Contents::start(&repo, files)?;
+    // Making the files is most of the work, so the guest is given several parts to make at a time.
+    let (mut underway, mut identities, mut sent) = (VecDeque::new(), Vec::with_capacity(files.len()), 0);
+    for part in parts(files) {
+        let mut put = sandbox.put_part(Area::Workspace, sent)?;
+        for file in part {
+            if file.mode == Mode::Link {
+                put.symlink(&file.path, &contents.whole(file).await?).await?;
+            } else {
+                let mode = permissions(file.mode == Mode::Executable);
+                put.file(&file.path, mode, file.size, contents.reader(file).await?).await?;
+                sent += file.size;
+            }
+        }
+        underway.push_back(put.finish_part(part.len()).await?);
+        if underway.len() == PARTS_AT_ONCE
+            && let Some(oldest) = underway.pop_front()
+        {
+            identities.extend(oldest.await?);
         }
     }
     contents.finish().await?;
-    put.finish().await?;
-    dot_git::put_index(sandbox, files).await
+    for part in underway {
+        identities.extend(part.await?);
+    }
+    dot_git::put_index(sandbox, files, &identities).await
+}
+
+/// Runs of files that mostly fit a stream's window, so that one is sent whole while the guest is busy with others.
+fn parts(mut files: &[Entry]) -> impl Iterator<Item = &[Entry]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = files.iter().take(Put::LONGEST_PART).take_while(|file| {
+            let has_room = bytes < PART_BYTES;
+            bytes += file.size + file.path.len() as u64;
+            has_room
+        });
+        files.split_off(..fitting.count()).filter(|part| !part.is_empty())
+    })
 }
 
 async fn put_files(blobs: &Blobs, sandbox: &Sandbox, area: Area, files: &BTreeMap<RelPath, File>) -> Result<(), Error> {

@@ -13,6 +13,7 @@ use crate::sandbox::{Config, Error, Process, Sandbox, Sandboxes, Spec};
 
 on_both!(
     closing_or_dropping_leaves_nothing,
+    retiring_waits_for_a_sandbox_with_a_command_and_leaves_nothing,
     a_creation_that_is_given_up_leaves_nothing,
     a_killed_or_frozen_worker_leaves_nothing,
     a_sweep_takes_only_what_its_dead_owner_left,
@@ -38,6 +39,25 @@ async fn closing_or_dropping_leaves_nothing(rig: Rig) {
     let _process = make_a_mess(&sandbox, &seconds).await;
     drop(sandbox);
     eventually(|| rig.is_clean() && sleepers(&seconds) == 0).await;
+}
+
+async fn retiring_waits_for_a_sandbox_with_a_command_and_leaves_nothing(rig: Rig) {
+    let (sandboxes, seconds) = (rig.sandboxes(), unique_seconds());
+    let sandbox = sandboxes.create(&rig.spec).await.unwrap();
+    drop(make_a_mess(&sandbox, &seconds).await);
+    sandboxes.retire(sandbox).await.unwrap();
+    assert!(rig.is_clean() && sleepers(&seconds) == 0);
+
+    // No other task runs meanwhile, so none of them is gone before the fifth is retired.
+    let mut quiet = futures::future::try_join_all((0..5).map(|_| sandboxes.create(&rig.spec))).await.unwrap();
+    sh(&quiet[0], "true").await;
+    let fifth = quiet.pop().unwrap();
+    for sandbox in quiet {
+        sandboxes.retire(sandbox).now_or_never().unwrap().unwrap();
+    }
+    assert!(sandboxes.retire(fifth).now_or_never().is_none());
+    sandboxes.close().await;
+    assert!(rig.is_clean());
 }
 
 async fn a_creation_that_is_given_up_leaves_nothing(rig: Rig) {

@@ -24,6 +24,7 @@ mod containers;
 mod engine;
 mod files;
 mod lifetime;
+mod prepared;
 mod protocol;
 pub(crate) mod rig;
 mod tunnel;

@@ -15,6 +15,7 @@ use super::rig::{PATIENCE, bounded};
 use crate::guest::frame::{Frame, LONGEST_PAYLOAD, WINDOW};
 use crate::guest::message::{self, Reply};
 use crate::sandbox::channel::{Channel, Link};
+use crate::sandbox::sandboxes::greet;
 use crate::sandbox::{Area, Descend, Error, Kind, Sandbox};
 
 /// A sandbox whose guest sends these bytes and then nothing. It starts once the test first waits.
@@ -68,6 +69,27 @@ async fn each_breach_of_the_protocol_is_refused_by_name() {
         assert!(error.contains(cause), "{error} does not say {cause}");
     }
     assert!(listing_error(Vec::new(), Duration::from_secs(1)).await.contains("fell silent"));
+}
+
+#[tokio::test]
+async fn a_guest_of_another_version_is_refused() {
+    let ready = |version| Reply::Ready { version };
+    let first = Reply::Failed { fault: message::Fault::Other, text: "a message is of no known kind".into() };
+    for (reply, fits) in [(ready(message::VERSION), true), (ready(message::VERSION + 1), false), (first, false)] {
+        match bounded(greet(&scripted(replies([reply]), PATIENCE).channel)).await {
+            Ok(()) => assert!(fits),
+            Err(error) => {
+                assert!(!fits && matches!(&error, Error::Unavailable(why) if why.contains("another version")))
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_part_must_be_answered_with_an_identity_for_each_file() {
+    let sandbox = scripted(replies([Reply::Identities { fields: vec![0; 8] }]), PATIENCE);
+    let part = sandbox.put_part(Area::Workspace, 0).unwrap().finish_part(2).await.unwrap();
+    assert!(matches!(bounded(part).await, Err(Error::Lost(_))));
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use baton_proto::plan::Command;
+use baton_test_services::busybox;
 use tempfile::TempDir;
 
 use crate::sandbox::{Config, Event, Exec, Exit, Process, Sandbox, Sandboxes, Spec};
@@ -50,6 +51,11 @@ pub fn image() -> String {
 
 /// Without `programs`, the image holds nothing but `/bin/busybox`. It is named after its content, and made once.
 pub fn import(programs: bool, changes: &[&str]) -> String {
+    import_with(programs, changes, None)
+}
+
+/// The same, with one more file.
+pub fn import_with(programs: bool, changes: &[&str], file: Option<&str>) -> String {
     let mut tar = tar::Builder::new(Vec::new());
     let header = |kind, mode, size| {
         let mut header = tar::Header::new_gnu();
@@ -60,11 +66,14 @@ pub fn import(programs: bool, changes: &[&str]) -> String {
         header.set_gid(0);
         header
     };
-    let busybox = fs::read("/bin/busybox").expect("busybox-static is installed");
+    let program = fs::read(busybox()).unwrap();
     tar.append_data(&mut header(tar::EntryType::Directory, 0o755, 0), "bin", &[][..]).unwrap();
-    tar.append_data(&mut header(tar::EntryType::Regular, 0o755, busybox.len()), "bin/busybox", &busybox[..]).unwrap();
+    tar.append_data(&mut header(tar::EntryType::Regular, 0o755, program.len()), "bin/busybox", &program[..]).unwrap();
+    if let Some(file) = file {
+        tar.append_data(&mut header(tar::EntryType::Regular, 0o644, 0), file, &[][..]).unwrap();
+    }
     if programs {
-        let list = process::Command::new("/bin/busybox").arg("--list").output().unwrap().stdout;
+        let list = process::Command::new(busybox()).arg("--list").output().unwrap().stdout;
         for name in String::from_utf8(list).unwrap().lines().filter(|name| *name != "busybox") {
             tar.append_link(&mut header(tar::EntryType::Symlink, 0o777, 0), format!("bin/{name}"), "busybox").unwrap();
         }
@@ -78,7 +87,7 @@ pub fn import(programs: bool, changes: &[&str]) -> String {
     let name = format!("baton-test-sandbox:{:016x}", hasher.finish());
 
     // Two imports at once would move the tag under a running test.
-    let one_at_a_time = fs::File::open("/bin/busybox").unwrap();
+    let one_at_a_time = fs::File::open(busybox()).unwrap();
     one_at_a_time.lock().unwrap();
     if docker(&["images", "-q", &name]).is_empty() {
         let mut import = process::Command::new("docker");
@@ -117,13 +126,28 @@ impl Rig {
     }
 
     pub fn containers(&self) -> Vec<String> {
+        self.owned(["ps", "-aq"])
+    }
+
+    /// Those that hold the guest.
+    pub fn volumes(&self) -> Vec<String> {
+        self.owned(["volume", "ls", "-q"])
+    }
+
+    fn owned<const N: usize>(&self, list: [&str; N]) -> Vec<String> {
         let label = format!("label=baton.owner={}", self.config.owner);
-        let listed = if self.spec.image.is_some() { docker(&["ps", "-aq", "--filter", &label]) } else { String::new() };
+        let listed = if self.spec.image.is_some() {
+            docker(&[&list[..], &["--filter", &label]].concat())
+        } else {
+            String::new()
+        };
         listed.lines().map(String::from).collect()
     }
 
     pub fn is_clean(&self) -> bool {
-        fs::read_dir(&self.config.scratch).into_iter().flatten().count() == 0 && self.containers().is_empty()
+        fs::read_dir(&self.config.scratch).into_iter().flatten().count() == 0
+            && self.containers().is_empty()
+            && self.volumes().is_empty()
     }
 }
 

@@ -31,6 +31,26 @@ async fn the_work_starts_in_a_clean_repository_whose_head_is_the_tree() {
 }
 
 #[tokio::test]
+async fn a_tree_of_many_parts_is_whole_indexed_and_held_to_the_disk_limit() {
+    let mut rig =
+        Rig::new("for d in a b c; do mkdir $d; (cd $d; seq 1500 | xargs touch; ln -s 1 link; seq 150000 > big); done")
+            .await;
+    let staged = rig.stage().await;
+    let mut found = files(&staged.root());
+    found.retain(|at, _| at.contains(&b'/'));
+    assert!(found == files(&rig.bench.at("src")));
+    // Unlike `git status`, this goes by the index's record of each file alone.
+    staged.sh("git diff-index --quiet HEAD").await;
+    assert!(rig.capture(staged).await.unwrap().changed.is_empty());
+
+    // No one part has this much, and nor has the pack.
+    let mut config = Config::new(rig.bench.at("sandboxes"), "test");
+    config.limits.disk_bytes = 2 << 20;
+    rig.sandboxes = Sandboxes::new(config);
+    rig.fails("", Code::OutOfDisk, "disk limit").await;
+}
+
+#[tokio::test]
 async fn the_empty_source_has_a_fixed_commit_and_an_empty_patch() {
     let rig = Rig::new("").await;
     let staged = rig.stage().await;

@@ -1,0 +1,89 @@
+//! A read-only volume that holds the guest for prepared containers.
+//!
+//! Copying the guest in is a third of all that the engine does for a container. A container that a node is waiting for
+//! still gets its own copy, so nothing that happens to the volume can fail a node.
+
+use std::sync::{Arc, Weak};
+
+use bollard::Docker;
+use bollard::models::{Mount, MountType, MountVolumeOptions};
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
+use tokio::sync::Mutex;
+
+use super::container::{Blueprint, Container, labels, owned_by};
+use super::engine::{Engine, GUEST_FOLDER, call, fault, status};
+use super::scratch::random_name;
+use super::{Config, Error};
+
+/// It lasts as long as any container uses it, so an idle worker has none.
+#[derive(Debug)]
+pub(super) struct GuestVolume {
+    docker: Docker,
+    name: String,
+}
+
+/// The volume that is in use now, if one is.
+#[derive(Debug, Default)]
+pub(super) struct Current(Mutex<Weak<GuestVolume>>);
+
+impl Current {
+    /// Every share must be given to [`GuestVolume::release`].
+    pub async fn share(&self, engine: &Engine, config: &Config, like: &Blueprint) -> Result<Arc<GuestVolume>, Error> {
+        let mut current = self.0.lock().await;
+        if let Some(volume) = current.upgrade() {
+            return Ok(volume);
+        }
+        let name = random_name(config).map_err(Error::io("name a volume"))?;
+        let volume = Arc::new(GuestVolume { docker: engine.docker.clone(), name });
+        let writable = Mount { read_only: Some(false), ..volume.mount(config) };
+        if let Err(error) = Container::copy_guest_to(writable, engine, config, like).await {
+            volume.release().await;
+            return Err(error);
+        }
+        *current = Arc::downgrade(&volume);
+        Ok(volume)
+    }
+}
+
+impl GuestVolume {
+    pub fn mount(&self, config: &Config) -> Mount {
+        let options = MountVolumeOptions { no_copy: Some(true), labels: Some(labels(config)), ..Default::default() };
+        Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(self.name.clone()),
+            target: Some(GUEST_FOLDER.into()),
+            read_only: Some(true),
+            volume_options: Some(options),
+            ..Default::default()
+        }
+    }
+
+    /// The last share takes the volume with it.
+    pub async fn release(self: Arc<Self>) {
+        if let Some(GuestVolume { docker, name }) = Arc::into_inner(self)
+            && let Err(error) = remove(&docker, &name).await
+        {
+            tracing::warn!(%error, volume = name, "left the guest's volume for the next sweep");
+        }
+    }
+
+    /// Removes the owner's volumes that no container uses, and counts them.
+    pub async fn sweep(engine: &Engine, config: &Config) -> Result<usize, Error> {
+        let options = ListVolumesOptions { filters: Some(owned_by(config)) };
+        let listed = call(engine.docker.list_volumes(Some(options))).await.map_err(fault("list volumes"))?;
+        let mut removed = 0;
+        for volume in listed.volumes.unwrap_or_default() {
+            removed += usize::from(remove(&engine.docker, &volume.name).await?);
+        }
+        Ok(removed)
+    }
+}
+
+/// False if it is gone already, or in use.
+async fn remove(docker: &Docker, name: &str) -> Result<bool, Error> {
+    let outcome = call(docker.remove_volume(name, None::<RemoveVolumeOptions>)).await;
+    match status(&outcome) {
+        Some(404 | 409) => Ok(false),
+        _ => outcome.map(|()| true).map_err(fault("remove a volume")),
+    }
+}
