@@ -3,10 +3,11 @@
 //! Blocks are walked here because `tar::Archive` forgives what a proof must not: it takes a missing end marker for
 //! an end, ignores what follows the marker, and lets extension entries of any size rename other entries.
 
+mod buffer;
 mod crew;
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, Read},
     thread,
 };
 
@@ -15,10 +16,10 @@ use baton_proto::{
     log::{LONGEST_LINE, LogKey},
     verify::{LARGEST_SEAL, Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
 };
+use buffer::Buffered;
 use crew::Crew;
 
 const BLOCK: usize = 512;
-const BUFFER: usize = 256 << 10;
 const LARGEST_CHECKPOINT: u64 = 64 << 10;
 /// Archivers fill their last record with zeros.
 const MOST_FILLING: u64 = 16 << 20;
@@ -47,7 +48,7 @@ pub fn cores() -> usize {
 /// The same, for a caller that has more to tell the verifier before it finishes. Lines are parsed and seals are opened
 /// on up to `threads` threads, and the verifier hears of them in the bundle's order, so the report is always the same.
 pub fn read_bundle(input: impl Read, verifier: Verifier, threads: usize) -> io::Result<Verifier> {
-    let (input, threads) = (BufReader::with_capacity(BUFFER, input), threads.min(MOST_THREADS));
+    let (input, threads) = (Buffered::new(input), threads.min(MOST_THREADS));
     let (lines, seals) = (Crew::new(threads, Line::read), Crew::new(threads, SealCheck::run));
     let mut walk = Walk { input, verifier, lines, seals, reached: Part::Nothing };
     let walked = walk.archive();
@@ -89,7 +90,7 @@ fn cut_short(place: &str) -> Stop {
 }
 
 struct Walk<R> {
-    input: BufReader<R>,
+    input: Buffered<R>,
     verifier: Verifier,
     lines: Crew<Vec<u8>, Line>,
     seals: Crew<SealCheck, SealVerdict>,
