@@ -77,7 +77,7 @@ class Runs(Scenario):
         self.enter()
         each = {
             "run": "true",
-            "for_each": [f"item {number}" for number in range(250)],
+            "for_each": [f"item {number}" for number in range(450)],
             "pool": "nobody",
         }
         more = {
@@ -85,17 +85,19 @@ class Runs(Scenario):
         }
         run = self.start({"nodes": {"each": each, **more}})
         self.open(f"/runs/{run}")
-        self.see("250 ready", ".box.stack")
+        self.see("450 ready", ".box.stack")
         self.see("Showing 1 to 200 of 211 nodes")
         self.type(".box.stack", "\n")
-        self.see("Showing 1 to 200 of 250 items")
+        self.see("Showing 1 to 200 of 450 items")
         self.type('[aria-label="Pages of items"] a', "\n")
         self.see("each[item 249]")
+        self.click("Last")
+        self.see("Showing 401 to 450 of 450 items")
         self.click("Next")
         self.see("1 edge not drawn", '.box[data-node="n209"]')
 
         self.click("Fleet")
-        self.see("nobody\tno worker\t0 of 0\t250\t0")
+        self.see("nobody\tno worker\t0 of 0\t450\t0")
         self.see("default\t1\t0 of 4\t0\t0")
         self.picture("fleet")
         self.open(f"/runs/{run}")
@@ -243,8 +245,7 @@ class Runs(Scenario):
         self.see("shared\tright\tleft", '[aria-label="Conflicts"]')
         self.picture("conflict")
         self.open(f"/runs/{run}/nodes/broken")
-        self.see("each[bad]", '[aria-label="Blame"]')
-        self.assertNotRegex(self.text('[aria-label="Blame"]'), "fine|good")
+        self.see("This change fails the check: each[bad].", '[aria-label="Blame"]')
         self.picture("blame")
 
     def test_no_page_is_wider_than_a_phone(self):

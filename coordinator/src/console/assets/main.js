@@ -86,7 +86,7 @@ async function show(notice) {
     drawTop(caller, path);
     // A change of filter or page keeps the reader's place.
     const staysPut = path === shownPath;
-    main.style.minHeight = staysPut ? `${main.offsetHeight}px` : "";
+    main.style.minHeight = staysPut ? `${Math.min(main.offsetHeight, scrollY + innerHeight - main.offsetTop)}px` : "";
     fill(main, page.root);
     if (!staysPut) scrollTo(0, 0);
     if (shownPath !== null) main.focus({ preventScroll: true });

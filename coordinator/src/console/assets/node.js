@@ -135,7 +135,7 @@ function merged(run, { conflicts, blame }) {
   const links = (nodes) => nodes.map((node, index) => [index > 0 && ", ", link(run, node)]);
   const row = ({ path, node, against }) => [h("code", path), link(run, node), links(against)];
   const culprits = () => [
-    "Together these fail the check: ",
+    blame.culprits.length === 1 ? "This change fails the check: " : "Together these fail the check: ",
     links(blame.culprits),
     blame.minimal ? "." : ". The search met its limit, so some may be innocent.",
   ];

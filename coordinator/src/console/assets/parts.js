@@ -128,7 +128,8 @@ export function problem(error) {
  * @returns {Child}
  */
 export function failure(error) {
-  return error && h("p.notice.bad.prose", h("code", error.code), " ", error.message);
+  if (!error) return null;
+  return h("p.notice.bad.prose", !error.message.startsWith(error.code) && [h("code", error.code), " "], error.message);
 }
 
 /**
@@ -188,12 +189,16 @@ export function table(headings, rows) {
 export function pager(key, offset, total, noun) {
   if (offset === 0 && total <= PAGE) return null;
   const shown = offset < total ? `${digits(offset + 1)} to ${digits(Math.min(total, offset + PAGE))}` : "none";
+  const last = Math.max(0, Math.ceil(total / PAGE) - 1) * PAGE;
+  const turn = (to, text) => h("a.button", { href: here({ [key]: to }) }, text);
   return h(
     "nav.pager",
     { "aria-label": `Pages of ${noun}` },
     h("span", `Showing ${shown} of ${digits(total)} ${noun}`),
-    offset > 0 && h("a.button", { href: here({ [key]: Math.max(0, offset - PAGE) }) }, "Previous"),
-    offset + PAGE < total && h("a.button", { href: here({ [key]: offset + PAGE }) }, "Next"),
+    offset > PAGE && turn(0, "First"),
+    offset > 0 && turn(Math.max(0, offset - PAGE), "Previous"),
+    offset + PAGE < total && turn(offset + PAGE, "Next"),
+    offset + PAGE < last && turn(last, "Last"),
   );
 }
 

@@ -64,7 +64,7 @@ function read(line) {
   const speaker = event.type === "assistant" ? "Agent" : "To the agent";
   if (Array.isArray(event.message?.content)) return event.message.content.map((part) => fromBlock(part, speaker));
   const known = event.type === "item.completed" && fromItem(event.item);
-  return known || [["event", `${event.type} ${textOf(event.subtype)}`, textOf(event)]];
+  return known || [["event", `${event.type} ${textOf(event.subtype)}`.trim(), textOf(event)]];
 }
 
 /**
@@ -74,8 +74,12 @@ function read(line) {
 function conversation(text) {
   const entries = [];
   for (const entry of text.replace(/\n$/, "").split("\n").flatMap(read)) {
-    if (entry[0] === "printed" && entries.at(-1)?.[0] === "printed") entries.at(-1)[2] += `\n${entry[2]}`;
-    else entries.push(entry);
+    const [[kind, title, said], last] = [entry, entries.at(-1)];
+    // A program's bookkeeping between two of its steps is one fold.
+    if (kind === last?.[0] && ["printed", "event"].includes(kind)) {
+      if (!last[1].includes(title)) last[1] += `, ${title}`;
+      last[2] += `\n${said}`;
+    } else entries.push(entry);
   }
   const draw = ([kind, title, said]) => {
     if (kind === "said") return [h("strong", title), h("p.prose", said)];
