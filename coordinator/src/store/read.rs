@@ -3,14 +3,18 @@
 use baton_proto::{
     Digest, RunId,
     log::{Checkpoint, LogKey},
-    run::RunState,
+    run::{RunState, StoredLine},
 };
+use futures::{StreamExt as _, stream};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Store, StoreError, bounded, int};
 use crate::engine::{Results, Reusable};
 
 /// Events in one query.
 const PAGE: u64 = 1000;
+/// Pages that other tasks fetch and parse while a replay applies one.
+const AHEAD: usize = 3;
 
 /// Walks one column of a log, a page at a time, as far as a checkpoint covers.
 pub struct Pages<'a> {
@@ -99,15 +103,19 @@ impl Store {
     #[tracing::instrument(level = "debug", skip(self, key))]
     pub async fn load(&self, run: &RunId, key: &LogKey) -> Result<Option<RunState>, StoreError> {
         let Some((_, checkpoint)) = self.checkpoint(run, key).await? else { return Ok(None) };
-        let (mut pages, mut state) = (self.lines(&checkpoint), None::<RunState>);
-        while let Some(lines) = pages.next().await? {
-            for line in lines {
+        let read = |next| {
+            let (store, checkpoint) = (self.clone(), checkpoint.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let lines = Pages { next, ..store.lines(&checkpoint) }.next().await?;
+                Ok::<Vec<_>, StoreError>(lines.into_iter().flatten().map(StoredLine::parse).collect())
+            }))
+        };
+        let mut pages = stream::iter((0..checkpoint.size).step_by(PAGE as usize)).map(read).buffered(AHEAD);
+        let mut state = None::<RunState>;
+        while let Some(page) = pages.next().await {
+            for line in page.map_err(|error| sqlx::Error::Io(error.into()))?? {
                 let number = state.as_ref().map_or(0, RunState::size) + 1;
-                let replayed = match &mut state {
-                    Some(state) => state.replay(line.as_bytes()),
-                    None => RunState::open(line.as_bytes()).map(|opened| state = Some(opened)),
-                };
-                replayed.map_err(|error| damaged(run, format!("line {number}: {error}")))?;
+                line.replay(&mut state).map_err(|error| damaged(run, format!("line {number}: {error}")))?;
             }
         }
         match state {

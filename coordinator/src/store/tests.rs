@@ -35,6 +35,7 @@ macro_rules! conformance {
 
 conformance!(
     a_run_replays_as_it_was_committed,
+    a_log_of_many_pages_replays_in_order_and_misses_no_damage,
     a_batch_is_stored_whole_or_not_at_all,
     a_deposed_leader_can_write_nothing,
     runs_are_listed_newest_first_in_pages,
@@ -97,6 +98,28 @@ async fn a_run_replays_as_it_was_committed(url: &str) {
     assert_eq!(store.seals(&state.checkpoint()).next().await.unwrap().unwrap(), ["seal"]);
     assert_eq!(store.by_key("key r").await.unwrap(), Some((id, Digest::of(b"r"))));
     assert!(store.load(&"other".parse().unwrap(), signer().key()).await.unwrap().is_none());
+}
+
+async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
+    let (store, epoch) = lead(url).await;
+    let names: Vec<_> = (0..4500).map(|number| format!("n{number}")).collect();
+    let nodes: String = names.iter().map(|name| format!("\n  {name}: {{run: x, for_each: [a]}}")).collect();
+    let (mut state, first) = submitted("r", &format!("nodes:{nodes}"), Time(1));
+    let expand = |name: &String| Event::Expanded { node: name.parse().unwrap(), from: None, items: vec!["a".into()] };
+    let texts = [first].into_iter().chain(names.iter().map(|name| state.apply(expand(name), Time(1)).unwrap()));
+    let lines = (0..).zip(texts).map(|(seq, text)| Line { seq, text, seal: None }).collect();
+    let checkpoint = signer().sign(&state.checkpoint());
+    store.commit(epoch, &[RunWrite { lines, summary: state.summary(), checkpoint, ..write("r", 1) }]).await.unwrap();
+    let load = async || store.load(state.id(), signer().key()).await;
+    assert_eq!(load().await.unwrap().unwrap().summary(), state.summary());
+    for (sql, said) in [
+        ("DELETE FROM events WHERE seq = 4400", "events are missing between 4000"),
+        ("UPDATE events SET line = '{}' WHERE seq = 3100", "line 3101"),
+    ] {
+        sqlx::query(sql).execute(&store.pool).await.unwrap();
+        let error = load().await.unwrap_err().to_string();
+        assert!(error.contains(said), "{error}");
+    }
 }
 
 async fn a_batch_is_stored_whole_or_not_at_all(url: &str) {

@@ -13,6 +13,7 @@ mod rerun;
 mod results;
 mod rounds;
 mod rules;
+mod stored;
 mod view;
 
 use std::{
@@ -24,6 +25,7 @@ use fan_out::FanOut;
 use graph::Graph;
 use indexmap::IndexMap;
 pub use rules::Violation;
+pub use stored::StoredLine;
 
 use crate::{
     Amount, AttemptId, Digest, Failure, Intent, Mandate, NodeId, Offer, Outcome, Round, RunId, Source, Spend, Time,

@@ -1,0 +1,25 @@
+//! Replay in two steps, so that one thread can parse ahead of the one that applies.
+
+use super::{ReplayError, RunState};
+use crate::log::{Record, RecordError};
+
+pub struct StoredLine {
+    text: String,
+    record: Result<Record, RecordError>,
+}
+
+impl StoredLine {
+    pub fn parse(text: String) -> Self {
+        Self { record: Record::parse(text.as_bytes()), text }
+    }
+
+    /// The first line makes the state.
+    pub fn replay(self, state: &mut Option<RunState>) -> Result<(), ReplayError> {
+        let (record, line) = (self.record?, self.text.as_bytes());
+        match state {
+            Some(state) => state.check(&record).map(|()| state.advance(record, line))?,
+            None => *state = Some(RunState::begin(record, line)?),
+        }
+        Ok(())
+    }
+}
