@@ -1,4 +1,4 @@
-//! The worker's cache of packs and of the file lists read from them.
+//! The worker's cache of packs, and of the file lists and contents read from them.
 
 use std::{
     collections::HashMap,
@@ -14,7 +14,11 @@ use baton_proto::{Blob, Source, Tree, TreeId};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
-use super::{Error, Listing, Pack, Snapshot, repo::scratch};
+use super::{
+    Error, Listing, Pack, Snapshot,
+    repo::scratch,
+    unpacked::{Shelf, Unpacked},
+};
 
 const PREFIX: &str = "trees-";
 const MOST_LISTING_BYTES: u64 = 64 << 20;
@@ -33,6 +37,8 @@ struct Shared {
     packs: Recent<Blob, Pack>,
     /// Keyed by the packs too: that some other run's packs held a tree says nothing about this one's.
     listings: Recent<(TreeId, [Option<Blob>; 2]), Listing>,
+    /// By the id of the source, which fixes every byte.
+    unpacked: Recent<TreeId, Unpacked>,
     folder: TempDir,
     _lock: File,
 }
@@ -40,12 +46,13 @@ struct Shared {
 impl Trees {
     pub const DEFAULT_BYTES: u64 = 4 << 30;
 
-    /// Keeps up to `most_bytes` of packs that no attempt is using, in a folder of its own inside `cache`. That folder
+    /// Keeps up to `most_bytes` of files that no attempt is using, in a folder of its own inside `cache`. That folder
     /// goes with the last clone; those that killed processes left are removed here.
     pub fn open(cache: &Path, blobs: Blobs, most_bytes: u64) -> Result<Self, Error> {
         let (folder, lock) = claim(cache).map_err(Error::io(format_args!("use {} as a cache", cache.display())))?;
-        let (packs, listings) = (Recent::new(most_bytes), Recent::new(MOST_LISTING_BYTES));
-        Ok(Self(Arc::new(Shared { blobs, packs, listings, folder, _lock: lock })))
+        let (packs, unpacked) = (Recent::new(most_bytes - most_bytes / 4), Recent::new(most_bytes / 4));
+        let listings = Recent::new(MOST_LISTING_BYTES);
+        Ok(Self(Arc::new(Shared { blobs, packs, listings, unpacked, folder, _lock: lock })))
     }
 
     pub fn blobs(&self) -> &Blobs {
@@ -63,10 +70,27 @@ impl Trees {
         Ok(Snapshot { listing, source: source_listing, packs, scratch: self.0.folder.path().to_owned() })
     }
 
+    /// The files that `tree` shares with its source. None if they would not fit in the cache.
+    pub(crate) async fn shelf(&self, tree: &Snapshot) -> Result<Option<Shelf>, Error> {
+        let bytes = Unpacked::bytes(&tree.source);
+        if bytes == 0 || bytes + PACK_OVERHEAD > self.0.unpacked.most {
+            return Ok(None);
+        }
+        let make = Box::pin(Unpacked::make(tree));
+        let unpacked = self.0.unpacked.get(tree.source.id(), make, |_| bytes + PACK_OVERHEAD).await?;
+        Shelf::open(unpacked, tree).await.map(Some).inspect_err(|_| self.distrust_shelf(tree))
+    }
+
+    /// Has the next attempt unpack the source again.
+    pub(crate) fn distrust_shelf(&self, tree: &Snapshot) {
+        self.0.unpacked.slots.lock().unwrap_or_else(PoisonError::into_inner).1.remove(&tree.source.id());
+    }
+
     /// Drops what is idle and past the bounds. It spares the last tree, so that one which is larger than the whole cache
     /// is not fetched again for each node.
     pub fn trim(&self) {
         drop((self.0.packs.evict(ENTRIES_OF_A_TREE), self.0.listings.evict(ENTRIES_OF_A_TREE)));
+        drop(self.0.unpacked.evict(0));
     }
 
     /// Takes in a pack that was made here and is not stored. Trees can be loaded from it while it is held.

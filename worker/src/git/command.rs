@@ -30,6 +30,7 @@ const SETTINGS: &[&str] = &[
     "core.fsmonitor=false",
     "core.attributesFile=/dev/null",
     "core.fsync=none",
+    "index.skipHash=true",
     "gc.auto=0",
     "maintenance.auto=false",
     // These keep git's own memory flat for large files.

@@ -16,6 +16,7 @@ mod patch;
 pub(crate) mod path;
 mod repo;
 mod snapshot;
+mod unpacked;
 
 #[cfg(test)]
 pub(crate) mod fixture;

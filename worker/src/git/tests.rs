@@ -97,6 +97,20 @@ async fn a_trim_drops_the_packs_that_attempts_have_let_go_of() {
 }
 
 #[tokio::test]
+async fn unpacked_sources_keep_to_a_quarter_of_the_cache() {
+    let bench = Bench::new("");
+    let trees = bench.trees(4 << 20).await;
+    for (number, files) in [(1, 1), (2, 1), (3, 1), (4, 5)] {
+        bench.sh(&format!("for f in $(seq {files}); do yes {number} | head -c 200000 > $f; done"));
+        let source = bench.submit(&trees).await;
+        let tree = trees.load(&source, &source.as_tree()).await.unwrap();
+        assert_eq!(trees.shelf(&tree).await.unwrap().is_some(), files == 1);
+        trees.trim();
+    }
+    assert_eq!(bench.sh("find ../cache -maxdepth 2 -type f | xargs -n1 head -1 | sort"), "2\n3");
+}
+
+#[tokio::test]
 async fn a_new_cache_removes_a_dead_one_and_leaves_a_live_one() {
     let bench = Bench::new("echo a > a; mkdir -p ../cache/trees-dead/pack ../cache/other");
     let first = bench.trees(Trees::DEFAULT_BYTES).await;

@@ -46,6 +46,13 @@ impl Folder {
     }
 }
 
+/// Tells ext4 that the folders made in this one are unrelated, so that it places them apart. Making files among those
+/// that another sandbox is removing takes up to twice as long.
+pub fn spread_children(folder: &File) {
+    // It is a hint, which other file systems refuse.
+    let _ = sys::mark_as_top(folder);
+}
+
 /// Removes a folder and all below it, read-only folders included.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     // More than one try, because a put may still be adding files.

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use super::CONTAINER_ROOT;
 use super::account::{Account, Accounts};
 use super::disk::Disk;
-use super::folder::Folder;
+use super::folder::{Folder, spread_children};
 use super::message::Area;
 use super::stamps::Stamps;
 use super::tunnel::Tunnel;
@@ -99,6 +99,7 @@ fn adopt(volume: &Path) -> io::Result<()> {
     if volume.is_symlink() || fs::read_dir(volume)?.next().is_some() {
         return Err(io::ErrorKind::AlreadyExists.into());
     }
+    spread_children(&File::open(volume)?);
     chown(volume, Some(0), Some(0))?;
     fs::set_permissions(volume, Permissions::from_mode(0o755))
 }

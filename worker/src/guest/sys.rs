@@ -20,6 +20,9 @@ const PR_SET_CHILD_SUBREAPER: c_int = 36;
 const SIGKILL: c_int = 9;
 const WNOHANG: c_int = 1;
 const POLLIN: c_short = 1;
+const FS_IOC_GETFLAGS: c_ulong = if cfg!(target_arch = "powerpc64") { 0x4008_6601 } else { 0x8008_6601 };
+const FS_IOC_SETFLAGS: c_ulong = if cfg!(target_arch = "powerpc64") { 0x8008_6602 } else { 0x4008_6602 };
+const FS_TOPDIR_FL: c_int = 0x2_0000;
 const TMPFS_MAGIC: c_long = 0x0102_1994;
 
 #[repr(C)]
@@ -46,6 +49,7 @@ mod c {
 
     unsafe extern "C" {
         pub fn openat(folder: c_int, name: *const c_char, flags: c_int, ...) -> c_int;
+        pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
         pub fn prctl(option: c_int, ...) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
         pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
@@ -104,6 +108,20 @@ fn open_at(folder: &File, name: &[u8], flags: c_int, mode: c_uint) -> io::Result
     let flags = flags | O_NOFOLLOW | O_CLOEXEC;
     // SAFETY: the name ends in NUL, and nothing else owns the new descriptor.
     unsafe { Ok(File::from_raw_fd(checked(c::openat(folder.as_raw_fd(), name.as_ptr(), flags, mode))?)) }
+}
+
+/// What `chattr +T` does.
+pub fn mark_as_top(folder: &File) -> io::Result<()> {
+    let mut flags: c_int = 0;
+    // SAFETY: both requests take a pointer to one live integer.
+    unsafe {
+        checked(c::ioctl(folder.as_raw_fd(), FS_IOC_GETFLAGS, &raw mut flags))?;
+        if flags & FS_TOPDIR_FL == 0 {
+            flags |= FS_TOPDIR_FL;
+            checked(c::ioctl(folder.as_raw_fd(), FS_IOC_SETFLAGS, &raw const flags))?;
+        }
+    }
+    Ok(())
 }
 
 /// Waits until any of the descriptors can be read or has ended, and says which.

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::{Config, Error};
-use crate::guest::folder::remove_tree;
+use crate::guest::folder::{remove_tree, spread_children};
 
 #[derive(Debug)]
 pub(super) struct Scratch {
@@ -43,6 +43,7 @@ impl Scratch {
             // Keeps sweeps away until the new folder is locked.
             let parent_lock = File::open(parent)?;
             parent_lock.lock_shared()?;
+            spread_children(&parent_lock);
             let name = name?;
             let path = parent.canonicalize()?.join(&name);
             DirBuilder::new().mode(0o700).create(&path)?;

@@ -87,29 +87,40 @@ async fn put_workspace(
         // The tree must be newer than what was built from another one, or `make` and its like would check stale files.
         tokio::time::sleep(CLOCK_STEP).await;
     }
-    tokio::try_join!(put_tree(sandbox, &workspace.staged.1), dot_git::put(sandbox, &workspace))?;
+    tokio::try_join!(put_tree(trees, sandbox, &workspace.staged.1), dot_git::put(sandbox, &workspace))?;
     Ok(workspace)
 }
 
-async fn put_tree(sandbox: &Sandbox, tree: &Snapshot) -> Result<(), Error> {
+async fn put_tree(trees: &Trees, sandbox: &Sandbox, tree: &Snapshot) -> Result<(), Error> {
     let files = tree.listing.files();
     if files.is_empty() {
         return Ok(());
     }
-    let repo = tree.repo()?;
-    let mut contents = Contents::start(&repo, files)?;
+    let mut shelf = trees.shelf(tree).await?;
+    let packed = shelf.as_ref().map_or_else(|| Vec::from_iter(files), |shelf| shelf.lacks(files));
+    let repo = (!packed.is_empty()).then(|| tree.repo()).transpose()?;
+    let mut contents = repo.as_ref().map(|repo| Contents::start(repo, packed)).transpose()?;
     // Making the files is most of the work, so the guest is given several parts to make at a time.
-    let (mut underway, mut identities, mut sent) = (VecDeque::new(), Vec::with_capacity(files.len()), 0);
+    let (mut underway, mut identities) = (VecDeque::new(), Vec::with_capacity(files.len()));
+    let (mut numbers, mut sent) = (0.., 0);
     for part in parts(files) {
         let mut put = sandbox.put_part(Area::Workspace, sent)?;
-        for file in part {
-            if file.mode == Mode::Link {
-                put.symlink(&file.path, &contents.whole(file).await?).await?;
-            } else {
-                let mode = permissions(file.mode == Mode::Executable);
-                put.file(&file.path, mode, file.size, contents.reader(file).await?).await?;
-                sent += file.size;
+        for (file, number) in part.iter().zip(&mut numbers) {
+            let shelved = match &mut shelf {
+                Some(shelf) => shelf.read(number, file).await.inspect_err(|_| trees.distrust_shelf(tree))?,
+                None => None,
+            };
+            let mode = permissions(file.mode == Mode::Executable);
+            match (shelved, &mut contents, file.mode) {
+                (Some(target), _, Mode::Link) => put.symlink(&file.path, target).await?,
+                (Some(content), ..) => put.bytes(&file.path, mode, content).await?,
+                (None, Some(contents), Mode::Link) => put.symlink(&file.path, &contents.whole(file).await?).await?,
+                (None, Some(contents), _) => {
+                    put.file(&file.path, mode, file.size, contents.reader(file).await?).await?
+                }
+                (None, None, _) => unreachable!("git was started for every file that is not on the shelf"),
             }
+            sent += if file.mode == Mode::Link { 0 } else { file.size };
         }
         underway.push_back(put.finish_part(part.len()).await?);
         if underway.len() == PARTS_AT_ONCE
@@ -118,7 +129,9 @@ async fn put_tree(sandbox: &Sandbox, tree: &Snapshot) -> Result<(), Error> {
             identities.extend(oldest.await?);
         }
     }
-    contents.finish().await?;
+    if let Some(contents) = contents {
+        contents.finish().await?;
+    }
     for part in underway {
         identities.extend(part.await?);
     }

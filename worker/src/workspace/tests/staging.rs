@@ -51,6 +51,35 @@ async fn a_tree_of_many_parts_is_whole_indexed_and_held_to_the_disk_limit() {
 }
 
 #[tokio::test]
+async fn a_tree_is_the_same_from_the_unpacked_source_and_from_its_packs() {
+    let mut rig =
+        Rig::new("for f in a b c d e; do echo $f > $f; done; ln -s a link; seq 200000 > big; touch empty").await;
+    let change = "rm a; echo longer > c; chmod +x d; echo new > d.new; ln -sf b link";
+    rig.task.manifest.start = rig.attempt(change).await.unwrap().tree;
+    rig.bench.sh(change);
+    for (cache_bytes, unpacked) in [(Trees::DEFAULT_BYTES, "1"), (0, "0")] {
+        rig.trees = rig.bench.trees(cache_bytes).await;
+        let staged = rig.stage().await;
+        let mut found = files(&staged.root());
+        found.retain(|at, _| !at.ends_with(b"puts"));
+        assert!(found == files(&rig.bench.at("src")));
+        staged.close().await;
+        assert_eq!(rig.bench.sh("find ../cache -maxdepth 2 -type f | wc -l"), unpacked);
+    }
+}
+
+#[tokio::test]
+async fn damage_to_the_unpacked_source_is_the_workers_fault_and_is_mended() {
+    let rig = Rig::new("echo good > a").await;
+    for damage in ["echo evil >", "echo >", "rm"] {
+        rig.attempt("grep good a").await.unwrap();
+        rig.bench.sh(&format!("{damage} $(find ../cache -maxdepth 2 -type f)"));
+        rig.fails("", Code::WorkerFault, "cannot").await;
+    }
+    rig.attempt("grep good a").await.unwrap();
+}
+
+#[tokio::test]
 async fn the_empty_source_has_a_fixed_commit_and_an_empty_patch() {
     let rig = Rig::new("").await;
     let staged = rig.stage().await;
