@@ -5,6 +5,7 @@
 
 mod account;
 mod channel;
+mod crew;
 mod disk;
 mod exec;
 mod files;
@@ -19,11 +20,12 @@ mod tunnel;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{env, process, thread};
 
 use channel::{Channel, Stream};
+use crew::Crew;
 use message::{Fault, Reply, Request};
 use site::Site;
 
@@ -54,11 +56,11 @@ fn main() {
 
 fn serve(silence: Duration, scratch: Option<PathBuf>) -> io::Result<()> {
     let (input, output) = sys::seclude()?;
-    let site = Arc::new(OnceLock::new());
+    let site = OnceLock::new();
+    let crew = Crew::new(move |stream: &Stream| conclude(stream, answer(stream, &site, scratch.clone())));
     Channel::serve(input, output, silence, move |stream| {
-        let (site, scratch, spare) = (Arc::clone(&site), scratch.clone(), stream.clone());
-        if let Err(error) = small_thread().spawn(move || conclude(&stream, answer(&stream, &site, scratch))) {
-            conclude(&spare, Err(io::Error::other(format!("the sandbox is at its limit of processes: {error}"))));
+        if let Err(error) = crew.assign(stream.clone()) {
+            conclude(&stream, Err(io::Error::other(format!("the sandbox is at its limit of processes: {error}"))));
         }
     })
 }

@@ -24,6 +24,8 @@ use crate::guest::message::{Reply, Request, VERSION};
 const MOST_RETIRING: usize = 4;
 /// A prepared container that takes longer than this to answer is passed over.
 const LONGEST_ROLL_CALL: Duration = Duration::from_secs(2);
+/// For a node to start its command before the engine gets busy with the next container.
+const HEAD_START: Duration = Duration::from_millis(30);
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -88,17 +90,16 @@ impl Sandboxes {
         let blueprint = self.0.closing.run_until_cancelled(self.blueprint(name, spec)).await;
         let blueprint = blueprint.ok_or_else(Error::closed)??;
         while let Some(voucher) = self.0.stock.take(&blueprint) {
-            // Having to wait shows that too few are being prepared at a time.
-            let wanted = if voucher.is_ready() { 1 } else { 2 };
+            let is_late = !voucher.is_ready();
             let Some(sandbox) = voucher.redeem().await else { continue };
             if let Ok(Ok(())) = tokio::time::timeout(LONGEST_ROLL_CALL, greet(&sandbox.channel)).await {
-                self.restock(&blueprint, wanted);
+                self.restock(&blueprint, is_late);
                 return Ok(sandbox);
             }
             tracing::warn!("passed over a prepared container that does not answer");
         }
         let sandbox = self.make(Recipe::Container(blueprint.clone())).await?;
-        self.restock(&blueprint, 1);
+        self.restock(&blueprint, false);
         Ok(sandbox)
     }
 
@@ -186,10 +187,15 @@ impl Sandboxes {
         Ok(Blueprint { image, user: spec.user.clone(), limits, silence: config.guest_silence(spec), volume })
     }
 
-    fn restock(&self, blueprint: &Blueprint, wanted: usize) {
+    /// Replaces the container that a node has got. One that came late shows that too few are under way at a time.
+    fn restock(&self, blueprint: &Blueprint, was_late: bool) {
+        let wanted = if was_late { 2 } else { 1 };
         for order in (0..wanted).map_while(|_| self.0.stock.order(blueprint, self.0.config.prepared)) {
             let (this, recipe) = (self.clone(), Recipe::Prepared(blueprint.clone()));
             self.0.lives.spawn(self.0.closing.clone().run_until_cancelled_owned(async move {
+                if !was_late {
+                    tokio::time::sleep(HEAD_START).await;
+                }
                 match this.make(recipe).await {
                     Ok(sandbox) => order.fill(sandbox, this.0.config.prepared_for).await,
                     Err(_) if this.0.closing.is_cancelled() => {}
