@@ -1,9 +1,12 @@
 //! Every way in which an archive can differ from the format, on the smallest bundle that has all three parts.
 
 use baton_proto::{
-    Blob, Source, Time,
-    log::{Checkpoint, Event, LogSigner, Merkle, Record, Submission, VERSION},
-    plan, to_json,
+    Amount, Blob, Isolation, Nonce, Outcome, Source, Time, Tree, TreeId,
+    log::{Checkpoint, Event, LogSigner, Merkle, Record, Start, Submission, VERSION},
+    plan,
+    run::RunState,
+    seal::WorkerSigner,
+    to_json,
 };
 use tar::{EntryType, Header};
 
@@ -26,7 +29,7 @@ fn signer() -> LogSigner {
 fn parts(version: u32) -> [Entry; 3] {
     let options = plan::Options { name: "plan".into(), ..Default::default() };
     let plan = plan::parse(b"nodes: {a: {run: ls}}", &options).unwrap().plan;
-    let source = Source { pack: Some(Blob::of(PACK)), tree: baton_proto::TreeId([1; 20]), ..Source::EMPTY };
+    let source = Source { pack: Some(Blob::of(PACK)), tree: TreeId([1; 20]), ..Source::EMPTY };
     let submission =
         Submission { rerun: None, run: "r".parse().unwrap(), by: "me".into(), labels: [].into(), source, plan };
     let (run, event) = (submission.run.clone(), Event::Submitted(Box::new(submission)));
@@ -66,6 +69,61 @@ fn assert_fault(input: impl Read, check: &str, detail: &str) {
     let report = report(input);
     let (_, finding) = report.checks.named().into_iter().find(|(name, _)| *name == check).unwrap();
     assert!(!report.intact && finding.ok == Some(false) && finding.detail.contains(detail), "{report:?}");
+}
+
+/// A run that fills several batches of lines and of seals. A stranger seals the `forged` nodes.
+fn long_run(nodes: usize, forged: &[usize]) -> Vec<Entry> {
+    let text: String = (0..nodes).map(|number| format!("\n  n{number}: {{run: ls}}")).collect();
+    let options = plan::Options { name: "plan".into(), ..Default::default() };
+    let plan = plan::parse(format!("nodes:{text}").as_bytes(), &options).unwrap().plan;
+    let (run, source) = ("r".parse().unwrap(), Source::EMPTY);
+    let submission = Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan };
+    let (mut state, first) = RunState::submit(submission, Time(1)).unwrap();
+    let (mut log, mut blobs) = (first + "\n", vec![String::new()]);
+    let [worker, stranger] = [1, 2].map(|seed| WorkerSigner::from_seed([seed; 32]));
+    let (tree, patch) = (Some(Tree { id: TreeId::EMPTY, pack: None }), Some(Blob::of(b"")));
+    let outcome = Outcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Outcome::default() };
+    for (number, index) in state.nodes().enumerate() {
+        let (node, manifest) = (state.name(index).clone(), state.manifest(index).unwrap());
+        let start = Start {
+            node: node.clone(),
+            attempt: 1,
+            worker: "w".into(),
+            key: worker.key(),
+            nonce: Nonce([0; 16]),
+            deadline: Time(2),
+            allowance: Amount::default(),
+            manifest: manifest.clone(),
+        };
+        log += &(state.apply(Event::Started(start.into()), Time(1)).unwrap() + "\n");
+        let sealer = if forged.contains(&number) { &stranger } else { &worker };
+        let text = sealer.seal(&state.attempt_id(index), &manifest, &outcome);
+        let (seal, outcome) = (Blob::of(text.as_bytes()), outcome.clone().into());
+        log += &(state.apply(Event::Finished { node, attempt: 1, seal, outcome }, Time(1)).unwrap() + "\n");
+        blobs.push(text);
+    }
+    let blob = |text: String| file(&format!("blobs/sha256/{}", Digest::of(text.as_bytes()).hex()), text);
+    let head = [file("checkpoint", signer().sign(&state.checkpoint())), file("log.jsonl", log)];
+    head.into_iter().chain(blobs.into_iter().map(blob)).collect()
+}
+
+#[test]
+fn threads_change_nothing_in_a_report_and_miss_no_seal() {
+    let on_any_threads = |bytes: &[u8]| {
+        let read = |threads| read_bundle(bytes, Verifier::new(signer().key().clone()), threads).unwrap();
+        let [alone, together] = [1, 3].map(|threads| read(threads).finish().unwrap());
+        assert_eq!(alone, together);
+        together
+    };
+    let bytes = archive(&long_run(1200, &[]));
+    let whole = on_any_threads(&bytes);
+    assert_eq!((whole.intact, whole.size, whole.checks.seals.checked), (true, 2401, 1200));
+    for cut in [bytes.len() / 4, bytes.len() * 3 / 4] {
+        assert!(!on_any_threads(&bytes[..cut]).intact);
+    }
+    let forged = on_any_threads(&archive(&long_run(1200, &[0, 700, 1199])));
+    let named = forged.checks.seals.detail.split("the seal of node ").filter_map(|fault| fault.split_once(','));
+    assert_eq!((forged.intact, named.map(|(node, _)| node).collect::<Vec<_>>()), (false, vec!["n0", "n700", "n1199"]));
 }
 
 #[test]

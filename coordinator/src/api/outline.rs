@@ -19,6 +19,7 @@ use super::{
     paging::Paging,
     problem::{ApiError, Problems},
 };
+use crate::Services;
 
 #[derive(Clone, Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -82,21 +83,35 @@ impl NodeKind {
     }
 }
 
-/// Gives a page of a run's nodes, with the edges between them.
-#[utoipa::path(
-    get,
-    path = "/v1/runs/{run}/outline",
-    params(("run" = RunId, Path), Selection),
-    responses((status = OK, description = "One page, in the plan's order", body = Outline), Problems),
-)]
-pub async fn outline(
-    services: Shared,
-    Path(run): Path<RunId>,
-    Query(selection): Query<Selection>,
-) -> Result<Json<Outline>, ApiError> {
-    let mut outline = services.inspect(&run, move |state, _| select(state, &selection)).await??;
+/// Declares the route that gives the page of a run which `$page` makes.
+macro_rules! route {
+    ($name:ident, $path:literal, $page:ident($query:ident) -> $body:ident, $summary:literal) => {
+        #[utoipa::path(
+                    get,
+                    path = $path,
+                    summary = $summary,
+                    params(("run" = RunId, Path), $query),
+                    responses((status = OK, description = "One page", body = $body), Problems),
+                )]
+        pub async fn $name(
+            services: Shared,
+            Path(run): Path<RunId>,
+            Query(query): Query<$query>,
+        ) -> Result<Json<$body>, ApiError> {
+            $page(&services, &run, query).await.map(Json)
+        }
+    };
+}
+
+route!(outline, "/v1/runs/{run}/outline", nodes_of(Selection) -> Outline,
+    "Gives a page of a run's nodes in the plan's order, with the edges between them.");
+route!(attempts, "/v1/runs/{run}/attempts", attempts_of(Paging) -> Timeline,
+    "Lists a run's attempts in the order in which they started.");
+
+async fn nodes_of(services: &Services, run: &RunId, selection: Selection) -> Result<Outline, ApiError> {
+    let mut outline = services.inspect(run, move |state, _| select(state, &selection)).await??;
     services.show_anchor(&mut outline.run).await?;
-    Ok(Json(outline))
+    Ok(outline)
 }
 
 fn select(state: &RunState, selection: &Selection) -> Result<Outline, ApiError> {
@@ -151,19 +166,8 @@ pub struct TimelineAttempt {
     gate: Option<Gate>,
 }
 
-/// Lists a run's attempts in the order in which they started.
-#[utoipa::path(
-    get,
-    path = "/v1/runs/{run}/attempts",
-    params(("run" = RunId, Path), Paging),
-    responses((status = OK, description = "One page", body = Timeline), Problems),
-)]
-pub async fn attempts(
-    services: Shared,
-    Path(run): Path<RunId>,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Timeline>, ApiError> {
-    Ok(Json(services.inspect(&run, move |state, _| timeline(state, paging)).await?))
+async fn attempts_of(services: &Services, run: &RunId, paging: Paging) -> Result<Timeline, ApiError> {
+    services.inspect(run, move |state, _| timeline(state, paging)).await
 }
 
 fn timeline(state: &RunState, paging: Paging) -> Timeline {
