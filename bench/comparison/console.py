@@ -1,6 +1,7 @@
 """The console's pages, with 10,000 stored runs and on a run of 10,000 nodes that has really run.
 
-A page's time is that of all its requests, one after the other, with a session's cookie. Each row gives its slowest page.
+A page's time is that of all its requests, one after the other, with a session's cookie. Each row gives its slowest page,
+and stderr has them all. The run's nodes are real processes on the host: first under `serve`, then on a fleet.
 """
 
 import http.client
@@ -174,6 +175,8 @@ def on(rig: Rig, name: str, server: Server, sql: Callable[[str], Any]) -> Iterat
 
     await_done(NODES // 2)
     yield row(f"{name}: while the run goes on", server.time(lists | pages))
+    if server.api(f"/runs/{run}/outline")["run"]["ended_at"]:
+        sys.exit("the run ended before its pages were timed")
     await_done(NODES)
     yield row(f"{name}: once it has ended", server.time(lists | pages))
     first = server.time({"run": pages["run"]}, server.restart)

@@ -91,6 +91,7 @@ class Runs(Scenario):
         self.see("Showing 1 to 200 of 450 items")
         self.type('[aria-label="Pages of items"] a', "\n")
         self.see("each[item 249]")
+        self.click("Previous")
         self.click("Last")
         self.see("Showing 401 to 450 of 450 items")
         self.click("Next")

@@ -19,13 +19,16 @@ export function visible(text) {
 }
 
 /**
+ * @template {Element | DocumentFragment} P
+ * @param {P} parent
  * @param {Child} child
- * @returns {(Node | string)[]}
+ * @returns {P}
  */
-function flatten(child) {
-  if (Array.isArray(child)) return child.flatMap(flatten);
-  if (child === false || child === null || child === undefined) return [];
-  return [child instanceof Node ? child : visible(String(child))];
+function add(parent, child) {
+  if (Array.isArray(child)) for (const each of child) add(parent, each);
+  else if (child instanceof Node) parent.append(child);
+  else if (child !== false && child !== null && child !== undefined) parent.append(visible(String(child)));
+  return parent;
 }
 
 /**
@@ -35,9 +38,7 @@ function flatten(child) {
  * @returns {E}
  */
 export function fill(element, ...children) {
-  const fragment = document.createDocumentFragment();
-  for (const child of flatten(children)) fragment.append(child);
-  element.replaceChildren(fragment);
+  element.replaceChildren(add(document.createDocumentFragment(), children));
   return element;
 }
 
@@ -75,8 +76,8 @@ function areAttributes(value) {
 export function h(tag, first, ...rest) {
   const [name, ...classes] = tag.split(".");
   const element = /** @type {Tagged<T>} */ (document.createElement(name));
-  element.classList.add(...classes);
-  return areAttributes(first) ? fill(decorate(element, first), rest) : fill(element, first, rest);
+  if (classes.length > 0) element.className = classes.join(" ");
+  return areAttributes(first) ? add(decorate(element, first), rest) : add(element, [first, rest]);
 }
 
 /**
@@ -86,7 +87,7 @@ export function h(tag, first, ...rest) {
  * @returns {SVGElement}
  */
 export function svg(name, attributes, ...children) {
-  return fill(decorate(document.createElementNS("http://www.w3.org/2000/svg", name), attributes), children);
+  return add(decorate(document.createElementNS("http://www.w3.org/2000/svg", name), attributes), children);
 }
 
 const FOCUSABLE = "a, button, summary, textarea, input, select, [tabindex]";
@@ -110,7 +111,9 @@ export class Region {
     const scrolled = all(".scroll").map((box) => [box.scrollLeft, box.scrollTop]);
     fill(this.element, draw());
     this.#drawn = key;
-    for (const [index, box] of all(".scroll").entries()) box.scrollTo(...(scrolled[index] ?? [0, 0]));
+    // Scrolling lays the whole page out, so only a box that had been scrolled is touched.
+    for (const [index, box] of all(".scroll").entries())
+      if (scrolled[index]?.some(Boolean)) box.scrollTo(...scrolled[index]);
     if (focused)
       all(FOCUSABLE)
         .find((element) => identity(element) === focused)

@@ -1,11 +1,15 @@
 // Numbers, times and amounts as a person reads them.
 
+// Making a format takes far longer than using one.
+const DIGITS = new Intl.NumberFormat("en");
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
 /**
  * @param {number} number
  * @returns {string}
  */
 export function digits(number) {
-  return number.toLocaleString("en");
+  return DIGITS.format(number);
 }
 
 /**
@@ -35,7 +39,7 @@ export function duration(ms) {
  * @returns {string}
  */
 export function moment(time) {
-  return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  return MOMENT.format(time);
 }
 
 /**

@@ -6,6 +6,8 @@ import { duration, moment } from "./format.js";
 import { empty, tone } from "./parts.js";
 
 const LANE = 26;
+/** A bar with less of the width has no room for a name. */
+const NAMED = 0.03;
 
 /**
  * @param {string} run
@@ -36,7 +38,7 @@ export function timeline(run, attempts) {
       return h(
         `a.bar.${look}`,
         { href: `/console${place(run, node)}?attempt=${number}`, title, "aria-label": title, style },
-        node,
+        (attempts.length <= 1 / NAMED || end(attempt) - started_at >= NAMED * span) && node,
       );
     };
     const bars = attempts.filter((attempt) => attempt.worker === worker).map(bar);
