@@ -1,6 +1,6 @@
 //! Names, digests and times as types, so that text is parsed once at the edge.
 
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest as _, Sha256};
@@ -21,6 +21,21 @@ impl BadId {
     }
 }
 
+/// Parses text where it lies, as a log is mostly identifiers.
+struct Parse<T>(PhantomData<T>);
+
+impl<T: FromStr<Err = BadId>> de::Visitor<'_> for Parse<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
+
 /// Serialises a type as its text form, and describes it to OpenAPI as a string.
 macro_rules! as_text {
     ($name:ident) => {
@@ -32,7 +47,7 @@ macro_rules! as_text {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+                deserializer.deserialize_str(Parse(PhantomData))
             }
         }
 
@@ -91,15 +106,16 @@ macro_rules! hex_bytes {
 
         impl $name {
             pub fn hex(&self) -> String {
-                hex::encode(self.0)
+                const_hex::encode(self.0)
             }
 
             /// Reads lower-case hex digits with no prefix.
             pub fn from_hex(digits: &str) -> Result<Self, BadId> {
                 let mut bytes = [0; $size];
-                let lower = !digits.bytes().any(|byte| byte.is_ascii_uppercase());
-                match hex::decode_to_slice(digits, &mut bytes) {
-                    Ok(()) if lower => Ok(Self(bytes)),
+                // The decoder also takes upper case, and a leading `0x`.
+                let lower = digits.bytes().fold(true, |lower, byte| lower & !byte.is_ascii_uppercase());
+                match const_hex::decode_to_slice(digits, &mut bytes) {
+                    Ok(()) if lower && digits.len() == 2 * $size => Ok(Self(bytes)),
                     _ => Err(BadId::new(digits, $kind, $rule)),
                 }
             }
@@ -116,7 +132,8 @@ macro_rules! hex_bytes {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}{}", $prefix, self.hex())
+                f.write_str($prefix)?;
+                f.write_str(const_hex::Buffer::<$size>::new().format(&self.0))
             }
         }
 
@@ -199,7 +216,7 @@ impl RunId {
     /// An id that sorts by time, such as `20260102-030405-9f3a61c2`.
     pub fn new(now: Time, random: [u8; 4]) -> Self {
         let digits: String = now.to_string().chars().filter(char::is_ascii_digit).collect();
-        Self(format!("{}-{}-{}", &digits[..8], &digits[8..14], hex::encode(random)).into())
+        Self(format!("{}-{}-{}", &digits[..8], &digits[8..14], const_hex::encode(random)).into())
     }
 }
 
@@ -336,6 +353,8 @@ mod tests {
         let text = "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
         assert_eq!(text.parse(), Ok(Digest::of(b"")));
         assert!(text[7..].parse::<Digest>().is_err());
+        assert!(text.replace(':', ":0x").parse::<Digest>().is_err());
+        assert!(text.replace(":e3", ":0x").parse::<Digest>().is_err());
         assert!(text.replace('e', "E").parse::<Digest>().is_err());
         assert_eq!(TreeId::EMPTY.to_string(), "4b825dc642cb6eb9a060e54bf8d69288fbee4904");
     }

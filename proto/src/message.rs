@@ -36,7 +36,12 @@ pub enum Request {
     Intend { attempt: AttemptId, intent: Intent },
     /// The worker holds nothing and is going. Answered by `Accepted`.
     Leave,
+    /// Claims and seals under one signature. Answered by `Several`. After any other answer, each is sent alone.
+    Several(Vec<Request>),
 }
+
+/// The most requests in one [`Request::Several`].
+pub const MOST_TOGETHER: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerInfo {
@@ -78,6 +83,8 @@ pub enum Reply {
     Refused {
         reason: String,
     },
+    /// One for each request, in their order.
+    Several(Vec<Reply>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

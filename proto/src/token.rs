@@ -3,7 +3,7 @@
 //! A token is the seed of a signing key. Only the public half is stored or put on the bus, so reading either gives
 //! nothing to log in or enrol with.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -71,13 +71,13 @@ pub struct CreatedToken {
 
 /// The text of a new token for the API.
 pub fn api_token(random: [u8; 32]) -> String {
-    format!("baton_{}", hex::encode(random))
+    format!("baton_{}", const_hex::encode(random))
 }
 
 /// The text of a new token for workers. It names their coordinator's key, which they could not safely learn from the
 /// bus, and which no other holder of the token can sign with.
 pub fn pool_token(random: [u8; 32], coordinator: &crate::wire::CoordinatorSigner) -> String {
-    format!("{POOL_PREFIX}{}_{}", hex::encode(random), coordinator.key())
+    format!("{POOL_PREFIX}{}_{}", const_hex::encode(random), coordinator.key())
 }
 
 /// What the holder of a token can do with it.
@@ -85,13 +85,15 @@ pub struct Credential {
     pub(crate) signer: WorkerSigner,
     /// The key that a pool's token names.
     pub(crate) coordinator: Option<WorkerKey>,
+    /// The first key that this token was seen to vouch for.
+    pub(crate) vouched: OnceLock<WorkerKey>,
 }
 
 impl Credential {
     pub fn new(token: &str) -> Self {
         let seed = Digest::of(&[b"baton token\n", token.as_bytes()].concat());
         let coordinator = token.strip_prefix(POOL_PREFIX).and_then(|rest| rest.split_once('_')?.1.parse().ok());
-        Self { signer: WorkerSigner::from_seed(seed.0), coordinator }
+        Self { signer: WorkerSigner::from_seed(seed.0), coordinator, vouched: OnceLock::new() }
     }
 
     pub fn key(&self) -> TokenKey {

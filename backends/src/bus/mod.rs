@@ -108,7 +108,7 @@ impl Bus {
         }
     }
 
-    /// Returns once every notice is queued. After an error, any of them may have been.
+    /// Returns once the queue has taken the last notice. After an error, any of them may have been queued.
     pub async fn publish(&self, notices: Vec<(Pool, Notice)>) -> Result<(), BusError> {
         match &self.0 {
             Transport::Memory(memory) => memory.publish(notices),

@@ -39,7 +39,7 @@ impl Engine {
         self.workers.views()
     }
 
-    /// Any request but the two that the caller must check first: see [`Self::enrol`] and [`Self::finish`].
+    /// Any request but those that the caller must check first: see [`Self::enrol`] and [`Self::finish`].
     pub fn request(&mut self, worker: WorkerKey, request: Request) -> Reply {
         if !self.workers.heard(worker, self.now) {
             return Reply::NotEnrolled;
@@ -53,7 +53,9 @@ impl Engine {
                 self.workers.remove(worker);
                 Reply::Accepted
             }
-            Request::Enrol { .. } | Request::Finish { .. } => refused("that request was not checked"),
+            Request::Enrol { .. } | Request::Finish { .. } | Request::Several(_) => {
+                refused("that request was not checked")
+            }
         }
     }
 

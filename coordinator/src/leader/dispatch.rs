@@ -1,31 +1,16 @@
-//! The leader's side of the bus: it answers workers, publishes notices, and mends what the bus lost.
+//! The leader's side of the work queue: it publishes notices, and mends what the bus lost.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use baton_backends::{BusError, Requests, now, telemetry};
+use baton_backends::{BusError, now};
 use baton_proto::{
     Pool, WorkerKey,
-    message::{Ask, Notice, Reply, Request, WorkerInfo},
-    seal::Seal,
-    token::EnrolmentProof,
-    wire::Heard,
+    message::{Ask, Notice},
 };
-use futures::StreamExt as _;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 
-use super::{
-    Unavailable,
-    roster::UNKNOWN_TOKEN,
-    tickets::{Punch, Tickets},
-};
 use crate::Services;
 
-/// Requests that may wait for a commit at once.
-const IN_FLIGHT: usize = 2048;
 /// How often the queues are held against the engine, and how long a notice may take to get there.
 const RECONCILE: Duration = Duration::from_secs(2);
 
@@ -34,86 +19,6 @@ pub(super) struct Outgoing {
     pub notices: Vec<(Pool, Notice)>,
     pub pools: BTreeSet<Pool>,
     pub nudges: BTreeSet<WorkerKey>,
-}
-
-/// Signatures are made and checked here, so that the engine's own task does not spend its time on them.
-pub(super) async fn answer(services: Arc<Services>, requests: Requests) {
-    let (services, tickets) = (&services, &Mutex::new(Tickets::new()));
-    let answers = requests.for_each_concurrent(IN_FLIGHT, |incoming| async move {
-        // With no answer the worker asks again, and so reaches whoever leads then.
-        if let Some(reply) = hear(services, tickets, &incoming.bytes).await
-            && let Err(error) = incoming.reply(reply).await
-        {
-            tracing::debug!(%error, "a reply was not sent");
-        }
-    });
-    answers.await;
-}
-
-async fn hear(services: &Services, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
-    let tickets = || tickets.lock().unwrap_or_else(PoisonError::into_inner);
-    let heard = Heard::open(bytes).inspect_err(|error| tracing::warn!(%error, "dropped a request")).ok()?;
-    let punch = tickets().punch(heard.ticket, heard.nonce);
-    let mut reply = match punch {
-        Punch::Fresh => decide(services, &heard).await.ok()?,
-        Punch::Stale => Reply::Stale,
-        Punch::Repeated => return None,
-    };
-    if let Reply::Granted { task, traceparent, .. } = &mut reply {
-        *traceparent = telemetry::traceparent(&task.id);
-    }
-    let ticket = tickets().current();
-    Some(services.bus_signer.reply(&heard, ticket, &reply))
-}
-
-fn refuse(reason: impl ToString) -> Result<Reply, Unavailable> {
-    let reason = reason.to_string();
-    tracing::warn!(reason = baton_proto::text::line(&reason), "refused a worker's request");
-    Ok(Reply::Refused { reason })
-}
-
-async fn decide(services: &Services, heard: &Heard<'_>) -> Result<Reply, Unavailable> {
-    let key = heard.worker;
-    match heard.request() {
-        Ok(Request::Enrol { worker, proof }) => enrol(services, key, worker, proof).await,
-        Ok(Request::Finish { seal: text }) => match Seal::open(text.as_bytes()) {
-            Ok(seal) if seal.signer != key => refuse("the seal is another worker's"),
-            // Its token may have been revoked since the last term gave it the attempt.
-            Ok(seal) => {
-                let finish = services.leader.call(move |desk| match desk.roster.has(key) {
-                    true => desk.engine.finish(seal, text),
-                    false => Reply::NotEnrolled,
-                });
-                finish.await
-            }
-            Err(error) => refuse(format!("the seal is refused: {error}")),
-        },
-        Ok(request) => services.leader.call(move |desk| desk.engine.request(key, request)).await,
-        Err(error) => refuse(error),
-    }
-}
-
-async fn enrol(
-    services: &Services,
-    key: WorkerKey,
-    worker: WorkerInfo,
-    proof: EnrolmentProof,
-) -> Result<Reply, Unavailable> {
-    let Some(token) = proof.token_for(key) else { return refuse("its proof of a token does not hold") };
-    let mut name = None;
-    if token != services.administrator {
-        let found = services.store.live_token(token, &services.bus_signer).await.map_err(|_| Unavailable)?;
-        let Some(token) = found.filter(|token| !token.pools.is_empty()) else { return refuse(UNKNOWN_TOKEN) };
-        if let Some(pool) = worker.pools.iter().find(|pool| !token.pools.contains(pool)) {
-            let allowed = token.pools.iter().map(Pool::as_str).collect::<Vec<_>>().join(", ");
-            return refuse(format!(
-                "the token {} is not for the pool {pool}; worker.pools may hold {allowed}",
-                token.name
-            ));
-        }
-        name = Some(token.name);
-    }
-    services.leader.call(move |desk| desk.roster.enrol(&mut desk.engine, key, worker, name)).await
 }
 
 pub(super) async fn follow_connection(services: Arc<Services>) {

@@ -3,6 +3,7 @@
 mod dispatch;
 mod election;
 mod item_files;
+mod requests;
 mod roster;
 mod term;
 mod tickets;

@@ -15,7 +15,7 @@ use super::{
     Desk, Inbox, Release,
     dispatch::{self, Outgoing},
     election::{BEAT, SILENCE, TRUSTED},
-    item_files,
+    item_files, requests,
 };
 use crate::{
     Mode, Services,
@@ -53,7 +53,7 @@ pub(super) async fn serve(
     tracing::info!(runs = engine.runs().count(), "leading");
     let (outgoing, outbox) = mpsc::channel(1024);
     let mut tasks = JoinSet::new();
-    tasks.spawn(dispatch::answer(services.clone(), services.bus.serve_coordinator().await?));
+    tasks.spawn(requests::answer(services.clone(), services.bus.serve_coordinator().await?));
     tasks.spawn(dispatch::publish(services.clone(), outbox));
     tasks.spawn(dispatch::follow_connection(services.clone()));
     tasks.spawn(crate::anchors::keep(services.clone()));

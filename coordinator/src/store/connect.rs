@@ -1,10 +1,10 @@
 //! Opens the database and brings its schema up to date.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sqlx::{AnyConnection, Connection as _, Executor as _, any::AnyPoolOptions};
 
-use super::{Store, StoreError, bounded, int};
+use super::{Store, StoreError, bounded, int, postgres::Writer};
 
 /// Never change a released one; add the next.
 const MIGRATIONS: &[&str] = &[
@@ -15,7 +15,10 @@ const MIGRATIONS: &[&str] = &[
 
 const SQLITE_SESSION: &str = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
 /// A leader that is paused inside a transaction holds the leader's row, and would block its successor.
-const POSTGRES_SESSION: &str = "SET idle_in_transaction_session_timeout = 3000; SET client_min_messages = warning";
+pub(super) const POSTGRES_SESSION: &str =
+    "SET idle_in_transaction_session_timeout = 3000; SET client_min_messages = warning";
+/// A connection that was idle for longer is pinged first. A ping on every use would add a round trip to every commit.
+pub(super) const TRUSTED_IDLE: Duration = Duration::from_millis(200);
 
 impl Store {
     /// Connects, and changes nothing but to create a missing SQLite file.
@@ -27,7 +30,9 @@ impl Store {
             Some(("postgres" | "postgresql", _)) => (url.to_owned(), POSTGRES_SESSION),
             _ => return Err(StoreError::BadUrl),
         };
+        let mut postgres = None;
         if session == POSTGRES_SESSION {
+            postgres = Some(Arc::new(Writer::new(&url)?));
             // A pool would retry in silence, and then report only that it timed out.
             bounded(bounded(AnyConnection::connect(&url)).await?.close()).await?;
         }
@@ -36,16 +41,15 @@ impl Store {
             .acquire_timeout(Duration::from_secs(10))
             .test_before_acquire(false)
             .before_acquire(|connection, meta| {
-                // A ping on every use would add a round trip to every commit.
                 Box::pin(async move {
-                    if meta.idle_for > Duration::from_millis(200) {
+                    if meta.idle_for > TRUSTED_IDLE {
                         connection.ping().await?;
                     }
                     Ok(true)
                 })
             })
             .after_connect(move |connection, _| Box::pin(async move { connection.execute(session).await.map(drop) }));
-        Ok(Self { pool: options.connect(&url).await? })
+        Ok(Self { pool: options.connect(&url).await?, postgres })
     }
 
     pub async fn open(url: &str) -> Result<Self, StoreError> {
@@ -78,7 +82,13 @@ impl Store {
 
     pub async fn close(&self) {
         // A connection to a server that is gone must not hold up the exit.
-        let _ = tokio::time::timeout(Duration::from_secs(5), self.pool.close()).await;
+        let close = async {
+            if let Some(writer) = &self.postgres {
+                writer.close().await;
+            }
+            self.pool.close().await;
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(5), close).await;
     }
 }
 

@@ -4,13 +4,14 @@ mod anchors;
 mod connect;
 mod leader;
 mod list;
+mod postgres;
 mod read;
 mod retention;
 mod tokens;
 mod webhook;
 mod write;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use baton_proto::RunId;
 pub use leader::Epoch;
@@ -24,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Store {
     pool: sqlx::AnyPool,
+    postgres: Option<Arc<postgres::Writer>>,
 }
 
 #[derive(Debug, thiserror::Error)]

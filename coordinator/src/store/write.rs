@@ -1,6 +1,6 @@
 //! Commits a batch: events, checkpoints and projections, all or nothing.
 
-use baton_proto::{api::RunSummary, to_json};
+use baton_proto::{RunId, api::RunSummary, to_json};
 use sqlx::{Any, AnyConnection, AssertSqlSafe, any::AnyArguments, query::Query};
 
 use super::{Call, Epoch, Store, StoreError, bounded, int};
@@ -30,6 +30,9 @@ impl Store {
             if writes.is_empty() {
                 return beat(&mut *self.pool.acquire().await?, epoch).await;
             }
+            if let Some(writer) = &self.postgres {
+                return writer.commit(epoch, writes).await;
+            }
             let mut tx = self.pool.begin().await?;
             beat(&mut tx, epoch).await?;
             write(&mut tx, writes).await?;
@@ -45,9 +48,18 @@ pub(super) async fn beat(connection: &mut AnyConnection, epoch: Epoch) -> Result
     if beat.execute(connection).await?.rows_affected() == 1 { Ok(()) } else { Err(StoreError::Deposed) }
 }
 
+pub(super) fn lines(writes: &[RunWrite]) -> Vec<(&RunId, &Line)> {
+    writes.iter().flat_map(|run| run.lines.iter().map(|line| (&run.summary.id, line))).collect()
+}
+
+/// Those of the runs that are new.
+pub(super) fn labels(writes: &[RunWrite]) -> Vec<(&RunId, String)> {
+    let new = writes.iter().filter(|run| run.lines.first().is_some_and(|line| line.seq == 0)).map(|run| &run.summary);
+    new.flat_map(|run| run.labels.iter().map(|(key, value)| (&run.id, format!("{key}={value}")))).collect()
+}
+
 async fn write(connection: &mut AnyConnection, writes: &[RunWrite]) -> Result<(), StoreError> {
-    let lines: Vec<_> = writes.iter().flat_map(|run| run.lines.iter().map(|line| (&run.summary.id, line))).collect();
-    for chunk in lines.chunks(ROWS) {
+    for chunk in lines(writes).chunks(ROWS) {
         let mut insert = rows("events (run_id, seq, line, seal)", chunk.len(), "");
         for (run, line) in chunk {
             insert = insert.bind(run.as_str()).bind(int(line.seq)).bind(line.text.as_str()).bind(line.seal.as_deref());
@@ -73,10 +85,7 @@ async fn write(connection: &mut AnyConnection, writes: &[RunWrite]) -> Result<()
         let insert = rows("webhook_calls (id, news, made_at, due_at)", 1, "").bind(id.as_str()).bind(news.as_str());
         insert.bind(int(made_at.0)).bind(int(made_at.0)).execute(&mut *connection).await?;
     }
-    let new = writes.iter().filter(|run| run.lines.first().is_some_and(|line| line.seq == 0)).map(|run| &run.summary);
-    let labels: Vec<_> =
-        new.flat_map(|run| run.labels.iter().map(|(key, value)| (&run.id, format!("{key}={value}")))).collect();
-    for chunk in labels.chunks(ROWS) {
+    for chunk in labels(writes).chunks(ROWS) {
         let mut insert = rows("run_labels (run_id, label)", chunk.len(), "");
         for (run, label) in chunk {
             insert = insert.bind(run.as_str()).bind(label.as_str());

@@ -82,13 +82,13 @@ impl CoordinatorSigner {
 
     /// Signs a token's record, so that being able to write to the database is not enough to make a token.
     pub fn endorse(&self, token: TokenKey, about: &str) -> String {
-        hex::encode(self.signer.sign(&format!("{TOKEN} {token}"), about.as_bytes()))
+        const_hex::encode(self.signer.sign(&format!("{TOKEN} {token}"), about.as_bytes()))
     }
 
     pub fn has_endorsed(&self, token: TokenKey, about: &str, signature: &str) -> bool {
         let holds =
             |signature: Vec<u8>| is_signed(self.key(), &format!("{TOKEN} {token}"), about.as_bytes(), &signature);
-        hex::decode(signature).is_ok_and(holds)
+        const_hex::decode(signature).is_ok_and(holds)
     }
 
     pub fn reply(&self, to: &Heard, ticket: Nonce, reply: &Reply) -> Vec<u8> {
@@ -120,11 +120,12 @@ impl Credential {
         let (key, voucher) = (WorkerKey(take(&mut bytes)?), take::<64>(&mut bytes)?);
         let trusted = match self.coordinator {
             Some(named) => named == key,
-            None => is_signed(self.signer.key(), VOUCHER, &key.0, &voucher),
+            None => self.vouched.get() == Some(&key) || is_signed(self.signer.key(), VOUCHER, &key.0, &voucher),
         };
         if !trusted {
             return Err(MessageError::Stranger);
         }
+        self.vouched.get_or_init(|| key);
         let mut body = signed(key, kind, bytes)?;
         Ok((Nonce(take(&mut body)?), decode(body)?))
     }

@@ -44,7 +44,7 @@ pub(crate) trait Executor: Send + Sync {
     }
 }
 
-/// Runs nothing, and reports that nothing changed.
+/// Runs nothing, and reports that nothing changed: at once, or after the plan's parameter `seconds`.
 pub(crate) struct Hollow;
 
 impl Executor for Hollow {
@@ -53,7 +53,10 @@ impl Executor for Hollow {
         outcome.exit = Some(0);
         outcome.tree = Some(context.task.manifest.start);
         outcome.patch = Some(Blob::of(b""));
-        std::future::ready(Ok(())).boxed()
+        match context.task.params.get("seconds").and_then(|seconds| seconds.parse().ok()) {
+            Some(seconds) => context.stop.unless_raised(tokio::time::sleep(Duration::from_secs(seconds))).boxed(),
+            None => std::future::ready(Ok(())).boxed(),
+        }
     }
 }
 

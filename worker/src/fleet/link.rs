@@ -20,7 +20,7 @@ use baton_proto::{
 use bytes::Bytes;
 use tokio::{sync::SetOnce, time::Instant};
 
-use super::lock;
+use super::{courier::Courier, lock};
 use crate::{Error, Secret, backoff::Backoff};
 
 /// The wait for a reply starts here, and doubles while none comes so that a large message gets through.
@@ -28,6 +28,8 @@ const FIRST_WAIT: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// A blob store that is slow must not hold up the renewals that follow a new enrolment.
 const PROBE_AGAIN_WITHIN: Duration = Duration::from_secs(1);
+/// A larger request travels alone, so that it holds up no other.
+const LARGEST_SHARED: usize = 16 << 10;
 
 const STRANGER: &str = "its token is neither the administrator's nor a pool's token of the coordinator that answers";
 
@@ -36,6 +38,7 @@ pub(crate) struct Link {
     pub(super) blobs: Blobs,
     pub(super) signer: WorkerSigner,
     pub(super) info: WorkerInfo,
+    pub(super) courier: Courier,
     credential: Credential,
     enrolment: Bytes,
     /// From the coordinator's latest reply.
@@ -50,7 +53,7 @@ pub(crate) struct Link {
 }
 
 /// Why one try got no answer.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum Miss {
     /// The request was not acted on.
     #[error("{0}")]
@@ -68,13 +71,15 @@ pub(super) enum Miss {
 /// The tries at one request.
 pub(super) struct Tries {
     body: Bytes,
+    /// For the first try, if it may share a message.
+    shared: Option<Request>,
     pub wait: Duration,
     backoff: Backoff,
 }
 
 impl Tries {
     fn new(body: Bytes) -> Self {
-        Self { body, wait: FIRST_WAIT, backoff: Backoff::new() }
+        Self { body, shared: None, wait: FIRST_WAIT, backoff: Backoff::new() }
     }
 
     /// On the bus.
@@ -83,6 +88,7 @@ impl Tries {
     }
 
     pub async fn pause(&mut self, miss: &Miss) {
+        self.shared = None;
         if matches!(miss, Miss::Unanswered(_)) {
             self.wait = (self.wait * 2).min(LONGEST_WAIT);
         }
@@ -102,6 +108,7 @@ impl Link {
             blobs,
             signer,
             info,
+            courier: Courier::new(),
             credential,
             enrolment,
             ticket,
@@ -149,7 +156,13 @@ impl Link {
     }
 
     pub(super) fn tries(&self, request: &Request) -> Tries {
-        Tries::new(message::encode(request).into())
+        let body = Bytes::from(message::encode(request));
+        let shares = matches!(request, Request::Claim { .. } | Request::Finish { .. }) && body.len() <= LARGEST_SHARED;
+        Tries { shared: shares.then(|| request.clone()), ..Tries::new(body) }
+    }
+
+    pub(super) async fn send_once(&self, request: &Request) -> Result<Reply, Miss> {
+        self.send(&message::encode(request), FIRST_WAIT).await
     }
 
     pub(super) fn open_ask(&self, bytes: &[u8]) -> Result<(Nonce, Ask), MessageError> {
@@ -186,9 +199,16 @@ impl Link {
 
     async fn send_enrolled(&self, tries: &Tries) -> Result<Reply, Miss> {
         let sent = Instant::now();
-        match self.send(&tries.body, tries.wait).await? {
-            Reply::NotEnrolled => {}
-            reply => return Ok(reply),
+        let carried = match &tries.shared {
+            Some(request) => self.courier.carry(request.clone()).await,
+            None => None,
+        };
+        let reply = match carried {
+            Some(answer) => answer?,
+            None => self.send(&tries.body, tries.wait).await?,
+        };
+        if reply != Reply::NotEnrolled {
+            return Ok(reply);
         }
         let mut enrolled_at = self.enrolled_at.lock().await;
         if *enrolled_at <= sent {

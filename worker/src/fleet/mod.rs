@@ -1,6 +1,7 @@
 //! The worker's side of dispatch: its life from enrolment to leaving.
 
 mod asks;
+mod courier;
 mod holdings;
 mod link;
 #[cfg(test)]
@@ -85,6 +86,8 @@ impl Worker {
         let (slots, duties, end) = (TaskTracker::new(), TaskTracker::new(), CancellationToken::new());
         let worker = shared.clone();
         duties.spawn(end.clone().run_until_cancelled_owned(async move { worker.holdings.keep(&worker.link).await }));
+        let link = shared.link.clone();
+        duties.spawn(end.clone().run_until_cancelled_owned(async move { link.courier.run(&link).await }));
         let worker = shared.clone();
         duties.spawn(end.clone().run_until_cancelled_owned(async move {
             asks::answer(asks, &worker.link, &worker.holdings, &connectors, &*worker.executor).await

@@ -39,6 +39,9 @@ pub struct Script {
     pub stops: HashMap<AttemptId, Stop>,
     /// Signs the replies to the requests that it picks, in the coordinator's place.
     pub impostor: Option<fn(&Request) -> bool>,
+    /// Of a release that takes one request in a message.
+    pub is_old: bool,
+    pub shared_messages: usize,
     twist: Option<Twist>,
     tasks: HashMap<NodeId, Task>,
 }
@@ -100,6 +103,7 @@ impl Script {
             },
             Request::Extend { .. } => refused("the budget is used up"),
             Request::Intend { .. } | Request::Leave => Reply::Accepted,
+            Request::Several(_) => refused("the message is malformed"),
         };
         match &mut self.twist {
             Some(twist) => twist(request, reply),
@@ -136,9 +140,21 @@ impl Rig {
                 let bytes = incoming.bytes.clone();
                 let opened = Heard::open(&bytes).unwrap();
                 let (key, request) = (opened.worker, opened.request().unwrap());
-                let forged = script.lock().unwrap().impostor.is_some_and(|picks| picks(&request));
-                let reply = script.lock().unwrap().answer(key, &request, probe);
-                heard.send_modify(|heard| heard.push((key, request)));
+                let mut forged = false;
+                let mut answer = |request: Request| {
+                    forged |= script.lock().unwrap().impostor.is_some_and(|picks| picks(&request));
+                    let reply = script.lock().unwrap().answer(key, &request, probe);
+                    heard.send_modify(|heard| heard.push((key, request)));
+                    reply
+                };
+                let reply = match request {
+                    Request::Several(requests) if !script.lock().unwrap().is_old => {
+                        script.lock().unwrap().shared_messages += 1;
+                        let replies: Vec<_> = requests.into_iter().map(&mut answer).collect();
+                        replies.into_iter().collect::<Option<_>>().map(Reply::Several)
+                    }
+                    request => answer(request),
+                };
                 if let Some(reply) = reply {
                     incoming
                         .reply(signer(if forged { "other" } else { TOKEN }).reply(&opened, NONCE, &reply))

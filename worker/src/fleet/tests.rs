@@ -1,9 +1,12 @@
 //! The protocol against a scripted coordinator.
 
+use std::collections::BTreeSet;
+
 use baton_proto::{
     Amount, AttemptId, Blob, Code, Failure, File, Gate, Intent, Nonce, Outcome, Pool, Spend, Task,
     message::{Ask, LogChunk, Reply, Request, Stop},
     plan::{Command, Work},
+    seal::Seal,
 };
 use futures::{FutureExt, future::BoxFuture};
 use tokio::{
@@ -208,6 +211,28 @@ async fn a_claim_repeats_its_nonce_and_the_notice_is_spent_only_by_the_answer() 
     assert!(nonces[0] != nonces[1] && nonces[1] == nonces[2]);
     assert_eq!(backlog(&rig).await, 0);
     assert!(rig.heard(renewals).last().unwrap().contains(&task.id), "so slow a grant is confirmed before it starts");
+}
+
+#[tokio::test]
+async fn slots_share_messages_unless_the_coordinator_cannot_read_those() {
+    for is_old in [false, true] {
+        let rig = Rig::new().await;
+        rig.script().is_old = is_old;
+        let tasks: Vec<Task> = (0..300).map(|n| task(&format!("n{n}"), "")).collect();
+        for task in &tasks {
+            rig.offer(task).await;
+        }
+        let mut config = rig.config();
+        config.settings.slots = Some(300);
+        let worker = Worker::start_hollow(config, rig.bus.clone(), rig.blobs.clone()).await.unwrap();
+        let sealed = rig.hear(tasks.len(), seals).await;
+        worker.stop().await;
+        let sealed: BTreeSet<AttemptId> = sealed.iter().map(|it| Seal::open(it.as_bytes()).unwrap().id).collect();
+        assert_eq!(sealed, tasks.into_iter().map(|task| task.id).collect());
+        assert_eq!((rig.heard(claims).len(), rig.heard(seals).len()), (300, 300));
+        let refused = rig.heard(|request| matches!(request, Request::Several(_)).then_some(())).len();
+        assert!(if is_old { refused > 0 } else { (1..60).contains(&rig.script().shared_messages) });
+    }
 }
 
 #[tokio::test]

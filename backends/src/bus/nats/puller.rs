@@ -24,6 +24,7 @@ use super::{Link, unreachable};
 use crate::bus::{BusError, Delivery, Receipt};
 
 const PULL_LASTS: Duration = Duration::from_secs(5);
+const AT_THE_DOOR: usize = 1024;
 
 pub(in crate::bus) struct Puller {
     takers: mpsc::Sender<Taker>,
@@ -49,7 +50,7 @@ impl Puller {
         let inbox = link.client.new_inbox();
         let notices = link.client.subscribe(inbox.clone()).await.map_err(unreachable)?;
         let made = link.client.subscribe(link.made_subject()).await.map_err(unreachable)?;
-        let (takers, arrivals) = mpsc::channel(1024);
+        let (takers, arrivals) = mpsc::channel(AT_THE_DOOR);
         let pulls = Pulls { link, inbox, takers: VecDeque::new(), open: HashMap::new(), turn: 0 };
         Ok(Self { takers, _task: AbortOnDropHandle::new(tokio::spawn(pulls.run(arrivals, notices, made))) })
     }
@@ -69,14 +70,17 @@ impl Puller {
 impl Pulls {
     async fn run(mut self, mut arrivals: mpsc::Receiver<Taker>, mut notices: Subscriber, mut made: Subscriber) {
         let mut connection = self.link.connection.clone();
+        let (mut arrived, mut is_even) = (Vec::new(), false);
         loop {
-            self.top_up().await;
+            if !std::mem::take(&mut is_even) {
+                self.top_up().await;
+            }
             let expiry = self.open.values().filter_map(VecDeque::front).min().copied();
             tokio::select! {
                 // Takers come first, so that a notice is not handed back while one is at the door.
                 biased;
-                Some(taker) = arrivals.recv() => self.takers.push_back(taker),
-                Some(message) = notices.next() => self.receive(message).await,
+                1.. = arrivals.recv_many(&mut arrived, AT_THE_DOOR) => self.takers.extend(arrived.drain(..)),
+                Some(message) = notices.next() => is_even = self.receive(message).await,
                 Some(message) = made.next() => self.open.retain(|pool, _| pool.as_str().as_bytes() != message.payload),
                 Ok(()) = connection.changed() => self.open.clear(),
                 () = tokio::time::sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {}
@@ -115,29 +119,36 @@ impl Pulls {
         }
     }
 
-    async fn receive(&mut self, message: Message) {
+    /// Says whether a taker took it, which ends a pull and a wait together.
+    async fn receive(&mut self, message: Message) -> bool {
         // Anything else is a status, such as a pull's expiry, which the clock already covers.
         let pool = message.subject.strip_prefix(&self.link.work_subject("")).and_then(|pool| pool.parse::<Pool>().ok());
-        let (Some(pool), Some(receipt)) = (pool, message.reply) else { return };
+        let (Some(pool), Some(receipt)) = (pool, message.reply) else { return false };
         self.open.get_mut(&pool).and_then(VecDeque::pop_front);
         let notice = match message::decode(&message.payload) {
             Ok(notice) => notice,
             Err(error @ MessageError::Unsupported(_)) => {
-                return tracing::warn!(%error, %pool, "leaving a notice for another worker");
+                tracing::warn!(%error, %pool, "leaving a notice for another worker");
+                return false;
             }
             Err(error) => {
                 tracing::warn!(%error, %pool, "discarding a message that is not a notice");
-                return self.link.signal(receipt, "+ACK").await;
+                self.link.signal(receipt, "+ACK").await;
+                return false;
             }
         };
         let mut delivery = Delivery { notice, receipt: Receipt::Nats(self.link.clone().into(), receipt.clone()) };
         while let Some(taker) = self.next_taker(&pool) {
             match taker.hand.send(delivery) {
-                Ok(()) => return self.turn = self.turn.wrapping_add(1),
+                Ok(()) => {
+                    self.turn = self.turn.wrapping_add(1);
+                    return true;
+                }
                 Err(unwanted) => delivery = unwanted,
             }
         }
         self.link.signal(receipt, "-NAK").await;
+        false
     }
 
     fn next_taker(&mut self, pool: &Pool) -> Option<Taker> {

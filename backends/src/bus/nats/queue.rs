@@ -12,7 +12,6 @@ use baton_proto::{
     Pool,
     message::{self, Notice},
 };
-use futures::{StreamExt, TryStreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -105,14 +104,24 @@ impl Queue {
     }
 
     pub async fn publish(&self, notices: Vec<(Pool, Notice)>) -> Result<(), BusError> {
-        let publishes = futures::stream::iter(notices).map(|(pool, notice)| promptly(self.publish_one(pool, notice)));
-        publishes.buffered(PUBLISHES_AT_ONCE).try_collect().await
+        for some in notices.chunks(PUBLISHES_AT_ONCE) {
+            promptly(self.publish_some(some)).await?;
+        }
+        Ok(())
     }
 
-    async fn publish_one(&self, pool: Pool, notice: Notice) -> Result<(), BusError> {
+    /// The stream takes a connection's messages in order, so only the last asks for a receipt.
+    async fn publish_some(&self, notices: &[(Pool, Notice)]) -> Result<(), BusError> {
         self.link.check_up()?;
-        // It has no message id, because the server would drop a notice that is published again on purpose.
-        let sent = self.jetstream.publish(self.link.work_subject(pool.as_str()), message::encode(&notice).into());
+        // None has a message id, because the server would drop a notice that is published again on purpose.
+        let mut messages = notices
+            .iter()
+            .map(|(pool, notice)| (self.link.work_subject(pool.as_str()), message::encode(notice).into()));
+        let Some((last_subject, last)) = messages.next_back() else { return Ok(()) };
+        for (subject, payload) in messages {
+            self.link.client.publish(subject, payload).await.map_err(unreachable)?;
+        }
+        let sent = self.jetstream.publish(last_subject, last);
         match async { sent.await?.await }.await {
             Ok(_) => Ok(()),
             Err(error) if error.kind() == PublishErrorKind::StreamNotFound => Err(BusError::NoQueue),

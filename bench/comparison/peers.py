@@ -1,0 +1,56 @@
+"""Installs, starts and times Temporal and DBOS, each tuned as far as its settings go."""
+
+import subprocess
+from pathlib import Path
+
+from rig import Rig, cache, free_port, stop
+
+from comparison.graph import Graph
+
+DRIVERS = Path(__file__).parent.parent / "peers"
+# With its default rate limits, Temporal takes 100 ms for a step.
+TEMPORAL_SETTINGS = [
+    "frontend.rps=100000",
+    "frontend.namespaceRPS=100000",
+    "history.rps=100000",
+    "history.transferProcessorMaxPollRPS=10000",
+    "matching.rps=100000",
+    "frontend.enableServerVersionCheck=false",
+]
+
+Times = dict[Graph, list[float]]
+
+
+def drive(rig: Rig, peer: str, at: str, graphs: list[Graph], repeats: int) -> Times:
+    times = {}
+    for graph in graphs:
+        argv = [str(cache() / "peers/bin/python"), str(DRIVERS / f"on_{peer}.py"), at]
+        argv += map(str, [graph.runs, graph.width, graph.depth, repeats])
+        printed = subprocess.check_output(argv, env=rig.machine(peer), cwd=rig.folder)
+        times[graph] = [float(seconds) for seconds in printed.split()]
+    return times
+
+
+def temporal(rig: Rig, graphs: list[Graph], repeats: int) -> Times:
+    port = free_port()
+    argv = [str(cache() / "temporal/bin/temporal"), "server", "start-dev", "--headless"]
+    argv += ["--ip", "127.0.0.1", "--port", str(port)]
+    argv += ["--db-filename", str(rig.folder / "temporal.db")]
+    argv += ["--sqlite-pragma", "journal_mode=WAL"]
+    argv += [f"--dynamic-config-value={setting}" for setting in TEMPORAL_SETTINGS]
+    env = rig.machine("temporal", TEMPORAL_VERSION_CHECK_DISABLED="1")
+    server = rig.service("temporal", "Server:", env, *argv)
+    times = drive(rig, "temporal", f"127.0.0.1:{port}", graphs, repeats)
+    stop(server)
+    return times
+
+
+def time_peers(
+    rig: Rig, postgres: str, graphs: list[Graph], repeats: int
+) -> dict[str, Times]:
+    subprocess.check_call([DRIVERS / "install"])
+    database = postgres.replace("postgres:", "postgresql:").rpartition("/")[0] + "/dbos"
+    return {
+        "Temporal": temporal(rig, graphs, repeats),
+        "DBOS": drive(rig, "dbos", database, graphs, repeats),
+    }

@@ -1,0 +1,128 @@
+//! Answers workers. Signatures are made and checked here, on every core, so that the engine spends no time on them.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use baton_backends::{MAX_MESSAGE, Requests, telemetry};
+use baton_proto::{
+    Pool, WorkerKey,
+    message::{MOST_TOGETHER, Reply, Request, WorkerInfo},
+    seal::Seal,
+    token::EnrolmentProof,
+    wire::Heard,
+};
+use futures::StreamExt as _;
+use tokio::task::JoinSet;
+
+use super::{
+    Desk, Unavailable,
+    roster::UNKNOWN_TOKEN,
+    tickets::{Punch, Tickets},
+};
+use crate::Services;
+
+/// Messages that may wait for a commit at once.
+const IN_FLIGHT: usize = 2048;
+
+/// Returns if an answer panics, which ends the term.
+pub(super) async fn answer(services: Arc<Services>, mut requests: Requests) {
+    let (tickets, mut answers) = (Arc::new(Mutex::new(Tickets::new())), JoinSet::new());
+    loop {
+        tokio::select! {
+            Some(incoming) = requests.next(), if answers.len() < IN_FLIGHT => {
+                let (services, tickets) = (services.clone(), tickets.clone());
+                answers.spawn(async move {
+                    // With no answer the worker asks again, and so reaches whoever leads then.
+                    if let Some(reply) = hear(&services, &tickets, &incoming.bytes).await
+                        && let Err(error) = incoming.reply(reply).await
+                    {
+                        tracing::debug!(%error, "a reply was not sent");
+                    }
+                });
+            }
+            Some(ended) = answers.join_next() => if ended.is_err() { return },
+            else => return,
+        }
+    }
+}
+
+async fn hear(services: &Services, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
+    let tickets = || tickets.lock().unwrap_or_else(PoisonError::into_inner);
+    let heard = Heard::open(bytes).inspect_err(|error| tracing::warn!(%error, "dropped a request")).ok()?;
+    let punch = tickets().punch(heard.ticket, heard.nonce);
+    let mut reply = match punch {
+        Punch::Fresh => decide(services, &heard).await.ok()?,
+        Punch::Stale => Reply::Stale,
+        Punch::Repeated => return None,
+    };
+    add_traces(&mut reply);
+    let ticket = tickets().current();
+    let signed = services.bus_signer.reply(&heard, ticket, &reply);
+    let only_alone = signed.len() > MAX_MESSAGE && matches!(reply, Reply::Several(_));
+    Some(if only_alone { services.bus_signer.reply(&heard, ticket, &Reply::Later) } else { signed })
+}
+
+fn add_traces(reply: &mut Reply) {
+    match reply {
+        Reply::Granted { task, traceparent, .. } => *traceparent = telemetry::traceparent(&task.id),
+        Reply::Several(replies) => replies.iter_mut().for_each(add_traces),
+        _ => {}
+    }
+}
+
+fn refusal(reason: impl ToString) -> Reply {
+    let reason = reason.to_string();
+    tracing::warn!(reason = baton_proto::text::line(&reason), "refused a worker's request");
+    Reply::Refused { reason }
+}
+
+async fn decide(services: &Services, heard: &Heard<'_>) -> Result<Reply, Unavailable> {
+    let key = heard.worker;
+    match heard.request() {
+        Ok(Request::Enrol { worker, proof }) => enrol(services, key, worker, proof).await,
+        Ok(Request::Several(requests)) if requests.len() > MOST_TOGETHER => Ok(refusal("it sent too many at once")),
+        Ok(Request::Several(requests)) => {
+            let checked: Vec<_> = requests.into_iter().map(|request| check(key, request)).collect();
+            services.leader.call(|desk| Reply::Several(checked.into_iter().map(|it| it(desk)).collect())).await
+        }
+        Ok(request) => services.leader.call(check(key, request)).await,
+        Err(error) => Ok(refusal(error)),
+    }
+}
+
+/// Does the part of a request that needs no engine, and gives the rest.
+fn check(key: WorkerKey, request: Request) -> Box<dyn FnOnce(&mut Desk) -> Reply + Send> {
+    let Request::Finish { seal: text } = request else {
+        return Box::new(move |desk| desk.engine.request(key, request));
+    };
+    let opened = Seal::open(text.as_bytes());
+    Box::new(move |desk| match opened {
+        Err(error) => refusal(format!("the seal is refused: {error}")),
+        Ok(seal) if seal.signer != key => refusal("the seal is another worker's"),
+        // Its token may have been revoked since the last term gave it the attempt.
+        Ok(_) if !desk.roster.has(key) => Reply::NotEnrolled,
+        Ok(seal) => desk.engine.finish(seal, text),
+    })
+}
+
+async fn enrol(
+    services: &Services,
+    key: WorkerKey,
+    worker: WorkerInfo,
+    proof: EnrolmentProof,
+) -> Result<Reply, Unavailable> {
+    let Some(token) = proof.token_for(key) else { return Ok(refusal("its proof of a token does not hold")) };
+    let mut name = None;
+    if token != services.administrator {
+        let found = services.store.live_token(token, &services.bus_signer).await.map_err(|_| Unavailable)?;
+        let Some(token) = found.filter(|token| !token.pools.is_empty()) else { return Ok(refusal(UNKNOWN_TOKEN)) };
+        if let Some(pool) = worker.pools.iter().find(|pool| !token.pools.contains(pool)) {
+            let allowed = token.pools.iter().map(Pool::as_str).collect::<Vec<_>>().join(", ");
+            return Ok(refusal(format!(
+                "the token {} is not for the pool {pool}; worker.pools may hold {allowed}",
+                token.name
+            )));
+        }
+        name = Some(token.name);
+    }
+    services.leader.call(move |desk| desk.roster.enrol(&mut desk.engine, key, worker, name)).await
+}

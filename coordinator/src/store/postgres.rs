@@ -1,0 +1,95 @@
+//! Commits a batch to PostgreSQL as one statement, and so in one round trip, on a connection of its own.
+
+use baton_proto::to_json;
+use sqlx::{Connection as _, Executor as _, PgConnection, postgres::PgConnectOptions};
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Epoch, RunWrite, StoreError,
+    connect::{POSTGRES_SESSION, TRUSTED_IDLE},
+    int,
+    write::{labels, lines},
+};
+
+/// Every insert joins `lead`, which is empty for a leader that has been replaced.
+const COMMIT: &str = "
+    WITH lead AS (UPDATE leader SET beat = beat + 1 WHERE epoch = $1 RETURNING epoch),
+    new_events AS (
+        INSERT INTO events (run_id, seq, line, seal) SELECT it.* FROM lead, unnest($2, $3, $4, $5) it
+    ),
+    new_runs AS (
+        INSERT INTO runs (id, submitted_at, status, summary, checkpoint, idempotency_key, fingerprint)
+        SELECT it.* FROM lead, unnest($6, $7, $8, $9, $10, $11, $12) it
+        ON CONFLICT (id) DO UPDATE
+        SET status = excluded.status, summary = excluded.summary, checkpoint = excluded.checkpoint
+    ),
+    new_calls AS (
+        INSERT INTO webhook_calls (id, news, made_at, due_at) SELECT it.* FROM lead, unnest($13, $14, $15, $15) it
+    ),
+    new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
+    SELECT epoch FROM lead";
+
+pub(super) struct Writer {
+    options: PgConnectOptions,
+    /// With when it was last used. It is out for the length of a commit, so one that fails or is dropped closes it.
+    connection: Mutex<Option<(PgConnection, Instant)>>,
+}
+
+fn column<'a, R, T>(rows: &'a [R], cell: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(cell).collect()
+}
+
+impl Writer {
+    pub fn new(url: &str) -> Result<Self, StoreError> {
+        Ok(Self { options: url.parse()?, connection: Mutex::default() })
+    }
+
+    pub async fn commit(&self, epoch: Epoch, writes: &[RunWrite]) -> Result<(), StoreError> {
+        let (lines, labels) = (lines(writes), labels(writes));
+        let calls: Vec<_> = writes.iter().filter_map(|run| run.call.as_ref()).collect();
+        let statement = sqlx::query(COMMIT)
+            .bind(epoch.0)
+            .bind(column(&lines, |(run, _)| run.as_str()))
+            .bind(column(&lines, |(_, line)| int(line.seq)))
+            .bind(column(&lines, |(_, line)| line.text.as_str()))
+            .bind(column(&lines, |(_, line)| line.seal.as_deref()))
+            .bind(column(writes, |run| run.summary.id.as_str()))
+            .bind(column(writes, |run| int(run.summary.submitted_at.0)))
+            .bind(column(writes, |run| run.summary.status.to_string()))
+            .bind(column(writes, |run| to_json(&run.summary)))
+            .bind(column(writes, |run| run.checkpoint.as_str()))
+            .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.key.as_str())))
+            .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.fingerprint.to_string())))
+            .bind(column(&calls, |call| call.id.as_str()))
+            .bind(column(&calls, |call| call.news.as_str()))
+            .bind(column(&calls, |call| int(call.made_at.0)))
+            .bind(column(&labels, |(run, _)| run.as_str()))
+            .bind(column(&labels, |(_, label)| label.as_str()));
+        let mut held = self.connection.lock().await;
+        let mut connection = self.open(held.take()).await?;
+        // `execute` reads on to the server's "ready", which comes only after the commit. A row comes before it.
+        let leads = statement.execute(&mut connection).await?.rows_affected() == 1;
+        connection.shrink_buffers();
+        *held = Some((connection, Instant::now()));
+        if leads { Ok(()) } else { Err(StoreError::Deposed) }
+    }
+
+    async fn open(&self, last: Option<(PgConnection, Instant)>) -> Result<PgConnection, sqlx::Error> {
+        if let Some((mut connection, used)) = last
+            && (used.elapsed() <= TRUSTED_IDLE || connection.ping().await.is_ok())
+        {
+            return Ok(connection);
+        }
+        let mut connection = PgConnection::connect_with(&self.options).await?;
+        connection.execute(POSTGRES_SESSION).await?;
+        // Otherwise the statement is planned anew for each length of its arrays.
+        connection.execute("SET plan_cache_mode = force_generic_plan").await?;
+        Ok(connection)
+    }
+
+    pub async fn close(&self) {
+        if let Some((connection, _)) = self.connection.lock().await.take() {
+            let _ = connection.close().await;
+        }
+    }
+}
