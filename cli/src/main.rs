@@ -28,6 +28,10 @@ use crate::{
     output::Output,
 };
 
+/// It is faster than glibc's, and gives back what reading a large plan took.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let (out, result) = match Cli::try_parse() {
         Ok(cli) => (Output { json: cli.json }, run(cli)),

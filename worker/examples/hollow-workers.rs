@@ -7,6 +7,10 @@ use std::{env, error::Error};
 use baton_backends::{Blobs, Bus, NatsSettings, S3Settings};
 use baton_worker::{Config, Settings, Worker};
 
+/// As in `baton`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let numbers: Vec<u32> = env::args().skip(1).map(|number| number.parse()).collect::<Result<_, _>>()?;

@@ -3,6 +3,7 @@
 mod dispatch;
 mod election;
 mod item_files;
+mod loading;
 mod requests;
 mod roster;
 mod term;
@@ -76,12 +77,13 @@ impl Handle {
 pub async fn run(services: Arc<Services>, mut inbox: Inbox, stop: CancellationToken) {
     let (mut last, mut carried) = (None, None);
     loop {
-        let epoch = tokio::select! {
-            epoch = election::win(&services, last, &mut inbox) => epoch,
+        let (epoch, loading) = tokio::select! {
+            won = election::win(&services, last, &mut inbox) => won,
             () = stop.cancelled() => return,
         };
         last = Some(epoch);
-        match term::serve(&services, epoch, &mut inbox, &mut carried, &stop).await {
+        let loading = loading.unwrap_or_else(|| loading::Loading::begin(&services, carried.clone()));
+        match term::serve(&services, epoch, loading, &mut inbox, &mut carried, &stop).await {
             Ok(()) => {
                 if let Err(error) = services.store.resign(epoch).await {
                     tracing::warn!(%error, "could not resign; a standby will wait for the heartbeat to stop");

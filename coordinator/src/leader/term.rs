@@ -15,7 +15,9 @@ use super::{
     Desk, Inbox, Release,
     dispatch::{self, Outgoing},
     election::{BEAT, SILENCE, TRUSTED},
-    item_files, requests,
+    item_files,
+    loading::Loading,
+    requests,
 };
 use crate::{
     Mode, Services,
@@ -41,12 +43,13 @@ pub(super) enum Fault {
 pub(super) async fn serve(
     services: &Arc<Services>,
     epoch: Epoch,
+    loading: Loading,
     inbox: &mut Inbox,
     carried: &mut Option<Vec<RunId>>,
     stop: &CancellationToken,
 ) -> Result<(), Fault> {
     let engine = tokio::select! {
-        engine = load(services, carried.as_deref()) => engine?,
+        engine = engine_from(services, loading, carried.is_none()) => engine?,
         error = keep_beating(services, epoch) => return Err(error.into()),
         () = stop.cancelled() => return Ok(()),
     };
@@ -80,25 +83,16 @@ async fn keep_beating(services: &Services, epoch: Epoch) -> StoreError {
     }
 }
 
-async fn load(services: &Services, carried: Option<&[RunId]>) -> Result<Engine, StoreError> {
-    let ids = match services.mode {
-        Mode::OnRequest => carried.unwrap_or_default().to_vec(),
-        _ => services.store.unfinished().await?,
-    };
-    let mut states = Vec::new();
-    for id in &ids {
-        match services.unfinished(id).await {
-            Ok(state) => states.extend(state),
-            // One damaged run must not stop the others. Asking about it gives this same error.
-            Err(error @ StoreError::Damaged { .. }) => tracing::error!(%error, "leaving a run out"),
-            Err(error) => return Err(error),
-        }
-    }
+async fn engine_from(services: &Services, loading: Loading, is_first_term: bool) -> Result<Engine, Fault> {
+    let states = loading.0.await.map_err(|_| Fault::Task)??;
     // Leases count from here, however long the loading took.
     let mut engine = Engine::new(services.lease, services.probe, now());
-    states.into_iter().for_each(|(state, reusable)| engine.adopt(state, reusable));
-    if services.mode == Mode::Serve && carried.is_none() {
-        ids.iter().for_each(|id| engine.abandon(id, crate::PROCESS_ENDED));
+    for (state, reusable) in states {
+        let id = state.id().clone();
+        engine.adopt(state, reusable);
+        if services.mode == Mode::Serve && is_first_term {
+            engine.abandon(&id, crate::PROCESS_ENDED);
+        }
     }
     Ok(engine)
 }

@@ -56,6 +56,10 @@ pub(super) struct Graph {
 type Edges = Vec<Vec<(usize, Place)>>;
 
 impl Graph {
+    pub fn with_capacity(nodes: usize) -> Self {
+        Self { drafts: IndexMap::with_capacity(nodes), ..Self::default() }
+    }
+
     /// `None` means that there is no point in going on.
     pub fn add(&mut self, name: &NodeId, at: Place, draft: Option<Draft>, report: &mut Report) -> Option<()> {
         let before = self.size.0;

@@ -54,8 +54,8 @@ pub enum SourceSpec {
 /// Reads a plan in YAML or JSON, checks it and resolves its defaults.
 pub fn parse(text: &[u8], options: &Options) -> Result<Parsed, Diagnostics> {
     let mut report = Report::default();
-    let resolved =
-        read(text, &mut report).and_then(|file| Some((resolve(&file, options, &mut report)?, source(&file))));
+    let resolved = read(text, &mut report)
+        .and_then(|mut file| Some((resolve(&mut file.value, options, &mut report)?, source(&file))));
     let ((plan, source), warnings) = report.finish(resolved)?;
     Ok(Parsed { plan, source, warnings })
 }
@@ -82,16 +82,18 @@ fn empty<T>(at: Place, report: &mut Report) -> Option<T> {
     None
 }
 
-fn resolve(file: &PlanFile, options: &Options, report: &mut Report) -> Option<Plan> {
+fn resolve(file: &mut PlanFile, options: &Options, report: &mut Report) -> Option<Plan> {
     if file.nodes.0.is_empty() {
         return empty(file.nodes.at, report);
     }
+    // Each node is freed once it is resolved, as a large plan's are most of a coordinator's peak memory.
+    let (written, file) = (std::mem::take(&mut file.nodes.value.0), &*file);
     let params = Params::resolve(file, options, report);
     let mut resolver = Resolver::new(file, options, &params, report);
-    let mut graph = Graph::default();
-    for (name, node) in &file.nodes.0 {
-        let draft = resolver.node(name, node.at, &node.0);
-        graph.add(name, node.at, draft, resolver.report)?;
+    let mut graph = Graph::with_capacity(written.len());
+    for (name, node) in written {
+        let draft = resolver.node(&name, node.at, &node.0);
+        graph.add(&name, node.at, draft, resolver.report)?;
     }
     let default_restore = resolver.finish(file, options);
     let nodes: IndexMap<_, _> = graph.link(&default_restore, report)?;
