@@ -38,6 +38,29 @@ fn a_standby_takes_over_from_a_killed_leader_and_restarts_no_node() {
 }
 
 #[test]
+fn a_standby_drops_the_runs_that_it_loaded_if_the_leader_writes_again() {
+    require!(minio, nats, postgres);
+    let (mut fleet, run) = running();
+    fleet.coordinators[0].pause();
+    fleet.coordinators[1].wait_for_log("the leader is silent");
+    fleet.coordinators[1].pause();
+    fleet.coordinators[0].resume();
+    fleet.wait_for_leader();
+    fleet.release("gate");
+    run.succeeds();
+    fleet.write("plan.yaml", format!("nodes: {{a: {{run: '{}'}}}}", fleet.hold("later")));
+    let later = fleet.json(&["run", "plan.yaml", "--detach"]);
+    fleet.attach(text(&later["id"])).wait_until_held("a");
+
+    fleet.coordinators[0].kill();
+    fleet.coordinators[1].resume();
+    fleet.release("later");
+    let status = format!("select status from runs where id = '{}'", text(&later["id"]));
+    wait_until("the standby to carry the later run on", || fleet.postgres.query(&status) == "succeeded");
+    assert_each_node_runs_once(&fleet, &run);
+}
+
+#[test]
 fn a_leader_that_was_paused_past_the_takeover_writes_nothing_and_stands_by() {
     require!(minio, nats, postgres);
     let (mut fleet, run) = running();

@@ -1,7 +1,9 @@
 //! Tokens, the bus, TLS, anchors and withheld blobs.
 
 mod anchors;
+mod peer;
 mod pools;
+mod several;
 mod tls;
 mod tokens;
 mod withheld;

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use baton_backends::{Bus, NatsSettings, random};
 use baton_proto::{
     Nonce,
-    message::{Notice, Reply, Request, WorkerInfo, encode},
+    message::{Notice, Reply, Request},
     seal::WorkerSigner,
     token::Credential,
 };
 
-use super::*;
+use super::{peer::Peer, *};
 
 #[test]
 fn a_worker_enrols_only_for_its_tokens_pools_and_stops_when_that_is_revoked() {
@@ -46,35 +45,6 @@ fn a_worker_enrols_only_for_its_tokens_pools_and_stops_when_that_is_revoked() {
     assert_eq!((&node["attempts"], &node["worker"]), (&json!(2), &json!(second)));
 }
 
-/// A worker's key on the fleet's own NATS, driven by hand.
-struct Peer {
-    runtime: tokio::runtime::Runtime,
-    bus: Bus,
-    signer: WorkerSigner,
-    /// To read the replies with.
-    token: Credential,
-}
-
-impl Peer {
-    fn send(&self, nonce: Nonce, bytes: &[u8], wait: Duration) -> Option<(Nonce, Reply)> {
-        let reply = self.runtime.block_on(self.bus.call_coordinator(bytes.to_vec(), wait)).ok()?;
-        Some(self.token.open_reply(self.signer.key(), nonce, &reply).expect("the coordinator signs its replies"))
-    }
-
-    /// The reply, and the request as a listener would have recorded it.
-    fn ask(&self, request: &Request) -> (Reply, Nonce, Vec<u8>) {
-        let mut ticket = Nonce([0; 16]);
-        loop {
-            let nonce = Nonce(random());
-            let bytes = self.signer.request(ticket, nonce, &encode(request));
-            match self.send(nonce, &bytes, PATIENCE).expect("a reply") {
-                (next, Reply::Stale) => ticket = next,
-                (_, reply) => return (reply, nonce, bytes),
-            }
-        }
-    }
-}
-
 #[test]
 fn reaching_nats_is_not_enough_to_claim_a_node() {
     require!(nats, minio, postgres);
@@ -82,14 +52,8 @@ fn reaching_nats_is_not_enough_to_claim_a_node() {
     fleet.add_coordinator(Setup::new().set("coordinator.lease", "1h"));
     let token = create(&fleet, "workers", &["--pool", "default"]);
     let run = fleet.start(HELLO);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let bus = runtime.block_on(Bus::nats(&NatsSettings::new(fleet.nats.url()))).unwrap();
-    let peer = Peer { runtime, bus, signer: WorkerSigner::from_seed([1; 32]), token: Credential::new(&token) };
-    let key = peer.signer.key();
-    let enrol = |proof| {
-        let worker = WorkerInfo { name: "peer".into(), version: "0".into(), pools: vec![Default::default()], slots: 1 };
-        peer.ask(&Request::Enrol { worker, proof })
-    };
+    let peer = Peer::new(&fleet, &token);
+    let (key, enrol) = (peer.signer.key(), |proof| peer.enrol(proof));
     let notice = Notice { run: run.id.parse().unwrap(), node: "hello".parse().unwrap() };
     let claim = Request::Claim { notice, nonce: Nonce([1; 16]) };
 

@@ -41,8 +41,9 @@ pub(super) async fn win(services: &Arc<Services>, last: Option<Epoch>, inbox: &m
             if ours || pulse.is_vacant() || since.elapsed() >= SILENCE {
                 return services.store.take_over(pulse).await;
             }
-            if since.elapsed() >= DOUBT {
-                loading.get_or_insert_with(|| Loading::begin(services, None));
+            if since.elapsed() >= DOUBT && loading.is_none() {
+                tracing::info!("the leader is silent; loading the runs");
+                loading = Some(Loading::begin(services, None));
             }
             Ok::<_, StoreError>(None)
         };

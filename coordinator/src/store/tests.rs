@@ -136,8 +136,17 @@ async fn a_deposed_leader_can_write_nothing(url: &str) {
     store.commit(first, &[]).await.unwrap();
     assert_eq!(store.take_over(seen).await.unwrap(), None, "the leader has written since");
     let (_, second) = lead(url).await;
-    assert!(matches!(store.commit(first, &[write("a", 1)]).await, Err(StoreError::Deposed)));
-    assert!(store.unfinished().await.unwrap().is_empty());
+    let call = Some(Call { id: "call".into(), news: "{}".into(), made_at: Time(1) });
+    let writes = [RunWrite { call, ..write("a", 1) }];
+    assert!(matches!(store.commit(first, &writes).await, Err(StoreError::Deposed)));
+    let rows = async || {
+        let all = "SELECT (SELECT count(*) FROM events) + (SELECT count(*) FROM runs) \
+                   + (SELECT count(*) FROM run_labels) + (SELECT count(*) FROM webhook_calls)";
+        sqlx::query_scalar::<_, i64>(all).fetch_one(&store.pool).await.unwrap()
+    };
+    assert_eq!(rows().await, 0);
+    store.commit(second, &writes).await.unwrap();
+    assert_eq!(rows().await, 4);
     store.resign(first).await.unwrap();
     assert!(!store.pulse().await.unwrap().is_vacant());
     store.resign(second).await.unwrap();
