@@ -85,8 +85,8 @@ pub struct Credential {
     pub(crate) signer: WorkerSigner,
     /// The key that a pool's token names.
     pub(crate) coordinator: Option<WorkerKey>,
-    /// The first key that this token was seen to vouch for.
-    pub(crate) vouched: OnceLock<WorkerKey>,
+    /// The first key and voucher that held, which need not be checked again.
+    pub(crate) vouched: OnceLock<(WorkerKey, [u8; 64])>,
 }
 
 impl Credential {

@@ -47,7 +47,7 @@ fn a_standby_drops_the_runs_that_it_loaded_if_the_leader_writes_again() {
     fleet.coordinators[0].resume();
     fleet.wait_for_leader();
     fleet.release("gate");
-    run.succeeds();
+    fleet.attach(&run.id).succeeds();
     fleet.write("plan.yaml", format!("nodes: {{a: {{run: '{}'}}}}", fleet.hold("later")));
     let later = fleet.json(&["run", "plan.yaml", "--detach"]);
     fleet.attach(text(&later["id"])).wait_until_held("a");

@@ -120,12 +120,13 @@ impl Credential {
         let (key, voucher) = (WorkerKey(take(&mut bytes)?), take::<64>(&mut bytes)?);
         let trusted = match self.coordinator {
             Some(named) => named == key,
-            None => self.vouched.get() == Some(&key) || is_signed(self.signer.key(), VOUCHER, &key.0, &voucher),
+            None if self.vouched.get() == Some(&(key, voucher)) => true,
+            None => is_signed(self.signer.key(), VOUCHER, &key.0, &voucher),
         };
         if !trusted {
             return Err(MessageError::Stranger);
         }
-        self.vouched.get_or_init(|| key);
+        self.vouched.get_or_init(|| (key, voucher));
         let mut body = signed(key, kind, bytes)?;
         Ok((Nonce(take(&mut body)?), decode(body)?))
     }
