@@ -22,13 +22,17 @@ def measure(rig: Rig) -> Iterator[Row]:
     fleet = Fleet(rig)
     fleet.hollow_workers(WORKERS, 2)
     began, pid = time.monotonic(), fleet.coordinator.pid
-    held = fleet.submit(submission(HELD.plan() | {"params": {"seconds": str(HOLD_SECONDS)}}))
+    held = fleet.submit(
+        submission(HELD.plan() | {"params": {"seconds": str(HOLD_SECONDS)}})
+    )
     wait_until("every attempt", lambda: fleet.get("pools")[0]["running"] == WORKERS)
 
     used = cpu_seconds(pid)
     time.sleep(IDLE_SECONDS)
     share = (cpu_seconds(pid) - used) / IDLE_SECONDS
-    yield Row("Coordinator's CPU for the leases of 1,000 workers", f"{share:.1%} of a core")
+    yield Row(
+        "Coordinator's CPU for the leases of 1,000 workers", f"{share:.1%} of a core"
+    )
 
     short: list[str] = []
     busy = 0.0
@@ -41,6 +45,11 @@ def measure(rig: Rig) -> Iterator[Row]:
     left = len(fleet.get("info")["workers"])
     result = f"{lost} of {sum(map(len, views)):,} leases lost, at {SHORT.speed(busy / len(short))}"
     result += f"; {left:,} workers still enrolled, in {high_water(pid) / 1e6:.0f} MB"
-    yield Row("1,000 workers on the real bus", result, "none lost", (lost, left) == (0, WORKERS))
+    yield Row(
+        "1,000 workers on the real bus",
+        result,
+        "none lost",
+        (lost, left) == (0, WORKERS),
+    )
     fleet.verify(held, HELD.nodes)
     fleet.verify(short, SHORT.nodes)

@@ -63,7 +63,9 @@ def measure(rig: Rig) -> Iterator[Row]:
     yield Row(work, f"{peak:.0f} MB", f"{MOST_MB} MB", peak < MOST_MB)
 
     seconds, peak = resume(fleet)
-    work = "From a kill of the coordinator at 95,000 of 100,000 nodes to the next result"
+    work = (
+        "From a kill of the coordinator at 95,000 of 100,000 nodes to the next result"
+    )
     met = seconds <= RESUME_SECONDS and peak < MOST_MB
     yield Row(work, f"{seconds:.1f} s, in {peak:.0f} MB", f"{RESUME_SECONDS} s", met)
 

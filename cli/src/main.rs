@@ -28,11 +28,14 @@ use crate::{
     output::Output,
 };
 
-/// It is faster than glibc's, and gives back what reading a large plan took.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// How long freed memory is kept. With the default of a second, a large plan's peak is a third higher.
+const KEEP_FREED_MS: std::ffi::c_long = 25;
+
 fn main() -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MS);
     let (out, result) = match Cli::try_parse() {
         Ok(cli) => (Output { json: cli.json }, run(cli)),
         Err(error) => {
