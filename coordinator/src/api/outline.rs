@@ -87,12 +87,12 @@ impl NodeKind {
 macro_rules! route {
     ($name:ident, $path:literal, $page:ident($query:ident) -> $body:ident, $summary:literal) => {
         #[utoipa::path(
-                            get,
-                            path = $path,
-                            summary = $summary,
-                            params(("run" = RunId, Path), $query),
-                            responses((status = OK, description = "One page", body = $body), Problems),
-                        )]
+                                    get,
+                                    path = $path,
+                                    summary = $summary,
+                                    params(("run" = RunId, Path), $query),
+                                    responses((status = OK, description = "One page", body = $body), Problems),
+                                )]
         pub async fn $name(
             services: Shared,
             Path(run): Path<RunId>,

@@ -79,6 +79,17 @@ impl Store {
         Pages { store: self, sql, checkpoint, next: 0 }
     }
 
+    /// A page of lines as one row, which costs far less than a row for each. None if a line is long, or is missing.
+    async fn short_lines(&self, checkpoint: &Checkpoint, from: u64) -> Result<Option<Vec<String>>, StoreError> {
+        let sql = "SELECT string_agg(line, $4) FROM (SELECT line FROM events \
+                   WHERE run_id = $1 AND seq >= $2 AND seq < $3 AND octet_length(line) <= 65536 ORDER BY seq) AS page";
+        let to = checkpoint.size.min(from + PAGE);
+        let page = sqlx::query_scalar(sql).bind(checkpoint.run.as_str()).bind(int(from)).bind(int(to)).bind("\n");
+        let text: Option<String> = bounded(page.fetch_one(&self.pool)).await?;
+        let lines: Vec<String> = text.iter().flat_map(|text| text.split('\n')).map(str::to_owned).collect();
+        Ok((lines.len() as u64 == to - from).then_some(lines))
+    }
+
     pub fn seals<'a>(&'a self, checkpoint: &'a Checkpoint) -> Pages<'a> {
         let sql = "SELECT seal FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
         Pages { store: self, sql, checkpoint, next: 0 }
@@ -106,7 +117,10 @@ impl Store {
         let read = |next| {
             let (store, checkpoint) = (self.clone(), checkpoint.clone());
             AbortOnDropHandle::new(tokio::spawn(async move {
-                let lines = Pages { next, ..store.lines(&checkpoint) }.next().await?;
+                let lines = match store.short_lines(&checkpoint, next).await? {
+                    None => Pages { next, ..store.lines(&checkpoint) }.next().await?,
+                    lines => lines,
+                };
                 Ok::<Vec<_>, StoreError>(lines.into_iter().flatten().map(StoredLine::parse).collect())
             }))
         };

@@ -297,7 +297,7 @@ impl RunState {
         if self.nodes[node.0].open_dependencies > 0 {
             return false;
         }
-        let unbound = self.manifest(node).and_then(|_| self.item_file(node)).err();
+        let unbound = self.bindings(node).and_then(|_| self.item_file(node)).err();
         let failed = unbound.is_some();
         if failed {
             self.enter(node, Phase::Failed, unbound)

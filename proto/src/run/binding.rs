@@ -22,6 +22,11 @@ fn missing(message: String) -> Failure {
 impl RunState {
     /// The one manifest with which the node may start now.
     pub fn manifest(&self, node: NodeIx) -> Result<Manifest, Failure> {
+        Ok(Manifest { definition: self.definition(node), ..self.bindings(node)? })
+    }
+
+    /// The manifest but for its `definition`, which is costly and cannot fail.
+    pub(super) fn bindings(&self, node: NodeIx) -> Result<Manifest, Failure> {
         let spec = self.spec(node);
         let start = match &spec.base {
             Some(base) => self.tree_of(base)?,
@@ -42,9 +47,9 @@ impl RunState {
         let kept = |from| self.result_of(from)?.kept.ok_or_else(|| missing(format!("node {from} kept nothing")));
         let restore = spec.restore.iter().map(kept).collect::<Result<_, _>>()?;
         let (secrets, locks, step) = (spec.secrets.clone(), self.locks(node), self.step(node).map(Box::new));
-        let (plan, definition, merge) = (self.plan_digest, self.definition(node), self.lineage(node)?);
+        let (plan, merge) = (self.plan_digest, self.lineage(node)?);
         let left_out = self.left_out(self.parent(node).unwrap_or(node));
-        Ok(Manifest { plan, definition, start, inputs, restore, secrets, locks, merge, left_out, step })
+        Ok(Manifest { plan, definition: plan, start, inputs, restore, secrets, locks, merge, left_out, step })
     }
 
     pub(super) fn left_out(&self, node: NodeIx) -> Vec<NodeId> {
