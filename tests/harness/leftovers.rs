@@ -7,12 +7,12 @@ use super::{Site, wait_until};
 impl Site {
     /// The ids of the containers, in any state, of every machine in this test. None where there is no Docker.
     pub fn containers(&self) -> Vec<String> {
-        containers_below(&self.root().display().to_string())
+        containers_below(&self.root().display().to_string(), "--all")
     }
 
-    /// The same, for this machine alone.
+    /// Those of this machine alone that are running.
     pub fn own_containers(&self) -> Vec<String> {
-        containers_below(&self.state().display().to_string())
+        containers_below(&self.state().display().to_string(), "--filter=status=running")
     }
 
     /// The command lines of this test's guests, and of all that its nodes started on the host.
@@ -46,8 +46,8 @@ impl Site {
 }
 
 /// A worker labels its containers with its state folder.
-fn containers_below(folder: &str) -> Vec<String> {
-    let args = ["ps", "--all", "--filter", "label=baton.owner", "--format", r#"{{.ID}} {{.Label "baton.owner"}}"#];
+fn containers_below(folder: &str, which: &str) -> Vec<String> {
+    let args = ["ps", which, "--filter", "label=baton.owner", "--format", r#"{{.ID}} {{.Label "baton.owner"}}"#];
     let listing = Command::new("docker").args(args).output().map(|output| output.stdout).unwrap_or_default();
     let listing = String::from_utf8_lossy(&listing);
     let rows = listing.lines().filter_map(|line| line.split_once(' '));

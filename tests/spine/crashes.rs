@@ -40,6 +40,8 @@ fn a_killed_workers_container_goes_and_its_node_reruns_elsewhere() {
     assert_ne!(view["nodes"]["held"]["worker"], name);
     assert_eq!(run.bundle().events("lost").len(), 1);
     run.verify();
+    // A container that it was still preparing waits for its next start.
+    fleet.workers.iter_mut().filter(|worker| worker.name == name).for_each(|worker| worker.restart());
     fleet.assert_clean();
 }
 
