@@ -148,6 +148,9 @@ pub(super) async fn verify(cx: &mut Context, args: &Verify) -> Result<Exit> {
     if cx.out.json {
         caveats(&report).iter().for_each(output::warn);
     }
+    if args.key.is_none() && report.checks.signature.ok == Some(false) {
+        output::warn("the trusted key was this machine's own; for a run from elsewhere, pass its key with --key");
+    }
     Ok(if report.intact { Exit::Success } else { Exit::Failed })
 }
 

@@ -21,7 +21,7 @@ use crate::{
 pub struct Comment {
     #[command(flatten)]
     pub node: NodeName,
-    /// A comment, which is logged. A fix's agent reads it
+    /// A comment, which is logged. With `fix`, the agent reads it too
     #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
     pub message: Option<String>,
 }

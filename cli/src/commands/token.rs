@@ -31,7 +31,10 @@ pub enum Token {
     /// List every token, the revoked ones too
     List,
     /// Revoke a token at once and for good
-    Revoke { name: TokenName },
+    Revoke {
+        /// The name that it was created with
+        name: TokenName,
+    },
 }
 
 fn scope(text: &str) -> Result<Scope, &'static str> {
