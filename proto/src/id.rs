@@ -280,11 +280,17 @@ impl Blob {
     }
 }
 
-/// Names bytes as they stream past.
-#[derive(Clone, Default)]
+/// Names bytes as they stream past. It uses `ring`, which is faster than `sha2` on a processor with no SHA instructions.
+#[derive(Clone)]
 pub struct Hasher {
-    state: Sha256,
+    state: ring::digest::Context,
     size: u64,
+}
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self { state: ring::digest::Context::new(&ring::digest::SHA256), size: 0 }
+    }
 }
 
 impl Hasher {
@@ -294,7 +300,8 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Blob {
-        Blob { digest: Digest(self.state.finalize().into()), size: self.size }
+        let digest = self.state.finish().as_ref().try_into().expect("SHA-256 gives 32 bytes");
+        Blob { digest: Digest(digest), size: self.size }
     }
 }
 

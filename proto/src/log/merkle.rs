@@ -1,8 +1,8 @@
 //! An RFC 6962 tree that keeps only its right edge, so that a leaf costs constant time and no memory.
 
-use tlog_tiles::{Hash, node_hash, record_hash};
+use tlog_tiles::{Hash, node_hash};
 
-use crate::Digest;
+use crate::{Digest, Hasher};
 
 #[derive(Debug, Clone, Default)]
 pub struct Merkle {
@@ -13,9 +13,20 @@ pub struct Merkle {
 }
 
 impl Merkle {
+    pub(crate) fn leaf(line: &[u8]) -> Digest {
+        let mut hasher = Hasher::default();
+        hasher.update(&[0]);
+        hasher.update(line);
+        hasher.finish().digest
+    }
+
     pub fn push(&mut self, line: &[u8]) {
-        let mut hash = record_hash(line);
-        self.last_leaf = Some(Digest(hash.0));
+        self.push_leaf(Self::leaf(line));
+    }
+
+    pub(crate) fn push_leaf(&mut self, leaf: Digest) {
+        let mut hash = Hash(leaf.0);
+        self.last_leaf = Some(leaf);
         let keep = self.edge.len() - self.size.trailing_ones() as usize;
         for left in self.edge.drain(keep..).rev() {
             hash = node_hash(left, hash);

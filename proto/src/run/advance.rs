@@ -68,8 +68,8 @@ impl RunState {
     }
 
     /// Applies a record that [`Self::check`] let through.
-    pub(crate) fn advance(&mut self, record: Record, line: &[u8]) {
-        self.log.push(line);
+    pub(crate) fn advance(&mut self, record: Record, leaf: Digest) {
+        self.log.push_leaf(leaf);
         self.now = record.at;
         self.changed.clear();
         let index = |state: &Self, node: &NodeId| state.find(node).expect("the rules know the node");

@@ -196,7 +196,7 @@ impl RunState {
         let record = Record { version: None, seq, prev, at: self.time_at(now), event };
         self.check(&record)?;
         let line = crate::to_json(&record);
-        self.advance(record, line.as_bytes());
+        self.advance(record, Merkle::leaf(line.as_bytes()));
         Ok(line)
     }
 
@@ -204,7 +204,7 @@ impl RunState {
     pub fn replay(&mut self, line: &[u8]) -> Result<(), ReplayError> {
         let record = Record::parse(line)?;
         self.check(&record)?;
-        self.advance(record, line);
+        self.advance(record, Merkle::leaf(line));
         Ok(())
     }
 

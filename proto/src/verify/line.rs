@@ -2,13 +2,14 @@
 
 use super::seals::Claim;
 use crate::{
-    Blob,
-    log::{Record, RecordError},
+    Blob, Digest,
+    log::{Merkle, Record, RecordError},
 };
 
 /// A line that is ready for [`super::Verifier::line`]. Reading is most of a line's cost, and any thread can do it.
 pub struct Line {
     pub(super) text: Vec<u8>,
+    pub(super) leaf: Digest,
     pub(super) parsed: Result<Parsed, RecordError>,
 }
 
@@ -24,6 +25,6 @@ impl Line {
         let parsed = Record::parse(&text);
         let parsed =
             parsed.map(|record| Parsed { blobs: record.event.blobs(), claim: Claim::of(&record.event), record });
-        Self { text, parsed }
+        Self { leaf: Merkle::leaf(&text), text, parsed }
     }
 }

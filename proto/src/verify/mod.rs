@@ -136,11 +136,11 @@ impl Verifier {
         }
     }
 
-    pub fn line(&mut self, Line { text, parsed }: Line) {
+    pub fn line(&mut self, Line { text, leaf, parsed }: Line) {
         let line = text.as_slice();
         let (seq, prev) = (self.tree.size(), self.tree.last_leaf());
         let number = seq + 1;
-        self.tree.push(line);
+        self.tree.push_leaf(leaf);
         if let Some(anchor) = &mut self.anchor {
             anchor.roots.push(self.tree.root());
         }
@@ -178,7 +178,7 @@ impl Verifier {
                 self.artifacts.fault(format!("line {number} gives {first} another size"));
             }
         }
-        self.replay(record, line, number);
+        self.replay(record, line, leaf, number);
     }
 
     fn open_earlier(&mut self, note: &str) -> Result<(), String> {
@@ -189,7 +189,7 @@ impl Verifier {
         Ok(())
     }
 
-    fn replay(&mut self, record: Record, line: &[u8], number: u64) {
+    fn replay(&mut self, record: Record, line: &[u8], leaf: Digest, number: u64) {
         let state = match &mut self.replay {
             Replay::Stopped => return,
             Replay::Going(state) => state,
@@ -214,7 +214,7 @@ impl Verifier {
                 (start.manifest.inputs.len() + start.manifest.restore.len() + merged + usize::from(based)) as u64;
         }
         self.effects.event(state, &record.event);
-        state.advance(record, line);
+        state.advance(record, leaf);
     }
 
     fn stop(&mut self, number: u64, fault: impl std::fmt::Display) {

@@ -1,7 +1,6 @@
 //! Sends the SDK's batches to a collector, as protobuf over HTTP.
 
 mod encode;
-mod protobuf;
 
 use std::{
     fmt,
@@ -115,7 +114,7 @@ impl fmt::Debug for Exporter {
 
 impl SpanExporter for Exporter {
     fn export(&self, batch: Vec<SpanData>) -> impl Future<Output = OTelSdkResult> + Send {
-        self.send(encode::traces(&self.resource, &batch))
+        self.send(encode::traces(&self.resource, batch))
     }
 }
 
