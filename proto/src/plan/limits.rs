@@ -24,6 +24,8 @@ pub(super) const MAX_PARAMS_BYTES: usize = 256 << 10;
 pub(super) const MAX_ENTRIES: usize = 1_000;
 /// Each entry of a default `restore` costs a walk of the graph.
 pub(super) const MAX_DEFAULT_RESTORES: usize = 16;
+/// No worker starts a container with less.
+pub(super) const MIN_MEMORY_BYTES: u64 = 16 << 20;
 pub(super) const MAX_COUNT: u32 = 100;
 pub(super) const MAX_DURATION_MS: u64 = 30 * 24 * 60 * 60 * 1000;
 /// Errors, and warnings, in one report.

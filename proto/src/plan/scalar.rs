@@ -329,15 +329,3 @@ pub(super) fn is_image(text: &str) -> bool {
         && !tag.starts_with('.')
         && digest.is_none_or(|digest| digest.parse::<crate::Digest>().is_ok())
 }
-
-/// Whether git takes this as the name of a branch.
-pub(super) fn is_branch(text: &str) -> bool {
-    is_line(text, 255)
-        && !matches!(text, "@" | "HEAD")
-        && !text.starts_with('-')
-        && !text.ends_with('.')
-        && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
-        && !text.contains("..")
-        && !text.contains("@{")
-        && text.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock"))
-}

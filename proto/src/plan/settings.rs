@@ -9,7 +9,7 @@ use super::{
     decode::{At, Either, Nullable},
     diagnostic::{Place, Report},
     file::{BudgetFile, CommandFile, RetriesFile, Settings, VerifyFile},
-    limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES},
+    limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES, MIN_MEMORY_BYTES},
     params::Params,
     scalar::{Count, is_line},
     work::command,
@@ -77,7 +77,12 @@ pub(super) fn check(file: &Settings, params: &Params, report: &mut Report) -> Ch
         user: setting(&file.user, |user, _| user.0.clone()),
         pool: setting(&file.pool, |pool, _| pool.clone()),
         cpus: setting(&file.cpus, |cpus, _| cpus.0),
-        memory: setting(&file.memory, |bytes, _| bytes.0),
+        memory: setting(&file.memory, |bytes, at| {
+            if bytes.0 < MIN_MEMORY_BYTES {
+                report.error(at, "`memory` must be at least 16MiB");
+            }
+            bytes.0
+        }),
         secrets: setting(&file.secrets, |list, _| distinct(list.0.iter().map(|name| name.0.clone()))),
         network: setting(&file.network, |list, _| distinct(list.0.iter().map(|host| host.0.clone()))),
         budget: setting(&file.budget, |file, at| budget(file, at, report)),

@@ -13,7 +13,7 @@ use super::{
     kind::Kind,
     limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
     node::Resolver,
-    scalar::{AgentKind, Word, is_branch, is_line, unfilled},
+    scalar::{AgentKind, Word, is_line, unfilled},
     yaml::{Entry, Shape, Value},
 };
 use crate::handoff::Artifact;
@@ -237,7 +237,12 @@ impl Resolver<'_> {
                 self.report.warn(push.at, "the plan has no `source`, so a push has no commit to build on", "add one");
             }
             Action::Push {
-                branch: self.argument(file.branch.as_ref()?, "a branch's name", MAX_LINE_BYTES, is_branch),
+                branch: self.argument(
+                    file.branch.as_ref()?,
+                    "a branch's name of up to 200 bytes",
+                    MAX_LINE_BYTES,
+                    |text| crate::effect::check_branch(text).is_ok(),
+                ),
                 message: self.argument(file.message.as_ref()?, "a commit message", MAX_COMMIT_MESSAGE_BYTES, |text| {
                     !text.trim().is_empty()
                 }),

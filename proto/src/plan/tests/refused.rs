@@ -161,6 +161,7 @@ fn keys_of_a_run_node() {
             ("cpus: 1,5", "not a number of CPUs"),
             ("memory: 512", "not a size"),
             ("memory: 2 gigs", "not a size"),
+            ("memory: 8MiB\n    image: a", "at least 16MiB"),
             ("user: 'a:b:c'", "not a user"),
             ("user: 99999999999", "not a user"),
             ("cpus: 2", "`cpus` applies to a container, and `it` has no image"),
@@ -234,6 +235,7 @@ fn keys_of_read_and_effect_nodes() {
             ("effect: {connector: c, push: build, branch: b}", "`push` needs `message`"),
             ("effect: {connector: c, push: look, branch: b, message: m}", "has no tree"),
             ("effect: {connector: c, push: build, branch: a..b, message: m}", "not valid as a branch"),
+            ("effect: {connector: c, push: build, branch: refs/tags/v, message: m}", "not valid as a branch"),
             ("effect: {connector: c, push: build, branch: b, message: ''}", "not valid as a commit message"),
         ],
     );
