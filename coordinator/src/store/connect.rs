@@ -19,6 +19,7 @@ pub(super) const POSTGRES_SESSION: &str =
     "SET idle_in_transaction_session_timeout = 3000; SET client_min_messages = warning";
 /// A connection that was idle for longer is pinged first. A ping on every use would add a round trip to every commit.
 pub(super) const TRUSTED_IDLE: Duration = Duration::from_millis(200);
+pub(super) const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 impl Store {
     /// Connects, and changes nothing but to create a missing SQLite file.
@@ -38,7 +39,7 @@ impl Store {
         }
         let options = AnyPoolOptions::new()
             .max_connections(8)
-            .acquire_timeout(Duration::from_secs(10))
+            .acquire_timeout(CONNECT_WITHIN)
             .test_before_acquire(false)
             .before_acquire(|connection, meta| {
                 Box::pin(async move {

@@ -1,15 +1,23 @@
 //! Commits a batch to PostgreSQL as one statement, and so in one round trip, on a connection of its own.
 
+use std::time::Duration;
+
 use baton_proto::to_json;
 use sqlx::{Connection as _, Executor as _, PgConnection, postgres::PgConnectOptions};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::{
     Epoch, RunWrite, StoreError,
-    connect::{POSTGRES_SESSION, TRUSTED_IDLE},
+    connect::{CONNECT_WITHIN, POSTGRES_SESSION, TRUSTED_IDLE},
     int,
     write::{labels, lines},
 };
+
+/// A firewall may forget an idle connection without a word, and the leader waits with no heartbeat meanwhile.
+const PING_WITHIN: Duration = Duration::from_millis(500);
 
 /// Every insert joins `lead`, which is empty for a leader that has been replaced.
 const COMMIT: &str = "
@@ -76,11 +84,12 @@ impl Writer {
 
     async fn open(&self, last: Option<(PgConnection, Instant)>) -> Result<PgConnection, sqlx::Error> {
         if let Some((mut connection, used)) = last
-            && (used.elapsed() <= TRUSTED_IDLE || connection.ping().await.is_ok())
+            && (used.elapsed() <= TRUSTED_IDLE || matches!(timeout(PING_WITHIN, connection.ping()).await, Ok(Ok(()))))
         {
             return Ok(connection);
         }
-        let mut connection = PgConnection::connect_with(&self.options).await?;
+        let connected = timeout(CONNECT_WITHIN, PgConnection::connect_with(&self.options)).await;
+        let mut connection = connected.map_err(|_| sqlx::Error::PoolTimedOut)??;
         connection.execute(POSTGRES_SESSION).await?;
         // Otherwise the statement is planned anew for each length of its arrays.
         connection.execute("SET plan_cache_mode = force_generic_plan").await?;

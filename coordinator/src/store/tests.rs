@@ -216,3 +216,33 @@ async fn a_newer_schema_or_another_key_is_refused(url: &str) {
     sqlx::query("UPDATE schema_version SET version = 999").execute(&store.pool).await.unwrap();
     assert!(matches!(Store::open(url).await, Err(StoreError::Newer(999))));
 }
+
+#[tokio::test]
+async fn a_commit_gets_past_a_connection_that_a_firewall_has_forgotten() {
+    require!(postgres);
+    let server = Postgres::start();
+    let (store, epoch) = lead(&server.url()).await;
+    let port = server.url().parse::<sqlx::postgres::PgConnectOptions>().unwrap().get_port();
+    let firewall = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = server.url().replace(&format!(":{port}"), &format!(":{}", firewall.local_addr().unwrap().port()));
+    let (forget, forgotten) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        let link = async || {
+            (firewall.accept().await.unwrap().0, tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap())
+        };
+        let mut first = link().await;
+        tokio::select! {
+            biased;
+            _ = forgotten => {}
+            _ = tokio::io::copy_bidirectional(&mut first.0, &mut first.1) => {}
+        }
+        let mut second = link().await;
+        let _ = tokio::io::copy_bidirectional(&mut second.0, &mut second.1).await;
+    });
+    let writer = postgres::Writer::new(&url).unwrap();
+    writer.commit(epoch, &[write("a", 1)]).await.unwrap();
+    forget.send(()).unwrap();
+    tokio::time::sleep(connect::TRUSTED_IDLE).await;
+    bounded(writer.commit(epoch, &[write("b", 3)])).await.unwrap();
+    assert_eq!(store.unfinished().await.unwrap().len(), 2);
+}
