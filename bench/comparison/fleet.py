@@ -42,10 +42,11 @@ class Fleet:
             name, "ready", env, str(program), str(count), str(slots)
         )
 
-    def worker(self, slots: int) -> Process:
+    def worker(self, slots: int, **settings: str) -> Process:
         name = f"worker-{next(self.numbers)}"
         env = self.rig.machine(name, BATON_WORKER__SLOTS=str(slots), **self.shared)
         env |= {"BATON_WORKER__ALLOW_HOST": "true", "BATON_WORKER__PULL": "false"}
+        env |= settings
         return self.rig.service(name, "is ready", env, self.rig.baton, "worker")
 
     def get(self, path: str) -> Any:

@@ -60,7 +60,7 @@ def await_removals(rig: Rig, image: str) -> None:
 
 
 def with_baton(
-    fleet: Fleet, plan: Path, image: str, inside: bool
+    fleet: Fleet, plan: Path, image: str, inside: bool, volume: bool
 ) -> tuple[float, bytes]:
     """From the end of a new worker's first node, which makes the second ready, to the second's accepted seal.
 
@@ -73,7 +73,8 @@ def with_baton(
         ran = subprocess.run(argv, env=env, capture_output=True, check=False)
         return ran.stdout if ran.returncode == 0 else sys.exit(ran.stderr.decode())
 
-    worker, flags = fleet.worker(2), ["--image", image] if inside else []
+    worker = fleet.worker(2, BATON_WORKER__VOLUME=json.dumps(volume))
+    flags = ["--image", image] if inside else []
     run = json.loads(baton("run", str(plan), "--json", *flags))
     fleet.verify([run["id"]], 2)
     await_removals(fleet.rig, image)
@@ -89,11 +90,15 @@ def measure(rig: Rig) -> Iterator[Row]:
     nodes = {"first": {"run": EDIT}, "second": {"run": EDIT, "depends_on": ["first"]}}
     plan.write_text(json.dumps({"source": {"git": str(source)}, "nodes": nodes}))
 
-    for kind, inside in [("a host process", False), ("a container", True)]:
+    for kind, inside, volume in [
+        ("a host process", False, False),
+        ("a container with `worker.volume`", True, True),
+        ("a container without it", True, False),
+    ]:
         clones, runs = [], []
         for _ in range(REPEATS):
             clones.append(with_git(source, env))
-            runs.append(with_baton(fleet, plan, image, inside))
+            runs.append(with_baton(fleet, plan, image, inside, volume))
         if len({patch for _, patch in clones + runs}) != 1:
             sys.exit("the node's patch is not the one that git gives")
         ours = median(seconds for seconds, _ in runs)

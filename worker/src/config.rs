@@ -55,8 +55,8 @@ pub struct Settings {
     /// How long one of those waits for a node.
     #[serde(deserialize_with = "duration")]
     pub prepared_for: Duration,
-    /// Whether a container's files lie in a volume. If absent, the engine's storage driver decides.
-    pub volume: Option<bool>,
+    /// Whether a container's files lie in a volume.
+    pub volume: bool,
     /// For the packs that no attempt is using.
     pub cache_mib: u32,
     /// The secrets that nodes may name.
@@ -113,7 +113,7 @@ impl Default for Settings {
             limits: Limits::default(),
             prepared: 4,
             prepared_for: Duration::from_secs(60),
-            volume: None,
+            volume: false,
             cache_mib: (Trees::DEFAULT_BYTES >> 20) as u32,
             secrets: BTreeMap::new(),
             network: Vec::new(),

@@ -215,7 +215,7 @@ fn worker(from: &mut Reader) -> Result<(baton_worker::Settings, bool)> {
     worker.drain = from.duration("worker.drain", 0)?.unwrap_or(worker.drain);
     worker.prepared = from.number("worker.prepared", 0..=256)?.unwrap_or(worker.prepared);
     worker.prepared_for = from.duration("worker.prepared_for", 1)?.unwrap_or(worker.prepared_for);
-    worker.volume = from.flag("worker.volume")?;
+    worker.volume = from.flag("worker.volume")?.unwrap_or(worker.volume);
     worker.cache_mib = from.number("worker.cache_mib", 0..=u32::MAX)?.unwrap_or(worker.cache_mib);
     let hosts = "hosts, each NAME, *.NAME, an address or a range, with :PORT if it needs one";
     worker.network = from.list("worker.network", hosts)?.unwrap_or_default();

@@ -21,8 +21,8 @@ pub struct Config {
     /// How many containers may be prepared ahead of need, and how long each may then wait.
     pub prepared: usize,
     pub prepared_for: Duration,
-    /// Whether a container's areas lie in a volume. If absent, they do where the storage driver is slow.
-    pub volume: Option<bool>,
+    /// Whether a container's areas lie in a volume.
+    pub volume: bool,
 }
 
 impl Config {
@@ -37,7 +37,7 @@ impl Config {
             silence: Duration::from_secs(120),
             prepared: 0,
             prepared_for: Duration::from_secs(60),
-            volume: None,
+            volume: false,
         }
     }
 

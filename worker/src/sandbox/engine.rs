@@ -38,8 +38,6 @@ pub(super) struct Engine {
 pub(super) struct Image {
     pub id: String,
     pub user: String,
-    /// Whether its storage driver runs in user space, where making a file costs many times as much.
-    pub on_fuse: bool,
 }
 
 impl Engine {
@@ -108,8 +106,7 @@ impl Engine {
         let image = found.map_err(fault("inspect the image"))?;
         let id =
             image.id.ok_or_else(|| Error::Engine { action: "inspect the image", cause: "it gave no id".into() })?;
-        let on_fuse = image.graph_driver.is_some_and(|driver| driver.name == "fuse-overlayfs");
-        Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default(), on_fuse })
+        Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default() })
     }
 }
 

@@ -183,8 +183,8 @@ impl Sandboxes {
         let config = &self.0.config;
         let limits = container::limits(config.limits, spec)?;
         let image = self.engine().await?.image(name, config.pull).await?;
-        let volume = config.volume.unwrap_or(image.on_fuse);
-        Ok(Blueprint { image, user: spec.user.clone(), limits, silence: config.guest_silence(spec), volume })
+        let (silence, volume) = (config.guest_silence(spec), config.volume);
+        Ok(Blueprint { image, user: spec.user.clone(), limits, silence, volume })
     }
 
     /// Replaces the container that a node has got. One that came late shows that too few are under way at a time.

@@ -15,7 +15,6 @@ fn inspect(rig: &Rig, format: &str) -> String {
 async fn a_container_is_unprivileged_limited_and_cut_off() {
     let Some(mut rig) = Rig::docker() else { return };
     (rig.spec.millicpus, rig.spec.memory_bytes, rig.config.limits.pids) = (Some(1500), Some(64 << 20), 32);
-    rig.config.volume = Some(false);
     let sandbox = rig.sandbox().await;
     let image_id = docker(&["image", "inspect", "--format", "{{.Id}}", &image()]);
     assert_eq!(sandbox.isolation(), &Isolation::Container { image_id });
@@ -63,7 +62,7 @@ async fn the_images_entrypoint_health_check_and_volumes_do_not_interfere() {
     let Some(mut rig) = Rig::docker() else { return };
     let changes =
         [r#"ENTRYPOINT ["false"]"#, r#"CMD ["x"]"#, "HEALTHCHECK CMD false", "VOLUME /data", "WORKDIR /x", "USER app"];
-    (rig.spec.image, rig.config.volume) = (Some(import(true, &changes)), Some(false));
+    rig.spec.image = Some(import(true, &changes));
     let sandbox = rig.sandbox().await;
     assert_eq!(sh(&sandbox, "whoami; pwd").await, "app\n/baton/workspace\n");
     assert_eq!(inspect(&rig, "{{.Config.Healthcheck.Test}}"), "[NONE]");
@@ -77,7 +76,7 @@ async fn the_images_entrypoint_health_check_and_volumes_do_not_interfere() {
 async fn the_disk_limit_holds_with_and_without_a_volume_which_goes_with_its_container() {
     let Some(mut rig) = Rig::docker() else { return };
     for volume in [true, false] {
-        (rig.config.volume, rig.config.limits.disk_bytes) = (Some(volume), 1 << 20);
+        (rig.config.volume, rig.config.limits.disk_bytes) = (volume, 1 << 20);
         let sandbox = rig.sandbox().await;
         let name = inspect(&rig, "{{range .Mounts}}{{.Name}}{{end}}");
         assert_eq!(name.is_empty(), !volume);
@@ -92,7 +91,7 @@ async fn the_disk_limit_holds_with_and_without_a_volume_which_goes_with_its_cont
 async fn an_image_that_has_the_root_of_the_areas_is_refused() {
     let Some(mut rig) = Rig::docker() else { return };
     for (path, volume) in [("baton", true), ("baton/file", true), ("baton", false), ("baton/file", false)] {
-        (rig.spec.image, rig.config.volume) = (Some(import_with(false, &[], Some(path))), Some(volume));
+        (rig.spec.image, rig.config.volume) = (Some(import_with(false, &[], Some(path))), volume);
         let error = rig.sandboxes().create(&rig.spec).await.unwrap_err();
         assert!(matches!(&error, Error::Unavailable(reason) if reason.contains("must not have")), "{path}: {error}");
     }
