@@ -44,6 +44,12 @@ impl Disk {
         Ok(Disk { top: Folder::open(top)?, since, limit, estimate: 0, file_systems, measured, walk_took })
     }
 
+    /// Before a command. What others freed since the last look would hide both the `staged` bytes and its own.
+    pub fn charge(&mut self, staged: u64) {
+        self.estimate = self.estimate.saturating_add(staged);
+        self.near_limit();
+    }
+
     /// For use while a command runs: spends a bounded share of the time on walks, and drops one when told to `stop`.
     pub fn exceeded_meanwhile(&mut self, stop: &dyn Fn() -> bool) -> bool {
         let rested = self.measured.elapsed();
@@ -117,5 +123,20 @@ impl Walk<'_> {
         for child in folders.iter().filter_map(|name| folder.child(name).ok()) {
             self.add(&child, depth + 1);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn staged_bytes_count_though_the_file_system_has_not_grown() {
+        let top = tempfile::tempdir().unwrap();
+        let mut disk = Disk::new(top.path(), None, None, 1000 * MARGIN).unwrap();
+        disk.charge(MARGIN);
+        assert!(!disk.near_limit());
+        disk.charge(999 * MARGIN);
+        assert!(disk.near_limit());
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -27,6 +28,7 @@ const SHELLS: [(&str, &str); 2] = [
 
 pub fn run(site: &Site, stream: &Stream, job: &Job) -> io::Result<()> {
     let mut disk = lock(&site.disk);
+    disk.charge(site.staged.swap(0, Ordering::Relaxed));
     let ending = match command(site, job) {
         Ok(_) if stream.at_eof() => Ending::Cancelled,
         Ok(command) => {

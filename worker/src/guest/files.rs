@@ -6,6 +6,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::sync::atomic::Ordering;
 
 use super::channel::{self, Stream};
 use super::folder::{DEEPEST, Folder};
@@ -94,6 +95,7 @@ impl<'a> Cursor<'a> {
             file.set_permissions(Permissions::from_mode(mode))?;
             stat = file.metadata()?;
         }
+        site.staged.fetch_add(stat.blocks() * 512, Ordering::Relaxed);
         lock(&site.stamps).record(epoch, area, path, &stat);
         Ok(stat)
     }

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 
 use super::CONTAINER_ROOT;
 use super::account::{Account, Accounts};
@@ -25,6 +26,8 @@ pub struct Site {
     pub disk_bytes: u64,
     /// Held while a command runs, so commands take turns.
     pub disk: Mutex<Disk>,
+    /// Bytes put since the last command began.
+    pub staged: AtomicU64,
     pub stamps: Mutex<Stamps>,
     pub tunnel: Tunnel,
 }
@@ -76,7 +79,8 @@ impl Site {
         env.push(("HOME", root.join(Area::Home.name()).into()));
         env.push(("PWD", root.join(Area::Workspace.name()).into()));
         let stamps = Mutex::new(Stamps::new(&root)?);
-        let site = Site { root, account, env, disk_bytes, disk: Mutex::new(disk), stamps, tunnel: Tunnel::default() };
+        let (disk, staged) = (Mutex::new(disk), AtomicU64::new(0));
+        let site = Site { root, account, env, disk_bytes, disk, staged, stamps, tunnel: Tunnel::default() };
         for area in Area::ALL {
             fs::create_dir(site.root.join(area.name()))?;
             site.hand_over(&site.area(area)?.0)?;
