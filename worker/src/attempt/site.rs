@@ -36,16 +36,20 @@ impl Site {
         // A worker that is frozen stops nothing, so its guests must give up by themselves while the locks still hold.
         let silence = (!task.manifest.locks.is_empty()).then(|| leases::longest_unwatched(context.link.lease()));
         let spec = Spec { image, user, millicpus: node.millicpus, memory_bytes: node.memory_bytes, silence };
-        let sandbox = context.stop.unless_raised(machine.sandboxes.create(&spec)).await??;
-        let stage = || Box::pin(workspace::stage(&machine.trees, &sandbox, task, content));
-        let staged = context.stop.unless_raised(outage::ride_out(workspace::Error::is_unreachable, stage)).await;
-        match staged.and_then(|staged| Ok(staged?)) {
-            Ok(workspace) => Ok(Self { sandbox, workspace, sandboxes: machine.sandboxes.clone() }),
-            Err(failure) => {
-                close(context, &machine.sandboxes, sandbox).await;
-                Err(failure)
-            }
-        }
+        // Each try has a new sandbox, as the guest may still be writing the files that the last one sent.
+        let stage = || {
+            Box::pin(async {
+                let sandbox = machine.sandboxes.create(&spec).await?;
+                match workspace::stage(&machine.trees, &sandbox, task, content).await {
+                    Ok(workspace) => Ok(Self { sandbox, workspace, sandboxes: machine.sandboxes.clone() }),
+                    Err(error) => {
+                        close(context, &machine.sandboxes, sandbox).await;
+                        Err(error)
+                    }
+                }
+            })
+        };
+        Ok(context.stop.unless_raised(outage::ride_out(workspace::Error::is_unreachable, stage)).await??)
     }
 
     /// Logs what staging warned of, and runs `setup` unless an earlier round has. Gives what is left of the timeout.

@@ -70,14 +70,20 @@ impl Trees {
         Ok(Snapshot { listing, source: source_listing, packs, scratch: self.0.folder.path().to_owned() })
     }
 
-    /// The files that `tree` shares with its source. None if they would not fit in the cache.
+    /// The files that `tree` shares with its source. None if they would not fit in the cache, or on its disk.
     pub(crate) async fn shelf(&self, tree: &Snapshot) -> Result<Option<Shelf>, Error> {
         let bytes = Unpacked::bytes(&tree.source);
         if bytes == 0 || bytes + PACK_OVERHEAD > self.0.unpacked.most {
             return Ok(None);
         }
         let make = Box::pin(Unpacked::make(tree));
-        let unpacked = self.0.unpacked.get(tree.source.id(), make, |_| bytes + PACK_OVERHEAD).await?;
+        let unpacked = match self.0.unpacked.get(tree.source.id(), make, |_| bytes + PACK_OVERHEAD).await {
+            Err(error @ Error::Io { .. }) => {
+                tracing::warn!(%error, "reading the source from its pack instead; lower worker.cache_mib if the disk is full");
+                return Ok(None);
+            }
+            unpacked => unpacked?,
+        };
         Shelf::open(unpacked, tree).await.map(Some).inspect_err(|_| self.distrust_shelf(tree))
     }
 

@@ -111,6 +111,18 @@ async fn unpacked_sources_keep_to_a_quarter_of_the_cache() {
 }
 
 #[tokio::test]
+async fn a_source_that_cannot_be_unpacked_is_left_in_its_pack() {
+    let bench = Bench::new("echo a > a");
+    let trees = bench.trees(Trees::DEFAULT_BYTES).await;
+    let source = bench.submit(&trees).await;
+    for (writable, scratch) in [(false, "missing"), (true, ".")] {
+        let mut tree = trees.load(&source, &source.as_tree()).await.unwrap();
+        tree.scratch.push(scratch);
+        assert_eq!(trees.shelf(&tree).await.unwrap().is_some(), writable);
+    }
+}
+
+#[tokio::test]
 async fn a_new_cache_removes_a_dead_one_and_leaves_a_live_one() {
     let bench = Bench::new("echo a > a; mkdir -p ../cache/trees-dead/pack ../cache/other");
     let first = bench.trees(Trees::DEFAULT_BYTES).await;

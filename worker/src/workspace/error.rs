@@ -30,7 +30,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the blob store was out of reach, so that the same call on the same sandbox may work later.
+    /// Whether the blob store was out of reach, so that the same call may work later.
     pub fn is_unreachable(&self) -> bool {
         matches!(self, Self::Git(git::Error::Blobs(BlobError::Unreachable(_))))
     }
