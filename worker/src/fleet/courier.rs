@@ -57,15 +57,31 @@ async fn deliver(link: &Link, parcels: Vec<Parcel>) {
     let (requests, hands): (Vec<_>, Vec<_>) = parcels.into_iter().unzip();
     let answers = match <[Request; 1]>::try_from(requests) {
         Ok([request]) => vec![link.send_once(&request).await],
-        Err(requests) => match link.send_once(&Request::Several(requests)).await {
-            Ok(Reply::Several(replies)) if replies.len() == hands.len() => replies.into_iter().map(Ok).collect(),
-            // The replies do not fit in one message, or the coordinator is of an earlier release.
-            Ok(_) => Vec::new(),
-            Err(miss) => vec![Err(miss); hands.len()],
-        },
+        Err(requests) => share(link.send_once(&Request::Several(requests)).await, hands.len()),
     };
     for (hand, answer) in hands.into_iter().zip(answers) {
         // A slot whose attempt was fenced has stopped waiting.
         let _ = hand.send(answer);
+    }
+}
+
+/// An answer for each of `count` requests, or none if they were not read.
+fn share(answer: Answer, count: usize) -> Vec<Answer> {
+    match answer {
+        Ok(Reply::Several(replies)) if replies.len() == count => replies.into_iter().map(Ok).collect(),
+        Ok(Reply::Later) => vec![Err(Miss::Unanswered("the replies do not fit in one message".into())); count],
+        // The coordinator is of an earlier release.
+        Ok(_) => Vec::new(),
+        Err(miss) => vec![Err(miss); count],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_whose_replies_did_not_fit_may_have_been_acted_on() {
+        assert!(matches!(share(Ok(Reply::Later), 2)[..], [Err(Miss::Unanswered(_)), Err(Miss::Unanswered(_))]));
     }
 }
