@@ -1,12 +1,10 @@
 """`baton verify` against `openssl dgst -sha256`, on the bundle of a real run. It needs about 6 GiB of free disk."""
 
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,17 +27,11 @@ nodes:
 """
 
 
-def timed(env: Env, *argv: str) -> tuple[float, int, bytes]:
-    """The seconds, the peak of resident bytes, and what it printed."""
-    with tempfile.TemporaryFile() as out:
-        began = time.perf_counter()
-        child = subprocess.Popen(argv, env=env, stdout=out)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        out.seek(0)
-        if status != 0:
-            sys.exit(f"{argv} failed: {out.read(2000)!r}")
-        return seconds, usage.ru_maxrss * 1024, out.read()
+def timed(env: Env, *argv: str) -> tuple[float, bytes]:
+    """The seconds, and what it printed."""
+    began = time.perf_counter()
+    printed = subprocess.check_output(argv, env=env)
+    return time.perf_counter() - began, printed
 
 
 def export(rig: Rig, bundle: Path) -> str:
@@ -49,7 +41,7 @@ def export(rig: Rig, bundle: Path) -> str:
     argv = [rig.baton, "run", str(plan), "--json"]
     run = json.loads(subprocess.check_output(argv, env=env, stderr=subprocess.DEVNULL))
     timed(env, rig.baton, "export", run["id"], "--out", str(bundle))
-    key = timed(env, rig.baton, "key")[2].decode().strip()
+    key = timed(env, rig.baton, "key")[1].decode().strip()
     shutil.rmtree(env["HOME"])
     return key
 
@@ -60,15 +52,14 @@ def measure(rig: Rig) -> Iterator[Row]:
     digest = ["openssl", "dgst", "-sha256", str(bundle)]
     timed(env, *digest)
     pairs = [(timed(env, *verify), timed(env, *digest)) for _ in range(REPEATS)]
-    for (_, _, printed), _ in pairs:
+    for (_, printed), _ in pairs:
         report = json.loads(printed)
         if not report["complete"] or report["checks"]["artifacts"]["checked"] < 1025:
             sys.exit(f"the bundle does not hold the whole run: {report}")
     ours, theirs = (statistics.median(it[0] for it in side) for side in zip(*pairs))
-    peak = max(verified[1] for verified, _ in pairs)
     yield Row(
         f"`verify` on a bundle of {bundle.stat().st_size / (1 << 30):.1f} GiB",
-        f"{ours:.2f} s in {peak / 1e6:.0f} MB; `openssl dgst -sha256` {theirs:.2f} s: "
+        f"{ours:.2f} s; `openssl dgst -sha256` {theirs:.2f} s: "
         f"{ours / theirs:.2f} times",
         f"within {MOST} times",
         ours <= MOST * theirs,

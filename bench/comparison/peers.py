@@ -1,6 +1,7 @@
-"""Installs, starts and times Temporal and DBOS, each tuned as far as its settings go."""
+"""Installs, starts and times Temporal's development server, on SQLite, and DBOS, on Baton's PostgreSQL."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 from rig import Rig, cache, free_port, stop
@@ -27,7 +28,12 @@ def drive(rig: Rig, peer: str, at: str, graphs: list[Graph], repeats: int) -> Ti
         argv = [str(cache() / "peers/bin/python"), str(DRIVERS / f"on_{peer}.py"), at]
         argv += map(str, [graph.runs, graph.width, graph.depth, repeats])
         printed = subprocess.check_output(argv, env=rig.machine(peer), cwd=rig.folder)
-        times[graph] = [float(seconds) for seconds in printed.split()]
+        times[graph] = []
+        for line in printed.decode().splitlines():
+            if line.startswith("seconds "):
+                times[graph].append(float(line.split()[1]))
+            else:  # Temporal's SDK prints its warnings there too.
+                print(line, file=sys.stderr)
     return times
 
 

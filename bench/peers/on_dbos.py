@@ -34,7 +34,7 @@ def main(url: str, runs: int, width: int, depth: int, repeats: int) -> None:
 
     seconds(2, 5)
     for _ in range(repeats):
-        print(seconds(runs * width, depth))
+        print("seconds", seconds(runs * width, depth))
     DBOS.destroy()
 
 

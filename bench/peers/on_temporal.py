@@ -62,7 +62,7 @@ async def main(address: str, runs: int, width: int, depth: int, repeats: int) ->
     async with worker:
         await seconds(client, queue, 1, 2, 5)
         for _ in range(repeats):
-            print(await seconds(client, queue, runs, width, depth))
+            print("seconds", await seconds(client, queue, runs, width, depth))
 
 
 if __name__ == "__main__":
