@@ -36,3 +36,29 @@ impl Recent {
         states.truncate(kept);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use baton_proto::{Time, log::Event};
+
+    use super::*;
+    use crate::engine::tests::submitted;
+
+    fn fanned_out(id: &str, instances: usize) -> Arc<RunState> {
+        let items: Vec<String> = (0..instances).map(|item| item.to_string()).collect();
+        let plan = format!("nodes: {{each: {{run: x, for_each: {items:?}}}}}");
+        let (mut state, _) = submitted(id, &plan, Time(0));
+        state.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items }, Time(0)).unwrap();
+        Arc::new(state)
+    }
+
+    #[test]
+    fn the_oldest_go_past_either_bound_and_instances_count() {
+        for (instances, fit) in [(1, MOST_RUNS), (999, MOST_NODES / 1000)] {
+            let recent = Recent::default();
+            (0..=fit).for_each(|run| recent.keep(fanned_out(&format!("r{run}"), instances)));
+            let has = |run: usize| recent.get(&format!("r{run}").parse().unwrap()).is_some();
+            assert_eq!([0, 1, fit].map(has), [false, true, true]);
+        }
+    }
+}

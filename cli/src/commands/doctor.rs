@@ -110,7 +110,7 @@ async fn examine(settings: &Settings) -> Result<Vec<Check>> {
     checks
         .push(Check { needed: !is_coordinator, ..Check::new("git", machine.git.map_err(unreachable), "install git") });
     if is_local || in_fleet {
-        let fix = "start Docker, or set DOCKER_HOST; only nodes with an image need it";
+        let fix = "only nodes with an image need it";
         let needed = is_worker && !settings.worker.allow_host;
         checks.push(Check { needed, ..Check::new("docker", machine.docker.map_err(unreachable), fix) });
         if is_local || (is_worker && settings.worker.allow_host) {

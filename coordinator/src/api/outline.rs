@@ -84,15 +84,16 @@ impl NodeKind {
 }
 
 /// Declares the route that gives the page of a run which `$page` makes.
+#[rustfmt::skip] // It indents the attribute further on each run.
 macro_rules! route {
     ($name:ident, $path:literal, $page:ident($query:ident) -> $body:ident, $summary:literal) => {
         #[utoipa::path(
-                                    get,
-                                    path = $path,
-                                    summary = $summary,
-                                    params(("run" = RunId, Path), $query),
-                                    responses((status = OK, description = "One page", body = $body), Problems),
-                                )]
+            get,
+            path = $path,
+            summary = $summary,
+            params(("run" = RunId, Path), $query),
+            responses((status = OK, description = "One page", body = $body), Problems),
+        )]
         pub async fn $name(
             services: Shared,
             Path(run): Path<RunId>,
