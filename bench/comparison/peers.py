@@ -23,7 +23,7 @@ Times = dict[Graph, list[float]]
 
 
 def drive(rig: Rig, peer: str, at: str, graphs: list[Graph], repeats: int) -> Times:
-    times = {}
+    times: Times = {}
     for graph in graphs:
         argv = [str(cache() / "peers/bin/python"), str(DRIVERS / f"on_{peer}.py"), at]
         argv += map(str, [graph.runs, graph.width, graph.depth, repeats])
