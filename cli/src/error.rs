@@ -3,8 +3,9 @@
 use std::{fmt, io, process::ExitCode};
 
 use baton_backends::{AnchorError, BlobError, BusError};
-use baton_proto::{api::RunStatus, plan::Diagnostic};
-use baton_worker::{git, source};
+use baton_plan::Diagnostic;
+use baton_proto::api::RunStatus;
+use baton_trees::{git, source};
 use serde::Serialize;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

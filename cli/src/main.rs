@@ -9,7 +9,6 @@ mod keyfile;
 mod links;
 mod local;
 mod output;
-mod pangolin;
 mod plan_file;
 mod services;
 mod session;

@@ -6,16 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_proto::{
-    Source,
-    plan::{self, Diagnostic, MAX_FILE_BYTES, Options, Parsed, PlanSource, SourceSpec},
-    text,
-};
-use baton_worker::source;
+use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, Parsed, PlanSource, SourceSpec, pangolin};
+use baton_proto::{Source, text};
+use baton_trees::source;
 
 use crate::{
     error::{Error, Kind, Located, Result},
-    output, pangolin,
+    output,
     settings::Settings,
     show,
 };
@@ -46,8 +43,8 @@ impl PlanFile {
 
     /// For a plan that is, or would be, at `path`.
     pub fn parse(path: PathBuf, bytes: &[u8], options: Options) -> Result<Self> {
-        let parsed = plan::parse(bytes, &Options { name: default_name(&path), ..options });
-        let text = plan::text(bytes).into_owned();
+        let parsed = baton_plan::parse(bytes, &Options { name: default_name(&path), ..options });
+        let text = baton_plan::text(bytes).into_owned();
         if parsed.is_err() && pangolin::is_plan(&text) {
             let file = path.display().to_string();
             return Err(Error::new(Kind::Plan, format!("{file} is a Pangolin plan; nothing was stored"))

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use baton_proto::{handoff::Handoff, items, plan, to_json};
+use baton_proto::{handoff::Handoff, items, to_json};
 
 use crate::{
     fuzz,
@@ -43,6 +43,6 @@ fn plans() {
     let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap().flatten();
     let mut seeds: Vec<_> = examples.filter_map(|example| fs::read(example.path().join("plan.yaml")).ok()).collect();
     seeds.sort();
-    let options = plan::Options { allow_missing_params: true, ..Default::default() };
-    documents("plans", 1000, &seeds, |input| plan::parse(input, &options).is_ok());
+    let options = baton_plan::Options { allow_missing_params: true, ..Default::default() };
+    documents("plans", 1000, &seeds, |input| baton_plan::parse(input, &options).is_ok());
 }

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fmt, num::NonZero, path::PathBuf, time::Duration};
 
 use baton_proto::{Pool, message::WorkerInfo};
+use baton_trees::git::Trees;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, connector::Connectors, git::Trees, sandbox};
+use crate::{Error, connector::Connectors, sandbox};
 
 const MOST_SLOTS: u32 = 4096;
 const MOST_PREPARED: u32 = 256;

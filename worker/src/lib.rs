@@ -12,9 +12,6 @@ mod log;
 mod probe;
 mod proxy;
 
-pub mod git;
-pub mod source;
-
 mod guest;
 pub mod sandbox;
 

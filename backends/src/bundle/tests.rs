@@ -3,7 +3,6 @@
 use baton_proto::{
     Amount, Blob, Isolation, Nonce, Outcome, Source, Time, Tree, TreeId,
     log::{Checkpoint, Event, LogSigner, Merkle, Record, Start, Submission, VERSION},
-    plan,
     run::RunState,
     seal::WorkerSigner,
     to_json,
@@ -27,8 +26,8 @@ fn signer() -> LogSigner {
 
 /// The checkpoint, the log and the blob.
 fn parts(version: u32) -> [Entry; 3] {
-    let options = plan::Options { name: "plan".into(), ..Default::default() };
-    let plan = plan::parse(b"nodes: {a: {run: ls}}", &options).unwrap().plan;
+    let options = baton_plan::Options { name: "plan".into(), ..Default::default() };
+    let plan = baton_plan::parse(b"nodes: {a: {run: ls}}", &options).unwrap().plan;
     let source = Source { pack: Some(Blob::of(PACK)), tree: TreeId([1; 20]), ..Source::EMPTY };
     let submission =
         Submission { rerun: None, run: "r".parse().unwrap(), by: "me".into(), labels: [].into(), source, plan };
@@ -74,8 +73,8 @@ fn assert_fault(input: impl Read, check: &str, detail: &str) {
 /// A run that fills several batches of lines and of seals. A stranger seals the `forged` nodes.
 fn long_run(nodes: usize, forged: &[usize]) -> Vec<Entry> {
     let text: String = (0..nodes).map(|number| format!("\n  n{number}: {{run: ls}}")).collect();
-    let options = plan::Options { name: "plan".into(), ..Default::default() };
-    let plan = plan::parse(format!("nodes:{text}").as_bytes(), &options).unwrap().plan;
+    let options = baton_plan::Options { name: "plan".into(), ..Default::default() };
+    let plan = baton_plan::parse(format!("nodes:{text}").as_bytes(), &options).unwrap().plan;
     let (run, source) = ("r".parse().unwrap(), Source::EMPTY);
     let submission = Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan };
     let (mut state, first) = RunState::submit(submission, Time(1)).unwrap();

@@ -2,7 +2,10 @@
 
 use std::{fs::File, io::Read, path::PathBuf};
 
-use baton_proto::plan::{self, MAX_FILE_BYTES, Options};
+use baton_plan::{
+    MAX_FILE_BYTES, Options,
+    pangolin::{self, Converted},
+};
 use clap::Args;
 use serde_json::json;
 
@@ -10,7 +13,6 @@ use super::Context;
 use crate::{
     error::{Error, Exit, Kind, Result},
     output,
-    pangolin::{self, Converted},
 };
 
 #[derive(Args)]
@@ -27,13 +29,13 @@ pub(super) fn import(cx: &Context, args: &Import) -> Result<Exit> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(refuse(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    let text = plan::text(&bytes);
+    let text = baton_plan::text(&bytes);
     if text.contains(['\u{fffd}', '\0']) && (bytes.contains(&0) || str::from_utf8(&bytes).is_err()) {
         return Err(refuse("it is not UTF-8 text; save it as UTF-8".into()));
     }
     let Converted { plan, warnings } = pangolin::convert(&text).map_err(refuse)?;
     // Such as a cycle. The places are in a text that nobody has seen, so they are left out.
-    if let Err(faults) = plan::parse(plan.as_bytes(), &Options::default()) {
+    if let Err(faults) = baton_plan::parse(plan.as_bytes(), &Options::default()) {
         return Err(refuse(faults.0.into_iter().map(|fault| fault.message).collect::<Vec<_>>().join("\n")));
     }
     cx.out.result(&json!({"plan": plan, "warnings": warnings}), || plan.clone())?;

@@ -238,7 +238,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
             cx.out.text(&String::from_utf8_lossy(&script)).map(|()| Exit::Success)
         }
         Command::Schema => {
-            let schema = baton_proto::plan::schema();
+            let schema = baton_plan::schema();
             cx.out.result(&schema, || format!("{schema:#}\n")).map(|()| Exit::Success)
         }
     }

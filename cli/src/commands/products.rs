@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write, path::PathBuf};
 
 use baton_proto::{Blob, Hasher, Tree, api::NodeStatus, text};
-use baton_worker::source::{self, Packs};
+use baton_trees::source::{self, Packs};
 use clap::Args;
 use serde_json::json;
 use tempfile::TempDir;

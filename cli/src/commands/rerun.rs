@@ -6,8 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_proto::{NodeId, RunId, Source, api::Resubmit, plan::Options};
-use baton_worker::{git::Paths, source};
+use baton_plan::Options;
+use baton_proto::{NodeId, RunId, Source, api::Resubmit};
+use baton_trees::{git::Paths, source};
 use clap::Args;
 
 use super::{

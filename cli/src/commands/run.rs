@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use baton_plan::Options;
 use baton_proto::{
     RunId,
     api::{Submit, Submitted},
-    plan::Options,
     text,
 };
 use clap::Args;

@@ -47,8 +47,8 @@ pub async fn rerun(
     let first = services.inspect(&run, move |state, _| First::of(state, &named)).await??;
     let plan = match plan {
         Some(text) => {
-            let options = plan::Options { name: first.plan.name.clone(), params, image, ..Default::default() };
-            let parsed = tokio::task::spawn_blocking(move || plan::parse(text.as_bytes(), &options)).await;
+            let options = baton_plan::Options { name: first.plan.name.clone(), params, image, ..Default::default() };
+            let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options)).await;
             parsed.map_err(ApiError::damaged)?.map_err(ApiError::bad)?.plan
         }
         None if params.is_empty() && image.is_none() => first.plan.clone(),

@@ -6,7 +6,6 @@ use baton_proto::{
     Digest, RunId, Source, Time,
     api::{Submit, Submitted},
     log::{LONGEST_LINE, Submission},
-    plan,
     run::RunState,
     to_json,
 };
@@ -31,8 +30,8 @@ pub async fn submit(
 ) -> Result<Json<Submitted>, ApiError> {
     let Submit { plan, name, params, image, source, labels, idempotency_key } = request;
     let options =
-        plan::Options { name: name.unwrap_or_else(|| "plan".to_owned()), params, image, ..Default::default() };
-    let parsed = tokio::task::spawn_blocking(move || plan::parse(plan.as_bytes(), &options)).await;
+        baton_plan::Options { name: name.unwrap_or_else(|| "plan".to_owned()), params, image, ..Default::default() };
+    let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(plan.as_bytes(), &options)).await;
     let parsed = parsed.map_err(ApiError::damaged)?.map_err(ApiError::bad)?;
     let source = match (parsed.source, source) {
         (Some(_), Some(source)) => source,

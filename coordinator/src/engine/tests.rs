@@ -15,7 +15,9 @@ use super::*;
 pub const LEASE: Duration = Duration::from_secs(30);
 
 pub fn submitted(id: &str, plan: &str, at: Time) -> (RunState, String) {
-    let plan = plan::parse(plan.as_bytes(), &plan::Options { name: "test".into(), ..Default::default() }).unwrap().plan;
+    let plan = baton_plan::parse(plan.as_bytes(), &baton_plan::Options { name: "test".into(), ..Default::default() })
+        .unwrap()
+        .plan;
     let labels = BTreeMap::from([("id".to_owned(), id.to_owned())]);
     RunState::submit(
         Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source: Source::EMPTY, rerun: None, plan },

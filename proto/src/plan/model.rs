@@ -9,6 +9,9 @@ use utoipa::ToSchema;
 use super::Template;
 use crate::{Amount, NodeId, Pool, RelPath};
 
+/// The least `memory` that a container can start with.
+pub const MIN_MEMORY_BYTES: u64 = 16 << 20;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {

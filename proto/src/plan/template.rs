@@ -18,6 +18,11 @@ pub struct Values<'a> {
     pub item: Option<&'a str>,
 }
 
+/// The environment variable in which scripts find a parameter: `dry-run` is `BATON_PARAM_DRY_RUN`.
+pub fn param_variable(name: &str) -> String {
+    format!("BATON_PARAM_{}", name.to_ascii_uppercase().replace('-', "_"))
+}
+
 impl Values<'_> {
     fn get(&self, name: &str) -> Option<&str> {
         match name.strip_prefix("params.") {
@@ -34,7 +39,7 @@ impl Template {
         self.pieces().filter_map(|(_, variable)| variable)
     }
 
-    pub(super) fn has_item(&self) -> bool {
+    pub fn has_item(&self) -> bool {
         self.variables().any(|name| name == "item")
     }
 

@@ -2,7 +2,8 @@
 
 use globset::{Candidate, Glob, GlobBuilder, GlobSet};
 
-use super::{Template, Values, diagnostic::quoted};
+use super::{Template, Values};
+use crate::text::quoted;
 
 /// An entry of `writes` that cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -51,7 +52,7 @@ impl Writes {
 const BLANK: char = '\0';
 
 /// The globs that one entry stands for, less its `!`.
-pub(super) fn globs(entry: &Template, values: Values<'_>) -> Result<Vec<Glob>, BadGlob> {
+pub fn globs(entry: &Template, values: Values<'_>) -> Result<Vec<Glob>, BadGlob> {
     let bad = |why: &str| BadGlob { entry: entry.0.clone(), why: why.to_owned() };
     if let Some(item) = values.item.filter(|item| entry.has_item() && !names_a_path(item)) {
         return Err(bad(&format!("the item {} does not name a path below it", crate::text::line(&quoted(item)))));

@@ -2,10 +2,11 @@
 
 use baton_backends::Blobs;
 use baton_proto::{Code, Failure, Outcome, plan::Work};
+use baton_trees::git::Trees;
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Context, Executor};
-use crate::{Config, gateway::Upstreams, git::Trees, sandbox::Sandboxes};
+use crate::{Config, gateway::Upstreams, sandbox::Sandboxes};
 
 pub(crate) struct Machine {
     pub(super) config: Config,

@@ -6,9 +6,9 @@ use baton_proto::{
     Code, CommitId, Failure, RunId, TreeId,
     effect::{Commit, RecoveredCommit},
 };
+use baton_trees::git::{self, Git, Repo};
 
 use super::{Connector, secrets::Secrets};
-use crate::git::{self, Git, Repo};
 
 const AUTHOR: &str = "Baton <baton@localhost>";
 const LISTING_PATIENCE: Duration = Duration::from_secs(120);

@@ -3,11 +3,11 @@
 use std::io;
 
 use baton_backends::BlobError;
+use baton_trees::git;
 use tar::{EntryType, Header};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{Error, stage::permissions};
-use crate::git;
 
 const BLOCK: usize = 512;
 const SHORT_NAME: usize = 100;

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use baton_backends::BlobWriter;
 use baton_proto::{Blob, File, RelPath, Tree};
+use baton_trees::git::{Paths, path};
 use tokio::io::AsyncReadExt;
 
 use super::{Error, Secrets, Workspace};
-use crate::{
-    git::{Paths, path},
-    sandbox::{FileReader, Reading, Sandbox},
-};
+use crate::sandbox::{FileReader, Reading, Sandbox};
 
 /// Every blob named here is in the store.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,13 +4,11 @@ use std::{fs, io::Write};
 
 use baton_backends::Blobs;
 use baton_proto::{Blob, Tree};
+use baton_trees::git::{self, Entry, Importer, Listing, Mode, ObjectId, Paths, Repo, Snapshot, Stored, path};
 use tokio::io::AsyncReadExt;
 
 use super::{CHUNK, Error, Secrets, Workspace, capture::next_file};
-use crate::{
-    git::{self, Entry, Importer, Listing, Mode, ObjectId, Paths, Repo, Snapshot, Stored, path},
-    sandbox::{self, Area, Kind, Sandbox},
-};
+use crate::sandbox::{self, Area, Kind, Sandbox};
 
 /// Git holds both sides of a file in memory to compare them.
 const LARGEST_FILE: u64 = 512 << 20;

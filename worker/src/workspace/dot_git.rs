@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use baton_proto::TreeId;
+use baton_trees::git::{self, Entry, ObjectId, index, object};
 use tokio::io::BufReader;
 
 use super::{CHUNK, Error, Workspace};
-use crate::{
-    git::{self, Entry, ObjectId, index, object},
-    sandbox::{Area, Put, Sandbox},
-};
+use crate::sandbox::{Area, Put, Sandbox};
 
 /// A fixed person and time, so that a tree always has the same commit.
 const SIGNATURE: &str = "Baton <baton@localhost> 946684800 +0000";

@@ -4,12 +4,10 @@ use std::io;
 
 use baton_backends::BlobError;
 use baton_proto::{Code, Failure, plan::BadGlob};
+use baton_trees::git::{self, Paths};
 
 use super::Captured;
-use crate::{
-    git::{self, Paths},
-    sandbox,
-};
+use crate::sandbox;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use baton_backends::BlobWriter;
 use baton_proto::{Blob, RelPath};
+use baton_trees::git::{self, Paths, path};
 
 use super::{
     CHUNK, Error, Secrets, Workspace,
@@ -11,10 +12,7 @@ use super::{
     capture::store,
     stage::permissions,
 };
-use crate::{
-    git::{self, Paths, path},
-    sandbox::{Area, Descend, Entry, Kind, Sandbox},
-};
+use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
 
 const MOST_KEPT: usize = 2_000_000;
 const BATCH: usize = 1024;

@@ -18,14 +18,15 @@ use std::collections::BTreeMap;
 
 use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
+use baton_trees::git::Snapshot;
+
+use self::kept::Roots;
+
 pub use capture::Captured;
 pub(crate) use change::write_patch;
 pub use error::Error;
 pub use secrets::Secrets;
 pub use stage::{Content, stage};
-
-use self::kept::Roots;
-use crate::git::Snapshot;
 
 /// The most that is read from a stream at a time.
 const CHUNK: usize = 256 * 1024;

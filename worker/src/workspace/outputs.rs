@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use baton_backends::BlobError;
 use baton_proto::{Blob, File, RelPath};
+use baton_trees::git::{self, Paths, path};
 use tokio::task::{JoinError, JoinSet};
 
 use super::{CHUNK, Error, Secrets, Workspace, capture::store};
-use crate::{
-    git::{self, Paths, path},
-    sandbox::{Area, Descend, Entry, Kind, Sandbox},
-};
+use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
 
 /// Each output is named in the seal, which must fit in one message.
 pub(super) const MOST_OUTPUTS: usize = 10_000;

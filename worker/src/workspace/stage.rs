@@ -7,14 +7,14 @@ use std::{
 
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
+use baton_trees::{
+    git::{Contents, Entry, Mode, Snapshot, Trees},
+    source,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{CHUNK, Error, Workspace, dot_git, kept::Roots};
-use crate::{
-    git::{Contents, Entry, Mode, Snapshot, Trees},
-    sandbox::{Area, Put, Sandbox},
-    source,
-};
+use crate::sandbox::{Area, Put, Sandbox};
 
 /// How many small blobs are fetched at a time.
 const AHEAD: usize = 16;

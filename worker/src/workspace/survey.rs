@@ -6,14 +6,12 @@ use std::{
     path::PathBuf,
 };
 
+use baton_trees::git::{self, MOST_FILES, Repo, path};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
 use super::{Error, Workspace, capture::next_file};
-use crate::{
-    git::{self, MOST_FILES, Repo, path},
-    sandbox::{Area, Descend, Entry, Kind, Sandbox},
-};
+use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
 
 /// Ignored paths count too, but not what lies in an ignored folder, which is never entered.
 const MOST_ENTRIES: usize = 2 * MOST_FILES;

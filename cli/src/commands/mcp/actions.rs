@@ -3,10 +3,11 @@
 use std::{collections::HashSet, io, path::PathBuf, str::FromStr};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use baton_plan::Options;
 use baton_proto::{
     BadId, NodeId, RunId,
     api::{Decision, NodeDetail, Verb},
-    plan::{Options, Template},
+    plan::Template,
 };
 use serde_json::{Value, json};
 

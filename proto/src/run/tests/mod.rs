@@ -11,7 +11,7 @@ use super::*;
 use crate::{
     api::{NodeView, Verb},
     log::Ruling,
-    plan::{self, Work},
+    plan::Work,
     seal::WorkerSigner,
     *,
 };
@@ -33,8 +33,9 @@ pub(crate) fn failed(code: Code) -> Outcome {
 }
 
 pub(crate) fn submission(plan: &str, source: Source) -> Submission {
-    let options = plan::Options { name: "test".into(), ..Default::default() };
-    let plan = plan::parse(plan.as_bytes(), &options).unwrap().plan;
+    let options = baton_plan::Options { name: "test".into(), ..Default::default() };
+    let plan =
+        serde_json::from_str(&crate::to_json(&baton_plan::parse(plan.as_bytes(), &options).unwrap().plan)).unwrap();
     Submission { run: "r1".parse().unwrap(), by: "admin".into(), labels: BTreeMap::new(), source, rerun: None, plan }
 }
 

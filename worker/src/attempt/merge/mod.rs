@@ -14,18 +14,19 @@ use baton_proto::{
     merge::{Blame, Conflict, Lineage, MergeReport},
     plan::{Merge, Verify, Writes},
 };
+use baton_trees::git::{
+    self, Listing, Pack, Paths, Stored,
+    merge::{self, Merged, Merger, Misfit},
+};
 use tokio::time::Instant;
 
-pub(super) use self::words::findings;
 use super::{Context, Machine, agent, check, grants, outage, read::in_time};
 use crate::{
     agent::mission::{Findings, fix_prompt},
-    git::{
-        self, Listing, Pack, Paths, Stored,
-        merge::{self, Merged, Merger, Misfit},
-    },
     workspace::{self, Content, Secrets},
 };
+
+pub(super) use self::words::findings;
 
 /// Keeps a seal within one message. The log names every conflict.
 const MOST_CONFLICTS: usize = 1000;

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use baton_proto::{Code, Failure, NodeId, merge::MergeReport, text};
-
-use crate::git::merge::{INCOMING, MERGED, NOTE};
+use baton_trees::git::merge::{INCOMING, MERGED, NOTE};
 
 pub(super) fn some_of(nodes: impl ExactSizeIterator<Item = NodeId>) -> String {
     if nodes.len() == 0 { "no change".to_owned() } else { text::some_of(nodes.map(|node| node.to_string())) }

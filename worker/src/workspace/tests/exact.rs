@@ -5,6 +5,10 @@ use std::{
     path::Path,
 };
 
+use baton_trees::git::{
+    fixture::{Files, files},
+    path,
+};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -13,10 +17,6 @@ use proptest::{
 };
 
 use super::*;
-use crate::git::{
-    fixture::{Files, files},
-    path,
-};
 
 /// Few names, so that files, folders and links often take each other's place.
 const NAMES: &[&[u8]] = &[
@@ -159,7 +159,7 @@ fn apply(root: &Path, edits: &[Edit]) {
             Edit::Link(at, target) => link(at, target),
             _ if there.is_empty() => {}
             Edit::Append(file, more) => write(&pick(file).0, &[&pick(file).1.1[..], more].concat(), false),
-            Edit::Chmod(file) => write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == crate::git::Mode::File),
+            Edit::Chmod(file) => write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == baton_trees::git::Mode::File),
             Edit::Delete(file) => drop(clear(root, &pick(file).0)),
             Edit::Rename(file, to) => {
                 let aside = root.join("aside");

@@ -11,15 +11,13 @@ use baton_proto::{
     AttemptId, Blob, Code, Digest, Failure, Manifest, Task,
     plan::{Command, Node, Work},
 };
+use baton_trees::git::{
+    Trees,
+    fixture::{Bench, PRELUDE},
+};
 
 use super::*;
-use crate::{
-    git::{
-        Trees,
-        fixture::{Bench, PRELUDE},
-    },
-    sandbox::{Area, Config, Event, Exec, Exit, Sandbox, Sandboxes, Spec},
-};
+use crate::sandbox::{Area, Config, Event, Exec, Exit, Sandbox, Sandboxes, Spec};
 
 /// A sealed source, and a task on it that a test may alter.
 struct Rig {

@@ -1,7 +1,8 @@
 //! Outputs and kept paths.
 
+use baton_trees::git::fixture::files;
+
 use super::*;
-use crate::git::fixture::files;
 
 #[tokio::test]
 async fn outputs_are_sealed_with_their_exec_bit_and_stay_out_of_the_patch() {

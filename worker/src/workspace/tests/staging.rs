@@ -1,9 +1,9 @@
 //! What a command finds in a staged sandbox.
 
 use baton_proto::{File, Round, Step, TreeId};
+use baton_trees::git::fixture::files;
 
 use super::*;
-use crate::git::fixture::files;
 
 async fn input(rig: &mut Rig, name: &str, content: Vec<u8>, executable: bool) -> Blob {
     let blob = rig.trees.blobs().put_bytes(content).await.unwrap();

@@ -1,0 +1,152 @@
+//! What is wrong with a plan, where, and how to mend it.
+
+use std::fmt;
+
+use baton_proto::text;
+use serde::Serialize;
+
+use crate::limits::MAX_DIAGNOSTICS;
+
+/// One finding. Its text is one line, and safe to print on a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    /// From 1.
+    pub line: usize,
+    /// From 1, in characters.
+    pub column: usize,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+/// `LINE:COLUMN: message (hint)`, to follow a file name and a colon.
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: {}", self.line, self.column, self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, " ({hint})"))
+    }
+}
+
+/// Why a plan was refused: at least one error, in the order of the file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Diagnostics(pub Vec<Diagnostic>);
+
+impl fmt::Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Place {
+    pub const START: Self = Self { line: 1, column: 1 };
+}
+
+/// Collects findings.
+#[derive(Default)]
+pub(crate) struct Report {
+    errors: Findings,
+    warnings: Findings,
+    /// Pairs of characters compared for suggestions so far.
+    effort: usize,
+}
+
+impl Report {
+    pub fn error(&mut self, at: Place, message: impl AsRef<str>) {
+        self.errors.add(at, message.as_ref(), None);
+    }
+
+    pub fn hinted(&mut self, at: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        self.errors.add(at, message.as_ref(), Some(hint.as_ref()));
+    }
+
+    pub fn warn(&mut self, at: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+        self.warnings.add(at, message.as_ref(), Some(hint.as_ref()));
+    }
+
+    /// Reports a name that is none of `known`, with the one that was likely meant, or else with all if they are few.
+    pub fn unknown<'a>(
+        &mut self,
+        at: Place,
+        message: impl AsRef<str>,
+        name: &str,
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) {
+        const FEW: usize = 32;
+        let hint = self.nearest(name, known.clone()).map(|near| format!("did you mean `{near}`?")).or_else(|| {
+            let few: Vec<_> = known.take(FEW + 1).collect();
+            (1..=FEW).contains(&few.len()).then(|| format!("use one of: {}", few.join(", ")))
+        });
+        self.errors.add(at, message.as_ref(), hint.as_deref());
+    }
+
+    fn nearest<'a>(&mut self, name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+        // Keeps many mistakes in a plan of many nodes from taking quadratic time.
+        const MOST_EFFORT: usize = 20_000_000;
+        let name = name.to_lowercase();
+        let reach = (name.len() / 3).clamp(1, 3);
+        let mut best = None;
+        for candidate in known {
+            self.effort += (name.len() + 1) * (candidate.len() + 1);
+            if self.effort > MOST_EFFORT {
+                break;
+            }
+            let distance = strsim::osa_distance(&name, &candidate.to_lowercase());
+            if distance <= reach && best.is_none_or(|(least, _)| distance < least) {
+                best = Some((distance, candidate));
+            }
+        }
+        best.map(|(_, candidate)| candidate)
+    }
+
+    /// Whether the next stage may run.
+    pub fn clean(&self) -> Option<()> {
+        self.errors.0.is_empty().then_some(())
+    }
+
+    /// Whether further errors would not be shown.
+    pub fn is_full(&self) -> bool {
+        self.errors.0.len() > MAX_DIAGNOSTICS
+    }
+
+    /// The result with its warnings, or the errors.
+    pub fn finish<T>(self, result: Option<T>) -> Result<(T, Vec<Diagnostic>), Diagnostics> {
+        match self.clean().and(result) {
+            Some(result) => Ok((result, self.warnings.sorted())),
+            None => Err(Diagnostics(self.errors.sorted())),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Findings(Vec<Diagnostic>);
+
+impl Findings {
+    fn add(&mut self, at: Place, message: &str, hint: Option<&str>) {
+        if self.0.len() > MAX_DIAGNOSTICS {
+            return;
+        }
+        let (line, column) = (at.line as usize, at.column as usize);
+        let finding = Diagnostic { line, column, message: text::line(message), hint: hint.map(text::line) };
+        // An alias or a default shows one mistake many times.
+        if !self.0.contains(&finding) {
+            self.0.push(finding);
+        }
+    }
+
+    fn sorted(mut self) -> Vec<Diagnostic> {
+        self.0.sort_by_key(|finding| (finding.line, finding.column));
+        if let Some(extra) = self.0.get_mut(MAX_DIAGNOSTICS) {
+            extra.message = format!("there are more: only {MAX_DIAGNOSTICS} are shown");
+            extra.hint = None;
+        }
+        self.0
+    }
+}

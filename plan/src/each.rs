@@ -1,0 +1,84 @@
+//! Resolves a node's `for_each`, and holds its use of `{{ item }}` against it.
+
+use baton_proto::{
+    NodeId, items,
+    plan::{ForEach, Items, Node, Product, Template, Values},
+};
+
+use crate::{
+    decode::Either,
+    diagnostic::Place,
+    file::NodeFile,
+    graph::{Link, Use},
+    node::Resolver,
+    writes,
+};
+
+impl Resolver<'_> {
+    /// `node` has its settings already.
+    pub fn for_each(&mut self, file: &NodeFile, node: &Node, links: &mut Vec<Link>) -> Option<ForEach> {
+        let Some(each) = &file.for_each else {
+            let bounds = [
+                ("max_parallel", file.max_parallel.as_ref().map(|key| key.at)),
+                ("max_failures", file.max_failures.as_ref().map(|key| key.at)),
+            ];
+            for (key, at) in bounds.into_iter().filter_map(|(key, at)| Some((key, at?))) {
+                self.report.error(at, format!("`{key}` means nothing without `for_each`"));
+            }
+            return None;
+        };
+        let items = match &each.value {
+            Either::Short(reference) => {
+                let need = reference.0.clone();
+                if !matches!(need.select, Product::Output { .. } | Product::Log) {
+                    let hint = format!("name a file that the node writes, as {}.outputs/PATH", need.from);
+                    self.report.hinted(each.at, format!("a node's {} is not a list of items", need.select), hint);
+                    return None;
+                }
+                links.push(Link { at: each.at, to: need.from.clone(), purpose: Use::Items(need.select.clone()) });
+                Items::Product(need)
+            }
+            Either::Long(list) => {
+                let items: Vec<String> = list.0.iter().map(|item| item.0.clone()).collect();
+                match items::check(&items, |index| format!("item {}", index + 1)) {
+                    Ok(()) => list.0.iter().for_each(|item| self.check_writes(node, &item.0, item.at)),
+                    Err(why) => self.report.error(each.at, format!("`for_each`: {why}")),
+                }
+                Items::List(items)
+            }
+        };
+        Some(ForEach {
+            items,
+            max_parallel: file.max_parallel.as_ref().map(|width| width.0),
+            max_failures: file.max_failures.as_ref().map_or(0, |tolerance| tolerance.0),
+        })
+    }
+
+    /// Refuses now a listed item whose instance could only fail.
+    fn check_writes(&mut self, node: &Node, item: &str, at: Place) {
+        let usual = self.params.as_values();
+        for entry in node.writes.iter().flatten().filter(|entry| entry.has_item()) {
+            if let Err(error) = writes::globs(entry, Values { item: Some(item), ..usual })
+                && writes::globs(entry, usual).is_ok()
+            {
+                return self.report.error(at, error.to_string());
+            }
+        }
+    }
+
+    /// For a node with no `for_each`. Its own templates are checked where they stand; these came from the defaults.
+    pub fn refuse_inherited_item(&mut self, name: &NodeId, at: Place, file: &NodeFile, node: &Node) {
+        let own = &file.settings;
+        let own_env = own.env.iter().flat_map(|env| &env.0).flat_map(|env| &env.0);
+        let mut env = node.env.iter().filter(|(variable, _)| own_env.clone().all(|(own, _)| own.0 != **variable));
+        let uses = [
+            ("writes", own.writes.is_none() && node.writes.iter().flatten().any(Template::has_item)),
+            ("locks", own.locks.is_none() && node.locks.iter().any(Template::has_item)),
+            ("env", env.any(|(_, value)| value.has_item())),
+        ];
+        for (key, _) in uses.into_iter().filter(|(_, used)| *used) {
+            let message = format!("the default `{key}` uses `{{{{ item }}}}`, and `{name}` has no `for_each`");
+            self.report.hinted(at, message, format!("give `{name}` its own `{key}`, or null"));
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The keys of a plan's file. Editors show the comments here, through the JSON Schema.
+
+use baton_proto::{
+    NodeId, Pool,
+    handoff::MAX_REFERENCES,
+    items::MOST_ITEMS,
+    plan::{Role, Template},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+
+use crate::{
+    decode::{At, Boxed, Decode, Either, List, Map, Nullable, Site, Verbatim},
+    diagnostic::{Place, Report},
+    keys::{Field, Keys, describe_keys, described, keys, read_keys},
+    limits::MAX_NODES,
+    scalar::*,
+    yaml::{Entry, Shape, Value},
+};
+
+/// The JSON Schema of a plan's file, for editors. It covers keys and shapes; [`parse`](super::parse) checks the rest.
+pub fn schema() -> serde_json::Value {
+    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<PlanFile>().to_value();
+    schema.sort_all_objects();
+    schema
+}
+
+type Key<T> = Option<At<T>>;
+pub(crate) type CommandFile = Either<Argument, List<Argument>>;
+pub(crate) type NeedsFile = Either<List<NodeId, MAX_NODES>, Map<Path, Either<Reference, NeedFile>, MAX_NODES>>;
+
+keys! {
+    /// A graph of steps that Baton runs and seals.
+    struct PlanFile as "Baton plan" {
+        /// The version of the plan format. The default is 1.
+        version: Key<Version>,
+        /// The name that lists of runs show. The default is the file's name.
+        name: Key<Line>,
+        /// The files that nodes start from: a folder, relative to the plan, or a git revision. The default is none.
+        source: Key<Either<Line, GitFile>>,
+        /// Parameters and their default values. null makes one required.
+        params: Key<Map<ParamName, Nullable<Text, true>>>,
+        /// Values for each node that does not set the key itself, where the key applies to its kind.
+        defaults: Key<Settings>,
+        /// The most that all agents of a run may spend together.
+        budget: Key<BudgetFile>,
+        /// The agents that nodes can name.
+        agents: Key<Map<Word, AgentFile>>,
+        /// The steps, by name.
+        nodes: At<Map<NodeId, Boxed<NodeFile>, MAX_NODES>>,
+    }
+
+    /// A revision of a git repository.
+    struct GitFile as "GitSource" {
+        /// A URL, or a path relative to the plan.
+        git: At<Operand>,
+        /// A branch, tag or commit. The default is the repository's HEAD.
+        rev: Key<Operand>,
+    }
+
+    /// A bound on the use of models.
+    struct BudgetFile as "Budget" {
+        /// US dollars.
+        usd: Key<MicroUsd>,
+        /// Tokens of all kinds together.
+        tokens: Key<Tokens>,
+    }
+
+    /// An agent program.
+    struct AgentFile as "Agent" {
+        /// Which program it is.
+        kind: At<AgentKind>,
+        /// The model. The default is the program's own.
+        model: Key<Token>,
+        /// For the kind `command`: the script or argument vector. It finds its mission in the file $BATON_MISSION.
+        run: Key<CommandFile>,
+    }
+
+    /// One step. It has exactly one of `run`, `agent`, `merge`, `read` and `effect`.
+    struct NodeFile as "Node" {
+        /// A script, or an argument vector that needs no shell.
+        run: Key<CommandFile>,
+        /// The entry of `agents` that does the work.
+        agent: Key<Word>,
+        /// Nodes whose trees are merged, in this order, with no model.
+        merge: Key<List<NodeId, MAX_NODES>>,
+        /// Calls to a connector's read tools, whose replies are sealed as evidence.
+        read: Key<ReadFile>,
+        /// One write to an outside system, made through a connector.
+        effect: Key<EffectFile>,
+        /// Runs the node once for each item: of a list, or of a file such as NODE.outputs/PATH.
+        for_each: Key<Either<Reference, List<Text, MOST_ITEMS>>>,
+        /// How many items may run at once. The default is all.
+        max_parallel: Key<Width>,
+        /// How many items may fail, and be left out, before the node does. The default is 0.
+        max_failures: Key<Tolerance>,
+        /// Products of other nodes, by the name that each gets below inputs/. A list means `depends_on`.
+        needs: Key<NeedsFile>,
+        /// Nodes that must be done first.
+        depends_on: Key<List<NodeId, MAX_NODES>>,
+        /// Start from the tree that this node left, not from the source.
+        base: Key<NodeId>,
+        /// Paths to seal outside the patch, for other nodes to `restore`.
+        keep: Key<List<Path>>,
+        /// What the agent is for. It fixes the brief, and what the gate asks.
+        role: Key<Role>,
+        /// What the agent is to do. A template.
+        prompt: Key<Template>,
+        /// Files that the agent should read first.
+        consumes: Key<List<ArtifactFile, MAX_REFERENCES>>,
+        /// A second agent, which must pass the work.
+        review: Key<ReviewFile>,
+        /// When the gate does not close: `ask` a person, the default, or run up to this many more rounds. On
+        /// a merge: the agent that mends a conflict or a failed check.
+        fix: Key<Either<FixRule, MendFile>>,
+        ..settings: Settings
+    }
+
+    /// Who mends a merge.
+    struct MendFile as "MergeFix" {
+        /// An entry of `agents`.
+        agent: At<Word>,
+        /// The most rounds that it gets.
+        rounds: At<Count>,
+    }
+
+    /// The keys that `defaults` can hold. In a node, null sets the default aside.
+    struct Settings as "Defaults" {
+        /// A script or argument vector that runs before the work. Its changes are part of the patch.
+        setup: Key<Nullable<CommandFile>>,
+        /// Nodes whose kept paths are put into each sandbox of this one.
+        restore: Key<Nullable<List<NodeId>>>,
+        /// The check that Baton runs on the result tree, in a fresh sandbox.
+        verify: Key<Nullable<Either<CommandFile, VerifyFile>>>,
+        /// The globs or folders that the node may change; `!` excludes. Templates.
+        writes: Key<Nullable<List<Template>>>,
+        /// Nodes that share one of these names never overlap, across runs too. Templates.
+        locks: Key<Nullable<List<Template>>>,
+        /// Further attempts after the node's own failures. The default is 0.
+        retries: Key<Nullable<Either<Count, RetriesFile>>>,
+        /// The time for setup and work together, such as 90s or 1h30m. The default is 1h.
+        timeout: Key<Nullable<Millis>>,
+        /// Environment variables, added to the default ones; null removes one. Templates.
+        env: Key<Nullable<Map<Variable, Nullable<Template>>>>,
+        /// The container image. It can use params. With none, the node runs on the worker's host, not isolated.
+        image: Key<Nullable<Template>>,
+        /// The user in the container: NAME or UID, with an optional :GROUP.
+        user: Key<Nullable<User>>,
+        /// The pool of workers that runs the node. The default is `default`.
+        pool: Key<Nullable<Pool>>,
+        /// The container's CPUs, such as 2 or 0.5.
+        cpus: Key<Nullable<Millicpus>>,
+        /// The container's memory, such as 512MiB or 4GiB.
+        memory: Key<Nullable<Bytes>>,
+        /// Secrets that the worker's operator grants, set as environment variables.
+        secrets: Key<Nullable<List<Variable>>>,
+        /// Hosts that the node may reach: NAME or NAME:PORT, where a name may start with `*.`.
+        network: Key<Nullable<List<Host>>>,
+        /// The most that an agent node may spend, over all its attempts.
+        budget: Key<Nullable<BudgetFile>>,
+    }
+
+    /// A product of another node.
+    struct NeedFile as "Need" {
+        /// The node.
+        from: At<NodeId>,
+        /// The product.
+        select: At<SelectFile>,
+    }
+
+    /// One of a node's products.
+    struct SelectFile as "Select" {
+        /// Which product it is.
+        kind: At<ProductKind>,
+        /// For the kind `output`: a file or folder below outputs/.
+        path: Key<Path>,
+    }
+
+    /// A check, with exactly one of `run` and `from`.
+    struct VerifyFile as "Verify" {
+        /// A script or argument vector.
+        run: Key<CommandFile>,
+        /// `agent` lets the command in the agent's handoff serve. Baton still runs it.
+        from: Key<FromAgent>,
+        /// The default is the node's image.
+        image: Key<Template>,
+        /// Hosts that the check may reach. The default is none, whatever the node has.
+        network: Key<List<Host>>,
+        /// The default is the node's timeout.
+        timeout: Key<Millis>,
+    }
+
+    /// Further attempts, and the waits between them.
+    struct RetriesFile as "Retries" {
+        /// How many.
+        count: At<Count>,
+        /// The first wait, which doubles with each failure. The default is 1s.
+        backoff: Key<Wait>,
+        /// The longest wait. The default is 1m, or `backoff` if that is longer.
+        max_backoff: Key<Wait>,
+    }
+
+    /// A file in the workspace.
+    struct ArtifactFile as "Artifact" {
+        /// Relative to the workspace.
+        path: At<Line>,
+        /// A plain git revision.
+        rev: Key<Line>,
+        /// Why it matters.
+        note: Key<Argument>,
+    }
+
+    /// A review, run after the check in a fresh sandbox.
+    struct ReviewFile as "Review" {
+        /// The entry of `agents` that reviews.
+        agent: At<Word>,
+        /// What to look for. A template.
+        prompt: Key<Template>,
+    }
+
+    /// Reads through a connector.
+    struct ReadFile as "Read" {
+        /// A connector in the worker's settings.
+        connector: At<Word>,
+        /// The calls, in order, by evidence id.
+        calls: At<Map<Word, CallFile>>,
+    }
+
+    /// One call of a read tool.
+    struct CallFile as "Call" {
+        /// The tool's name.
+        tool: At<Token>,
+        /// Its arguments. Each string is a template.
+        args: Key<Verbatim>,
+    }
+
+    /// A write: `append` with `target`, or `push` with `branch` and `message`.
+    struct EffectFile as "Effect" {
+        /// A connector in the worker's settings.
+        connector: At<Word>,
+        /// NODE.handoff: the handoff whose proposal is appended.
+        append: Key<Reference>,
+        /// What to append to. A template.
+        target: Key<Template>,
+        /// The node whose tree is pushed, as one commit.
+        push: Key<NodeId>,
+        /// The branch to push. A template.
+        branch: Key<Template>,
+        /// The commit's message. A template.
+        message: Key<Template>,
+    }
+}

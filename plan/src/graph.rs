@@ -1,0 +1,267 @@
+//! Joins resolved nodes: each reference must name a node that can serve it, and none may lead back to its start.
+
+use std::{collections::HashMap, io};
+
+use baton_proto::{
+    NodeId, RelPath,
+    plan::{Action, Need, Node, Product, Work},
+};
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::{
+    decode::At,
+    diagnostic::{Place, Report},
+    kind::Kind,
+    limits::{MAX_NODE_BYTES, MAX_PLAN_BYTES},
+};
+
+const WITH_TREES: &str = "`run`, `agent` and `merge`";
+
+/// A node that lacks only what depends on other nodes.
+pub(crate) struct Draft {
+    pub node: Node,
+    pub kind: Kind,
+    pub links: Vec<Link>,
+    pub takes_default_restore: bool,
+}
+
+/// A reference to a node.
+pub(crate) struct Link {
+    pub at: Place,
+    pub to: NodeId,
+    pub purpose: Use,
+}
+
+pub(crate) enum Use {
+    Order,
+    Product(Product),
+    /// As the list of a `for_each`.
+    Items(Product),
+    Tree,
+    Merged,
+    Kept,
+    Proposal,
+    Push,
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    /// A node that is wrong is `None`, so that references to it add no errors.
+    drafts: IndexMap<NodeId, At<Option<Draft>>>,
+    size: Meter,
+    /// The evidence that each proposer needs, found once however many effects name it.
+    evidence: HashMap<NodeId, Vec<(String, Need)>>,
+}
+
+/// For each node, the nodes that it depends on and where it says so.
+type Edges = Vec<Vec<(usize, Place)>>;
+
+impl Graph {
+    pub fn with_capacity(nodes: usize) -> Self {
+        Self { drafts: IndexMap::with_capacity(nodes), ..Self::default() }
+    }
+
+    /// `None` means that there is no point in going on.
+    pub fn add(&mut self, name: &NodeId, at: Place, draft: Option<Draft>, report: &mut Report) -> Option<()> {
+        let before = self.size.0;
+        self.size.add(&(name, draft.as_ref().map(|draft| &draft.node)), at, report)?;
+        if self.size.0 - before > MAX_NODE_BYTES {
+            report.error(at, format!("`{name}` is larger than the limit of {} MiB for a node", MAX_NODE_BYTES >> 20));
+        }
+        self.drafts.insert(name.clone(), At { at, value: draft });
+        (!report.is_full()).then_some(())
+    }
+
+    pub fn link(mut self, default_restore: &[At<NodeId>], report: &mut Report) -> Option<IndexMap<NodeId, Node>> {
+        let mut edges: Edges = Vec::with_capacity(self.drafts.len());
+        for draft in self.drafts.values() {
+            let links = draft.iter().flat_map(|draft| &draft.links);
+            edges.push(links.filter_map(|link| Some((self.follow(link, report)?, link.at))).collect());
+        }
+        let kept = default_restore.iter().map(|to| Link { at: to.at, to: to.value.clone(), purpose: Use::Kept });
+        let kept: Vec<_> = kept.filter_map(|link| Some((self.follow(&link, report)?, link.at))).collect();
+        self.refuse_cycle(&edges, report);
+        report.clean()?;
+        for (keeper, at) in kept {
+            self.restore_by_default(keeper, at, &mut edges, report)?;
+        }
+        for index in 0..self.drafts.len() {
+            self.bind_effect(index, report)?;
+        }
+        self.drafts.into_iter().map(|(name, draft)| Some((name, draft.value?.node))).collect()
+    }
+
+    /// The index of the node that a link names.
+    fn follow(&self, link: &Link, report: &mut Report) -> Option<usize> {
+        let Link { at, to, purpose } = link;
+        let Some((index, _, target)) = self.drafts.get_full(to) else {
+            report.unknown(*at, format!("unknown node `{to}`"), to.as_str(), self.drafts.keys().map(NodeId::as_str));
+            return None;
+        };
+        let Some(Draft { node, kind, .. }) = &target.value else { return Some(index) };
+        let single = match purpose {
+            Use::Tree | Use::Push => Some(("tree", "join its trees with a `merge` node, and name that")),
+            Use::Kept => Some(("set of kept paths", "keep them in a node that runs once")),
+            Use::Items(_) | Use::Proposal => Some(("product", "gather its products in a node that `needs` them")),
+            Use::Order | Use::Product(_) | Use::Merged => None,
+        };
+        if let Some((what, hint)) = single.filter(|_| node.for_each.is_some()) {
+            report.hinted(*at, format!("`{to}` has a `for_each`, so it has no one {what}"), hint);
+            return Some(index);
+        }
+        let (lacks, makers) = match purpose {
+            Use::Kept if node.keep.is_empty() => {
+                report.hinted(*at, format!("`{to}` keeps nothing to restore"), format!("give `{to}` a `keep`"));
+                return Some(index);
+            }
+            Use::Product(Product::Handoff) | Use::Proposal if *kind != Kind::Agent => ("handoff".to_owned(), "`agent`"),
+            Use::Product(Product::Evidence) if *kind != Kind::Read => ("evidence".to_owned(), "`read`"),
+            Use::Product(product @ Product::Output { .. }) | Use::Items(product @ Product::Output { .. })
+                if !kind.has_command() =>
+            {
+                (product.to_string(), "`run` and `agent`")
+            }
+            Use::Product(Product::Patch) if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
+            Use::Tree | Use::Merged | Use::Push if !kind.has_tree() => ("tree".to_owned(), WITH_TREES),
+            _ => return Some(index),
+        };
+        report.hinted(
+            *at,
+            format!("the `{}` node `{to}` has no {lacks}", kind.key()),
+            format!("only {makers} nodes do"),
+        );
+        Some(index)
+    }
+
+    /// Walks depth first on a stack of its own, as a chain can be as long as the plan.
+    fn refuse_cycle(&self, edges: &Edges, report: &mut Report) {
+        #[derive(Clone, Copy)]
+        enum Mark {
+            New,
+            OnPath(usize),
+            Done,
+        }
+        let mut marks = vec![Mark::New; edges.len()];
+        for start in 0..edges.len() {
+            let mut path = vec![(start, edges[start].iter())];
+            marks[start] = Mark::OnPath(0);
+            while let Some((node, rest)) = path.last_mut() {
+                let Some(&(next, at)) = rest.next() else {
+                    marks[*node] = Mark::Done;
+                    path.pop();
+                    continue;
+                };
+                match marks[next] {
+                    Mark::Done => {}
+                    Mark::New => {
+                        marks[next] = Mark::OnPath(path.len());
+                        path.push((next, edges[next].iter()));
+                    }
+                    Mark::OnPath(depth) => {
+                        let cycle = path[depth..].iter().map(|step| step.0).chain([next]);
+                        let message = format!("the nodes form a cycle: {}", self.spell(cycle));
+                        return report.hinted(at, message, "each waits for the next: remove one reference");
+                    }
+                }
+            }
+        }
+    }
+
+    fn spell(&self, path: impl Iterator<Item = usize>) -> String {
+        const SHOWN: usize = 20;
+        let mut names: Vec<_> = path.map(|index| self.drafts.keys()[index].to_string()).collect();
+        if names.len() > 2 * SHOWN + 1 {
+            let hidden = SHOWN..names.len() - SHOWN;
+            names.splice(hidden.clone(), [format!("({} more)", hidden.len())]);
+        }
+        names.join(" -> ")
+    }
+
+    /// Gives `keeper` to each node that takes the default, but not to those that it waits for, so no cycle can form.
+    fn restore_by_default(&mut self, keeper: usize, at: Place, edges: &mut Edges, report: &mut Report) -> Option<()> {
+        let mut awaited = vec![false; edges.len()];
+        let mut pending = vec![keeper];
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut awaited[index], true) {
+                pending.extend(edges[index].iter().map(|edge| edge.0));
+            }
+        }
+        let name = self.drafts.keys()[keeper].clone();
+        for (index, draft) in self.drafts.values_mut().enumerate().filter(|(index, _)| !awaited[*index]) {
+            let Some(draft) = draft.value.as_mut() else { continue };
+            if draft.takes_default_restore && !draft.node.restore.contains(&name) {
+                self.size.add(&("restore", [&name]), at, report)?;
+                draft.node.restore.push(name.clone());
+                edges[index].push((keeper, at));
+            }
+        }
+        Some(())
+    }
+
+    /// Gives an effect what it takes from the node that it names.
+    fn bind_effect(&mut self, index: usize, report: &mut Report) -> Option<()> {
+        let links = &self.drafts[index].as_ref()?.links;
+        let Some(link) = links.iter().find(|link| matches!(link.purpose, Use::Proposal | Use::Push)) else {
+            return Some(());
+        };
+        let (at, from) = (link.at, link.to.clone());
+        if matches!(link.purpose, Use::Push) {
+            self.drafts[index].value.as_mut()?.node.base = Some(from);
+            return Some(());
+        }
+        let proposer = &self.drafts[&from].as_ref()?.node;
+        let prompt = proposer.agent().map(|work| work.prompt.clone()).unwrap_or_default();
+        let evidence = proposer.needs.iter().filter(|(_, need)| need.select == Product::Evidence);
+        let find = || evidence.map(|(name, need)| (format!("evidence/{name}"), need.clone())).collect();
+        let mut named = self.evidence.entry(from.clone()).or_insert_with(find).clone();
+        if named.is_empty() {
+            let message = format!("`{from}` needs no evidence, so its proposal can cite none and will be refused");
+            report.warn(at, message, "have it need the evidence of a `read` node");
+        }
+        let fans_out = |name| self.drafts.get(name).and_then(|draft| draft.as_ref()?.node.for_each.as_ref()).is_some();
+        if let Some((_, Need { from: read, .. })) = named.iter().find(|(_, need)| fans_out(&need.from)) {
+            let message = format!("a proposal cannot cite the evidence of `{read}`, which has a `for_each`");
+            report.hinted(at, message, "make the calls in one `read` node");
+        }
+        named.push(("handoff".to_owned(), Need { from, select: Product::Handoff }));
+        self.size.add(&(&named, &prompt), at, report)?;
+        let node = &mut self.drafts[index].value.as_mut()?.node;
+        for (name, need) in named {
+            node.needs.insert(name.parse::<RelPath>().map_err(|error| report.error(at, error.to_string())).ok()?, need);
+        }
+        if let Work::Effect(effect) = &mut node.work
+            && let Action::Append { task, .. } = &mut effect.action
+        {
+            *task = prompt;
+        }
+        Some(())
+    }
+}
+
+/// Counts the bytes of the resolved plan as it grows, so that a default copied into many nodes is stopped in time.
+#[derive(Default)]
+struct Meter(usize);
+
+impl Meter {
+    fn add(&mut self, part: &impl Serialize, at: Place, report: &mut Report) -> Option<()> {
+        if serde_json::to_writer(&mut *self, part).is_err() {
+            let message =
+                format!("with its defaults copied in, the plan passes the limit of {} MiB", MAX_PLAN_BYTES >> 20);
+            report.hinted(at, message, "move long scripts and values into the source");
+            return None;
+        }
+        Some(())
+    }
+}
+
+impl io::Write for Meter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        if self.0 > MAX_PLAN_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes.len()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! The kinds of node, and the keys that each takes.
+
+use baton_proto::NodeId;
+
+use crate::{
+    diagnostic::{Place, Report},
+    file::NodeFile,
+    keys::Keys,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Run,
+    Agent,
+    /// It has a sandbox only for its check, and for the agent that mends it.
+    Merge {
+        checked: bool,
+        mended: bool,
+    },
+    Read,
+    Effect,
+}
+
+impl Kind {
+    /// `checked` says whether the node has a check, of its own or by default. `None` means that an error was reported.
+    pub fn of(name: &NodeId, at: Place, file: &NodeFile, checked: bool, report: &mut Report) -> Option<Self> {
+        const HINT: &str = "a node has exactly one of `run`, `agent`, `merge`, `read` and `effect`";
+        let all =
+            [Self::Run, Self::Agent, Self::Merge { checked, mended: file.fix.is_some() }, Self::Read, Self::Effect];
+        let given: Vec<_> = file.given().collect();
+        let mut kinds =
+            given.iter().filter_map(|(key, at)| Some((all.into_iter().find(|kind| kind.key() == *key)?, *at)));
+        let Some((kind, first)) = kinds.next() else {
+            report.hinted(at, format!("`{name}` has nothing to do"), HINT);
+            return None;
+        };
+        if let Some((other, second)) = kinds.next() {
+            let at = if first.line > second.line { first } else { second };
+            report.hinted(at, format!("`{name}` has both `{}` and `{}`", kind.key(), other.key()), HINT);
+            return None;
+        }
+        for (key, at) in given.iter().filter(|(key, _)| !kind.takes(key)) {
+            kind.refuse(key, *at, report);
+        }
+        Some(kind)
+    }
+
+    fn refuse(self, key: &str, at: Place, report: &mut Report) {
+        let (checked, mended) =
+            (Self::Merge { checked: true, mended: false }, Self::Merge { checked: true, mended: true });
+        if matches!(self, Self::Merge { .. }) && mended.takes(key) {
+            let lacks = if checked.takes(key) { "verify" } else { "fix" };
+            let message = format!("`{key}` means nothing on a merge with no `{lacks}`");
+            return report.hinted(at, message, "the merge itself runs no command");
+        }
+        let takers = [Self::Run, Self::Agent, mended, Self::Read].into_iter().filter(|kind| kind.takes(key));
+        let mut takers: Vec<_> = takers.map(|kind| format!("`{}`", kind.key())).collect();
+        let last = takers.pop().unwrap_or_default();
+        let takers = if takers.is_empty() { last } else { format!("{} and {last}", takers.join(", ")) };
+        let message = format!("`{key}` means nothing on `{}` nodes", self.key());
+        report.hinted(at, message, format!("only {takers} nodes take it"));
+    }
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Agent => "agent",
+            Self::Merge { .. } => "merge",
+            Self::Read => "read",
+            Self::Effect => "effect",
+        }
+    }
+
+    /// Whether its work is a command, which can leave outputs.
+    pub fn has_command(self) -> bool {
+        matches!(self, Self::Run | Self::Agent)
+    }
+
+    pub fn has_sandbox(self) -> bool {
+        self.has_command() || matches!(self, Self::Merge { checked, mended } if checked || mended)
+    }
+
+    pub fn has_tree(self) -> bool {
+        !matches!(self, Self::Read | Self::Effect)
+    }
+
+    pub fn takes(self, key: &str) -> bool {
+        let is_mended = matches!(self, Self::Merge { mended: true, .. });
+        match key {
+            "needs" | "depends_on" | "locks" | "retries" | "timeout" | "pool" => true,
+            "for_each" | "max_parallel" | "max_failures" => self.has_command() || self == Self::Read,
+            "role" | "prompt" | "consumes" | "review" => self == Self::Agent,
+            "fix" | "budget" => self == Self::Agent || is_mended,
+            "secrets" | "network" => self.has_command() || is_mended,
+            "base" | "setup" | "keep" => self.has_command(),
+            "verify" | "writes" => self.has_tree(),
+            _ => key == self.key() || self.has_sandbox(),
+        }
+    }
+}

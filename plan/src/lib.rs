@@ -1,0 +1,30 @@
+//! Reads the plans that users write, and resolves them into the form that a run keeps. Internal to Baton.
+//!
+//! Bytes become a tree (`yaml`), the tree becomes the file's types (`decode`, `keys`, `file`, `scalar`), and those
+//! become a [`baton_proto::plan::Plan`] (`resolve`, `node`, `kind`, `each`, `settings`, `work`, `graph`). Each stage
+//! reports all that it finds, and runs only if the stage before found nothing, so that one mistake gives one error.
+
+mod decode;
+mod diagnostic;
+mod each;
+mod file;
+mod graph;
+mod keys;
+mod kind;
+mod limits;
+mod node;
+pub mod pangolin;
+mod params;
+mod resolve;
+mod scalar;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod work;
+mod yaml;
+
+pub use diagnostic::{Diagnostic, Diagnostics};
+pub use file::schema;
+pub use limits::{MAX_FILE_BYTES, MAX_NODES, MAX_PLAN_BYTES};
+pub use resolve::{Options, Parsed, PlanSource, SourceSpec, parse};
+pub use yaml::text;

@@ -1,0 +1,181 @@
+//! A plan's parameters, and the checks on the templates that use them.
+
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
+
+use baton_proto::{
+    RunId, Time,
+    plan::{Template, Values},
+    text::quoted,
+};
+
+use crate::{
+    Options,
+    decode::At,
+    diagnostic::{Place, Report},
+    file::PlanFile,
+    limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES, MAX_NODE_BYTES, MAX_PARAMS_BYTES},
+    scalar::{braced, is_image},
+};
+use baton_proto::plan::param_variable;
+
+/// The first of Baton's own variables that stands in double braces. Other tools' braces are none of its business.
+pub(crate) fn variable_in(text: &str) -> Option<&str> {
+    openings(text).find_map(|(name, rest)| rest.trim_start().starts_with("}}").then_some(name))
+}
+
+/// Each of Baton's variables that follows two opening braces, with the text after it.
+fn openings(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.match_indices('{').filter_map(|(open, _)| {
+        let inside = text[open..].strip_prefix("{{")?.trim_start();
+        let end = inside.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(inside.len());
+        let (name, rest) = inside.split_at(end);
+        (matches!(name, "item" | "run.id") || name.starts_with("params.")).then_some((name, rest))
+    })
+}
+
+pub(crate) struct Params {
+    pub values: BTreeMap<String, String>,
+    /// Required, and not given. Their values are empty.
+    unset: BTreeSet<String>,
+    /// Stands in for the id of a run, which has the same length and letters.
+    run: RunId,
+    /// The length of the present node's templates, once filled.
+    filled: Cell<usize>,
+    /// Whether `{{ item }}` may be used: in the defaults, and in a node with a `for_each`.
+    has_item: Cell<bool>,
+}
+
+impl Params {
+    pub fn resolve(file: &PlanFile, options: &Options, report: &mut Report) -> Self {
+        let mut params = Self {
+            values: BTreeMap::new(),
+            unset: BTreeSet::new(),
+            run: RunId::new(Time(0), [0; 4]),
+            filled: Cell::new(0),
+            has_item: Cell::new(true),
+        };
+        let mut variables = HashMap::new();
+        for (name, default) in file.params.iter().flat_map(|params| &params.0) {
+            let (name, at) = (&name.0, default.at);
+            if let Some(other) = variables.insert(param_variable(name), name) {
+                let message = format!("the parameters `{other}` and `{name}` are both ${}", param_variable(name));
+                report.hinted(at, message, "rename one");
+            }
+            let value = options.params.get(name).or(default.0.as_ref().map(|text| &text.0));
+            match value {
+                None if options.allow_missing_params => {}
+                None => report.hinted(
+                    at,
+                    format!("the parameter `{name}` is required"),
+                    format!("pass --param {name}=VALUE"),
+                ),
+                Some(value) if value.contains('\0') => {
+                    report.error(at, format!("the parameter `{name}` cannot hold a NUL character"));
+                }
+                Some(value) if value.len() > MAX_ARGUMENT_BYTES => {
+                    report.error(at, format!("the parameter `{name}` passes the limit of {MAX_ARGUMENT_BYTES} bytes"));
+                }
+                Some(_) => {}
+            }
+            if value.is_none() {
+                params.unset.insert(name.clone());
+            }
+            params.values.insert(name.clone(), value.cloned().unwrap_or_default());
+        }
+        let at = file.params.as_ref().map_or(Place::START, |params| params.at);
+        for name in options.params.keys().filter(|name| !params.values.contains_key(*name)) {
+            let message = format!("--param {} is not among the plan's `params`", quoted(name));
+            report.unknown(at, message, name, params.values.keys().map(String::as_str));
+        }
+        if params.values.values().map(String::len).sum::<usize>() > MAX_PARAMS_BYTES {
+            report.error(at, format!("together, the parameters pass the limit of {MAX_PARAMS_BYTES} bytes"));
+        }
+        params
+    }
+
+    pub fn start_node(&self, has_item: bool) {
+        self.has_item.set(has_item);
+        self.filled.set(0);
+    }
+
+    /// With a stand-in for the item.
+    pub fn as_values(&self) -> Values<'_> {
+        Values { run: &self.run, params: &self.values, item: Some("item") }
+    }
+
+    /// Checks a template's variables, and its length once filled. Says whether its every value is known.
+    pub fn check(&self, template: &Template, at: Place, longest: usize, report: &mut Report) -> bool {
+        let (mut known, mut length) = (true, template.0.len());
+        for name in template.variables().filter(|name| *name != Template::BRACES) {
+            let param = name.strip_prefix("params.");
+            match param.and_then(|param| self.values.get_key_value(param)) {
+                Some((param, value)) => {
+                    known &= !self.unset.contains(param);
+                    length = length.saturating_add(value.len());
+                }
+                None if name == "run.id" => length += self.run.as_str().len(),
+                None if name == "item" && self.has_item.get() => length += "item".len(),
+                None => {
+                    known = false;
+                    self.refuse(name, at, report);
+                }
+            }
+        }
+        let tail = template.0.rsplit("}}").next().unwrap_or_default();
+        if let Some((name, _)) = openings(tail).next() {
+            report.hinted(at, format!("the braces before {} are not closed", quoted(name)), "end them with `}}`");
+        }
+        // `length` counts each variable's name as well as its value. It only spares the filling of a huge text.
+        let too_long = length > longest
+            && (length - template.0.len() > longest || template.fill(self.as_values()).len() > longest);
+        if too_long {
+            report.error(at, format!("once filled, the text is longer than the limit of {longest} bytes"));
+            return false;
+        }
+        let before = self.filled.replace(self.filled.get().saturating_add(length));
+        if before <= MAX_NODE_BYTES && self.filled.get() > MAX_NODE_BYTES {
+            report.error(at, format!("once filled, the node passes the limit of {} MiB", MAX_NODE_BYTES >> 20));
+        }
+        known
+    }
+
+    fn refuse(&self, name: &str, at: Place, report: &mut Report) {
+        let message = format!("unknown template variable {}", braced(name));
+        match name.strip_prefix("params.") {
+            Some(_) if self.values.is_empty() => report.hinted(at, message, "declare it under `params`"),
+            Some(param) => report.unknown(at, message, param, self.values.keys().map(String::as_str)),
+            None if name == "item" => report.error(at, "`{{ item }}` needs `for_each` on its node"),
+            None => {
+                report.hinted(at, message, r#"use params.NAME, item or run.id, or write {{ "{{" }} for two braces"#)
+            }
+        }
+    }
+
+    /// Checks a template, and gives its text as a run would fill it, if that can be known.
+    pub fn preview(&self, template: &At<Template>, longest: usize, report: &mut Report) -> Option<String> {
+        self.check(template, template.at, longest, report).then(|| template.fill(self.as_values()))
+    }
+
+    pub fn image(&self, template: &Template, at: Place, report: &mut Report) -> String {
+        if let Some(name) = template.variables().find(|name| matches!(*name, "run.id" | "item")) {
+            report.error(at, format!("`image` takes params only, not {}", braced(name)));
+            return template.0.clone();
+        }
+        if !self.check(template, at, MAX_LINE_BYTES, report) {
+            return template.0.clone();
+        }
+        let image = template.fill(self.as_values());
+        check_image(&image, "`image`", at, report);
+        image
+    }
+}
+
+pub(crate) fn check_image(image: &str, origin: &str, at: Place, report: &mut Report) {
+    if !is_image(image) {
+        let hint = "use [REGISTRY/]NAME[:TAG][@sha256:HEX], with the name in lower case";
+        report.hinted(at, format!("{origin}: {} is not an image", quoted(image)), hint);
+    }
+}

@@ -1,0 +1,120 @@
+//! Takes a plan from its bytes to its resolved form.
+
+use std::collections::BTreeMap;
+
+use baton_proto::plan::Plan;
+use indexmap::IndexMap;
+
+use crate::{
+    Diagnostic, Diagnostics,
+    decode::{At, Either, Site, decode},
+    diagnostic::{Place, Report},
+    file::PlanFile,
+    graph::Graph,
+    node::Resolver,
+    params::Params,
+    scalar::Version,
+    settings::budget,
+    yaml::{self, Shape},
+};
+
+/// What the command line adds to a plan's file.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The plan's name, if it has none.
+    pub name: String,
+    pub params: BTreeMap<String, String>,
+    /// Replaces `defaults.image`.
+    pub image: Option<String>,
+    /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
+    pub allow_missing_params: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Parsed {
+    pub plan: Plan,
+    pub source: Option<PlanSource>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// The plan's `source`, and where it stands, for errors in sealing it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PlanSource {
+    pub spec: SourceSpec,
+    pub line: usize,
+    pub column: usize,
+}
+
+/// Paths are as written: relative to the plan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SourceSpec {
+    Folder(String),
+    Git { url: String, rev: Option<String> },
+}
+
+/// Reads a plan in YAML or JSON, checks it and resolves its defaults.
+pub fn parse(text: &[u8], options: &Options) -> Result<Parsed, Diagnostics> {
+    let mut report = Report::default();
+    let resolved = read(text, &mut report)
+        .and_then(|mut file| Some((resolve(&mut file.value, options, &mut report)?, source(&file))));
+    let ((plan, source), warnings) = report.finish(resolved)?;
+    Ok(Parsed { plan, source, warnings })
+}
+
+fn read(text: &[u8], report: &mut Report) -> Option<At<PlanFile>> {
+    let root = yaml::read(text, report)?;
+    report.clean()?;
+    match &root.shape {
+        Shape::Empty | Shape::Null => return empty(Place::START, report),
+        // A newer plan has keys that would only be reported as unknown.
+        Shape::Map(entries) => {
+            if let Some(entry) = entries.iter().find(|entry| &*entry.key == "version") {
+                decode::<Version>(&entry.value, Site { key: "version", at: entry.at }, report)?;
+            }
+        }
+        _ => {}
+    }
+    let file = decode(&root, Site { key: "plan", at: root.at }, report);
+    report.clean().and(file)
+}
+
+fn empty<T>(at: Place, report: &mut Report) -> Option<T> {
+    report.hinted(at, "the plan is empty", "add a node, such as `nodes: {hello: {run: echo hello}}`");
+    None
+}
+
+fn resolve(file: &mut PlanFile, options: &Options, report: &mut Report) -> Option<Plan> {
+    if file.nodes.0.is_empty() {
+        return empty(file.nodes.at, report);
+    }
+    // Each node is freed once it is resolved, as a large plan's are most of a coordinator's peak memory.
+    let (written, file) = (std::mem::take(&mut file.nodes.value.0), &*file);
+    let params = Params::resolve(file, options, report);
+    let mut resolver = Resolver::new(file, options, &params, report);
+    let mut graph = Graph::with_capacity(written.len());
+    for (name, node) in written {
+        let draft = resolver.node(&name, node.at, &node.0);
+        graph.add(&name, node.at, draft, resolver.report)?;
+    }
+    let default_restore = resolver.finish(file, options);
+    let nodes: IndexMap<_, _> = graph.link(&default_restore, report)?;
+    if let Some(budget) = file.budget.as_ref().filter(|_| nodes.values().all(|node| node.agent().is_none())) {
+        report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
+    }
+    Some(Plan {
+        version: 1,
+        name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),
+        budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
+        params: params.values,
+        nodes,
+    })
+}
+
+fn source(file: &PlanFile) -> Option<PlanSource> {
+    let At { at, value } = file.source.as_ref()?;
+    let spec = match value {
+        Either::Short(folder) => SourceSpec::Folder(folder.0.clone()),
+        Either::Long(git) => SourceSpec::Git { url: git.git.0.clone(), rev: git.rev.as_ref().map(|rev| rev.0.clone()) },
+    };
+    Some(PlanSource { spec, line: at.line as usize, column: at.column as usize })
+}

@@ -1,0 +1,334 @@
+//! The single values of a plan's file: names, amounts and choices, each checked as it is read.
+
+use baton_proto::{
+    BadId, NodeId, Pool, RelPath,
+    items::MOST_ITEMS,
+    plan::{Fix, Need, Product, Role, Template},
+    text::quoted,
+};
+use schemars::{Schema, json_schema};
+
+use crate::{
+    decode::Scalar,
+    limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
+    params::{param_variable, variable_in},
+};
+
+/// Declares a value that `$parse` reads, and that is refused as "not `$what`: use `$rule`".
+macro_rules! scalar {
+    ($name:ident($inner:ty), $what:literal, $rule:literal, $schema:tt, $parse:expr) => {
+        pub(crate) struct $name(pub $inner);
+
+        impl Scalar for $name {
+            const EXPECTED: &str = $what;
+
+            fn parse(text: &str) -> Result<Self, String> {
+                unfilled(text)?;
+                let parse: fn(&str) -> Option<$inner> = $parse;
+                parse(text).map(Self).ok_or_else(|| format!("{} is not {}: use {}", quoted(text), $what, $rule))
+            }
+
+            fn schema() -> Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+/// Reads one of a few words.
+macro_rules! choice {
+    ($name:ty { $($word:literal => $value:expr),+ }) => {
+        impl Scalar for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                match text {
+                    $($word => Ok($value),)+
+                    _ => Err(format!("{} is not known: use {}", quoted(text), [$($word),+].join(" or "))),
+                }
+            }
+
+            fn schema() -> Schema {
+                json_schema!({"enum": [$($word),+]})
+            }
+        }
+    };
+}
+
+/// Refuses a template variable in text that is never filled.
+pub(crate) fn unfilled(text: &str) -> Result<(), String> {
+    variable_in(text).map_or(Ok(()), |name| Err(format!("{} is not filled here: write the value", braced(name))))
+}
+
+pub(crate) fn braced(name: &str) -> String {
+    quoted(&format!("{{{{ {name} }}}}"))
+}
+
+/// Any text.
+pub(crate) struct Text(pub String);
+
+impl Scalar for Text {
+    fn parse(text: &str) -> Result<Self, String> {
+        unfilled(text).map(|()| Self(text.to_owned()))
+    }
+}
+
+/// A script, or one argument of a program.
+pub(crate) struct Argument(pub String);
+
+impl Scalar for Argument {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_ARGUMENT_BYTES {
+            return Err(format!("the text is longer than the limit of {MAX_ARGUMENT_BYTES} bytes"));
+        }
+        let Some(name) = variable_in(text) else { return Ok(Self(text.to_owned())) };
+        let instead = match name.strip_prefix("params.") {
+            Some(param) => format!("read \"${}\" in a script", param_variable(param)),
+            None if name == "item" => "read \"$BATON_ITEM\" in a script".to_owned(),
+            None => "pass the value through `env`".to_owned(),
+        };
+        Err(format!("{} is not filled here, where a value could act as code: {instead}", braced(name)))
+    }
+}
+
+impl Scalar for Template {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl Scalar for NodeId {
+    const EXPECTED: &str = "a node's name";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let node: NodeId = text.parse().map_err(|error: BadId| error.to_string())?;
+        match node.item() {
+            Some(_) => Err(format!("a plan cannot name one item of a `for_each`; use `{}`", node.plan_node())),
+            None => Ok(node),
+        }
+    }
+}
+
+impl Scalar for Pool {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|error: BadId| error.to_string())
+    }
+}
+
+pub(crate) struct Path(pub RelPath);
+
+impl Scalar for Path {
+    const EXPECTED: &str = "a path";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        unfilled(text)?;
+        let bare = text.strip_prefix("./").unwrap_or(text);
+        bare.strip_suffix('/').unwrap_or(bare).parse().map(Self).map_err(|error: BadId| error.to_string())
+    }
+}
+
+/// `NODE.PRODUCT`.
+pub(crate) struct Reference(pub Need);
+
+impl Scalar for Reference {
+    const EXPECTED: &str = "NODE.PRODUCT";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (node, product) = text.split_once('.').unwrap_or((text, ""));
+        let select = match (product, product.strip_prefix("outputs/")) {
+            ("patch", _) => Product::Patch,
+            ("handoff", _) => Product::Handoff,
+            ("evidence", _) => Product::Evidence,
+            ("log", _) => Product::Log,
+            (_, Some(path)) => Product::Output { path: Path::parse(path)?.0 },
+            _ => {
+                let forms = "NODE.patch, NODE.handoff, NODE.evidence, NODE.log or NODE.outputs/PATH";
+                return Err(format!("{} names no product: use {forms}", quoted(text)));
+            }
+        };
+        Ok(Self(Need { from: Scalar::parse(node)?, select }))
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|outputs/.+)$"})
+    }
+}
+
+pub(crate) struct Version;
+
+impl Scalar for Version {
+    const EXPECTED: &str = "the number 1";
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match decimal(text, 0) {
+            Some(1) => Ok(Self),
+            Some(newer @ 2..) => Err(format!("version {newer} is unsupported: this Baton reads 1, so upgrade it")),
+            _ => Err(format!("{} is not a version: use 1", quoted(text))),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"const": 1})
+    }
+}
+
+pub(crate) enum AgentKind {
+    ClaudeCode,
+    Codex,
+    Command,
+}
+
+pub(crate) enum ProductKind {
+    Whole(Product),
+    Output,
+}
+
+pub(crate) struct FromAgent;
+
+choice!(AgentKind { "claude-code" => Self::ClaudeCode, "codex" => Self::Codex, "command" => Self::Command });
+choice!(Role { "explore" => Self::Explore, "implement" => Self::Implement, "verify" => Self::Verify, "fix" => Self::Fix });
+choice!(FromAgent { "agent" => Self });
+choice!(ProductKind {
+    "patch" => Self::Whole(Product::Patch),
+    "handoff" => Self::Whole(Product::Handoff),
+    "evidence" => Self::Whole(Product::Evidence),
+    "log" => Self::Whole(Product::Log),
+    "output" => Self::Output
+});
+
+scalar!(Line(String), "a line of text", "1 to 1024 bytes with no control character", {"type": ["string", "number"]},
+    |text| is_line(text, 1024).then(|| text.to_owned()));
+scalar!(Operand(String), "a git address or revision", "one line of up to 1024 bytes that does not start with `-`",
+    {"type": ["string", "number"]},
+    |text| (is_line(text, 1024) && !text.starts_with('-')).then(|| text.to_owned()));
+scalar!(Token(String), "a name", "up to 256 bytes with no space, not starting with `-`", {"type": "string"},
+    |text| (is_line(text, 256) && !text.starts_with('-') && !text.contains(char::is_whitespace))
+        .then(|| text.to_owned()));
+scalar!(Word(String), "a name", "up to 128 bytes of letters, digits, `_` and `-`, not starting with `-`",
+    {"type": "string"},
+    |text| text.parse::<NodeId>().ok().filter(|word| word.item().is_none()).map(|_| text.to_owned()));
+scalar!(ParamName(String), "a parameter's name", "up to 64 ASCII letters, digits, `_` and `-`, not starting with `-`",
+    {"type": "string"},
+    |text| is_ascii_name(text, 64, "_-").then(|| text.to_owned()));
+scalar!(Variable(String), "a variable's name",
+"up to 256 ASCII letters, digits and `_`, starting with neither a digit nor `BATON_`",
+{"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"},
+|text| {
+    let reserved = text.starts_with("BATON_") || text.starts_with(|c: char| c.is_ascii_digit());
+    (is_ascii_name(text, 256, "_") && !reserved).then(|| text.to_owned())
+});
+scalar!(User(String), "a user", "NAME or UID, with an optional :GROUP", {"type": ["string", "integer"]},
+    |text| text.splitn(2, ':').all(is_account).then(|| text.to_owned()));
+scalar!(Host(String), "a host", "NAME or NAME:PORT with no scheme or path, where a name may start with `*.`",
+    {"type": "string"}, host);
+scalar!(Count(u32), "a count", "a whole number from 0 to the limit of 100",
+    {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}, count);
+scalar!(Width(u32), "a number of items", "a whole number from 1 to the limit of 100000",
+    {"type": "integer", "minimum": 1, "maximum": MOST_ITEMS}, |text| item_count(text).filter(|width| *width > 0));
+scalar!(Tolerance(u32), "a number of items", "a whole number from 0 to the limit of 100000",
+    {"type": "integer", "minimum": 0, "maximum": MOST_ITEMS}, item_count);
+scalar!(FixRule(Fix), "`ask` or a number of rounds", "`ask`, or a whole number from 0 to the limit of 100",
+    {"anyOf": [{"const": "ask"}, {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}]},
+    |text| if text == "ask" { Some(Fix::Ask) } else { count(text).map(Fix::Rounds) });
+scalar!(Millis(u64), "a duration", "a number with a unit, such as 90s or 1h30m, from 1ms to the limit of 30d",
+    {"type": "string"}, |text| millis(text).filter(|millis| *millis > 0));
+scalar!(Wait(u64), "a duration", "a number with a unit, such as 500ms or 2m, up to the limit of 30d",
+    {"type": "string"}, millis);
+scalar!(Millicpus(u32), "a number of CPUs", "0.01 to 1024, with at most three decimals",
+    {"type": ["number", "string"], "minimum": 0.01, "maximum": 1024},
+    |text| decimal(text, 3).filter(|milli| (10..=1_024_000).contains(milli))?.try_into().ok());
+scalar!(Bytes(u64), "a size", "a number with a unit, such as 512MiB or 1.5GiB, from 6MiB to 64TiB",
+    {"type": ["string", "integer"]}, bytes);
+scalar!(MicroUsd(u64), "an amount of dollars", "a plain number above 0, such as 20 or 0.50, with at most six decimals",
+    {"type": "number", "exclusiveMinimum": 0}, |text| decimal(text, 6).filter(|micro| *micro > 0));
+scalar!(Tokens(u64), "a number of tokens", "a plain whole number above 0", {"type": "integer", "minimum": 1},
+    |text| decimal(text, 0).filter(|tokens| *tokens > 0));
+
+pub(crate) fn is_line(text: &str, longest: usize) -> bool {
+    !text.trim().is_empty() && text.len() <= longest && !text.contains(char::is_control)
+}
+
+fn is_ascii_name(text: &str, longest: usize, marks: &str) -> bool {
+    (1..=longest).contains(&text.len())
+        && !text.starts_with('-')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn is_account(text: &str) -> bool {
+    if is_digits(text) { text.parse::<i32>().is_ok() } else { is_ascii_name(text, 32, "_-.") }
+}
+
+/// The number times ten to the power `places`, if that is whole and fits a database's integer.
+fn decimal(text: &str, places: u8) -> Option<u64> {
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    // `100.000` may be a count with its thousands marked.
+    let grouped = places == 0 && fraction.len() == 3 && digits == text;
+    if whole.len() + fraction.len() == 0 || !is_digits(whole) || !is_digits(fraction) || grouped {
+        return None;
+    }
+    let number: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let shift = i64::from(places) + i64::from(exponent.parse::<i8>().ok()?) - fraction.len() as i64;
+    let factor = 10u128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
+    let scaled =
+        if shift < 0 { number.is_multiple_of(factor).then(|| number / factor)? } else { number.checked_mul(factor)? };
+    i64::try_from(scaled).ok()?.try_into().ok()
+}
+
+fn count(text: &str) -> Option<u32> {
+    decimal(text, 0)?.try_into().ok().filter(|count| *count <= MAX_COUNT)
+}
+
+fn item_count(text: &str) -> Option<u32> {
+    decimal(text, 0).filter(|count| *count <= MOST_ITEMS as u64)?.try_into().ok()
+}
+
+fn millis(text: &str) -> Option<u64> {
+    let span = humantime::parse_duration(text).ok().filter(|span| span.subsec_nanos() % 1_000_000 == 0)?;
+    span.as_millis().try_into().ok().filter(|millis| *millis <= MAX_DURATION_MS)
+}
+
+/// Every unit is a power of 1024, as in Docker.
+fn bytes(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let shift = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "ki" | "kib" => 10,
+        "m" | "mb" | "mi" | "mib" => 20,
+        "g" | "gb" | "gi" | "gib" => 30,
+        "t" | "tb" | "ti" | "tib" => 40,
+        _ => return None,
+    };
+    let bytes = (u128::from(decimal(number.trim_end(), 3)?) << shift) / 1000;
+    bytes.try_into().ok().filter(|bytes| (6 << 20..=64 << 40).contains(bytes))
+}
+
+fn host(text: &str) -> Option<String> {
+    let (name, port) = text.split_once(':').map_or((text, None), |(name, port)| (name, Some(port)));
+    let is_port = |port: &str| is_digits(port) && !port.starts_with('0') && port.parse::<u16>().is_ok();
+    let is_label = |label: &str| is_ascii_name(label, 63, "-_") && !label.ends_with('-');
+    let is_name = name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label);
+    (is_name && port.is_none_or(is_port)).then(|| text.to_ascii_lowercase())
+}
+
+/// Whether this is `[REGISTRY/]NAME[:TAG][@DIGEST]`, or an image's id.
+pub(crate) fn is_image(text: &str) -> bool {
+    let (named, digest) = text.split_once('@').map_or((text, None), |(named, digest)| (named, Some(digest)));
+    let (registry, rest) = match named.split_once('/') {
+        Some((first, rest)) if first.contains(['.', ':']) => (Some(first), rest),
+        _ => (None, named),
+    };
+    let (path, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || "._-".contains(c))
+    };
+    text.len() <= 512
+        && registry.is_none_or(|registry| !registry.starts_with('*') && host(registry).is_some())
+        && path.split('/').all(is_part)
+        && is_ascii_name(tag, 128, "_.-")
+        && !tag.starts_with('.')
+        && digest.is_none_or(|digest| digest.parse::<baton_proto::Digest>().is_ok())
+}

@@ -1,0 +1,147 @@
+//! Checks the keys that nodes and `defaults` share.
+
+use std::collections::BTreeMap;
+
+use baton_proto::{
+    Amount, NodeId, Pool,
+    plan::{Command, MIN_MEMORY_BYTES, Retries, Template},
+};
+use indexmap::IndexSet;
+
+use crate::{
+    decode::{At, Either, Nullable},
+    diagnostic::{Place, Report},
+    file::{BudgetFile, CommandFile, RetriesFile, Settings, VerifyFile},
+    limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES},
+    params::Params,
+    scalar::{Count, is_line},
+    work::command,
+    writes,
+};
+
+/// A key of [`Settings`]: absent, null, or a value.
+pub(crate) type Setting<T> = Option<At<Option<T>>>;
+
+/// [`Settings`], checked. The defaults are checked once, however many nodes take them.
+#[derive(Default)]
+pub(crate) struct Checked {
+    pub setup: Setting<Command>,
+    pub restore: Setting<Vec<At<NodeId>>>,
+    pub verify: Setting<Check>,
+    pub writes: Setting<Vec<Template>>,
+    pub locks: Setting<Vec<Template>>,
+    pub retries: Setting<Retries>,
+    pub timeout: Setting<u64>,
+    pub env: Setting<BTreeMap<String, Option<Template>>>,
+    pub image: Setting<String>,
+    pub user: Setting<String>,
+    pub pool: Setting<Pool>,
+    pub cpus: Setting<u32>,
+    pub memory: Setting<u64>,
+    pub secrets: Setting<Vec<String>>,
+    pub network: Setting<Vec<String>>,
+    pub budget: Setting<Amount>,
+}
+
+/// A check that has yet to take the node's image and timeout.
+#[derive(Clone, Default)]
+pub(crate) struct Check {
+    pub run: Option<Command>,
+    pub image: Option<String>,
+    pub network: Vec<String>,
+    pub timeout_ms: Option<u64>,
+}
+
+pub(crate) fn distinct<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.collect::<IndexSet<_>>().into_iter().collect()
+}
+
+fn setting<T, U>(key: &Option<At<Nullable<T>>>, check: impl FnOnce(&T, Place) -> U) -> Setting<U> {
+    key.as_ref().map(|key| At { at: key.at, value: key.0.as_ref().map(|value| check(value, key.at)) })
+}
+
+pub(crate) fn check(file: &Settings, params: &Params, report: &mut Report) -> Checked {
+    Checked {
+        setup: setting(&file.setup, |setup, at| command(setup, at, report)),
+        restore: setting(&file.restore, |list, _| list.0.clone()),
+        verify: setting(&file.verify, |file, at| verify(file, at, params, report)),
+        writes: setting(&file.writes, |list, _| list.0.iter().map(|entry| glob(entry, params, report)).collect()),
+        locks: setting(&file.locks, |list, _| list.0.iter().map(|name| lock(name, params, report)).collect()),
+        retries: setting(&file.retries, |file, _| retries(file, report)),
+        timeout: setting(&file.timeout, |millis, _| millis.0),
+        env: setting(&file.env, |env, _| {
+            for (at, template) in env.0.iter().filter_map(|(_, value)| Some((value.at, value.0.as_ref()?))) {
+                params.check(template, at, MAX_ARGUMENT_BYTES, report);
+            }
+            env.0.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect()
+        }),
+        image: setting(&file.image, |image, at| params.image(image, at, report)),
+        user: setting(&file.user, |user, _| user.0.clone()),
+        pool: setting(&file.pool, |pool, _| pool.clone()),
+        cpus: setting(&file.cpus, |cpus, _| cpus.0),
+        memory: setting(&file.memory, |bytes, at| {
+            if bytes.0 < MIN_MEMORY_BYTES {
+                report.error(at, "`memory` must be at least 16MiB");
+            }
+            bytes.0
+        }),
+        secrets: setting(&file.secrets, |list, _| distinct(list.0.iter().map(|name| name.0.clone()))),
+        network: setting(&file.network, |list, _| distinct(list.0.iter().map(|host| host.0.clone()))),
+        budget: setting(&file.budget, |file, at| budget(file, at, report)),
+    }
+}
+
+fn verify(file: &Either<CommandFile, VerifyFile>, at: Place, params: &Params, report: &mut Report) -> Check {
+    let long = match file {
+        Either::Short(run) => return Check { run: Some(command(run, at, report)), ..Check::default() },
+        Either::Long(long) => long,
+    };
+    if long.run.is_some() == long.from.is_some() {
+        report.error(at, "`verify` needs exactly one of `run` and `from`");
+        // With no `run` it would earn a second error, as `from: agent`.
+        return Check { run: Some(Command::Argv(Vec::new())), ..Check::default() };
+    }
+    Check {
+        run: long.run.as_ref().map(|run| command(run, run.at, report)),
+        image: long.image.as_ref().map(|image| params.image(image, image.at, report)),
+        network: distinct(long.network.iter().flat_map(|list| &list.0).map(|host| host.0.clone())),
+        timeout_ms: long.timeout.as_ref().map(|millis| millis.0),
+    }
+}
+
+fn glob(entry: &At<Template>, params: &Params, report: &mut Report) -> Template {
+    if params.check(entry, entry.at, MAX_LINE_BYTES, report)
+        && let Err(error) = writes::globs(entry, params.as_values())
+    {
+        report.error(entry.at, error.to_string());
+    }
+    entry.value.clone()
+}
+
+fn lock(name: &At<Template>, params: &Params, report: &mut Report) -> Template {
+    if params.preview(name, MAX_LINE_BYTES, report).is_some_and(|filled| !is_line(&filled, MAX_LINE_BYTES)) {
+        report.error(name.at, "a lock's name must be one line, and not empty");
+    }
+    name.value.clone()
+}
+
+fn retries(file: &Either<Count, RetriesFile>, report: &mut Report) -> Retries {
+    let (count, first, longest) = match file {
+        Either::Short(count) => (count.0, None, None),
+        Either::Long(long) => (long.count.0, long.backoff.as_ref(), long.max_backoff.as_ref()),
+    };
+    let backoff_ms = first.map_or(longest.map_or(1000, |longest| longest.0.min(1000)), |first| first.0);
+    if let Some(longest) = longest.filter(|longest| longest.0 < backoff_ms) {
+        report.error(longest.at, "`max_backoff` is shorter than `backoff`");
+    }
+    Retries { count, backoff_ms, max_backoff_ms: longest.map_or(backoff_ms.max(60_000), |longest| longest.0) }
+}
+
+pub(crate) fn budget(file: &BudgetFile, at: Place, report: &mut Report) -> Amount {
+    let amount =
+        Amount { tokens: file.tokens.as_ref().map(|tokens| tokens.0), micro_usd: file.usd.as_ref().map(|usd| usd.0) };
+    if amount.is_unlimited() {
+        report.error(at, "`budget` needs `usd` or `tokens`");
+    }
+    amount
+}

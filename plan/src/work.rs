@@ -1,0 +1,266 @@
+//! Resolves what a node does: its command, agent, merge, reads or effect.
+
+use baton_proto::{
+    handoff::Artifact,
+    plan::{
+        Action, Agent, AgentWork, Call, Command, Effect, Fix, Merge, Product, Program, Read, Review, Role, Template,
+        Work,
+    },
+    text::quoted,
+};
+use indexmap::{IndexMap, IndexSet};
+use serde_json::Value as Json;
+
+use crate::{
+    decode::{At, Either},
+    diagnostic::{Place, Report},
+    file::{CommandFile, EffectFile, NodeFile, PlanFile, ReadFile},
+    graph::{Link, Use},
+    keys::Keys,
+    kind::Kind,
+    limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
+    node::Resolver,
+    scalar::{AgentKind, Word, is_line, unfilled},
+    yaml::{Entry, Shape, Value},
+};
+
+/// The task of the agent that mends a merge. What is wrong comes with each round.
+const MEND: &str = "The workspace holds the merge of several changes, and it has a conflict or fails its check. Mend it, \
+    and keep what each change was meant to do.";
+
+pub(crate) fn command(file: &CommandFile, at: Place, report: &mut Report) -> Command {
+    let (first, command) = match file {
+        Either::Short(script) => (Some(script), Command::Script(script.0.clone())),
+        Either::Long(list) => (
+            list.0.first().map(|program| &program.value),
+            Command::Argv(list.0.iter().map(|arg| arg.0.clone()).collect()),
+        ),
+    };
+    if first.is_none_or(|first| first.0.trim().is_empty()) {
+        report.hinted(at, "the command is empty", "write `true` for one that does nothing");
+    }
+    command
+}
+
+pub(crate) fn agents(file: &PlanFile, report: &mut Report) -> IndexMap<String, At<Option<Agent>>> {
+    let entries = file.agents.iter().flat_map(|agents| &agents.0).map(|(name, file)| {
+        let program = match (&file.kind.value, &file.run) {
+            (AgentKind::ClaudeCode, None) => Some(Program::ClaudeCode),
+            (AgentKind::Codex, None) => Some(Program::Codex),
+            (AgentKind::Command, Some(run)) => Some(Program::Command { run: command(run, run.at, report) }),
+            (AgentKind::Command, None) => {
+                report.error(file.at, format!("the agent `{}` is a `command`, so it needs `run`", name.0));
+                None
+            }
+            (_, Some(run)) => {
+                report.error(run.at, "`run` means nothing on an agent whose kind is not `command`");
+                None
+            }
+        };
+        let model = file.model.as_ref().map(|model| model.0.clone());
+        (
+            name.0.clone(),
+            At { at: file.at, value: program.map(|program| Agent { name: name.0.clone(), program, model }) },
+        )
+    });
+    entries.collect()
+}
+
+impl Resolver<'_> {
+    /// `None` means that an error was reported.
+    pub fn work(&mut self, kind: Kind, file: &NodeFile, links: &mut Vec<Link>) -> Option<Work> {
+        Some(match kind {
+            Kind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
+            Kind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
+            Kind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
+            Kind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
+            Kind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
+        })
+    }
+
+    fn agent(&mut self, name: &At<Word>) -> Option<Agent> {
+        let Some(agent) = self.agents.get(&name.0) else {
+            let message = format!("the agent `{}` is not among the plan's `agents`", name.0);
+            self.report.unknown(name.at, message, &name.0, self.agents.keys().map(String::as_str));
+            return None;
+        };
+        self.used_agents.insert(name.0.clone());
+        agent.value.clone()
+    }
+
+    fn prompt(&mut self, prompt: Option<&At<Template>>) -> Template {
+        let Some(prompt) = prompt else { return Template::default() };
+        self.params.check(prompt, prompt.at, MAX_PROMPT_BYTES, self.report);
+        prompt.value.clone()
+    }
+
+    fn agent_work(&mut self, name: &At<Word>, file: &NodeFile) -> Option<AgentWork> {
+        let prompt = self.prompt(file.prompt.as_ref());
+        let mut consumes = Vec::new();
+        for file in file.consumes.iter().flat_map(|list| &list.0) {
+            let artifact = Artifact {
+                path: file.path.0.clone(),
+                rev: file.rev.as_ref().map(|rev| rev.0.clone()),
+                note: file.note.as_ref().map(|note| note.0.clone()),
+            };
+            for problem in artifact.validate().err().into_iter().flat_map(|problems| problems.0) {
+                self.report.error(file.at, format!("`consumes`: {problem}"));
+            }
+            consumes.push(artifact);
+        }
+        let review = file.review.as_ref().and_then(|review| {
+            let prompt = self.prompt(review.prompt.as_ref());
+            Some(Review { agent: self.agent(&review.agent)?, prompt })
+        });
+        let agent = self.agent(name)?;
+        let role = file.role.as_ref().map(|role| role.value);
+        if prompt.0.trim().is_empty() && role.is_none() && !matches!(agent.program, Program::Command { .. }) {
+            self.report.hinted(name.at, "the agent is told nothing to do", "give the node a `prompt`");
+        }
+        let fix = match &file.fix {
+            None => Fix::Ask,
+            Some(At { value: Either::Short(rule), .. }) => rule.0,
+            Some(At { at, .. }) => {
+                self.report.hinted(*at, "an agent node mends its own work", "write `fix: ask`, or a number of rounds");
+                return None;
+            }
+        };
+        Some(AgentWork { agent, role, prompt, consumes, review, fix })
+    }
+
+    fn merge(&mut self, file: &NodeFile, links: &mut Vec<Link>) -> Option<Merge> {
+        let (list, mut nodes) = (file.merge.as_ref()?, IndexSet::new());
+        if list.0.is_empty() {
+            self.report.error(list.at, "`merge` is empty");
+        }
+        for node in &list.0 {
+            if !nodes.insert(node.value.clone()) {
+                self.report.error(node.at, format!("`merge` has `{}` twice", node.value));
+            }
+            links.push(Link { at: node.at, to: node.value.clone(), purpose: Use::Merged });
+        }
+        let fix = match &file.fix {
+            None => None,
+            Some(At { value: Either::Long(fix), .. }) => {
+                if fix.rounds.0 == 0 {
+                    self.report.hinted(
+                        fix.rounds.at,
+                        "with no round the agent never runs",
+                        "give it one, or remove `fix`",
+                    );
+                }
+                let (agent, fix) = (self.agent(&fix.agent)?, Fix::Rounds(fix.rounds.0));
+                Some(AgentWork {
+                    agent,
+                    role: Some(Role::Fix),
+                    prompt: MEND.into(),
+                    consumes: vec![],
+                    review: None,
+                    fix,
+                })
+            }
+            Some(At { at, .. }) => {
+                self.report.hinted(*at, "a merge has no agent of its own", "write `fix: {agent: NAME, rounds: N}`");
+                return None;
+            }
+        };
+        Some(Merge { nodes: nodes.into_iter().collect(), fix })
+    }
+
+    fn read(&mut self, file: &ReadFile) -> Read {
+        if file.calls.0.is_empty() {
+            self.report.error(file.calls.at, "`calls` is empty");
+        }
+        let calls = file.calls.0.iter().map(|(id, call)| {
+            let args = match call.args.as_ref().map(|args| &args.0.shape) {
+                Some(Shape::Map(entries)) => self.object(entries),
+                _ => serde_json::Map::new(),
+            };
+            (id.0.clone(), Call { tool: call.tool.0.clone(), args })
+        });
+        Read { connector: file.connector.0.clone(), calls: calls.collect() }
+    }
+
+    fn object(&mut self, entries: &[Entry]) -> serde_json::Map<String, Json> {
+        let members = entries.iter().map(|Entry { at, key, value }| {
+            if let Err(why) = unfilled(key) {
+                self.report.error(*at, why);
+            }
+            (key.to_string(), self.json(value))
+        });
+        members.collect()
+    }
+
+    /// Only what JSON spells as a number or a boolean is one, so `007` and `no` stay text.
+    fn json(&mut self, value: &Value) -> Json {
+        match &value.shape {
+            Shape::Empty | Shape::Null => Json::Null,
+            Shape::List(items) => items.iter().map(|item| self.json(item)).collect(),
+            Shape::Map(entries) => self.object(entries).into(),
+            Shape::Scalar { text, plain } => match plain.then(|| serde_json::from_str(text)) {
+                Some(Ok(Json::Number(number))) if number.is_f64() && !text.contains(['.', 'e', 'E']) => {
+                    self.report.hinted(value.at, format!("{} would lose digits", quoted(text)), "put it in quotes");
+                    Json::Null
+                }
+                Some(Ok(typed @ (Json::Bool(_) | Json::Number(_)))) => typed,
+                _ => {
+                    let template = Template::from(&**text);
+                    self.params.check(&template, value.at, MAX_PROMPT_BYTES, self.report);
+                    template.0.into()
+                }
+            },
+        }
+    }
+
+    fn effect(&mut self, file: &At<EffectFile>, links: &mut Vec<Link>) -> Option<Effect> {
+        let (verb, keys): (_, &[_]) = match (&file.append, &file.push) {
+            (Some(_), None) => ("append", &["target"]),
+            (None, Some(_)) => ("push", &["branch", "message"]),
+            _ => {
+                self.report.error(file.at, "`effect` needs exactly one of `append` and `push`");
+                return None;
+            }
+        };
+        for (key, at) in file.given().filter(|(key, _)| !["connector", verb].contains(key) && !keys.contains(key)) {
+            self.report.error(at, format!("`{key}` means nothing with `{verb}`"));
+        }
+        for key in keys.iter().filter(|key| !file.given().any(|(given, _)| given == **key)) {
+            self.report.error(file.at, format!("`{verb}` needs `{key}`"));
+        }
+        let action = if let Some(append) = &file.append {
+            if append.0.select != Product::Handoff {
+                let hint = format!("write {}.handoff", append.0.from);
+                self.report.hinted(append.at, "`append` takes the handoff that holds the proposal", hint);
+            }
+            links.push(Link { at: append.at, to: append.0.from.clone(), purpose: Use::Proposal });
+            let target =
+                self.argument(file.target.as_ref()?, "a target", MAX_LINE_BYTES, |text| is_line(text, MAX_LINE_BYTES));
+            Action::Append { target, task: Template::default() }
+        } else {
+            let push = file.push.as_ref()?;
+            links.push(Link { at: push.at, to: push.value.clone(), purpose: Use::Push });
+            if !self.has_source {
+                self.report.warn(push.at, "the plan has no `source`, so a push has no commit to build on", "add one");
+            }
+            Action::Push {
+                branch: self.argument(
+                    file.branch.as_ref()?,
+                    "a branch's name of up to 200 bytes",
+                    MAX_LINE_BYTES,
+                    |text| baton_proto::effect::check_branch(text).is_ok(),
+                ),
+                message: self.argument(file.message.as_ref()?, "a commit message", MAX_COMMIT_MESSAGE_BYTES, |text| {
+                    !text.trim().is_empty()
+                }),
+            }
+        };
+        Some(Effect { connector: file.connector.0.clone(), action })
+    }
+
+    fn argument(&mut self, template: &At<Template>, what: &str, longest: usize, valid: fn(&str) -> bool) -> Template {
+        if let Some(text) = self.params.preview(template, longest, self.report).filter(|text| !valid(text)) {
+            self.report.error(template.at, format!("{} is not valid as {what}", quoted(&text)));
+        }
+        template.value.clone()
+    }
+}

@@ -1,0 +1,225 @@
+//! Starts the git program with an environment and settings that only Baton chose.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs::File,
+    io::{Read, Seek, Write},
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use baton_proto::text;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
+
+use super::Error;
+
+const PATIENCE: Duration = Duration::from_secs(60 * 60);
+const LONGEST_COMPLAINT: u64 = 4 * 1024;
+const LONGEST_OUTPUT: u64 = 256 * 1024 * 1024;
+const LONGEST_RECORD: u64 = 64 * 1024;
+
+/// Given on the command line, which outranks every configuration file.
+const SETTINGS: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.attributesFile=/dev/null",
+    "core.fsync=none",
+    "index.skipHash=true",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    // These keep git's own memory flat for large files.
+    "core.bigFileThreshold=32m",
+    "core.packedGitWindowSize=16m",
+    "core.packedGitLimit=64m",
+    // One level everywhere, so that the same files give the same pack.
+    "core.compression=1",
+    "pack.compression=1",
+    "fastimport.unpackLimit=0",
+];
+
+/// One call of git, not yet started.
+pub struct Git {
+    command: Command,
+    verb: &'static str,
+    input: Option<Vec<u8>>,
+}
+
+impl Git {
+    /// Git on the repository `git_dir`, with none of the caller's environment or settings and no network.
+    pub fn new(git_dir: &Path, verb: &'static str) -> Self {
+        let mut command = Command::new("git");
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_ALLOW_PROTOCOL", "");
+        Self::with(command, git_dir, verb)
+    }
+
+    /// Git with the user's own environment and settings, for their credentials and their list of ignored files.
+    pub fn as_user(git_dir: &Path, verb: &'static str) -> Self {
+        const THEIRS: &[&str] =
+            &["GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_", "GIT_HTTP_", "GIT_PROXY_", "GIT_TERMINAL_"];
+        let mut command = Command::new("git");
+        // Inside a hook or an alias, the other variables point at some other repository.
+        for (name, _) in env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("GIT_") && !THEIRS.iter().any(|prefix| text.starts_with(prefix)) {
+                command.env_remove(&name);
+            }
+        }
+        command.env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
+        Self::with(command, git_dir, verb)
+    }
+
+    fn with(mut command: Command, git_dir: &Path, verb: &'static str) -> Self {
+        command.env("GIT_DIR", git_dir).current_dir(git_dir).env("LC_ALL", "C").env("GIT_OPTIONAL_LOCKS", "0");
+        command.envs(["GIT_ATTR_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS", "GIT_NO_LAZY_FETCH"].map(|name| (name, "1")));
+        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).arg(verb);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+        Self { command, verb, input: None }
+    }
+
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.command.arg(arg);
+        self
+    }
+
+    pub fn args<const N: usize>(mut self, args: [&str; N]) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn within(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
+    pub fn work_tree(self, root: &Path) -> Self {
+        self.env("GIT_WORK_TREE", root).within(root)
+    }
+
+    pub fn input(mut self, bytes: Vec<u8>) -> Self {
+        self.input = Some(bytes);
+        self
+    }
+
+    pub(super) fn piped_input(mut self) -> Self {
+        self.command.stdin(Stdio::piped());
+        self
+    }
+
+    pub fn spawn(mut self) -> Result<Running, Error> {
+        // Files, not pipes: nothing has to be fed or drained while the output is read.
+        let mut redirect = || {
+            if let Some(bytes) = self.input.take() {
+                let mut file = tempfile::tempfile()?;
+                file.write_all(&bytes)?;
+                file.rewind()?;
+                self.command.stdin(file);
+            }
+            let complaints = tempfile::tempfile()?;
+            self.command.stderr(complaints.try_clone()?);
+            Ok(complaints)
+        };
+        let complaints = redirect().map_err(Error::io("write a temporary file for git"))?;
+        tracing::trace!(verb = self.verb, "starting git");
+        let mut child = self.command.spawn().map_err(Error::NoGit)?;
+        let stdout = child.stdout.take().ok_or_else(|| Error::unreadable(self.verb))?;
+        Ok(Running { child, stdout: BufReader::with_capacity(128 * 1024, stdout), complaints, verb: self.verb })
+    }
+
+    pub async fn output(self) -> Result<Vec<u8>, Error> {
+        self.spawn()?.collect(false).await
+    }
+
+    /// For the commands whose exit status 1 means "none".
+    pub async fn matches(self) -> Result<Vec<u8>, Error> {
+        self.spawn()?.collect(true).await
+    }
+}
+
+/// A git process. Dropping it kills it.
+pub struct Running {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    complaints: File,
+    verb: &'static str,
+}
+
+impl Running {
+    pub(super) fn take_input(&mut self) -> Result<ChildStdin, Error> {
+        self.child.stdin.take().ok_or_else(|| Error::unreadable(self.verb))
+    }
+
+    /// The output up to the next `end`, which is left out. False once there is no more.
+    pub async fn record(&mut self, end: u8, record: &mut Vec<u8>) -> Result<bool, Error> {
+        record.clear();
+        self.append_until(end, record).await?;
+        match record.pop() {
+            None => Ok(false),
+            Some(last) if last == end => Ok(true),
+            Some(_) => Err(Error::unreadable(self.verb)),
+        }
+    }
+
+    /// Appends the output up to and with the next `end`, or the first 64 KiB of it, and counts the bytes.
+    pub(super) async fn append_until(&mut self, end: u8, bytes: &mut Vec<u8>) -> Result<usize, Error> {
+        (&mut self.stdout).take(LONGEST_RECORD).read_until(end, bytes).await.map_err(Error::io("read from git"))
+    }
+
+    /// Output that has not been consumed yet. Empty once there is no more.
+    pub(super) async fn peek(&mut self) -> Result<&[u8], Error> {
+        self.stdout.fill_buf().await.map_err(Error::io("read from git"))
+    }
+
+    pub(super) fn take(&mut self, count: u64) -> impl AsyncRead + Unpin {
+        (&mut self.stdout).take(count)
+    }
+
+    pub(super) fn consume(&mut self, count: usize) {
+        self.stdout.consume(count);
+    }
+
+    pub async fn finish(&mut self) -> Result<(), Error> {
+        self.wait(false).await
+    }
+
+    async fn collect(mut self, none_is_fine: bool) -> Result<Vec<u8>, Error> {
+        let mut output = Vec::new();
+        let read = timeout(PATIENCE, (&mut self.stdout).take(LONGEST_OUTPUT).read_to_end(&mut output)).await;
+        if read.map_err(|_| self.overdue())?.map_err(Error::io("read from git"))? as u64 == LONGEST_OUTPUT {
+            return Err(Error::unreadable(self.verb));
+        }
+        self.wait(none_is_fine).await.map(|()| output)
+    }
+
+    async fn wait(&mut self, none_is_fine: bool) -> Result<(), Error> {
+        let status = timeout(PATIENCE, self.child.wait()).await.map_err(|_| self.overdue())?;
+        let status = status.map_err(Error::io("wait for git"))?;
+        if status.success() || (none_is_fine && status.code() == Some(1)) {
+            return Ok(());
+        }
+        let mut words = Vec::new();
+        let read =
+            self.complaints.rewind().and_then(|()| (&self.complaints).take(LONGEST_COMPLAINT).read_to_end(&mut words));
+        read.map_err(Error::io("read git's error"))?;
+        let words = text::block(String::from_utf8_lossy(&words).trim());
+        let starved =
+            ["No space left", "Out of memory", "Cannot allocate", "Too many open files", "Input/output error"];
+        let refused = status.code().is_some() && !words.is_empty() && !starved.iter().any(|sign| words.contains(sign));
+        Err(Error::Git { verb: self.verb, message: if words.is_empty() { status.to_string() } else { words }, refused })
+    }
+
+    fn overdue(&self) -> Error {
+        Error::Git { verb: self.verb, message: "it did not end within an hour".into(), refused: false }
+    }
+}

@@ -1,0 +1,201 @@
+//! A tree as the sorted list of its files, and the tree objects that such a list stands for.
+
+use std::collections::HashSet;
+
+use baton_proto::TreeId;
+
+use super::{Error, ObjectId, Repo, path};
+
+pub const MOST_FILES: usize = 500_000;
+const LONGEST_LINK: u64 = 4095;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    File,
+    Executable,
+    Link,
+}
+
+impl Mode {
+    pub fn file(executable: bool) -> Self {
+        if executable { Self::Executable } else { Self::File }
+    }
+
+    /// None for a submodule.
+    pub fn parse(octal: &[u8]) -> Option<Self> {
+        [Self::File, Self::Executable, Self::Link].into_iter().find(|mode| mode.octal() == octal)
+    }
+
+    pub(super) fn octal(self) -> &'static [u8] {
+        match self {
+            Self::File => b"100644",
+            Self::Executable => b"100755",
+            Self::Link => b"120000",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub path: Box<[u8]>,
+    pub mode: Mode,
+    pub id: ObjectId,
+    pub size: u64,
+}
+
+/// Files whose paths are safe to write: each stays inside the tree, comes once, and lies below no other.
+#[derive(Debug)]
+pub struct Listing {
+    id: TreeId,
+    files: Vec<Entry>,
+    objects: HashSet<ObjectId>,
+}
+
+impl Listing {
+    pub fn new(mut files: Vec<Entry>) -> Result<Self, Error> {
+        if files.len() > MOST_FILES {
+            return Err(too_many());
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        let refuse =
+            |at: &[u8], why: &str| Err(Error::Unsealable(format!("{} cannot be sealed: {why}", path::show(at))));
+        for (at, file) in files.iter().enumerate() {
+            if let Some(why) = path::refusal(&file.path, file.mode == Mode::Link) {
+                return refuse(&file.path, why);
+            }
+            if file.mode == Mode::Link && !(1..=LONGEST_LINK).contains(&file.size) {
+                return refuse(&file.path, "it is a link whose target is empty or too long for any system");
+            }
+            let later = &files[at + 1..];
+            if later.first().is_some_and(|next| next.path.starts_with(&file.path))
+                && (later[0].path == file.path || !below(later, &file.path).is_empty())
+            {
+                return refuse(&file.path, "two things have that path");
+            }
+        }
+        let mut objects: HashSet<_> = files.iter().map(|file| file.id).collect();
+        let root = trees(&files, &mut |id, _| {
+            objects.insert(id);
+            Ok(())
+        })?;
+        Ok(Self { id: root.into(), files, objects })
+    }
+
+    pub(super) fn empty() -> Self {
+        Self { id: TreeId::EMPTY, files: Vec::new(), objects: HashSet::new() }
+    }
+
+    pub fn id(&self) -> TreeId {
+        self.id
+    }
+
+    /// In the byte order of their paths.
+    pub fn files(&self) -> &[Entry] {
+        &self.files
+    }
+
+    /// Roughly what it takes in memory.
+    pub(super) fn bytes(&self) -> u64 {
+        let paths: usize = self.files.iter().map(|file| file.path.len().next_multiple_of(16) + 16).sum();
+        (paths + self.files.capacity() * size_of::<Entry>() + self.objects.capacity() * size_of::<ObjectId>()) as u64
+    }
+
+    pub fn get(&self, path: &[u8]) -> Option<&Entry> {
+        self.files.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.files[at])
+    }
+
+    /// Whether there is a file, a link or a folder at `path`.
+    pub fn has(&self, path: &[u8]) -> bool {
+        self.get(path).is_some() || !below(&self.files, path).is_empty()
+    }
+
+    /// The paths that `other` adds, changes or deletes, in order.
+    pub fn differences(&self, other: &Self) -> Vec<Vec<u8>> {
+        let (mut ours, mut paths) = (self.files.iter().peekable(), Vec::new());
+        for theirs in &other.files {
+            while let Some(deleted) = ours.next_if(|file| file.path < theirs.path) {
+                paths.push(deleted.path.to_vec());
+            }
+            if ours.next_if(|file| file.path == theirs.path) != Some(theirs) {
+                paths.push(theirs.path.to_vec());
+            }
+        }
+        paths.extend(ours.map(|deleted| deleted.path.to_vec()));
+        paths
+    }
+
+    pub(super) fn holds(&self, id: ObjectId) -> bool {
+        self.objects.contains(&id)
+    }
+
+    /// Gives each tree object with its body, innermost first.
+    pub(super) fn trees(&self, mut each: impl FnMut(ObjectId, &[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        trees(&self.files, &mut each).map(drop)
+    }
+}
+
+fn too_many() -> Error {
+    Error::Unsealable(format!("the tree has more than {MOST_FILES} files: ignore or remove those that are generated"))
+}
+
+fn below<'a>(files: &'a [Entry], folder: &[u8]) -> &'a [Entry] {
+    let prefix = [folder, b"/"].concat();
+    let from = &files[files.partition_point(|file| *file.path < *prefix)..];
+    &from[..from.partition_point(|file| file.path.starts_with(&prefix))]
+}
+
+/// Whole paths in byte order are already in the order of git's trees, so one pass with a stack of open folders does.
+fn trees(files: &[Entry], each: &mut impl FnMut(ObjectId, &[u8]) -> Result<(), Error>) -> Result<ObjectId, Error> {
+    fn add(body: &mut Vec<u8>, mode: &[u8], name: &[u8], id: ObjectId) {
+        for part in [mode, b" ", name, b"\0", &id.0] {
+            body.extend_from_slice(part);
+        }
+    }
+    // The innermost open folder, as a prefix that is empty or ends in a slash, and those around it.
+    let (mut prefix, mut body): (&[u8], _) = (b"", Vec::new());
+    let mut outer: Vec<(&[u8], Vec<u8>)> = Vec::new();
+    for file in files.iter().map(Some).chain([None]) {
+        while !file.is_some_and(|file| file.path.starts_with(prefix)) {
+            let Some((outer_prefix, mut outer_body)) = outer.pop() else { break };
+            let id = ObjectId::of("tree", &body);
+            each(id, &body)?;
+            add(&mut outer_body, b"40000", &prefix[outer_prefix.len()..prefix.len() - 1], id);
+            (prefix, body) = (outer_prefix, outer_body);
+        }
+        let Some(file) = file else { break };
+        while let Some(slash) = file.path[prefix.len()..].iter().position(|&byte| byte == b'/') {
+            outer.push((prefix, std::mem::take(&mut body)));
+            prefix = &file.path[..prefix.len() + slash + 1];
+        }
+        add(&mut body, file.mode.octal(), &file.path[prefix.len()..], file.id);
+    }
+    let root = ObjectId::of("tree", &body);
+    if !files.is_empty() {
+        each(root, &body)?;
+    }
+    Ok(root)
+}
+
+/// The files of a stored tree, every one of them present, and the paths of its submodules.
+pub async fn ls_tree(repo: &Repo, tree: TreeId) -> Result<(Vec<Entry>, Vec<Vec<u8>>), Error> {
+    let mut git = repo.git("ls-tree").args(["-r", "-z", "-l", &tree.hex()]).spawn()?;
+    let (mut files, mut submodules, mut record) = (Vec::new(), Vec::new(), Vec::new());
+    while git.record(0, &mut record).await? {
+        if files.len() + submodules.len() == MOST_FILES {
+            return Err(too_many());
+        }
+        let tab = record.iter().position(|&byte| byte == b'\t').ok_or_else(|| Error::unreadable("ls-tree"))?;
+        let (fields, at) = (&record[..tab], &record[tab + 1..]);
+        let mut fields = fields.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
+        let Some(mode) = fields.next().and_then(Mode::parse) else {
+            submodules.push(at.to_vec());
+            continue;
+        };
+        let id = fields.nth(1).and_then(ObjectId::parse).ok_or_else(|| Error::unreadable("ls-tree"))?;
+        // Git prints a word in place of the size of an object that it lacks.
+        let size = fields.next().and_then(|size| str::from_utf8(size).ok()?.parse().ok());
+        let size = size.ok_or_else(|| Error::Corrupt(format!("the content of {} is missing", path::show(at))))?;
+        files.push(Entry { path: at.into(), mode, id, size });
+    }
+    git.finish().await.map(|()| (files, submodules))
+}
