@@ -2,7 +2,7 @@
 
 use baton_proto::{
     NodeId, items,
-    plan::{ForEach, Items, Node, Product, Template, Values},
+    plan::{ForEach, Items, Node, Product, Template, Values, globs},
 };
 
 use crate::{
@@ -11,7 +11,6 @@ use crate::{
     file::NodeFile,
     graph::{Link, Use},
     node::Resolver,
-    writes,
 };
 
 impl Resolver<'_> {
@@ -58,8 +57,8 @@ impl Resolver<'_> {
     fn check_writes(&mut self, node: &Node, item: &str, at: Place) {
         let usual = self.params.as_values();
         for entry in node.writes.iter().flatten().filter(|entry| entry.has_item()) {
-            if let Err(error) = writes::globs(entry, Values { item: Some(item), ..usual })
-                && writes::globs(entry, usual).is_ok()
+            if let Err(error) = globs(entry, Values { item: Some(item), ..usual })
+                && globs(entry, usual).is_ok()
             {
                 return self.report.error(at, error.to_string());
             }

@@ -3,7 +3,7 @@
 use baton_proto::{
     BadId, NodeId, Pool, RelPath,
     items::MOST_ITEMS,
-    plan::{Fix, Need, Product, Role, Template},
+    plan::{Fix, Need, Product, Role, Template, param_variable},
     text::quoted,
 };
 use schemars::{Schema, json_schema};
@@ -11,7 +11,7 @@ use schemars::{Schema, json_schema};
 use crate::{
     decode::Scalar,
     limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
-    params::{param_variable, variable_in},
+    params::variable_in,
 };
 
 /// Declares a value that `$parse` reads, and that is refused as "not `$what`: use `$rule`".

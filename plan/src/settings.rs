@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use baton_proto::{
     Amount, NodeId, Pool,
-    plan::{Command, MIN_MEMORY_BYTES, Retries, Template},
+    plan::{Command, MIN_MEMORY_BYTES, Retries, Template, globs},
 };
 use indexmap::IndexSet;
 
@@ -16,7 +16,6 @@ use crate::{
     params::Params,
     scalar::{Count, is_line},
     work::command,
-    writes,
 };
 
 /// A key of [`Settings`]: absent, null, or a value.
@@ -111,7 +110,7 @@ fn verify(file: &Either<CommandFile, VerifyFile>, at: Place, params: &Params, re
 
 fn glob(entry: &At<Template>, params: &Params, report: &mut Report) -> Template {
     if params.check(entry, entry.at, MAX_LINE_BYTES, report)
-        && let Err(error) = writes::globs(entry, params.as_values())
+        && let Err(error) = globs(entry, params.as_values())
     {
         report.error(entry.at, error.to_string());
     }

@@ -6,6 +6,8 @@ mod limits;
 mod refused;
 mod writes;
 
+use baton_proto::plan::*;
+
 use super::*;
 
 fn plan(text: &str) -> Plan {
