@@ -113,6 +113,13 @@ pub(crate) struct Upstreams {
     clients: [OnceLock<Result<reqwest::Client, String>>; 2],
 }
 
+/// A provider's key, the variable that it came from, and the header value that carries it.
+pub(crate) struct Credential<'a> {
+    key_name: &'static str,
+    key: &'a str,
+    header: HeaderValue,
+}
+
 /// One provider, ready for use.
 pub(crate) struct Upstream<'a> {
     base: Url,
@@ -147,14 +154,9 @@ impl Upstreams {
         self.settings.keys.iter().find(|(name, _)| provider.key_names().contains(name))
     }
 
-    pub(crate) fn get(&self, provider: Provider) -> Result<Upstream<'_>, Failure> {
-        let GatewaySettings { anthropic_url, openai_url, faults, .. } = &self.settings;
-        let (url, default) = match provider {
-            Provider::Anthropic => (anthropic_url, "https://api.anthropic.com"),
-            Provider::OpenAi => (openai_url, "https://api.openai.com/v1"),
-        };
-        let unusable = |message: String| Failure::new(Code::ModelAuth, message);
-        if let Some((_, fault)) = faults.iter().find(|(faulty, _)| *faulty == provider) {
+    /// Fails with `model_auth` unless the worker has a usable key and URL for the provider. It does no IO.
+    pub(crate) fn credential(&self, provider: Provider) -> Result<Credential<'_>, Failure> {
+        if let Some((_, fault)) = self.settings.faults.iter().find(|(faulty, _)| *faulty == provider) {
             return Err(unusable(fault.clone()));
         }
         let (key_name, key) = self.key(provider).ok_or_else(|| {
@@ -162,16 +164,29 @@ impl Upstreams {
             unusable(format!("the worker has no key for this model: set {names} in its environment"))
         })?;
         let key = key.expose();
-        let credential = if *key_name == ANTHROPIC_KEY { key.to_owned() } else { format!("Bearer {key}") };
-        let mut credential = HeaderValue::try_from(credential)
+        let header = if *key_name == ANTHROPIC_KEY { key.to_owned() } else { format!("Bearer {key}") };
+        let mut header = HeaderValue::try_from(header)
             .map_err(|_| unusable(format!("{key_name} holds a control character; set it again")))?;
-        credential.set_sensitive(true);
+        header.set_sensitive(true);
+        Ok(Credential { key_name, key, header })
+    }
+
+    pub(crate) fn get(&self, provider: Provider) -> Result<Upstream<'_>, Failure> {
+        let Credential { key_name, key, header: credential } = self.credential(provider)?;
+        let (url, default) = match provider {
+            Provider::Anthropic => (&self.settings.anthropic_url, "https://api.anthropic.com"),
+            Provider::OpenAi => (&self.settings.openai_url, "https://api.openai.com/v1"),
+        };
         let base = url.as_ref().map_or_else(|| Url::parse(default).expect("the default is a URL"), |url| url.0.clone());
         let client = self.clients[provider as usize].get_or_init(|| client(&base)).as_ref().map_err(|error| {
             unusable(format!("the worker cannot make a TLS client: {error}; install the system's CA certificates"))
         })?;
         Ok(Upstream { base, client, key_name, key, credential })
     }
+}
+
+fn unusable(message: String) -> Failure {
+    Failure::new(Code::ModelAuth, message)
 }
 
 fn client(base: &Url) -> Result<reqwest::Client, String> {

@@ -8,7 +8,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use bytes::Bytes;
 use futures::TryStreamExt;
 
-use super::{Config, Error, GUEST};
+use super::{Config, Error, GUEST, pull};
 
 const USUAL_HOST: &str = "unix:///var/run/docker.sock";
 const LONGEST_CALL_SECONDS: u64 = 120;
@@ -52,13 +52,7 @@ impl Engine {
             let docker = connect(host, LONGEST_CALL_SECONDS, API_DEFAULT_VERSION)?.negotiate_version().await?;
             docker.version().await.map(|version| (docker, version))
         };
-        let (docker, version) = within(LONGEST_GREETING, greeting).await.map_err(|error| {
-            Error::Unavailable(format!(
-                "a node with an image needs Docker, and no engine answers at {host} ({}); \
-                 start Docker, or set DOCKER_HOST",
-                causes(&error)
-            ))
-        })?;
+        let (docker, version) = within(LONGEST_GREETING, greeting).await.map_err(|error| no_answer(host, &error))?;
         let platform = format!("{}/{}", version.os.unwrap_or_default(), version.arch.unwrap_or_default());
 
         let guest = match &config.guest {
@@ -79,6 +73,14 @@ impl Engine {
         Ok(Engine { docker, info, guest_archive: archive(&guest).map_err(Error::io("pack the guest"))? })
     }
 
+    /// Fails as [`Engine::connect`] does if the engine has stopped answering.
+    pub async fn ping(&self) -> Result<(), Error> {
+        within(LONGEST_GREETING, self.docker.version())
+            .await
+            .map(drop)
+            .map_err(|error| no_answer(&self.info.host, &error))
+    }
+
     pub async fn image(&self, name: &str, pull: bool) -> Result<Image, Error> {
         // The name becomes part of a URL's path.
         let plain = |part: &str| {
@@ -95,7 +97,10 @@ impl Engine {
             let tag = name.rsplit('/').next().is_some_and(|last| !last.contains(':')).then(|| "latest".to_owned());
             let options = CreateImageOptions { from_image: Some(name.to_owned()), tag, ..Default::default() };
             let progress = self.docker.create_image(Some(options), None, None).try_for_each(|_| async { Ok(()) });
-            within(LONGEST_PULL, progress).await.map_err(|error| missing(format!("the pull failed: {error}")))?;
+            within(LONGEST_PULL, progress).await.map_err(|error| match pull::was_refused(&error) {
+                true => missing(format!("the pull failed: {error}")),
+                false => Error::Pull { image: name.to_owned(), cause: causes(&error) },
+            })?;
             found = call(self.docker.inspect_image(name)).await;
         }
         match status(&found) {
@@ -108,6 +113,13 @@ impl Engine {
             image.id.ok_or_else(|| Error::Engine { action: "inspect the image", cause: "it gave no id".into() })?;
         Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default() })
     }
+}
+
+fn no_answer(host: &str, error: &DockerError) -> Error {
+    Error::Unavailable(format!(
+        "a node with an image needs Docker, and no engine answers at {host} ({}); start Docker, or set DOCKER_HOST",
+        causes(error)
+    ))
 }
 
 /// The client's own timeout does not cover the body of a response.

@@ -10,6 +10,9 @@ use crate::guest::message::{Fault, Reply};
 pub enum Error {
     #[error("the image {image:?} is not on this worker's Docker engine: {advice}")]
     ImageMissing { image: String, advice: String },
+    /// The pull may work later, or on another worker.
+    #[error("this worker's Docker engine could not pull the image {image:?}: {cause}")]
+    Pull { image: String, cause: String },
     /// The sandbox cannot be made as asked, and trying again will not help.
     #[error("{0}")]
     Unavailable(String),
@@ -37,7 +40,9 @@ impl Error {
         match self {
             Error::ImageMissing { .. } => Code::ImageMissing,
             Error::Unavailable(_) => Code::SandboxUnavailable,
-            Error::Engine { .. } | Error::Io { .. } | Error::Lost(_) | Error::NoSpace(_) => Code::WorkerFault,
+            Error::Pull { .. } | Error::Engine { .. } | Error::Io { .. } | Error::Lost(_) | Error::NoSpace(_) => {
+                Code::WorkerFault
+            }
             Error::OutOfDisk(_) => Code::OutOfDisk,
             Error::NotFound(_) | Error::Refused(_) => Code::CaptureFailed,
         }

@@ -12,6 +12,7 @@ mod files;
 mod guest_volume;
 mod host;
 mod prepared;
+mod pull;
 mod sandboxes;
 mod scratch;
 mod stream;

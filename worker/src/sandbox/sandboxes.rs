@@ -145,9 +145,14 @@ impl Sandboxes {
         Probe { host, docker: engine.map(|engine| engine.info) }
     }
 
-    /// Shows that the engine answers now.
+    /// Fails with `sandbox_unavailable` unless containers can be made now. After the first success, it costs one request.
+    pub async fn check_engine(&self) -> Result<(), Error> {
+        self.engine().await?.ping().await
+    }
+
+    /// The same as [`Sandboxes::check_engine`].
     pub async fn greet(&self) -> Result<(), Error> {
-        Engine::connect(&self.0.config).await.map(drop)
+        self.check_engine().await
     }
 
     /// Ends every sandbox, and returns once all are gone, dropped ones included. No more can be made.

@@ -1,5 +1,6 @@
 //! Pulls and engine faults, against a scripted engine on loopback, since no test may reach a registry.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -10,21 +11,30 @@ use tokio_util::task::AbortOnDropHandle;
 use super::rig::*;
 use crate::sandbox::{Error, Spec};
 
+fn version() -> String {
+    let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    format!(r#"{{"ApiVersion": "1.41", "Os": "linux", "Arch": "{arch}"}}"#)
+}
+
+async fn serve(engine: Router) -> (Rig, AbortOnDropHandle<std::io::Result<()>>) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut rig = Rig::host();
+    rig.config.docker_host = Some(format!("tcp://{}", listener.local_addr().unwrap()));
+    (rig, AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, engine).into_future())))
+}
+
 /// Asks for a sandbox of an engine that has no image until it pulls one, and cannot create containers. Also gives the
 /// pulls that it was asked for.
-async fn attempt(pull: bool, progress: &'static str) -> (Error, Vec<String>) {
+async fn attempt(pull: bool, status: u16, answer: String) -> (Error, Vec<String>) {
     let pulls = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&pulls);
     let engine = Router::new().fallback(move |uri: Uri| {
         let mut pulls = seen.lock().unwrap();
-        let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         std::future::ready(match uri.path() {
-            path if path.ends_with("/version") => {
-                (StatusCode::OK, format!(r#"{{"ApiVersion": "1.41", "Os": "linux", "Arch": "{arch}"}}"#))
-            }
+            path if path.ends_with("/version") => (StatusCode::OK, version()),
             path if path.ends_with("/images/create") => {
                 pulls.push(uri.query().unwrap().to_owned());
-                (StatusCode::OK, format!("{progress}\n"))
+                (StatusCode::from_u16(status).unwrap(), format!("{answer}\n"))
             }
             path if path.ends_with("/json") && !pulls.is_empty() => (StatusCode::OK, r#"{"Id": "sha256:1"}"#.into()),
             path if path.ends_with("/containers/create") => {
@@ -33,10 +43,8 @@ async fn attempt(pull: bool, progress: &'static str) -> (Error, Vec<String>) {
             _ => (StatusCode::NOT_FOUND, r#"{"message": "no such thing"}"#.into()),
         })
     });
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut rig = Rig::host();
-    (rig.config.docker_host, rig.config.pull) = (Some(format!("tcp://{}", listener.local_addr().unwrap())), pull);
-    let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, engine).into_future()));
+    let (mut rig, _server) = serve(engine).await;
+    rig.config.pull = pull;
 
     let error = rig.sandboxes().create(&Spec { image: Some("tools".into()), ..Spec::default() }).await.unwrap_err();
     assert!(rig.is_clean());
@@ -45,13 +53,55 @@ async fn attempt(pull: bool, progress: &'static str) -> (Error, Vec<String>) {
 
 #[tokio::test]
 async fn an_image_is_pulled_only_when_allowed_and_each_failure_has_its_own_code() {
-    let (error, pulls) = attempt(false, "{}").await;
+    let (error, pulls) = attempt(false, 200, "{}".into()).await;
     assert_eq!((error.code(), pulls.len()), (Code::ImageMissing, 0), "{error}");
 
-    let (error, _) = attempt(true, r#"{"errorDetail": {"message": "access denied"}}"#).await;
+    let (error, _) = attempt(true, 200, r#"{"errorDetail": {"message": "access denied"}}"#.into()).await;
     assert!(error.code() == Code::ImageMissing && error.to_string().contains("access denied"), "{error}");
 
-    let (error, pulls) = attempt(true, r#"{"status": "done"}"#).await;
+    let (error, pulls) = attempt(true, 200, r#"{"status": "done"}"#.into()).await;
     assert!(error.code() == Code::WorkerFault && error.to_string().contains("out of layers"), "{error}");
     assert!(matches!(&pulls[..], [query] if query.contains("fromImage=tools") && query.contains("tag=latest")));
+}
+
+#[tokio::test]
+async fn a_refused_pull_is_a_missing_image_and_any_other_failed_pull_is_the_workers_fault() {
+    for (status, message, code) in [
+        (404, "manifest for tools:latest not found: manifest unknown: manifest unknown", Code::ImageMissing),
+        (404, "pull access denied for tools, repository does not exist", Code::ImageMissing),
+        (403, "error from registry", Code::ImageMissing),
+        (500, "Head https://registry.example/v2/tools/manifests/latest: denied", Code::ImageMissing),
+        (500, "Get https://registry.example/v2/: unauthorized: incorrect username or password", Code::ImageMissing),
+        (500, "failed to authorize: failed to fetch anonymous token: 401 Unauthorized", Code::ImageMissing),
+        (200, "no matching manifest for linux/amd64 in the manifest list entries", Code::ImageMissing),
+        (500, "received unexpected HTTP status: 503 Service Unavailable", Code::WorkerFault),
+        (500, "toomanyrequests: You have reached your pull rate limit", Code::WorkerFault),
+        (429, "error from registry", Code::WorkerFault),
+        (500, "Get https://registry.example/v2/denied/manifests/latest: dial tcp: i/o timeout", Code::WorkerFault),
+        (200, "unexpected EOF", Code::WorkerFault),
+        (200, "failed to register layer: no space left on device", Code::WorkerFault),
+        (200, "open /var/lib/docker/tmp/blob: permission denied", Code::WorkerFault),
+    ] {
+        let answer = serde_json::json!({"message": message});
+        let answer = if status == 200 { serde_json::json!({"errorDetail": answer}) } else { answer };
+        let (error, _) = attempt(true, status, answer.to_string()).await;
+        assert!(error.code() == code && error.to_string().contains(message), "{status}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn an_engine_that_stops_answering_fails_its_check() {
+    let is_up = Arc::new(AtomicBool::new(true));
+    let answers = Arc::clone(&is_up);
+    let engine = Router::new().fallback(move || {
+        let is_up = answers.load(Ordering::Relaxed);
+        std::future::ready(if is_up { (StatusCode::OK, version()) } else { (StatusCode::BAD_GATEWAY, String::new()) })
+    });
+    let (rig, _server) = serve(engine).await;
+    let sandboxes = rig.sandboxes();
+    sandboxes.check_engine().await.unwrap();
+
+    is_up.store(false, Ordering::Relaxed);
+    let error = sandboxes.check_engine().await.unwrap_err();
+    assert!(error.code() == Code::SandboxUnavailable && error.to_string().contains("no engine answers"), "{error}");
 }
