@@ -9,5 +9,6 @@ mod effects;
 mod fan_out;
 pub mod harness;
 mod observe;
+mod release;
 mod secure;
 mod spine;

@@ -160,6 +160,17 @@ impl Process {
         self.child = self.launch.start(self.stdout.path(), self.stderr.path());
     }
 
+    /// Waits for a long job, which must print something in each period that [`Self::wait`] would allow it in all.
+    #[track_caller]
+    pub fn wait_while_it_prints(&mut self) -> Ran {
+        while self.is_running() {
+            let printed = read(&self.stdout).len();
+            let what = format!("{} to print or end", self.launch);
+            wait_until(&what, || !self.is_running() || read(&self.stdout).len() > printed);
+        }
+        self.wait()
+    }
+
     #[track_caller]
     pub fn wait(&mut self) -> Ran {
         wait_until(&format!("{} to end", self.launch), || !self.is_running());

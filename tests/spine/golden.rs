@@ -90,7 +90,7 @@ fn the_bundles_and_state_of_every_version_verify_open_and_resume() {
         write(&golden.join(name).display().to_string());
     }
     let entries = fs::read_dir(&golden).unwrap().map(|entry| entry.unwrap().path());
-    let folders: Vec<PathBuf> = entries.filter(|path| path.is_dir()).collect();
+    let folders: Vec<PathBuf> = entries.filter(|path| path.is_dir() && !path.ends_with("releases")).collect();
     for version in 1..=VERSION {
         assert!(folders.contains(&golden.join(format!("v{version}"))), "version {version} has no golden files");
     }
