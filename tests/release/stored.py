@@ -239,7 +239,8 @@ def main(binary, version, golden, psql=None):
     services = psql and {k: v for k, v in os.environ.items() if k.startswith(prefixes)}
     with (
         tempfile.TemporaryDirectory() as folder,
-        Deployment(binary, Path(folder), services) as baton,
+        # A plan with no name takes its folder's, so this one is named as the writer's was.
+        Deployment(binary, Path(folder) / "baton", services) as baton,
     ):
         check(baton, Path(golden).resolve(), psql, int(version))
     print("passed")
