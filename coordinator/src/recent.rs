@@ -1,4 +1,4 @@
-//! The states of runs that ended, kept for a while so that asking about one does not replay it each time.
+//! The states of runs that ended, cached so that asking about one does not replay it each time.
 
 use std::{
     collections::VecDeque,
@@ -7,24 +7,21 @@ use std::{
 
 use baton_proto::{RunId, run::RunState};
 
-use crate::api::Turns;
-
 const MOST_RUNS: usize = 64;
 /// The instances of a `for_each` count too. The latest run stays whatever its size.
 const MOST_NODES: usize = 50_000;
 
 #[derive(Default)]
-pub struct Recent {
+pub struct RecentRuns {
     states: Mutex<VecDeque<Arc<RunState>>>,
-    pub replays: Turns,
 }
 
-impl Recent {
+impl RecentRuns {
     pub fn get(&self, id: &RunId) -> Option<Arc<RunState>> {
         self.states.lock().unwrap_or_else(PoisonError::into_inner).iter().find(|state| state.id() == id).cloned()
     }
 
-    pub fn keep(&self, state: Arc<RunState>) {
+    pub fn insert(&self, state: Arc<RunState>) {
         let mut states = self.states.lock().unwrap_or_else(PoisonError::into_inner);
         let mut nodes = 0;
         states.push_front(state);
@@ -55,8 +52,8 @@ mod tests {
     #[test]
     fn the_oldest_go_past_either_bound_and_instances_count() {
         for (instances, fit) in [(1, MOST_RUNS), (999, MOST_NODES / 1000)] {
-            let recent = Recent::default();
-            (0..=fit).for_each(|run| recent.keep(fanned_out(&format!("r{run}"), instances)));
+            let recent = RecentRuns::default();
+            (0..=fit).for_each(|run| recent.insert(fanned_out(&format!("r{run}"), instances)));
             let has = |run: usize| recent.get(&format!("r{run}").parse().unwrap()).is_some();
             assert_eq!([0, 1, fit].map(has), [false, true, true]);
         }

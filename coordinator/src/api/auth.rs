@@ -1,6 +1,6 @@
 //! Who is asking, and whether they may.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     body::{Body, HttpBody as _},
@@ -14,111 +14,87 @@ use baton_proto::{
     token::{Credential, Scope},
 };
 use futures::{StreamExt as _, stream};
-use subtle::ConstantTimeEq as _;
-use tokio::sync::watch;
 
-use super::{Shared, problem::ApiError, session};
-use crate::{Mode, Services, console::Refusal, store::StoreError};
+use super::problem::ApiError;
+use crate::{
+    console::{SessionError, Sessions},
+    tokens::{Principal, Tokens},
+};
 
-/// The holder of a token that is not revoked.
-#[derive(Debug, Clone)]
-pub struct Caller {
-    /// The name under which the request's acts are logged.
-    pub name: String,
-    /// Empty for a pool's token.
-    pub scopes: BTreeSet<Scope>,
-    /// No secret, and no proof of anything. A session keeps it, and asks [`Services::caller`] at every request.
-    pub key: TokenKey,
-}
-
-impl Caller {
-    pub fn may(&self, needed: Scope) -> bool {
-        self.scopes.iter().any(|scope| scope.covers(needed))
-    }
-}
-
-impl Services {
-    /// Local state, and the token to it, belong to the user who runs this process.
-    pub(super) fn administrator_name(&self) -> String {
-        let user = std::env::var("USER").ok().filter(|user| self.mode != Mode::Fleet && !user.is_empty());
-        user.unwrap_or_else(|| "admin".to_owned())
-    }
-
-    /// Nothing is cached, so a revocation holds at once on every coordinator.
-    pub(super) async fn caller(&self, key: TokenKey) -> Result<Option<Caller>, StoreError> {
-        if key.0.ct_eq(&self.administrator.0).into() {
-            return Ok(Some(Caller { name: self.administrator_name(), scopes: [Scope::Admin].into(), key }));
-        }
-        let token = self.store.live_token(key, &self.bus_signer).await?;
-        Ok(token.map(|token| Caller { name: token.name.to_string(), scopes: token.scopes, key }))
-    }
-}
+const SESSION_PATH: &str = "/v1/session";
 
 /// How a request shows which token it speaks for.
 #[derive(Clone, Copy)]
-pub enum Proof {
+pub enum AuthMethod {
     Token(TokenKey),
     Link(TokenKey),
     Cookie(TokenKey),
 }
 
-fn presented(services: &Services, request: &Request) -> Result<Proof, Refusal> {
+fn presented(sessions: &Sessions, request: &Request) -> Result<AuthMethod, SessionError> {
     let Some(given) = request.headers().get(header::AUTHORIZATION) else {
-        return services.session_token(request.method(), request.headers()).map(Proof::Cookie);
+        return sessions.cookie_token(request.method(), request.headers()).map(AuthMethod::Cookie);
     };
     let given = given.to_str().ok().and_then(|given| given.split_once(' '));
-    let (_, token) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(Refusal::NoSession)?;
+    let (_, token) =
+        given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(SessionError::NoSession)?;
     let key = Credential::new(token.trim()).key();
-    let signs_in = request.method() == Method::POST && request.uri().path() == session::PATH;
-    let linked = signs_in.then(|| services.sign_in_link.spend(key, baton_backends::now())).flatten();
-    Ok(linked.map_or(Proof::Token(key), Proof::Link))
+    let signs_in = request.method() == Method::POST && request.uri().path() == SESSION_PATH;
+    let linked = signs_in.then(|| sessions.redeem_link(key)).flatten();
+    Ok(linked.map_or(AuthMethod::Token(key), AuthMethod::Link))
 }
 
-fn unknown() -> Response {
+fn unauthenticated() -> Response {
     let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "the token is missing, unknown or revoked");
     ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
 }
 
-/// Puts the [`Caller`] in the request.
-pub async fn identify(State(services): Shared, mut request: Request, next: Next) -> Response {
-    let revocations = services.revocations.subscribe();
-    let proof = match presented(&services, &request) {
-        Ok(proof) => proof,
-        Err(Refusal::NoSession) => return unknown(),
-        Err(Refusal::Foreign) => {
+/// Puts the [`Principal`] in the request.
+pub async fn identify(
+    State(tokens): State<Arc<Tokens>>,
+    sessions: State<Arc<Sessions>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let method = match presented(&sessions, &request) {
+        Ok(method) => method,
+        Err(SessionError::NoSession) => return unauthenticated(),
+        Err(SessionError::Foreign) => {
             let refusal = "the request has the console's cookie, but does not come from the console; sign in again";
             return ApiError::forbidden(refusal).into_response();
         }
     };
-    let key = match proof {
-        Proof::Token(key) => key,
-        Proof::Link(key) | Proof::Cookie(key) => services.token_behind(key),
+    let key = match method {
+        AuthMethod::Token(key) => key,
+        AuthMethod::Link(key) | AuthMethod::Cookie(key) => sessions.resolve_token(key),
     };
-    let caller = match services.caller(key).await {
+    // This begins before the lookup, so that no revocation falls between the two.
+    let revoked = tokens.clone().when_revoked(key);
+    let caller = match tokens.principal(key).await {
         Ok(Some(caller)) => caller,
-        Ok(None) => return unknown(),
+        Ok(None) => return unauthenticated(),
         Err(error) => {
-            // Whoever asks is not known yet, and so is not told about the database.
+            // The client is not authenticated yet, and so gets no details about the database.
             tracing::warn!(%error, "cannot look a token up");
             return ApiError::unavailable("the coordinator cannot reach its database; try again").into_response();
         }
     };
     request.extensions_mut().insert(caller.clone());
-    request.extensions_mut().insert(proof);
+    request.extensions_mut().insert(method);
     let mut response = next.run(request).await;
-    // A cache keeps an answer to a cookie, though not one to a token, unless it is told not to.
+    // A cache stores the response to a request with a cookie unless it is told not to.
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
-    if caller.key == services.administrator || response.body().size_hint().exact().is_some() {
+    if tokens.is_administrator(caller.key) || response.body().size_hint().exact().is_some() {
         return response;
     }
-    response.map(|body| unless_revoked(body, revoked(services, caller.key, revocations)))
+    response.map(|body| unless_revoked(body, revoked))
 }
 
 /// A watch or a followed log can last for days, and must not outlive its token.
 fn unless_revoked(body: Body, revoked: impl Future<Output = ()> + Send + 'static) -> Body {
-    let chunks = stream::unfold(Some((body.into_data_stream(), Box::pin(revoked))), |going| async {
-        let (mut chunks, mut revoked) = going?;
+    let chunks = stream::unfold(Some((body.into_data_stream(), Box::pin(revoked))), |open| async {
+        let (mut chunks, mut revoked) = open?;
         tokio::select! {
             biased;
             () = &mut revoked => Some((Err(axum::Error::new("the token is revoked")), None)),
@@ -128,18 +104,14 @@ fn unless_revoked(body: Body, revoked: impl Future<Output = ()> + Send + 'static
     Body::from_stream(chunks)
 }
 
-async fn revoked(services: Arc<Services>, key: TokenKey, mut revocations: watch::Receiver<()>) {
-    while revocations.changed().await.is_ok() && matches!(services.caller(key).await, Ok(Some(_))) {}
-}
-
 pub async fn authorise(State(needed): State<Scope>, request: Request, next: Next) -> Response {
-    let refusal = match request.extensions().get::<Caller>() {
-        None => return unknown(),
+    let refusal = match request.extensions().get::<Principal>() {
+        None => return unauthenticated(),
         Some(caller) if caller.may(needed) => return next.run(request).await,
-        Some(Caller { name, scopes, .. }) if scopes.is_empty() => {
+        Some(Principal { name, scopes, .. }) if scopes.is_empty() => {
             format!("{name} is a pool's token, which enrols workers and has no rights in the API")
         }
-        Some(Caller { name, .. }) => format!("this needs the scope {needed}, which the token {name} lacks"),
+        Some(Principal { name, .. }) => format!("this needs the scope {needed}, which the token {name} lacks"),
     };
     ApiError::forbidden(refusal).into_response()
 }

@@ -3,39 +3,45 @@
 use axum::{
     Json,
     body::Body,
+    extract::State,
     http::{Method, StatusCode, header},
     response::Response,
 };
-use baton_backends::BlobError;
+use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, Digest};
 use futures::StreamExt as _;
 
 use super::{
-    Shared,
-    extract::Path,
-    problem::{ApiError, Problems},
+    extract::PathParams,
+    problem::{ApiError, ErrorResponses},
     stream,
 };
-use crate::Mode;
+use crate::mode::Mode;
 
 const LARGEST_UPLOAD: u64 = 64 << 30;
-const LONGEST_PAUSE: std::time::Duration = std::time::Duration::from_secs(120);
+const UPLOAD_IDLE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
 
 /// Gives a blob. It is hashed as it is sent, and a blob that was changed breaks off before its end.
 #[utoipa::path(
     get,
     path = "/v1/blobs/{digest}",
     params(("digest" = Digest, Path)),
-    responses((status = OK, description = "The blob's bytes", content_type = "application/octet-stream"), Problems),
+    responses((status = OK, description = "The blob's bytes", content_type = "application/octet-stream"), ErrorResponses),
 )]
-pub async fn download(services: Shared, method: Method, Path(digest): Path<Digest>) -> Result<Response, ApiError> {
-    if method == Method::HEAD && services.mode != Mode::ReadOnly {
+pub async fn download(
+    blobs: State<Blobs>,
+    State(mode): State<Mode>,
+    method: Method,
+    PathParams(digest): PathParams<Digest>,
+) -> Result<Response, ApiError> {
+    if method == Method::HEAD && mode != Mode::ReadOnly {
         // The client will skip its upload, so gc must leave the blob until the submission.
-        services.blobs.keep(digest).await?;
+        blobs.keep(digest).await?;
     }
-    let mut reader = services.blobs.reader_by_digest(digest).await?;
+    let mut reader = blobs.reader_by_digest(digest).await?;
     // Most blobs are one chunk, and so a damaged one gets an error that says so.
-    let (size, mut next) = (reader.size(), reader.chunk().await?);
+    let size = reader.size();
+    let mut next = reader.chunk().await?;
     let mut response = stream::respond("application/octet-stream", |mut sink| async move {
         while let Some(chunk) = next {
             sink.send(chunk).await;
@@ -53,12 +59,19 @@ pub async fn download(services: Shared, method: Method, Path(digest): Path<Diges
     path = "/v1/blobs/{digest}",
     params(("digest" = Digest, Path)),
     request_body(content_type = "application/octet-stream"),
-    responses((status = OK, description = "The blob is stored", body = Blob), Problems),
+    responses((status = OK, description = "The blob is stored", body = Blob), ErrorResponses),
 )]
-pub async fn upload(services: Shared, Path(digest): Path<Digest>, body: Body) -> Result<Json<Blob>, ApiError> {
-    let (mut writer, mut chunks, mut size) = (services.blobs.writer_expecting(digest), body.into_data_stream(), 0);
-    while let Some(chunk) =
-        tokio::time::timeout(LONGEST_PAUSE, chunks.next()).await.map_err(|_| ApiError::bad("the upload stalled"))?
+pub async fn upload(
+    blobs: State<Blobs>,
+    PathParams(digest): PathParams<Digest>,
+    body: Body,
+) -> Result<Json<Blob>, ApiError> {
+    let mut writer = blobs.writer_expecting(digest);
+    let mut chunks = body.into_data_stream();
+    let mut size = 0;
+    while let Some(chunk) = tokio::time::timeout(UPLOAD_IDLE_TIMEOUT, chunks.next())
+        .await
+        .map_err(|_| ApiError::bad("the upload stalled"))?
     {
         let chunk = chunk.map_err(ApiError::bad)?;
         size += chunk.len() as u64;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use axum::response::Response;
+use axum::{extract::State, response::Response};
+use baton_backends::Blobs;
 use baton_proto::{
     Blob, Digest, RunId,
     log::{Checkpoint, Record},
@@ -11,26 +12,24 @@ use baton_proto::{
 use futures::{StreamExt as _, TryStreamExt as _};
 
 use super::{
-    Shared,
-    access::no_run,
-    extract::{Path, Query},
-    problem::{ApiError, Problems},
+    extract::{PathParams, Query},
+    problem::{ApiError, ErrorResponses, no_run},
     stream::{self, Sink},
 };
-use crate::Services;
+use crate::store::Store;
 
 const BLOCK: u64 = 512;
 /// Blobs that are looked up at once.
-const AHEAD: usize = 8;
+const CONCURRENT_LOOKUPS: usize = 8;
 
 /// What one pass over the log finds.
 #[derive(Default)]
-struct Contents {
+struct BundleContents {
     log_bytes: u64,
-    /// Of their whole entries.
+    /// The size of the seals' entries, with headers and padding.
     seal_bytes: u64,
     withheld: BTreeSet<Withhold>,
-    /// With a name to report each by. Seals are not among them, since the database holds those.
+    /// Each blob, with the name by which an error reports it. Seals are not among them, since the database holds those.
     blobs: BTreeMap<Blob, String>,
 }
 
@@ -39,11 +38,12 @@ struct Contents {
     get,
     path = "/v1/runs/{run}/bundle",
     params(("run" = RunId, Path), ("withhold" = inline(Option<Vec<Withhold>>), Query, description = "What to leave out")),
-    responses((status = OK, description = "A tar", content_type = "application/x-tar"), Problems),
+    responses((status = OK, description = "A tar", content_type = "application/x-tar"), ErrorResponses),
 )]
 pub async fn export(
-    services: Shared,
-    Path(run): Path<RunId>,
+    store: State<Store>,
+    blobs: State<Blobs>,
+    PathParams(run): PathParams<RunId>,
     Query(pairs): Query<Vec<(String, String)>>,
 ) -> Result<Response, ApiError> {
     // A misspelt key must not give away what was meant to be withheld.
@@ -52,44 +52,51 @@ pub async fn export(
         _ => Err(ApiError::bad(format!("{key:?} is not withhold, which is the only key here"))),
     };
     let withheld = pairs.iter().map(kind).collect::<Result<_, _>>()?;
-    let bundle = Bundle::gather(&services, &run, withheld).await?;
-    Ok(stream::respond("application/x-tar", |sink| async move { bundle.write(&services, sink).await }))
+    let bundle = Bundle::gather(&store, &blobs, &run, withheld).await?;
+    Ok(stream::respond("application/x-tar", |sink| async move { bundle.write(&store, &blobs, sink).await }))
 }
 
 /// A run's bundle as far as the run has come, ready to be written.
 pub struct Bundle {
     note: String,
     checkpoint: Checkpoint,
-    contents: Contents,
+    contents: BundleContents,
 }
 
 impl Bundle {
-    pub async fn gather(services: &Services, run: &RunId, withheld: BTreeSet<Withhold>) -> Result<Self, ApiError> {
-        let (note, checkpoint) =
-            services.store.checkpoint(run, services.signer.key()).await?.ok_or_else(|| no_run(run))?;
-        Ok(Self { contents: survey(services, &checkpoint, withheld).await?, note, checkpoint })
+    pub async fn gather(
+        store: &Store,
+        blobs: &Blobs,
+        run: &RunId,
+        withheld: BTreeSet<Withhold>,
+    ) -> Result<Self, ApiError> {
+        let (note, checkpoint) = store.checkpoint(run).await?.ok_or_else(|| no_run(run))?;
+        Ok(Self { contents: survey(store, blobs, &checkpoint, withheld).await?, note, checkpoint })
     }
 
-    /// Its bytes, if it withholds nothing and the database has the seals that the log names.
+    /// The size in bytes, if it withholds nothing and the database has the seals that the log names.
     pub fn size(&self) -> u64 {
-        let Contents { log_bytes, seal_bytes, blobs, .. } = &self.contents;
+        let BundleContents { log_bytes, seal_bytes, blobs, .. } = &self.contents;
         let entries = blobs.keys().map(|blob| blob.size).chain([self.note.len() as u64, *log_bytes]);
         entries.map(entry_size).fold(seal_bytes.saturating_add(2 * BLOCK), u64::saturating_add)
     }
 
-    pub async fn write(self, services: &Services, sink: Sink) -> Result<(), ApiError> {
-        write(services, self.note, &self.checkpoint, self.contents, Tar(sink)).await
+    pub async fn write(self, store: &Store, blobs: &Blobs, sink: Sink) -> Result<(), ApiError> {
+        write(store, blobs, self.note, &self.checkpoint, self.contents, TarStream(sink)).await
     }
 }
 
 /// Once the response has begun it can only break off, so what can be found wrong beforehand is found here.
 async fn survey(
-    services: &Services,
+    store: &Store,
+    blobs: &Blobs,
     checkpoint: &Checkpoint,
     withheld: BTreeSet<Withhold>,
-) -> Result<Contents, ApiError> {
+) -> Result<BundleContents, ApiError> {
     let mut uses = Uses::default();
-    let (mut contents, mut seals, mut pages) = (Contents::default(), BTreeSet::new(), services.store.lines(checkpoint));
+    let mut contents = BundleContents::default();
+    let mut seals = BTreeSet::new();
+    let mut pages = store.lines(checkpoint);
     while let Some(lines) = pages.next().await? {
         for line in lines {
             contents.log_bytes += line.len() as u64 + 1;
@@ -108,15 +115,16 @@ async fn survey(
     contents.blobs.retain(|blob, _| !uses.only_as(blob.digest, &withheld));
     contents.withheld = withheld;
     contents.seal_bytes = seals.iter().map(|seal| entry_size(seal.size)).fold(0, u64::saturating_add);
-    let blobs = futures::stream::iter(contents.blobs.keys().copied().collect::<Vec<_>>());
-    let mut sizes = blobs
-        .map(|blob| async move { services.blobs.size(blob.digest).await.map(|size| (blob, size)) })
-        .buffered(AHEAD);
+    let needed = futures::stream::iter(contents.blobs.keys().copied().collect::<Vec<_>>());
+    let mut sizes = needed
+        .map(|blob| async move { blobs.size(blob.digest).await.map(|size| (blob, size)) })
+        .buffered(CONCURRENT_LOOKUPS);
     while let Some((blob, size)) = sizes.try_next().await? {
         if size != Some(blob.size) {
-            let (name, digest) = (&contents.blobs[&blob], blob.digest);
+            let name = &contents.blobs[&blob];
             return Err(ApiError::damaged(format!(
-                "{name} is missing from the blob store, or has another size: {digest}"
+                "{name} is missing from the blob store, or has another size: {}",
+                blob.digest
             )));
         }
     }
@@ -124,15 +132,16 @@ async fn survey(
 }
 
 async fn write(
-    services: &Services,
+    store: &Store,
+    blobs: &Blobs,
     note: String,
     checkpoint: &Checkpoint,
-    contents: Contents,
-    mut tar: Tar,
+    contents: BundleContents,
+    mut tar: TarStream,
 ) -> Result<(), ApiError> {
     tar.0.send(entry("checkpoint", note.as_bytes())?).await;
     tar.begin("log.jsonl", contents.log_bytes).await?;
-    let mut pages = services.store.lines(checkpoint);
+    let mut pages = store.lines(checkpoint);
     while let Some(lines) = pages.next().await? {
         tar.0.send(lines.join("\n") + "\n").await;
     }
@@ -140,13 +149,13 @@ async fn write(
     if !contents.withheld.is_empty() {
         tar.0.send(entry("withheld", verify::declaration(&contents.withheld).as_bytes())?).await;
     }
-    let mut pages = services.store.seals(checkpoint);
+    let mut pages = store.seals(checkpoint);
     while let Some(seals) = pages.next().await? {
         let entries = seals.iter().map(|seal| entry(&blob_path(Digest::of(seal.as_bytes())), seal.as_bytes()));
         tar.0.send(entries.collect::<Result<Vec<_>, _>>()?.concat()).await;
     }
     for blob in contents.blobs.into_keys() {
-        let mut reader = services.blobs.reader(blob).await?;
+        let mut reader = blobs.reader(blob).await?;
         tar.begin(&blob_path(blob.digest), blob.size).await?;
         while let Some(chunk) = reader.chunk().await? {
             tar.0.send(chunk).await;
@@ -161,9 +170,9 @@ fn blob_path(digest: Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
 }
 
-struct Tar(Sink);
+struct TarStream(Sink);
 
-impl Tar {
+impl TarStream {
     async fn begin(&mut self, path: &str, size: u64) -> Result<(), ApiError> {
         self.0.send(header(path, size)?).await;
         Ok(())
@@ -178,7 +187,7 @@ fn entry(path: &str, bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
     Ok([&header(path, bytes.len() as u64)?, bytes, &padding(bytes.len() as u64)].concat())
 }
 
-/// With no time or owner, so that one log always gives the same bundle.
+/// A header has no time or owner, so that one log always gives the same bundle.
 fn header(path: &str, size: u64) -> Result<Vec<u8>, ApiError> {
     let mut header = tar::Header::new_ustar();
     header.set_path(path).map_err(ApiError::damaged)?;

@@ -1,8 +1,8 @@
 //! What a node was asked to do, and the chain of nodes and products from it back to the source.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
-use axum::Json;
+use axum::{Json, extract::State};
 use baton_proto::{
     Digest, Gate, Isolation, NodeId, RunId, Source, TreeId,
     api::{NodeStatus, RunSummary},
@@ -13,13 +13,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    Shared,
-    access::find_node,
-    extract::{Path, Query},
+    extract::{PathParams, Query},
     outline::NodeKind,
     paging::Paging,
-    problem::{ApiError, Problems},
+    problem::{ApiError, ErrorResponses, find_node},
 };
+use crate::runs::Runs;
 
 /// The origins that one link lists. The nodes of the rest still get links of their own.
 const MOST_ORIGINS: usize = 50;
@@ -76,10 +75,13 @@ pub struct ChainOrigin {
     get,
     path = "/v1/runs/{run}/nodes/{node}/brief",
     params(("run" = RunId, Path), ("node" = NodeId, Path)),
-    responses((status = OK, description = "The node's brief", body = Brief), Problems),
+    responses((status = OK, description = "The node's brief", body = Brief), ErrorResponses),
 )]
-pub async fn brief(services: Shared, Path((run, node)): Path<(RunId, NodeId)>) -> Result<Json<Brief>, ApiError> {
-    let look = services.inspect(&run, move |state, _| find_node(state, &node).map(|node| brief_of(state, node)));
+pub async fn brief(
+    runs: State<Arc<Runs>>,
+    PathParams((run, node)): PathParams<(RunId, NodeId)>,
+) -> Result<Json<Brief>, ApiError> {
+    let look = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| brief_of(state, node)));
     Ok(Json(look.await??))
 }
 
@@ -107,14 +109,14 @@ fn brief_of(state: &RunState, node: NodeIx) -> Brief {
     get,
     path = "/v1/runs/{run}/nodes/{node}/chain",
     params(("run" = RunId, Path), ("node" = NodeId, Path), Paging),
-    responses((status = OK, description = "One page", body = Chain), Problems),
+    responses((status = OK, description = "One page", body = Chain), ErrorResponses),
 )]
 pub async fn chain(
-    services: Shared,
-    Path((run, node)): Path<(RunId, NodeId)>,
+    runs: State<Arc<Runs>>,
+    PathParams((run, node)): PathParams<(RunId, NodeId)>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Chain>, ApiError> {
-    let look = services.inspect(&run, move |state, _| find_node(state, &node).map(|node| walk(state, node, paging)));
+    let look = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| walk(state, node, paging)));
     Ok(Json(look.await??))
 }
 

@@ -1,12 +1,14 @@
 //! Shows an effect's contract, and has a worker read back what a run left in a target.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
+    extract::State,
     http::{StatusCode, header},
     response::{IntoResponse as _, Response},
 };
+use baton_backends::Blobs;
 use baton_proto::{
     Code, NodeId, RunId, WorkerKey,
     api::{Cause, Problem},
@@ -16,12 +18,10 @@ use baton_proto::{
 use futures::{StreamExt as _, stream};
 
 use super::{
-    Shared,
-    access::find_node,
-    extract::{Body, Path},
-    problem::{ApiError, Problems},
+    extract::{JsonBody, PathParams},
+    problem::{ApiError, ErrorResponses, find_node},
 };
-use crate::Services;
+use crate::{leader::LeaderHandle, runs::Runs, worker_client::WorkerClient};
 
 const LONGEST_TARGET: usize = 4096;
 const ASKED_AT_ONCE: usize = 256;
@@ -33,17 +33,21 @@ const RECOVERY_PATIENCE: Duration = Duration::from_secs(180);
     get,
     path = "/v1/runs/{run}/nodes/{node}/contract",
     params(("run" = RunId, Path), ("node" = NodeId, Path)),
-    responses((status = OK, description = "The contract", body = Contract), Problems),
+    responses((status = OK, description = "The contract", body = Contract), ErrorResponses),
 )]
-pub async fn contract(services: Shared, Path((run, node)): Path<(RunId, NodeId)>) -> Result<Response, ApiError> {
-    let look = services.inspect(&run, move |state, _| {
+pub async fn contract(
+    runs: State<Arc<Runs>>,
+    blobs: State<Blobs>,
+    PathParams((run, node)): PathParams<(RunId, NodeId)>,
+) -> Result<Response, ApiError> {
+    let look = runs.inspect(&run, move |state, _| {
         let offer = state.detail(find_node(state, &node)?, Cause::Dormant).offer;
         offer.ok_or_else(|| ApiError::missing(format!("node {node} has no contract")))
     });
     let blob = look.await??.contract;
     let headers =
         [(header::CONTENT_TYPE, "application/json".to_owned()), (header::ETAG, format!("\"{}\"", blob.digest))];
-    Ok((headers, services.blobs.get_bytes(blob).await?).into_response())
+    Ok((headers, blobs.get_bytes(blob).await?).into_response())
 }
 
 /// Reads a run's continuity record from the target alone, through a worker that has the connector. The coordinator
@@ -55,15 +59,19 @@ pub async fn contract(services: Shared, Path((run, node)): Path<(RunId, NodeId)>
     responses(
         (status = OK, description = "What the target holds of the run", body = Recovery),
         (status = BAD_GATEWAY, description = "The connector failed", body = Problem),
-        Problems,
+        ErrorResponses,
     ),
 )]
-pub async fn recover(services: Shared, Body(request): Body<RecoveryRequest>) -> Result<Json<Recovery>, ApiError> {
+pub async fn recover(
+    leader: State<LeaderHandle>,
+    workers: State<WorkerClient>,
+    JsonBody(request): JsonBody<RecoveryRequest>,
+) -> Result<Json<Recovery>, ApiError> {
     if request.target.len().max(request.connector.len()) > LONGEST_TARGET {
         return Err(ApiError::bad(format!("a target and a connector's name have at most {LONGEST_TARGET} bytes")));
     }
-    let worker = worker_with(&services, &request.connector).await?;
-    let answer = services.ask::<RecoveryAnswer>(worker, &Ask::Recover(request.clone()), RECOVERY_PATIENCE).await;
+    let worker = worker_with(&leader, &workers, &request.connector).await?;
+    let answer = workers.ask::<RecoveryAnswer>(worker, &Ask::Recover(request.clone()), RECOVERY_PATIENCE).await;
     match answer.map_err(ApiError::unavailable)? {
         Ok(Some(found)) => Ok(Json(found)),
         Ok(None) => Err(ApiError::missing(format!("{:?} holds no record of run {}", request.target, request.run))),
@@ -74,14 +82,13 @@ pub async fn recover(services: Shared, Body(request): Body<RecoveryRequest>) -> 
 }
 
 /// The first worker to say that it has the connector, which is thereby known to be alive.
-async fn worker_with(services: &Services, connector: &str) -> Result<WorkerKey, ApiError> {
-    let workers: Vec<WorkerKey> =
-        services.leader.call(|desk| desk.engine.workers().map(|(key, _)| key).collect()).await?;
+async fn worker_with(leader: &LeaderHandle, workers: &WorkerClient, connector: &str) -> Result<WorkerKey, ApiError> {
+    let keys: Vec<WorkerKey> = leader.call(|term| term.engine.workers().map(|(key, _)| key).collect()).await?;
     let ask = |worker| async move {
-        let names: Vec<String> = services.ask(worker, &Ask::Connectors, LISTING_PATIENCE).await.ok()?;
+        let names: Vec<String> = workers.ask(worker, &Ask::Connectors, LISTING_PATIENCE).await.ok()?;
         names.iter().any(|name| name == connector).then_some(worker)
     };
-    let mut answers = stream::iter(workers).map(ask).buffer_unordered(ASKED_AT_ONCE);
+    let mut answers = stream::iter(keys).map(ask).buffer_unordered(ASKED_AT_ONCE);
     while let Some(answer) = answers.next().await {
         if let Some(worker) = answer {
             return Ok(worker);

@@ -1,6 +1,6 @@
 //! All that waits for a person. Only runs that have not ended can, and the engine holds those, so nothing is replayed.
 
-use axum::Json;
+use axum::{Json, extract::State};
 use baton_proto::{
     Gate, NodeId, RunId,
     api::{Cause, NodeStatus, Waiting},
@@ -10,12 +10,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    Shared,
     extract::Query,
     paging::Paging,
-    problem::{ApiError, Problems},
+    problem::{ApiError, ErrorResponses},
 };
-use crate::engine::Engine;
+use crate::{engine::Engine, leader::LeaderHandle};
 
 #[derive(Serialize, ToSchema)]
 pub struct Inbox {
@@ -36,9 +35,9 @@ pub struct InboxItem {
 }
 
 /// Lists the approvals, failed gates, questions and unknown outcomes of every run, oldest first.
-#[utoipa::path(get, path = "/v1/inbox", params(Paging), responses((status = OK, description = "One page", body = Inbox), Problems))]
-pub async fn inbox(services: Shared, Query(paging): Query<Paging>) -> Result<Json<Inbox>, ApiError> {
-    Ok(Json(services.leader.call(move |desk| gather(&desk.engine, paging)).await?))
+#[utoipa::path(get, path = "/v1/inbox", params(Paging), responses((status = OK, description = "One page", body = Inbox), ErrorResponses))]
+pub async fn inbox(leader: State<LeaderHandle>, Query(paging): Query<Paging>) -> Result<Json<Inbox>, ApiError> {
+    Ok(Json(leader.call(move |term| gather(&term.engine, paging)).await?))
 }
 
 fn gather(engine: &Engine, paging: Paging) -> Inbox {

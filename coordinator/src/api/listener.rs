@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use baton_backends::{TlsListener, TlsStream};
 
-pub struct Secured(pub TlsListener);
+pub struct HttpsListener(pub TlsListener);
 
-impl axum::serve::Listener for Secured {
+impl axum::serve::Listener for HttpsListener {
     type Io = TlsStream;
     type Addr = SocketAddr;
 

@@ -1,8 +1,9 @@
 //! An attempt's log: from its worker while it runs, and from the blob store once it is sealed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use axum::response::Response;
+use axum::{extract::State, response::Response};
+use baton_backends::Blobs;
 use baton_proto::{
     AttemptId, Log, NodeId, RunId, WorkerKey,
     message::{Ask, LogChunk},
@@ -10,17 +11,15 @@ use baton_proto::{
 use serde::Deserialize;
 
 use super::{
-    Shared,
-    access::find_node,
-    extract::{Path, Query},
-    problem::{ApiError, Problems},
+    extract::{PathParams, Query},
+    problem::{ApiError, ErrorResponses, find_node},
     stream::{self, Sink},
 };
-use crate::Services;
+use crate::{mode::PROCESS_ENDED, runs::Runs, worker_client::WorkerClient};
 
-const WORKER_PATIENCE: Duration = Duration::from_secs(5);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The wait before looking again at an attempt that its worker does not have: not yet, or not any more.
-const BETWEEN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A worker's answer is this long unless it has caught up.
 const FULL_CHUNK: usize = 256 << 10;
 /// Ends a read that does not follow, of a log that grows faster than it is read.
@@ -29,7 +28,7 @@ const MOST_CHUNKS: usize = 64;
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Which {
+pub struct LogQuery {
     /// Counts from 1. The latest by default.
     attempt: Option<u32>,
     /// Goes on until the attempt ends.
@@ -37,7 +36,14 @@ pub struct Which {
     follow: bool,
 }
 
-enum Place {
+/// How much of a live log to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    SoFar,
+    UntilEnd,
+}
+
+enum LogLocation {
     Live(WorkerKey),
     Sealed(Log),
     Lost(String),
@@ -47,28 +53,32 @@ enum Place {
 #[utoipa::path(
     get,
     path = "/v1/runs/{run}/nodes/{node}/log",
-    params(("run" = RunId, Path), ("node" = NodeId, Path), Which),
-    responses((status = OK, description = "The log's bytes", content_type = "application/octet-stream"), Problems),
+    params(("run" = RunId, Path), ("node" = NodeId, Path), LogQuery),
+    responses((status = OK, description = "The log's bytes", content_type = "application/octet-stream"), ErrorResponses),
 )]
 pub async fn log(
-    services: Shared,
-    Path((run, node)): Path<(RunId, NodeId)>,
-    Query(which): Query<Which>,
+    runs: State<Arc<Runs>>,
+    workers: State<WorkerClient>,
+    blobs: State<Blobs>,
+    PathParams((run, node)): PathParams<(RunId, NodeId)>,
+    Query(query): Query<LogQuery>,
 ) -> Result<Response, ApiError> {
-    let (number, place) = locate(&services, &run, node.clone(), which.attempt).await?;
+    let (number, location) = locate(&runs, &run, node.clone(), query.attempt).await?;
+    let extent = if query.follow { Extent::UntilEnd } else { Extent::SoFar };
     let attempt = AttemptId { run, node, number };
     Ok(stream::respond("application/octet-stream", move |sink| async move {
-        send(&services, attempt, place, which.follow, sink).await
+        send(&runs, &workers, &blobs, attempt, location, extent, sink).await
     }))
 }
 
-async fn locate(services: &Services, run: &RunId, name: NodeId, number: Option<u32>) -> Result<(u32, Place), ApiError> {
-    let look = services.inspect(run, move |state, engine| {
+async fn locate(runs: &Runs, run: &RunId, name: NodeId, number: Option<u32>) -> Result<(u32, LogLocation), ApiError> {
+    let look = runs.inspect(run, move |state, engine| {
         let node = find_node(state, &name)?;
-        let (made, status) = (state.attempts(node), state.phase(node).status());
+        let made = state.attempts(node);
+        let status = state.phase(node).status();
         let number = number.unwrap_or(made);
         if let (0, Some(reused)) = (number, state.sealed(node).filter(|_| made == 0)) {
-            return Ok((0, Place::Sealed(reused.log)));
+            return Ok((0, LogLocation::Sealed(reused.log)));
         }
         let Some(attempt) = (number as usize).checked_sub(1).and_then(|index| state.history(node).get(index)) else {
             return Err(ApiError::missing(match made {
@@ -80,66 +90,70 @@ async fn locate(services: &Services, run: &RunId, name: NodeId, number: Option<u
             }));
         };
         let live = state.live(node).filter(|_| number == made && engine.is_some());
-        let place = match (attempt.log, live, &attempt.error) {
-            (Some(log), ..) => Place::Sealed(log),
-            (None, Some(live), _) => Place::Live(live.start.key),
-            (None, None, Some(error)) => Place::Lost(error.message.clone()),
-            (None, None, None) => Place::Lost(crate::PROCESS_ENDED.to_owned()),
+        let location = match (attempt.log, live, &attempt.error) {
+            (Some(log), ..) => LogLocation::Sealed(log),
+            (None, Some(live), _) => LogLocation::Live(live.start.key),
+            (None, None, Some(error)) => LogLocation::Lost(error.message.clone()),
+            (None, None, None) => LogLocation::Lost(PROCESS_ENDED.to_owned()),
         };
-        Ok((number, place))
+        Ok((number, location))
     });
     look.await?
 }
 
 async fn send(
-    services: &Services,
+    runs: &Runs,
+    workers: &WorkerClient,
+    blobs: &Blobs,
     attempt: AttemptId,
-    mut place: Place,
-    follow: bool,
+    mut location: LogLocation,
+    extent: Extent,
     mut sink: Sink,
 ) -> Result<(), ApiError> {
-    let (mut sent, mut chunks) = (0, 0);
-    let given_up = tokio::time::Instant::now() + WORKER_PATIENCE;
+    let mut sent = 0;
+    let mut chunks = 0;
+    let deadline = tokio::time::Instant::now() + WORKER_TIMEOUT;
     loop {
-        let worker = match place {
-            Place::Live(worker) => worker,
-            Place::Sealed(log) => return send_sealed(services, log, sent, sink).await,
-            Place::Lost(why) => {
+        let worker = match location {
+            LogLocation::Live(worker) => worker,
+            LogLocation::Sealed(log) => return send_sealed(blobs, log, sent, sink).await,
+            LogLocation::Lost(why) => {
                 sink.send(format!("[baton] attempt {} left no sealed log: {why}\n", attempt.number)).await;
                 return Ok(());
             }
         };
         let ask = Ask::Log { attempt: attempt.clone(), offset: sent };
-        match services.ask(worker, &ask, WORKER_PATIENCE).await.ok() {
+        match workers.ask(worker, &ask, WORKER_TIMEOUT).await.ok() {
             Some(LogChunk::Bytes { offset, bytes }) => {
                 if offset > sent {
                     sink.send(format!("\n[baton] {} bytes are cut here\n", offset - sent)).await;
                 }
                 let size = bytes.len();
-                (sent, chunks) = (offset.saturating_add(size as u64), chunks + 1);
+                sent = offset.saturating_add(size as u64);
+                chunks += 1;
                 sink.send(bytes).await;
-                if !follow && (size < FULL_CHUNK || chunks >= MOST_CHUNKS) {
+                if extent == Extent::SoFar && (size < FULL_CHUNK || chunks >= MOST_CHUNKS) {
                     return Ok(());
                 }
                 if size > 0 {
                     continue;
                 }
-                tokio::time::sleep(BETWEEN).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
-            _ if !follow && tokio::time::Instant::now() > given_up => {
+            _ if extent == Extent::SoFar && tokio::time::Instant::now() > deadline => {
                 sink.send("[baton] the attempt's worker does not answer, so its log cannot be read now\n").await;
                 return Ok(());
             }
-            _ => tokio::time::sleep(BETWEEN).await,
+            _ => tokio::time::sleep(POLL_INTERVAL).await,
         }
-        place = locate(services, &attempt.run, attempt.node.clone(), Some(attempt.number)).await?.1;
+        location = locate(runs, &attempt.run, attempt.node.clone(), Some(attempt.number)).await?.1;
     }
 }
 
 /// Sends what follows the first `sent` bytes of the log as it was before any cut.
-async fn send_sealed(services: &Services, log: Log, sent: u64, mut sink: Sink) -> Result<(), ApiError> {
+async fn send_sealed(blobs: &Blobs, log: Log, sent: u64, mut sink: Sink) -> Result<(), ApiError> {
     let mut skip = stored_offset(log, sent);
-    let mut reader = services.blobs.reader(log.blob).await?;
+    let mut reader = blobs.reader(log.blob).await?;
     while let Some(chunk) = reader.chunk().await? {
         let skipped = skip.min(chunk.len() as u64);
         skip -= skipped;

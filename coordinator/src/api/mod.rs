@@ -1,52 +1,48 @@
 //! The HTTP API.
 
-mod access;
 mod auth;
 mod blobs;
 mod bundle;
 mod chain;
 mod effects;
 mod extract;
-mod gc;
 mod inbox;
+mod info;
 mod listener;
 mod logs;
 mod nodes;
+mod operations;
 mod outline;
 mod paging;
 mod pools;
 mod problem;
 mod proof;
-mod rerun;
 mod runs;
 mod scoped;
 mod session;
+mod state;
 mod stream;
-mod submit;
 mod tokens;
 
 use std::sync::Arc;
 
-pub use access::Turns;
-use axum::{Json, extract::DefaultBodyLimit, http::StatusCode, routing::get, serve::ListenerExt as _};
+use axum::{Router, extract::DefaultBodyLimit, http::StatusCode, routing::get, serve::ListenerExt as _};
 use baton_backends::{
     ServerTls, TlsListener,
     telemetry::{self, Health},
 };
-use baton_proto::{api::ServerInfo, token::Scope};
-pub use gc::Collector;
-use problem::{ApiError, Problems};
+use baton_proto::token::Scope;
+pub use nodes::SelfApproval;
+use problem::ApiError;
 use scoped::Scoped;
+pub use state::ApiState;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use utoipa::openapi::{
     InfoBuilder, OpenApiBuilder,
     security::{Http, HttpAuthScheme, SecurityScheme},
 };
 use utoipa_axum::routes;
-
-use crate::{Mode, Services};
-
-type Shared = axum::extract::State<Arc<Services>>;
 
 /// The largest JSON body: the largest plan, with room for its escapes.
 const LARGEST_BODY: usize = 96 << 20;
@@ -58,14 +54,14 @@ fn documented() -> Scoped {
     bearer.description = Some("Each operation names its scope. Every scope covers read, and admin covers all.".into());
     document.components.get_or_insert_default().add_security_scheme("token", SecurityScheme::Http(bearer));
     Scoped::new(document)
-        .routes(Scope::Read, routes!(info))
+        .routes(Scope::Read, routes!(info::info))
         .routes(Scope::Read, routes!(runs::list))
-        .routes(Scope::Submit, routes!(submit::submit))
+        .routes(Scope::Submit, routes!(operations::submit))
         .routes(Scope::Read, routes!(runs::show))
         .routes(Scope::Read, routes!(runs::watch))
         .routes(Scope::Submit, routes!(runs::cancel))
         .routes(Scope::Submit, routes!(runs::resume))
-        .routes(Scope::Submit, routes!(rerun::rerun))
+        .routes(Scope::Submit, routes!(operations::rerun))
         .routes(Scope::Read, routes!(bundle::export))
         .routes(Scope::Read, routes!(nodes::detail))
         .routes(Scope::Submit, routes!(nodes::fix))
@@ -89,7 +85,7 @@ fn documented() -> Scoped {
         .routes(Scope::Submit, routes!(blobs::upload))
         .routes(Scope::Admin, routes!(tokens::list, tokens::create))
         .routes(Scope::Admin, routes!(tokens::revoke))
-        .routes(Scope::Admin, routes!(gc::collect))
+        .routes(Scope::Admin, routes!(operations::collect))
 }
 
 /// The API's OpenAPI document, as JSON.
@@ -97,39 +93,33 @@ pub fn openapi() -> String {
     baton_proto::to_json(&documented().into_openapi())
 }
 
-pub(crate) async fn serve(
-    services: Arc<Services>,
-    listener: TcpListener,
-    tls: Option<ServerTls>,
-) -> std::io::Result<()> {
-    let router = documented()
-        .into_router(&services)
-        .route("/openapi.json", get(async || ([("content-type", "application/json")], openapi())))
-        .merge(telemetry::routes(Health::new(services.clone())))
-        .merge(crate::console::pages())
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
-        .with_state(services.clone());
-    let stopping = services.stopping.clone().cancelled_owned();
-    if let Some(tls) = tls {
-        let listener = listener::Secured(TlsListener::new(listener, tls));
-        return axum::serve(listener, router).with_graceful_shutdown(stopping).await;
-    }
-    // A watch sends small writes, which must not wait for each other.
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    axum::serve(listener, router).with_graceful_shutdown(stopping).await
+#[derive(Clone)]
+pub struct ApiServer {
+    router: Router,
+    stopping: CancellationToken,
 }
 
-/// The coordinator's version and key, and the workers that it has heard from lately.
-#[utoipa::path(get, path = "/v1/info", responses((status = OK, description = "The server", body = ServerInfo), Problems))]
-async fn info(services: Shared) -> Result<Json<ServerInfo>, ApiError> {
-    let workers = match services.mode {
-        Mode::ReadOnly => Vec::new(),
-        _ => services.leader.call(|desk| desk.engine.workers().map(|(_, worker)| worker).collect()).await?,
-    };
-    Ok(Json(ServerInfo {
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        key: services.signer.key().to_string(),
-        workers,
-    }))
+impl ApiServer {
+    pub fn new(state: ApiState, health: Arc<Health>, stopping: CancellationToken) -> Self {
+        let router = documented()
+            .into_router(&state)
+            .route("/openapi.json", get(async || ([("content-type", "application/json")], openapi())))
+            .merge(telemetry::routes(health))
+            .merge(crate::console::pages())
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route; see /openapi.json"))
+            .layer(DefaultBodyLimit::max(LARGEST_BODY))
+            .with_state(state);
+        Self { router, stopping }
+    }
+
+    pub async fn serve(self, listener: TcpListener, tls: Option<ServerTls>) -> std::io::Result<()> {
+        let stopping = self.stopping.cancelled_owned();
+        if let Some(tls) = tls {
+            let listener = listener::HttpsListener(TlsListener::new(listener, tls));
+            return axum::serve(listener, self.router).with_graceful_shutdown(stopping).await;
+        }
+        // A watch sends small writes, which must not wait for each other.
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        axum::serve(listener, self.router).with_graceful_shutdown(stopping).await
+    }
 }

@@ -1,6 +1,8 @@
 //! Shows one node, and takes what a person tells it.
 
-use axum::{Extension, Json};
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State};
 use baton_proto::{
     NodeId, RunId,
     api::{Cause, Decision, NodeDetail, RunSummary, Verb},
@@ -8,25 +10,32 @@ use baton_proto::{
 };
 
 use super::{
-    Shared,
-    access::find_node,
-    auth::Caller,
-    extract::{Body, Path},
-    problem::{ApiError, Problems},
-    runs,
+    extract::{JsonBody, PathParams},
+    problem::{ApiError, ErrorResponses, find_node},
 };
+use crate::{leader::LeaderHandle, runs::Runs, tokens::Principal};
 
 const LONGEST_MESSAGE: usize = 16 << 10;
+
+/// Whether the token that submitted a run may approve its effects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SelfApproval {
+    Allowed,
+    Forbidden,
+}
 
 /// Shows a node: its products, its attempts, and why it is where it is.
 #[utoipa::path(
     get,
     path = "/v1/runs/{run}/nodes/{node}",
     params(("run" = RunId, Path), ("node" = NodeId, Path)),
-    responses((status = OK, description = "The node", body = NodeDetail), Problems),
+    responses((status = OK, description = "The node", body = NodeDetail), ErrorResponses),
 )]
-pub async fn detail(services: Shared, Path((run, node)): Path<(RunId, NodeId)>) -> Result<Json<NodeDetail>, ApiError> {
-    let look = services.inspect(&run, move |state, engine| {
+pub async fn detail(
+    runs: State<Arc<Runs>>,
+    PathParams((run, node)): PathParams<(RunId, NodeId)>,
+) -> Result<Json<NodeDetail>, ApiError> {
+    let look = runs.inspect(&run, move |state, engine| {
         let node = find_node(state, &node)?;
         Ok(Json(state.detail(node, engine.map_or(Cause::Dormant, |engine| engine.held_back(state, node)))))
     });
@@ -42,15 +51,18 @@ macro_rules! verb {
             summary = $summary,
             params(("run" = RunId, Path), ("node" = NodeId, Path)),
             request_body = Decision,
-            responses((status = OK, description = "It is logged, with the caller's name", body = RunSummary), Problems),
+            responses((status = OK, description = "It is logged, with the caller's name", body = RunSummary), ErrorResponses),
         )]
         pub async fn $name(
-            services: Shared,
-            Extension(caller): Extension<Caller>,
-            Path((run, node)): Path<(RunId, NodeId)>,
-            Body(decision): Body<Decision>,
+            runs: State<Arc<Runs>>,
+            leader: State<LeaderHandle>,
+            State(self_approval): State<SelfApproval>,
+            Extension(caller): Extension<Principal>,
+            PathParams((run, node)): PathParams<(RunId, NodeId)>,
+            JsonBody(Decision { message, digest }): JsonBody<Decision>,
         ) -> Result<Json<RunSummary>, ApiError> {
-            decide(services, caller.name, run, node, Verb::$verb, decision).await
+            let ruling = Ruling { node, verb: Verb::$verb, by: caller.name, message, digest };
+            decide(&runs, &leader, self_approval, run, ruling).await
         }
     };
 }
@@ -62,26 +74,26 @@ verb!(reject, Reject, "/v1/runs/{run}/nodes/{node}/reject", "Fails a waiting nod
 verb!(resolve, Resolve, "/v1/runs/{run}/nodes/{node}/resolve", "Has a write of unknown outcome read once more.");
 
 async fn decide(
-    services: Shared,
-    by: String,
+    runs: &Runs,
+    leader: &LeaderHandle,
+    self_approval: SelfApproval,
     run: RunId,
-    node: NodeId,
-    verb: Verb,
-    Decision { message, digest }: Decision,
+    ruling: Ruling,
 ) -> Result<Json<RunSummary>, ApiError> {
+    let Ruling { node, verb, by, message, .. } = &ruling;
     if message.as_ref().is_some_and(|text| text.len() > LONGEST_MESSAGE) {
         return Err(ApiError::bad(format!("a message has at most {LONGEST_MESSAGE} bytes")));
     }
     let name = node.clone();
-    let look = services.inspect(&run, move |state, _| find_node(state, &name).map(|_| state.submitted_by().to_owned()));
+    let look = runs.inspect(&run, move |state, _| find_node(state, &name).map(|_| state.submitted_by().to_owned()));
     let submitter = look.await??;
-    if verb == Verb::Approve && services.security.forbid_self_approval && submitter == by {
+    if *verb == Verb::Approve && self_approval == SelfApproval::Forbidden && submitter == *by {
         return Err(ApiError::forbidden(format!(
             "{by} submitted run {run}, and coordinator.forbid_self_approval is set; someone else must approve it"
         )));
     }
-    services.wake(&run).await?;
-    let (id, ruling) = (run.clone(), Ruling { node, verb, by, message, digest });
-    services.leader.call(move |desk| desk.engine.decide(&id, ruling)).await?.map_err(ApiError::conflict)?;
-    runs::summary(&services, &run).await
+    runs.resume(&run).await?;
+    let id = run.clone();
+    leader.call(move |term| term.engine.decide(&id, ruling)).await?.map_err(ApiError::conflict)?;
+    Ok(Json(runs.summary(&run).await?))
 }

@@ -1,8 +1,8 @@
 //! A run's graph and its attempts, a page at a time, so that a large run costs a reader no more than a small one.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use axum::Json;
+use axum::{Json, extract::State};
 use baton_proto::{
     Code, Gate, NodeId, RunId, Time,
     api::{NodeStatus, NodeView, RunSummary},
@@ -13,13 +13,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Shared,
-    access::find_node,
-    extract::{Path, Query},
+    extract::{PathParams, Query},
     paging::Paging,
-    problem::{ApiError, Problems},
+    problem::{ApiError, ErrorResponses, find_node},
 };
-use crate::Services;
+use crate::runs::Runs;
 
 #[derive(Clone, Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -92,14 +90,14 @@ macro_rules! route {
             path = $path,
             summary = $summary,
             params(("run" = RunId, Path), $query),
-            responses((status = OK, description = "One page", body = $body), Problems),
+            responses((status = OK, description = "One page", body = $body), ErrorResponses),
         )]
         pub async fn $name(
-            services: Shared,
-            Path(run): Path<RunId>,
+            runs: State<Arc<Runs>>,
+            PathParams(run): PathParams<RunId>,
             Query(query): Query<$query>,
         ) -> Result<Json<$body>, ApiError> {
-            $page(&services, &run, query).await.map(Json)
+            $page(&runs, &run, query).await.map(Json)
         }
     };
 }
@@ -109,9 +107,9 @@ route!(outline, "/v1/runs/{run}/outline", nodes_of(Selection) -> Outline,
 route!(attempts, "/v1/runs/{run}/attempts", attempts_of(Paging) -> Timeline,
     "Lists a run's attempts in the order in which they started.");
 
-async fn nodes_of(services: &Services, run: &RunId, selection: Selection) -> Result<Outline, ApiError> {
-    let mut outline = services.inspect(run, move |state, _| select(state, &selection)).await??;
-    services.show_anchor(&mut outline.run).await?;
+async fn nodes_of(runs: &Runs, run: &RunId, selection: Selection) -> Result<Outline, ApiError> {
+    let mut outline = runs.inspect(run, move |state, _| select(state, &selection)).await??;
+    runs.add_anchor(&mut outline.run).await?;
     Ok(outline)
 }
 
@@ -167,8 +165,8 @@ pub struct TimelineAttempt {
     gate: Option<Gate>,
 }
 
-async fn attempts_of(services: &Services, run: &RunId, paging: Paging) -> Result<Timeline, ApiError> {
-    services.inspect(run, move |state, _| timeline(state, paging)).await
+async fn attempts_of(runs: &Runs, run: &RunId, paging: Paging) -> Result<Timeline, ApiError> {
+    Ok(runs.inspect(run, move |state, _| timeline(state, paging)).await?)
 }
 
 fn timeline(state: &RunState, paging: Paging) -> Timeline {

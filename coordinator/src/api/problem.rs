@@ -8,13 +8,17 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use baton_backends::BlobError;
-use baton_proto::api::Problem;
+use baton_proto::{
+    NodeId, RunId,
+    api::Problem,
+    run::{NodeIx, RunState},
+};
 use utoipa::{
     PartialSchema as _,
     openapi::{self, Content, RefOr, ResponseBuilder},
 };
 
-use crate::{leader::Unavailable, store::StoreError};
+use crate::{leader::Unavailable, runs::LookupError, store::StoreError};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -71,6 +75,16 @@ impl From<Unavailable> for ApiError {
     }
 }
 
+impl From<LookupError> for ApiError {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::NoRun(_) => Self::missing(error),
+            LookupError::Store(error) => error.into(),
+            LookupError::Unavailable(error) => error.into(),
+        }
+    }
+}
+
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
@@ -90,10 +104,18 @@ impl From<BlobError> for ApiError {
     }
 }
 
-/// The errors that any route may give, for the OpenAPI document.
-pub struct Problems;
+pub fn no_run(id: &RunId) -> ApiError {
+    LookupError::NoRun(id.clone()).into()
+}
 
-impl utoipa::IntoResponses for Problems {
+pub fn find_node(state: &RunState, node: &NodeId) -> Result<NodeIx, ApiError> {
+    state.find(node).ok_or_else(|| ApiError::missing(format!("run {} has no node {node}", state.id())))
+}
+
+/// The errors that any route may give, for the OpenAPI document.
+pub struct ErrorResponses;
+
+impl utoipa::IntoResponses for ErrorResponses {
     fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
         let problems = [
             ("400", "The request is malformed"),

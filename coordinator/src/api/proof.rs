@@ -3,8 +3,8 @@
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use axum::{Json, response::Response};
-use baton_backends::{cores, now, read_bundle};
+use axum::{Json, extract::State, response::Response};
+use baton_backends::{Blobs, cores, now, read_bundle};
 use baton_proto::{
     RunId, Time, to_json,
     verify::{Report, Verifier},
@@ -18,28 +18,26 @@ use tokio::{
 use tokio_util::io::SyncIoBridge;
 
 use super::{
-    Shared,
-    access::no_run,
     bundle::Bundle,
-    extract::Path,
-    problem::{ApiError, Problems},
+    extract::PathParams,
+    problem::{ApiError, ErrorResponses, no_run},
     stream,
 };
-use crate::Services;
+use crate::store::Store;
 
-const PIPE: usize = 256 << 10;
-const BETWEEN_LINES: Duration = Duration::from_millis(200);
+const PIPE_BYTES: usize = 256 << 10;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// Verifying takes half of the cores, and must leave the engine some.
-static TURNS: Semaphore = Semaphore::const_new(2);
+static VERIFIERS: Semaphore = Semaphore::const_new(2);
 
 /// How far a proof has come.
 #[derive(Serialize)]
 #[serde(tag = "stage", rename_all = "snake_case")]
-enum Progress {
-    /// For other proofs to end.
+enum ProofProgress {
+    /// Other proofs must end first.
     Waiting,
     Gathering,
-    /// In bytes of the bundle.
+    /// Both numbers count bytes of the bundle.
     Checking {
         read: u64,
         size: u64,
@@ -48,7 +46,7 @@ enum Progress {
         report: Box<Report>,
         at: Time,
     },
-    /// With the status and the text that the plain route would give.
+    /// The status and the text are those that the plain route would give.
     Failed {
         status: u16,
         error: String,
@@ -62,10 +60,14 @@ enum Progress {
     get,
     path = "/v1/runs/{run}/proof",
     params(("run" = RunId, Path)),
-    responses((status = OK, description = "What the verifier found", body = Report), Problems),
+    responses((status = OK, description = "What the verifier found", body = Report), ErrorResponses),
 )]
-pub async fn proof(services: Shared, Path(run): Path<RunId>) -> Result<Json<Report>, ApiError> {
-    Ok(Json(verify(&services, &run, &Sender::new(Progress::Waiting)).await?))
+pub async fn proof(
+    store: State<Store>,
+    blobs: State<Blobs>,
+    PathParams(run): PathParams<RunId>,
+) -> Result<Json<Report>, ApiError> {
+    Ok(Json(verify(&store, &blobs, &run, &Sender::new(ProofProgress::Waiting)).await?))
 }
 
 /// Verifies the run's bundle in the same way, and says how far it has come.
@@ -77,49 +79,61 @@ pub async fn proof(services: Shared, Path(run): Path<RunId>) -> Result<Json<Repo
     path = "/v1/runs/{run}/proof/watch",
     operation_id = "watch_proof",
     params(("run" = RunId, Path)),
-    responses((status = OK, description = "Lines of JSON", content_type = "application/x-ndjson", body = String), Problems),
+    responses((status = OK, description = "Lines of JSON", content_type = "application/x-ndjson", body = String), ErrorResponses),
 )]
-pub async fn watch(services: Shared, Path(run): Path<RunId>) -> Result<Response, ApiError> {
-    if !services.store.has(&run).await? {
+pub async fn watch(
+    store: State<Store>,
+    blobs: State<Blobs>,
+    PathParams(run): PathParams<RunId>,
+) -> Result<Response, ApiError> {
+    if !store.has(&run).await? {
         return Err(no_run(&run));
     }
     Ok(stream::respond("application/x-ndjson", |mut sink| async move {
-        let progress = Sender::new(Progress::Waiting);
-        let telling = async {
+        let progress = Sender::new(ProofProgress::Waiting);
+        let reporting = async {
             loop {
                 let line = to_json(&*progress.borrow()) + "\n";
                 sink.send(line).await;
-                tokio::time::sleep(BETWEEN_LINES).await;
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
             }
         };
         let last = tokio::select! {
             biased;
-            verified = verify(&services, &run, &progress) => match verified {
-                Ok(report) => Progress::Done { report: Box::new(report), at: now() },
-                Err(error) => Progress::Failed { status: error.status().as_u16(), error: error.to_string(), at: now() },
+            verified = verify(&store, &blobs, &run, &progress) => match verified {
+                Ok(report) => ProofProgress::Done { report: Box::new(report), at: now() },
+                Err(error) => ProofProgress::Failed { status: error.status().as_u16(), error: error.to_string(), at: now() },
             },
-            never = telling => never,
+            never = reporting => never,
         };
         sink.send(to_json(&last) + "\n").await;
         Ok(())
     }))
 }
 
-async fn verify(services: &Services, run: &RunId, progress: &Sender<Progress>) -> Result<Report, ApiError> {
-    let _turn = TURNS.acquire().await.map_err(ApiError::unavailable)?;
-    progress.send_replace(Progress::Gathering);
-    let bundle = Bundle::gather(services, run, BTreeSet::new()).await?;
-    let (mut read, size, (sink, sent)) = (0, bundle.size(), stream::channel());
-    let mut chunks = pin!(sent.along(bundle.write(services, sink)));
-    let (mut writer, reader) = tokio::io::duplex(PIPE);
-    let (reader, verifier) = (SyncIoBridge::new(reader), Verifier::new(services.signer.key().clone()));
+async fn verify(
+    store: &Store,
+    blobs: &Blobs,
+    run: &RunId,
+    progress: &Sender<ProofProgress>,
+) -> Result<Report, ApiError> {
+    let _permit = VERIFIERS.acquire().await.map_err(ApiError::unavailable)?;
+    progress.send_replace(ProofProgress::Gathering);
+    let bundle = Bundle::gather(store, blobs, run, BTreeSet::new()).await?;
+    let size = bundle.size();
+    let mut read = 0;
+    let (sink, sent) = stream::channel();
+    let mut chunks = pin!(sent.along(bundle.write(store, blobs, sink)));
+    let (mut writer, reader) = tokio::io::duplex(PIPE_BYTES);
+    let reader = SyncIoBridge::new(reader);
+    let verifier = Verifier::new(store.key().clone());
     // If the client goes, the writer is dropped and the verifier meets the end of its input.
     let verifying = tokio::task::spawn_blocking(move || {
         read_bundle(reader, verifier, cores() / 2).map_err(ApiError::conflict)?.finish().map_err(ApiError::conflict)
     });
-    let mut fault = None;
+    let mut write_error = None;
     while let Some(chunk) = chunks.next().await {
-        progress.send_replace(Progress::Checking { read, size });
+        progress.send_replace(ProofProgress::Checking { read, size });
         match chunk {
             Ok(chunk) if writer.write_all(&chunk).await.is_ok() => {
                 read += chunk.len() as u64;
@@ -127,11 +141,11 @@ async fn verify(services: &Services, run: &RunId, progress: &Sender<Progress>) -
             }
             // The verifier has stopped reading, and its report says why.
             Ok(_) => {}
-            Err(error) => fault = Some(error),
+            Err(error) => write_error = Some(error),
         }
         break;
     }
     drop(writer);
     let verified = verifying.await.map_err(ApiError::unavailable)?;
-    fault.map_or(verified, Err)
+    write_error.map_or(verified, Err)
 }

@@ -1,8 +1,8 @@
 //! Lists, shows, follows and cancels runs.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, Json, response::Response};
+use axum::{Extension, Json, extract::State, response::Response};
 use baton_proto::{
     RunId,
     api::{RunStatus, RunSummary, RunView},
@@ -11,14 +11,11 @@ use baton_proto::{
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{
-    Shared,
-    access::no_run,
-    auth::Caller,
-    extract::{Path, Query},
-    problem::{ApiError, Problems},
+    extract::{PathParams, Query},
+    problem::{ApiError, ErrorResponses},
     stream::{self, Sink},
 };
-use crate::{Services, store::Filter};
+use crate::{leader::LeaderHandle, runs::Runs, store::RunFilter, tokens::Principal};
 
 const LARGEST_PAGE: u32 = 1000;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -33,13 +30,13 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
         ("status" = inline(Option<RunStatus>), Query),
         ("label" = Option<Vec<String>>, Query, description = "KEY=VALUE; a run must have every one given"),
     ),
-    responses((status = OK, description = "One page; a full one may have a next", body = [RunSummary]), Problems),
+    responses((status = OK, description = "One page; a full one may have a next", body = [RunSummary]), ErrorResponses),
 )]
 pub async fn list(
-    services: Shared,
+    runs: State<Arc<Runs>>,
     Query(pairs): Query<Vec<(String, String)>>,
 ) -> Result<Json<Vec<RunSummary>>, ApiError> {
-    let mut filter = Filter { limit: 100, ..Filter::default() };
+    let mut filter = RunFilter { limit: 100, ..RunFilter::default() };
     for (key, value) in pairs {
         match key.as_str() {
             "limit" => {
@@ -56,19 +53,14 @@ pub async fn list(
             _ => return Err(ApiError::bad(format!("{key:?} is not one of limit, before, status and label"))),
         }
     }
-    if let Some(before) = &filter.before {
-        services.store.checkpoint(before, services.signer.key()).await?.ok_or_else(|| no_run(before))?;
-    }
-    let mut runs = services.store.list(&filter).await?;
-    runs.iter_mut().for_each(|run| services.show_pending_anchor(run));
-    Ok(Json(runs))
+    Ok(Json(runs.list(&filter).await?))
 }
 
 /// Shows a run and all its nodes.
-#[utoipa::path(get, path = "/v1/runs/{run}", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunView), Problems))]
-pub async fn show(services: Shared, Path(run): Path<RunId>) -> Result<Json<RunView>, ApiError> {
-    let mut view = services.inspect(&run, |state, _| state.view(state.nodes())).await?;
-    services.show_anchor(&mut view.summary).await?;
+#[utoipa::path(get, path = "/v1/runs/{run}", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunView), ErrorResponses))]
+pub async fn show(runs: State<Arc<Runs>>, PathParams(run): PathParams<RunId>) -> Result<Json<RunView>, ApiError> {
+    let mut view = runs.inspect(&run, |state, _| state.view(state.nodes())).await?;
+    runs.add_anchor(&mut view.summary).await?;
     Ok(Json(view))
 }
 
@@ -80,19 +72,23 @@ pub async fn show(services: Shared, Path(run): Path<RunId>) -> Result<Json<RunVi
     get,
     path = "/v1/runs/{run}/watch",
     params(("run" = RunId, Path)),
-    responses((status = OK, description = "Lines of JSON", content_type = "application/x-ndjson", body = String), Problems),
+    responses((status = OK, description = "Lines of JSON", content_type = "application/x-ndjson", body = String), ErrorResponses),
 )]
-pub async fn watch(services: Shared, Path(run): Path<RunId>) -> Result<Response, ApiError> {
-    services.inspect(&run, |_, _| ()).await?;
-    Ok(stream::respond("application/x-ndjson", |sink| async move { follow(&services, run, sink).await }))
+pub async fn watch(
+    runs: State<Arc<Runs>>,
+    leader: State<LeaderHandle>,
+    PathParams(run): PathParams<RunId>,
+) -> Result<Response, ApiError> {
+    runs.inspect(&run, |_, _| ()).await?;
+    Ok(stream::respond("application/x-ndjson", |sink| async move { follow(&runs, &leader, run, sink).await }))
 }
 
-async fn follow(services: &Services, run: RunId, mut sink: Sink) -> Result<(), ApiError> {
+async fn follow(runs: &Runs, leader: &LeaderHandle, run: RunId, mut sink: Sink) -> Result<(), ApiError> {
     let line = |view: &RunView| to_json(view) + "\n";
     loop {
         let id = run.clone();
-        let Ok(Some((whole, mut updates))) = services.leader.call(move |desk| desk.watch(&id)).await else {
-            sink.send(line(&services.inspect(&run, |state, _| state.view(state.nodes())).await?)).await;
+        let Ok(Some((whole, mut updates))) = leader.call(move |term| term.watch(&id)).await else {
+            sink.send(line(&runs.inspect(&run, |state, _| state.view(state.nodes())).await?)).await;
             return Ok(());
         };
         sink.send(line(&whole)).await;
@@ -109,25 +105,22 @@ async fn follow(services: &Services, run: RunId, mut sink: Sink) -> Result<(), A
 }
 
 /// Cancels a run. It ends once its running nodes have stopped. A run that has ended stays as it is.
-#[utoipa::path(post, path = "/v1/runs/{run}/cancel", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunSummary), Problems))]
+#[utoipa::path(post, path = "/v1/runs/{run}/cancel", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunSummary), ErrorResponses))]
 pub async fn cancel(
-    services: Shared,
-    Extension(Caller { name: by, .. }): Extension<Caller>,
-    Path(run): Path<RunId>,
+    runs: State<Arc<Runs>>,
+    leader: State<LeaderHandle>,
+    Extension(Principal { name: by, .. }): Extension<Principal>,
+    PathParams(run): PathParams<RunId>,
 ) -> Result<Json<RunSummary>, ApiError> {
-    services.wake(&run).await?;
+    runs.resume(&run).await?;
     let id = run.clone();
-    services.leader.call(move |desk| desk.engine.cancel(&id, by)).await?;
-    summary(&services, &run).await
+    leader.call(move |term| term.engine.cancel(&id, by)).await?;
+    Ok(Json(runs.summary(&run).await?))
 }
 
 /// Carries on a local run whose process ended. A fleet's coordinator does that by itself.
-#[utoipa::path(post, path = "/v1/runs/{run}/resume", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunSummary), Problems))]
-pub async fn resume(services: Shared, Path(run): Path<RunId>) -> Result<Json<RunSummary>, ApiError> {
-    services.wake(&run).await?;
-    summary(&services, &run).await
-}
-
-pub async fn summary(services: &Services, run: &RunId) -> Result<Json<RunSummary>, ApiError> {
-    Ok(Json(services.inspect(run, |state, _| state.summary()).await?))
+#[utoipa::path(post, path = "/v1/runs/{run}/resume", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunSummary), ErrorResponses))]
+pub async fn resume(runs: State<Arc<Runs>>, PathParams(run): PathParams<RunId>) -> Result<Json<RunSummary>, ApiError> {
+    runs.resume(&run).await?;
+    Ok(Json(runs.summary(&run).await?))
 }

@@ -1,23 +1,20 @@
 //! The only way to add a route: with its scope, which is both enforced and written into the OpenAPI document.
 
-use std::sync::Arc;
-
 use axum::{Router, middleware};
 use baton_proto::token::Scope;
 use utoipa::openapi::{OpenApi, security::SecurityRequirement};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
-use super::auth;
-use crate::Services;
+use super::{auth, state::ApiState};
 
-pub struct Scoped(OpenApiRouter<Arc<Services>>);
+pub struct Scoped(OpenApiRouter<ApiState>);
 
 impl Scoped {
     pub fn new(document: OpenApi) -> Self {
         Self(OpenApiRouter::with_openapi(document))
     }
 
-    pub fn routes(self, scope: Scope, (schemas, mut paths, handlers): UtoipaMethodRouter<Arc<Services>>) -> Self {
+    pub fn routes(self, scope: Scope, (schemas, mut paths, handlers): UtoipaMethodRouter<ApiState>) -> Self {
         for item in paths.paths.values_mut() {
             let methods =
                 [&mut item.get, &mut item.head, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
@@ -33,7 +30,7 @@ impl Scoped {
         self.0.into_openapi()
     }
 
-    pub fn into_router(self, services: &Arc<Services>) -> Router<Arc<Services>> {
-        Router::from(self.0).route_layer(middleware::from_fn_with_state(services.clone(), auth::identify))
+    pub fn into_router(self, state: &ApiState) -> Router<ApiState> {
+        Router::from(self.0).route_layer(middleware::from_fn_with_state(state.clone(), auth::identify))
     }
 }

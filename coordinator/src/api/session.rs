@@ -1,9 +1,10 @@
 //! Signs a browser in and out.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{
     Extension, Json,
+    extract::State,
     http::{HeaderMap, header},
     response::{IntoResponse as _, Response},
 };
@@ -12,13 +13,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    Shared,
-    auth::{Caller, Proof},
-    problem::{ApiError, Problems},
+    auth::AuthMethod,
+    problem::{ApiError, ErrorResponses},
 };
-use crate::console::Opened;
-
-pub const PATH: &str = "/v1/session";
+use crate::{
+    console::{NewSession, Sessions},
+    tokens::Principal,
+};
 
 #[derive(Serialize, ToSchema)]
 pub struct Identity {
@@ -29,34 +30,40 @@ pub struct Identity {
     csrf: Option<String>,
 }
 
-fn identity(caller: Caller, csrf: Option<String>) -> Json<Identity> {
+fn identity(caller: Principal, csrf: Option<String>) -> Json<Identity> {
     Json(Identity { name: caller.name, scopes: caller.scopes, csrf })
 }
 
 /// Says whose token or session this is.
-#[utoipa::path(get, path = "/v1/session", responses((status = OK, description = "The caller", body = Identity), Problems))]
-pub async fn whoami(Extension(caller): Extension<Caller>) -> Json<Identity> {
+#[utoipa::path(get, path = "/v1/session", responses((status = OK, description = "The caller", body = Identity), ErrorResponses))]
+pub async fn whoami(Extension(caller): Extension<Principal>) -> Json<Identity> {
     identity(caller, None)
 }
 
 /// Sets a cookie that stands for this token for twelve hours.
-#[utoipa::path(post, path = "/v1/session", responses((status = OK, description = "The caller", body = Identity), Problems))]
+#[utoipa::path(post, path = "/v1/session", responses((status = OK, description = "The caller", body = Identity), ErrorResponses))]
 pub async fn sign_in(
-    services: Shared,
-    Extension(caller): Extension<Caller>,
-    Extension(proof): Extension<Proof>,
+    sessions: State<Arc<Sessions>>,
+    Extension(caller): Extension<Principal>,
+    Extension(method): Extension<AuthMethod>,
     request: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let token = match proof {
-        Proof::Token(token) | Proof::Link(token) => token,
-        Proof::Cookie(_) => return Err(ApiError::forbidden("a session cannot renew itself; sign in with a token")),
+    let token = match method {
+        AuthMethod::Token(token) | AuthMethod::Link(token) => token,
+        AuthMethod::Cookie(_) => {
+            return Err(ApiError::forbidden("a session cannot renew itself; sign in with a token"));
+        }
     };
-    let Opened { set_cookie, csrf } = services.open_session(token, &request);
+    let NewSession { set_cookie, csrf } = sessions.open(token, &request);
     Ok(([(header::SET_COOKIE, set_cookie)], identity(caller, Some(csrf))).into_response())
 }
 
 /// Has the browser drop its cookie.
-#[utoipa::path(delete, path = "/v1/session", responses((status = OK, description = "Who was signed in", body = Identity), Problems))]
-pub async fn sign_out(services: Shared, Extension(caller): Extension<Caller>, request: HeaderMap) -> Response {
-    ([(header::SET_COOKIE, services.clear_cookie(&request))], identity(caller, None)).into_response()
+#[utoipa::path(delete, path = "/v1/session", responses((status = OK, description = "Who was signed in", body = Identity), ErrorResponses))]
+pub async fn sign_out(
+    sessions: State<Arc<Sessions>>,
+    Extension(caller): Extension<Principal>,
+    request: HeaderMap,
+) -> Response {
+    ([(header::SET_COOKIE, sessions.clear_cookie(&request))], identity(caller, None)).into_response()
 }

@@ -1,17 +1,20 @@
 //! Creates, lists and revokes named tokens.
 
-use axum::{Extension, Json, http::header, response::IntoResponse};
-use baton_backends::{now, random};
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State, http::header, response::IntoResponse};
 use baton_proto::{
     TokenName,
-    token::{self, CreatedToken, Credential, NewToken, TokenView},
+    token::{CreatedToken, NewToken, TokenView},
 };
 
 use super::{
-    Shared,
-    auth::Caller,
-    extract::{Body, Path},
-    problem::{ApiError, Problems},
+    extract::{JsonBody, PathParams},
+    problem::{ApiError, ErrorResponses},
+};
+use crate::{
+    leader::LeaderHandle,
+    tokens::{Principal, Tokens},
 };
 
 const MOST_POOLS: usize = 1000;
@@ -24,34 +27,33 @@ const RESERVED: [&str; 4] = ["admin", "administrator", "root", "baton"];
     path = "/v1/tokens",
     operation_id = "create_token",
     request_body = NewToken,
-    responses((status = OK, description = "The token", body = CreatedToken), Problems),
+    responses((status = OK, description = "The token", body = CreatedToken), ErrorResponses),
 )]
 pub async fn create(
-    services: Shared,
-    Extension(caller): Extension<Caller>,
-    Body(NewToken { name, scopes, pools }): Body<NewToken>,
+    tokens: State<Arc<Tokens>>,
+    leader: State<LeaderHandle>,
+    Extension(caller): Extension<Principal>,
+    JsonBody(new): JsonBody<NewToken>,
 ) -> Result<impl IntoResponse, ApiError> {
+    let NewToken { name, scopes, pools } = &new;
     if scopes.is_empty() == pools.is_empty() || pools.len() > MOST_POOLS {
         let rule = format!("a token has either scopes, for the API, or at most {MOST_POOLS} pools, for workers");
         return Err(ApiError::bad(rule));
     }
-    if RESERVED.contains(&name.as_str()) || name.as_str().eq_ignore_ascii_case(&services.administrator_name()) {
+    if RESERVED.contains(&name.as_str()) || name.as_str().eq_ignore_ascii_case(tokens.administrator_name()) {
         return Err(ApiError::bad(format!("in a log, {name} would pass for the administrator; choose another name")));
     }
     // Only the leader writes.
-    services.leader.call(|_| ()).await?;
-    let token =
-        if pools.is_empty() { token::api_token(random()) } else { token::pool_token(random(), &services.bus_signer) };
-    let (created_at, created_by) = (now(), caller.name);
-    let about = TokenView { name, scopes, pools, created_at, created_by, revoked_at: None, revoked_by: None };
-    if !services.store.add_token(Credential::new(&token).key(), &about, &services.bus_signer).await? {
-        let name = about.name;
-        return Err(ApiError::conflict(format!(
+    leader.call(|_| ()).await?;
+    let name = name.clone();
+    let created = tokens.create(new, caller.name).await?.ok_or_else(|| {
+        ApiError::conflict(format!(
             "the name {name} is taken, and stays so after its token is revoked, since logs hold it; choose another"
-        )));
-    }
+        ))
+    })?;
+    let about = &created.about;
     tracing::info!(name = %about.name, by = about.created_by, scopes = ?about.scopes, pools = ?about.pools, "token created");
-    Ok(([(header::CACHE_CONTROL, "no-store")], Json(CreatedToken { about, token })))
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(created)))
 }
 
 /// Lists every token that was ever created, by name.
@@ -59,10 +61,10 @@ pub async fn create(
     get,
     path = "/v1/tokens",
     operation_id = "list_tokens",
-    responses((status = OK, description = "The tokens, without their text", body = [TokenView]), Problems),
+    responses((status = OK, description = "The tokens, without their text", body = [TokenView]), ErrorResponses),
 )]
-pub async fn list(services: Shared) -> Result<Json<Vec<TokenView>>, ApiError> {
-    Ok(Json(services.store.tokens().await?))
+pub async fn list(tokens: State<Arc<Tokens>>) -> Result<Json<Vec<TokenView>>, ApiError> {
+    Ok(Json(tokens.list().await?))
 }
 
 /// Revokes a token for good. The workers that enrolled with it lose their attempts.
@@ -71,26 +73,26 @@ pub async fn list(services: Shared) -> Result<Json<Vec<TokenView>>, ApiError> {
     path = "/v1/tokens/{name}/revoke",
     operation_id = "revoke_token",
     params(("name" = TokenName, Path)),
-    responses((status = OK, description = "The token is revoked", body = TokenView), Problems),
+    responses((status = OK, description = "The token is revoked", body = TokenView), ErrorResponses),
 )]
 pub async fn revoke(
-    services: Shared,
-    Extension(caller): Extension<Caller>,
-    Path(name): Path<TokenName>,
+    tokens: State<Arc<Tokens>>,
+    leader: State<LeaderHandle>,
+    Extension(caller): Extension<Principal>,
+    PathParams(name): PathParams<TokenName>,
 ) -> Result<Json<TokenView>, ApiError> {
     let find = async || {
-        services.store.named_token(&name).await?.ok_or_else(|| ApiError::missing(format!("there is no token {name}")))
+        tokens.find_by_name(&name).await?.ok_or_else(|| ApiError::missing(format!("there is no token {name}")))
     };
     let dismiss = async || {
         let name = name.clone();
-        services.leader.call(move |desk| desk.roster.revoke(&mut desk.engine, name)).await
+        leader.call(move |term| term.roster.revoke(&mut term.engine, name)).await
     };
     find().await?;
-    // First, so that a client that hangs up cannot leave a token revoked whose workers go on. Again afterwards, since a
-    // new term may have enrolled them from the database meanwhile.
+    // The workers are dismissed first, so that a client that hangs up cannot leave a revoked token whose workers go on.
+    // They are dismissed again afterwards, since a new term may have enrolled them from the database meanwhile.
     dismiss().await?;
-    services.store.revoke_token(&name, &caller.name, now()).await?;
-    services.revocations.send_replace(());
+    tokens.revoke(&name, &caller.name).await?;
     dismiss().await?;
     tracing::info!(%name, by = caller.name, "token revoked");
     Ok(Json(find().await?))

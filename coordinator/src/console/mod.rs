@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse as _, Redirect, Response},
     routing::get,
 };
-pub use sessions::{Opened, Refusal, SignInLink};
+pub use sessions::{NewSession, SessionError, Sessions, TokenLifetime};
 
 /// With no policy for trusted types, the browser refuses every way of turning text into markup or script.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -1,35 +1,42 @@
-//! Who leads. A leader writes at least every [`BEAT`]; a standby that sees no write for [`SILENCE`] takes the next epoch.
+//! Decides who leads. A leader writes at least every [`HEARTBEAT_INTERVAL`]; a standby that sees no write for
+//! [`TAKEOVER_AFTER`] takes the next epoch.
 //!
 //! A heartbeat, unlike a session lock, also ends for a leader that is paused or cut off. No two clocks are compared.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Inbox, loading::Loading};
+use super::{handle::JobQueue, loading::Loading};
 use crate::{
-    Mode, Services,
-    store::{Epoch, StoreError},
+    mode::Mode,
+    store::{Epoch, Store, StoreError},
 };
 
-pub(super) const BEAT: Duration = Duration::from_secs(1);
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// For this long after a write began, no standby can have taken over.
-pub(super) const TRUSTED: Duration = Duration::from_secs(2);
-pub(super) const SILENCE: Duration = Duration::from_secs(3);
+pub(super) const LEAD_IS_CERTAIN_FOR: Duration = Duration::from_secs(2);
+pub(super) const TAKEOVER_AFTER: Duration = Duration::from_secs(3);
 /// After this much silence a standby begins to load the runs, so that a takeover does not wait for that too.
-const DOUBT: Duration = Duration::from_millis(1250);
-pub(super) const LOOK: Duration = Duration::from_millis(250);
+const PRELOAD_AFTER: Duration = Duration::from_millis(1250);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Waits for the lead, and meanwhile turns every job away. `last` is the epoch that this process had before.
+/// Waits for the lead, and meanwhile refuses every job. `last` is the epoch that this process had before.
 ///
 /// The runs may be loading already. That began after the pulse was seen that the takeover then found unchanged, so no
 /// write came in between.
-pub(super) async fn win(services: &Arc<Services>, last: Option<Epoch>, inbox: &mut Inbox) -> (Epoch, Option<Loading>) {
-    let (mut seen, mut loading) = (None, None);
+pub(super) async fn win(
+    store: &Store,
+    mode: Mode,
+    last: Option<Epoch>,
+    jobs: &mut JobQueue,
+) -> (Epoch, Option<Loading>) {
+    let mut seen = None;
+    let mut loading = None;
     let mut reported = false;
     loop {
         let attempt = async {
-            let pulse = services.store.pulse().await?;
+            let pulse = store.pulse().await?;
             let since = match seen {
                 Some((earlier, since)) if earlier == pulse => since,
                 _ => {
@@ -37,13 +44,13 @@ pub(super) async fn win(services: &Arc<Services>, last: Option<Epoch>, inbox: &m
                     seen.insert((pulse, Instant::now())).1
                 }
             };
-            let ours = services.mode != Mode::Fleet || Some(pulse.epoch) == last;
-            if ours || pulse.is_vacant() || since.elapsed() >= SILENCE {
-                return services.store.take_over(pulse).await;
+            let ours = mode != Mode::Fleet || Some(pulse.epoch) == last;
+            if ours || pulse.is_vacant() || since.elapsed() >= TAKEOVER_AFTER {
+                return store.take_over(pulse).await;
             }
-            if since.elapsed() >= DOUBT && loading.is_none() {
+            if since.elapsed() >= PRELOAD_AFTER && loading.is_none() {
                 tracing::info!("the leader is silent; loading the runs");
-                loading = Some(Loading::begin(services, None));
+                loading = Some(Loading::begin(store, mode, None));
             }
             Ok::<_, StoreError>(None)
         };
@@ -54,10 +61,10 @@ pub(super) async fn win(services: &Arc<Services>, last: Option<Epoch>, inbox: &m
             _ => {}
         }
         reported = true;
-        let turn_away = async { while inbox.0.recv().await.is_some() {} };
+        let refuse_jobs = async { while jobs.recv().await.is_some() {} };
         tokio::select! {
-            () = sleep(LOOK) => {}
-            () = turn_away => sleep(LOOK).await,
+            () = sleep(POLL_INTERVAL) => {}
+            () = refuse_jobs => sleep(POLL_INTERVAL).await,
         }
     }
 }

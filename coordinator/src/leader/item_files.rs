@@ -1,26 +1,41 @@
 //! Reads the file that lists a `for_each`'s items, away from the engine's task.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use baton_backends::BlobError;
+use backon::{ConstantBuilder, Retryable as _};
+use baton_backends::{BlobError, Blobs};
 use baton_proto::items;
 
-use crate::{Services, engine::ItemFile};
+use super::handle::LeaderHandle;
+use crate::engine::ItemFile;
 
-const AGAIN: Duration = Duration::from_secs(2);
+const BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(2)).without_max_times();
 
-/// Waits out a blob store that is down. The task ends with the term, and the next term asks again.
-pub(super) async fn read(services: Arc<Services>, ItemFile { run, node, blob }: ItemFile) {
-    let items = loop {
-        if blob.size > items::LARGEST_FILE {
-            break Err(format!("it has more than {} MiB", items::LARGEST_FILE >> 20));
-        }
-        match services.blobs.get_bytes(blob).await {
-            Ok(bytes) => break items::parse(&bytes).map_err(|error| error.to_string()),
-            Err(error @ (BlobError::Missing(_) | BlobError::Corrupt { .. })) => break Err(error.to_string()),
-            Err(error) => tracing::warn!(%run, %error, "cannot read a list of items; trying on"),
-        }
-        tokio::time::sleep(AGAIN).await;
-    };
-    let _ = services.leader.call(move |desk| desk.engine.expand(&run, node, Some(blob), items)).await;
+#[derive(Clone)]
+pub struct ItemReader {
+    blobs: Blobs,
+    leader: LeaderHandle,
+}
+
+impl ItemReader {
+    pub fn new(blobs: &Blobs, leader: &LeaderHandle) -> Self {
+        Self { blobs: blobs.clone(), leader: leader.clone() }
+    }
+
+    /// Waits for a blob store that is down. The task ends with the term, and the next term reads the file again.
+    pub(super) async fn read(self, ItemFile { run, node, blob }: ItemFile) {
+        let items = if blob.size > items::LARGEST_FILE {
+            Err(format!("it has more than {} MiB", items::LARGEST_FILE >> 20))
+        } else {
+            let read = (|| self.blobs.get_bytes(blob))
+                .retry(BACKOFF)
+                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
+                .notify(|error, _| tracing::warn!(%run, %error, "cannot read a list of items; trying on"));
+            match read.await {
+                Ok(bytes) => items::parse(&bytes).map_err(|error| error.to_string()),
+                Err(error) => Err(error.to_string()),
+            }
+        };
+        let _ = self.leader.call(move |term| term.engine.expand(&run, node, Some(blob), items)).await;
+    }
 }

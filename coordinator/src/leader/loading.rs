@@ -1,35 +1,38 @@
-//! Replays the runs that a term will carry on.
-
-use std::sync::Arc;
+//! Replays the runs that a term will drive.
 
 use baton_proto::{RunId, run::RunState};
 use futures::{StreamExt as _, stream};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Mode, Services, engine::Reusable, store::StoreError};
+use crate::{
+    engine::Reusable,
+    mode::Mode,
+    store::{Store, StoreError},
+};
 
-/// Runs that are read at once.
-const TOGETHER: usize = 4;
+const CONCURRENT_LOADS: usize = 4;
 
 type Loaded = Result<Vec<(RunState, Reusable)>, StoreError>;
 
-/// Dropping it stops it.
+/// The task that replays the runs. Dropping this stops the task.
 pub(super) struct Loading(pub AbortOnDropHandle<Loaded>);
 
 impl Loading {
-    /// `carried` holds the runs that were live when this process's last term ended.
-    pub fn begin(services: &Arc<Services>, carried: Option<Vec<RunId>>) -> Self {
-        Self(AbortOnDropHandle::new(tokio::spawn(load(services.clone(), carried))))
+    /// `last_runs` holds the runs that were live when this process's last term ended.
+    pub fn begin(store: &Store, mode: Mode, last_runs: Option<Vec<RunId>>) -> Self {
+        Self(AbortOnDropHandle::new(tokio::spawn(load(store.clone(), mode, last_runs))))
     }
 }
 
-async fn load(services: Arc<Services>, carried: Option<Vec<RunId>>) -> Loaded {
-    let ids = match services.mode {
-        Mode::OnRequest => carried.unwrap_or_default(),
-        _ => services.store.unfinished().await?,
+async fn load(store: Store, mode: Mode, last_runs: Option<Vec<RunId>>) -> Loaded {
+    let ids = match mode {
+        Mode::OnRequest => last_runs.unwrap_or_default(),
+        _ => store.unfinished().await?,
     };
-    let (services, mut states) = (&services, Vec::new());
-    let mut runs = stream::iter(ids).map(|id| async move { services.unfinished(&id).await }).buffered(TOGETHER);
+    let store = &store;
+    let mut states = Vec::new();
+    let mut runs =
+        stream::iter(ids).map(|id| async move { store.load_unfinished(&id).await }).buffered(CONCURRENT_LOADS);
     while let Some(run) = runs.next().await {
         match run {
             Ok(state) => states.extend(state),

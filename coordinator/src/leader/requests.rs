@@ -2,37 +2,58 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use baton_backends::{MAX_MESSAGE, Requests, telemetry};
+use baton_backends::{Bus, BusError, MAX_MESSAGE, Requests, telemetry};
 use baton_proto::{
     Pool, WorkerKey,
     message::{MOST_TOGETHER, Reply, Request, WorkerInfo},
     seal::Seal,
     token::EnrolmentProof,
-    wire::Heard,
+    wire::{CoordinatorSigner, Heard},
 };
 use futures::StreamExt as _;
 use tokio::task::JoinSet;
 
 use super::{
-    Desk, Unavailable,
+    handle::{LeaderHandle, Unavailable},
     roster::UNKNOWN_TOKEN,
-    tickets::{Punch, Tickets},
+    state::TermState,
+    tickets::{Freshness, Tickets},
 };
-use crate::Services;
+use crate::tokens::Tokens;
 
 /// Messages that may wait for a commit at once.
 const IN_FLIGHT: usize = 2048;
 
+pub struct Responder {
+    bus: Bus,
+    signer: Arc<CoordinatorSigner>,
+    tokens: Arc<Tokens>,
+    leader: LeaderHandle,
+}
+
+impl Responder {
+    pub fn new(bus: &Bus, signer: &Arc<CoordinatorSigner>, tokens: &Arc<Tokens>, leader: &LeaderHandle) -> Arc<Self> {
+        Arc::new(Self { bus: bus.clone(), signer: signer.clone(), tokens: tokens.clone(), leader: leader.clone() })
+    }
+
+    /// Subscribes to workers' requests, and answers them among a term's tasks.
+    pub(super) async fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) -> Result<(), BusError> {
+        tasks.spawn(answer(self.clone(), self.bus.serve_coordinator().await?));
+        Ok(())
+    }
+}
+
 /// Returns if an answer panics, which ends the term.
-pub(super) async fn answer(services: Arc<Services>, mut requests: Requests) {
+async fn answer(responder: Arc<Responder>, mut requests: Requests) {
     let (tickets, mut answers) = (Arc::new(Mutex::new(Tickets::new())), JoinSet::new());
     loop {
         tokio::select! {
             Some(incoming) = requests.next(), if answers.len() < IN_FLIGHT => {
-                let (services, tickets) = (services.clone(), tickets.clone());
+                let responder = responder.clone();
+                let tickets = tickets.clone();
                 answers.spawn(async move {
                     // With no answer the worker asks again, and so reaches whoever leads then.
-                    if let Some(reply) = hear(&services, &tickets, &incoming.bytes).await
+                    if let Some(reply) = hear(&responder, &tickets, &incoming.bytes).await
                         && let Err(error) = incoming.reply(reply).await
                     {
                         tracing::debug!(%error, "a reply was not sent");
@@ -45,20 +66,20 @@ pub(super) async fn answer(services: Arc<Services>, mut requests: Requests) {
     }
 }
 
-async fn hear(services: &Services, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
+async fn hear(responder: &Responder, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
     let tickets = || tickets.lock().unwrap_or_else(PoisonError::into_inner);
     let heard = Heard::open(bytes).inspect_err(|error| tracing::warn!(%error, "dropped a request")).ok()?;
-    let punch = tickets().punch(heard.ticket, heard.nonce);
-    let mut reply = match punch {
-        Punch::Fresh => decide(services, &heard).await.ok()?,
-        Punch::Stale => Reply::Stale,
-        Punch::Repeated => return None,
+    let freshness = tickets().redeem(heard.ticket, heard.nonce);
+    let mut reply = match freshness {
+        Freshness::Fresh => decide(responder, &heard).await.ok()?,
+        Freshness::Stale => Reply::Stale,
+        Freshness::Repeated => return None,
     };
     add_traces(&mut reply);
     let ticket = tickets().current();
-    let signed = services.bus_signer.reply(&heard, ticket, &reply);
+    let signed = responder.signer.reply(&heard, ticket, &reply);
     let only_alone = signed.len() > MAX_MESSAGE && matches!(reply, Reply::Several(_));
-    Some(if only_alone { services.bus_signer.reply(&heard, ticket, &Reply::Later) } else { signed })
+    Some(if only_alone { responder.signer.reply(&heard, ticket, &Reply::Later) } else { signed })
 }
 
 fn add_traces(reply: &mut Reply) {
@@ -75,45 +96,45 @@ fn refusal(reason: impl ToString) -> Reply {
     Reply::Refused { reason }
 }
 
-async fn decide(services: &Services, heard: &Heard<'_>) -> Result<Reply, Unavailable> {
+async fn decide(responder: &Responder, heard: &Heard<'_>) -> Result<Reply, Unavailable> {
     let key = heard.worker;
     match heard.request() {
-        Ok(Request::Enrol { worker, proof }) => enrol(services, key, worker, proof).await,
+        Ok(Request::Enrol { worker, proof }) => enrol(responder, key, worker, proof).await,
         Ok(Request::Several(requests)) if requests.len() > MOST_TOGETHER => Ok(refusal("it sent too many at once")),
         Ok(Request::Several(requests)) => {
             let checked: Vec<_> = requests.into_iter().map(|request| check(key, request)).collect();
-            services.leader.call(|desk| Reply::Several(checked.into_iter().map(|it| it(desk)).collect())).await
+            responder.leader.call(|term| Reply::Several(checked.into_iter().map(|it| it(term)).collect())).await
         }
-        Ok(request) => services.leader.call(check(key, request)).await,
+        Ok(request) => responder.leader.call(check(key, request)).await,
         Err(error) => Ok(refusal(error)),
     }
 }
 
 /// Does the part of a request that needs no engine, and gives the rest.
-fn check(key: WorkerKey, request: Request) -> Box<dyn FnOnce(&mut Desk) -> Reply + Send> {
+fn check(key: WorkerKey, request: Request) -> Box<dyn FnOnce(&mut TermState) -> Reply + Send> {
     let Request::Finish { seal: text } = request else {
-        return Box::new(move |desk| desk.engine.request(key, request));
+        return Box::new(move |term| term.engine.request(key, request));
     };
     let opened = Seal::open(text.as_bytes());
-    Box::new(move |desk| match opened {
+    Box::new(move |term| match opened {
         Err(error) => refusal(format!("the seal is refused: {error}")),
         Ok(seal) if seal.signer != key => refusal("the seal is another worker's"),
         // Its token may have been revoked since the last term gave it the attempt.
-        Ok(_) if !desk.roster.has(key) => Reply::NotEnrolled,
-        Ok(seal) => desk.engine.finish(seal, text),
+        Ok(_) if !term.roster.has(key) => Reply::NotEnrolled,
+        Ok(seal) => term.engine.finish(seal, text),
     })
 }
 
 async fn enrol(
-    services: &Services,
+    responder: &Responder,
     key: WorkerKey,
     worker: WorkerInfo,
     proof: EnrolmentProof,
 ) -> Result<Reply, Unavailable> {
     let Some(token) = proof.token_for(key) else { return Ok(refusal("its proof of a token does not hold")) };
     let mut name = None;
-    if token != services.administrator {
-        let found = services.store.live_token(token, &services.bus_signer).await.map_err(|_| Unavailable)?;
+    if !responder.tokens.is_administrator(token) {
+        let found = responder.tokens.find_live(token).await.map_err(|_| Unavailable)?;
         let Some(token) = found.filter(|token| !token.pools.is_empty()) else { return Ok(refusal(UNKNOWN_TOKEN)) };
         if let Some(pool) = worker.pools.iter().find(|pool| !token.pools.contains(pool)) {
             let allowed = token.pools.iter().map(Pool::as_str).collect::<Vec<_>>().join(", ");
@@ -124,5 +145,5 @@ async fn enrol(
         }
         name = Some(token.name);
     }
-    services.leader.call(move |desk| desk.roster.enrol(&mut desk.engine, key, worker, name)).await
+    responder.leader.call(move |term| term.roster.enrol(&mut term.engine, key, worker, name)).await
 }

@@ -3,7 +3,7 @@
 use baton_backends::telemetry::{Counter, Histogram, KeyValue};
 use baton_proto::{Code, Gate, Usage, api::RunStatus, run::RunState};
 
-use super::history;
+use super::attempts::find_attempt;
 use crate::engine::Fact;
 
 const ENDS: [RunStatus; 3] = [RunStatus::Succeeded, RunStatus::Failed, RunStatus::Cancelled];
@@ -74,7 +74,7 @@ impl Counters {
         match fact {
             Fact::Submitted => self.submitted.add(1.0, &[]),
             Fact::Started { node, attempt, ready_at } => {
-                let Some(attempt) = history(state, *node, *attempt) else { return };
+                let Some(attempt) = find_attempt(state, *node, *attempt) else { return };
                 self.queue_times.record(attempt.started_at.since(*ready_at), &label("pool", &state.spec(*node).pool));
             }
             Fact::Closed { node, attempt, error, gate, usage } => {
@@ -87,7 +87,7 @@ impl Counters {
                     self.gates.add(1.0, &label("gate", gate));
                 }
                 usage.iter().for_each(|usage| self.charge(usage));
-                let took = history(state, *node, *attempt).and_then(|it| Some(it.ended_at?.since(it.started_at)));
+                let took = find_attempt(state, *node, *attempt).and_then(|it| Some(it.ended_at?.since(it.started_at)));
                 took.into_iter().for_each(|took| self.attempt_times.record(took, &label("kind", spec.work.kind())));
             }
             Fact::Waited { reason, from, to, .. } => {

@@ -7,7 +7,7 @@ use baton_proto::{
     run::{NodeIx, RunState},
 };
 
-use super::history;
+use super::attempts::find_attempt;
 use crate::engine::Fact;
 
 pub(super) fn emit(state: &RunState, fact: &Fact) {
@@ -15,12 +15,12 @@ pub(super) fn emit(state: &RunState, fact: &Fact) {
     match *fact {
         Fact::Submitted => {}
         Fact::Started { node, attempt, ready_at } => {
-            let Some(started) = history(state, node, attempt).map(|attempt| attempt.started_at) else { return };
+            let Some(started) = find_attempt(state, node, attempt).map(|attempt| attempt.started_at) else { return };
             let describe = || of_node("queued", state, node, attempt, (ready_at, started));
             PastSpan::emit(run, Part::Queued(state.name(node), attempt), describe);
         }
         Fact::Closed { node, attempt, error, gate, .. } => {
-            let Some(view) = history(state, node, attempt) else { return };
+            let Some(view) = find_attempt(state, node, attempt) else { return };
             PastSpan::emit(run, Part::Attempt(state.name(node), attempt), || {
                 let times = (view.started_at, view.ended_at.unwrap_or(view.started_at));
                 let mut span = of_node("attempt", state, node, attempt, times);

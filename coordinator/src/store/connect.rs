@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::{AnyConnection, Connection as _, Executor as _, any::AnyPoolOptions};
+use baton_proto::log::LogKey;
+use sqlx::{AnyConnection, AnyPool, Connection as _, Executor as _, any::AnyPoolOptions};
 
 use super::{Store, StoreError, bounded, int, postgres::Writer};
 
@@ -21,40 +22,50 @@ pub(super) const POSTGRES_SESSION: &str =
 pub(super) const TRUSTED_IDLE: Duration = Duration::from_millis(200);
 pub(super) const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
-impl Store {
-    /// Connects, and changes nothing but to create a missing SQLite file.
-    pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        sqlx::any::install_default_drivers();
-        let (url, session) = match url.split_once("://") {
-            Some(("sqlite", path)) => (sqlite_url(path)?, SQLITE_SESSION),
-            Some(("postgres" | "postgresql", _)) if ignores_its_ca(url) => return Err(StoreError::UncheckedTls),
-            Some(("postgres" | "postgresql", _)) => (url.to_owned(), POSTGRES_SESSION),
-            _ => return Err(StoreError::BadUrl),
-        };
-        let mut postgres = None;
-        if session == POSTGRES_SESSION {
-            postgres = Some(Arc::new(Writer::new(&url)?));
-            // A pool would retry in silence, and then report only that it timed out.
-            bounded(bounded(AnyConnection::connect(&url)).await?.close()).await?;
-        }
-        let options = AnyPoolOptions::new()
-            .max_connections(8)
-            .acquire_timeout(CONNECT_WITHIN)
-            .test_before_acquire(false)
-            .before_acquire(|connection, meta| {
-                Box::pin(async move {
-                    if meta.idle_for > TRUSTED_IDLE {
-                        connection.ping().await?;
-                    }
-                    Ok(true)
-                })
+/// Connects, and changes nothing but to create a missing SQLite file.
+async fn connect(url: &str) -> Result<(AnyPool, Option<Arc<Writer>>), StoreError> {
+    sqlx::any::install_default_drivers();
+    let (url, session) = match url.split_once("://") {
+        Some(("sqlite", path)) => (sqlite_url(path)?, SQLITE_SESSION),
+        Some(("postgres" | "postgresql", _)) if ignores_its_ca(url) => return Err(StoreError::UncheckedTls),
+        Some(("postgres" | "postgresql", _)) => (url.to_owned(), POSTGRES_SESSION),
+        _ => return Err(StoreError::BadUrl),
+    };
+    let mut postgres = None;
+    if session == POSTGRES_SESSION {
+        postgres = Some(Arc::new(Writer::new(&url)?));
+        // A pool would retry in silence, and then report only that it timed out.
+        bounded(bounded(AnyConnection::connect(&url)).await?.close()).await?;
+    }
+    let options = AnyPoolOptions::new()
+        .max_connections(8)
+        .acquire_timeout(CONNECT_WITHIN)
+        .test_before_acquire(false)
+        .before_acquire(|connection, meta| {
+            Box::pin(async move {
+                if meta.idle_for > TRUSTED_IDLE {
+                    connection.ping().await?;
+                }
+                Ok(true)
             })
-            .after_connect(move |connection, _| Box::pin(async move { connection.execute(session).await.map(drop) }));
-        Ok(Self { pool: options.connect(&url).await?, postgres })
+        })
+        .after_connect(move |connection, _| Box::pin(async move { connection.execute(session).await.map(drop) }));
+    Ok((options.connect(&url).await?, postgres))
+}
+
+pub async fn check_connection(url: &str) -> Result<(), StoreError> {
+    connect(url).await?.0.close().await;
+    Ok(())
+}
+
+impl Store {
+    pub fn key(&self) -> &LogKey {
+        &self.key
     }
 
-    pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let store = Self::connect(url).await?;
+    pub async fn open(url: &str, key: &LogKey) -> Result<Self, StoreError> {
+        let (pool, postgres) = connect(url).await?;
+        let store = Self { pool, postgres, key: Arc::new(key.clone()) };
         let version = sqlx::query_scalar::<_, i64>("SELECT version FROM schema_version").fetch_one(&store.pool).await;
         if version.ok() != Some(int(MIGRATIONS.len() as u64)) {
             store.migrate(url.starts_with("sqlite")).await?;

@@ -1,7 +1,5 @@
 //! The leader's row: who may write, and whether it is still alive.
 
-use baton_proto::log::LogKey;
-
 use super::{Store, StoreError, bounded};
 
 /// The right to write, until another coordinator takes the next one.
@@ -23,14 +21,14 @@ impl Pulse {
 
 impl Store {
     /// One database has one signing key, so that a reader needs to trust only one.
-    pub async fn bind_key(&self, key: &LogKey) -> Result<(), StoreError> {
+    pub async fn bind_key(&self) -> Result<(), StoreError> {
         let read = || sqlx::query_scalar::<_, Option<String>>("SELECT log_key FROM leader").fetch_one(&self.pool);
         if bounded(read()).await?.is_none() {
-            let bind = sqlx::query("UPDATE leader SET log_key = $1 WHERE log_key IS NULL").bind(key.to_string());
+            let bind = sqlx::query("UPDATE leader SET log_key = $1 WHERE log_key IS NULL").bind(self.key.to_string());
             bounded(bind.execute(&self.pool)).await?;
         }
         match bounded(read()).await? {
-            Some(bound) if bound != key.to_string() => Err(StoreError::OtherKey(bound)),
+            Some(bound) if bound != self.key.to_string() => Err(StoreError::OtherKey(bound)),
             _ => Ok(()),
         }
     }

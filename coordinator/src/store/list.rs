@@ -13,7 +13,7 @@ pub(super) const NEAR: u64 = 2000;
 const NEWEST: &str = "ORDER BY submitted_at DESC, id DESC";
 
 #[derive(Debug, Clone, Default)]
-pub struct Filter {
+pub struct RunFilter {
     pub limit: u32,
     /// Only runs older than this one.
     pub before: Option<RunId>,
@@ -24,7 +24,7 @@ pub struct Filter {
 
 impl Store {
     /// Newest first.
-    pub async fn list(&self, filter: &Filter) -> Result<Vec<RunSummary>, StoreError> {
+    pub async fn list(&self, filter: &RunFilter) -> Result<Vec<RunSummary>, StoreError> {
         let mut values = Vec::new();
         let mut and = |condition: &str, value: String| {
             values.push(value);

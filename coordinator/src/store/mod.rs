@@ -13,9 +13,10 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
-use baton_proto::RunId;
+use baton_proto::{RunId, log::LogKey};
+pub use connect::check_connection;
 pub use leader::Epoch;
-pub use list::Filter;
+pub use list::RunFilter;
 pub use webhook::Call;
 pub use write::RunWrite;
 
@@ -26,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Store {
     pool: sqlx::AnyPool,
     postgres: Option<Arc<postgres::Writer>>,
+    key: Arc<LogKey>,
 }
 
 #[derive(Debug, thiserror::Error)]

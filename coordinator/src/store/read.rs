@@ -2,7 +2,7 @@
 
 use baton_proto::{
     Digest, RunId,
-    log::{Checkpoint, LogKey},
+    log::Checkpoint,
     run::{RunState, StoredLine},
 };
 use futures::{StreamExt as _, stream};
@@ -64,10 +64,10 @@ impl Store {
     }
 
     /// The run's latest note, and what it says. It was signed at commit, so a changed database cannot be signed anew.
-    pub async fn checkpoint(&self, run: &RunId, key: &LogKey) -> Result<Option<(String, Checkpoint)>, StoreError> {
+    pub async fn checkpoint(&self, run: &RunId) -> Result<Option<(String, Checkpoint)>, StoreError> {
         let find = sqlx::query_scalar("SELECT checkpoint FROM runs WHERE id = $1").bind(run.as_str());
         let Some(note): Option<String> = bounded(find.fetch_optional(&self.pool)).await? else { return Ok(None) };
-        match Checkpoint::open(note.as_bytes(), key) {
+        match Checkpoint::open(note.as_bytes(), &self.key) {
             Ok(checkpoint) if checkpoint.run == *run => Ok(Some((note, checkpoint))),
             Ok(_) => Err(damaged(run, "its checkpoint is another run's")),
             Err(error) => Err(damaged(run, error)),
@@ -96,9 +96,9 @@ impl Store {
     }
 
     /// What the run before a rerun has to offer. Nothing for any other run, or if the one before is gone.
-    pub async fn reusable(&self, state: &RunState, key: &LogKey) -> Result<Reusable, StoreError> {
+    pub async fn reusable(&self, state: &RunState) -> Result<Reusable, StoreError> {
         let Some(rerun) = state.rerun() else { return Ok(Reusable::new()) };
-        let Some((note, checkpoint)) = self.checkpoint(&rerun.of, key).await? else { return Ok(Reusable::new()) };
+        let Some((note, checkpoint)) = self.checkpoint(&rerun.of).await? else { return Ok(Reusable::new()) };
         let (mut results, mut pages) = (Results::default(), self.lines(&checkpoint));
         while let Some(lines) = pages.next().await? {
             lines.into_iter().for_each(|line| results.push(line));
@@ -110,10 +110,17 @@ impl Store {
         Ok(results.finish(&note, seals))
     }
 
+    /// All that the engine needs to drive a stored run, unless there is no such run or it has ended.
+    pub async fn load_unfinished(&self, run: &RunId) -> Result<Option<(RunState, Reusable)>, StoreError> {
+        let Some(state) = self.load(run).await?.filter(|state| !state.status().has_ended()) else { return Ok(None) };
+        let reusable = self.reusable(&state).await?;
+        Ok(Some((state, reusable)))
+    }
+
     /// Replays a run, and holds the result against its signed checkpoint.
-    #[tracing::instrument(level = "debug", skip(self, key))]
-    pub async fn load(&self, run: &RunId, key: &LogKey) -> Result<Option<RunState>, StoreError> {
-        let Some((_, checkpoint)) = self.checkpoint(run, key).await? else { return Ok(None) };
+    #[tracing::instrument(level = "debug", skip(self))]
+    pub async fn load(&self, run: &RunId) -> Result<Option<RunState>, StoreError> {
+        let Some((_, checkpoint)) = self.checkpoint(run).await? else { return Ok(None) };
         let read = |next| {
             let (store, checkpoint) = (self.clone(), checkpoint.clone());
             AbortOnDropHandle::new(tokio::spawn(async move {

@@ -3,7 +3,7 @@
 use baton_proto::{
     Digest, RunId, Time,
     api::RunSummary,
-    log::{Event, LogKey, Merkle, Record},
+    log::{Event, Merkle, Record},
 };
 
 use super::{Epoch, Store, StoreError, bounded, int, read::decode, write::beat};
@@ -40,13 +40,8 @@ impl Store {
 
     /// Gives `found` every blob that the log references, and returns when the run ended, if it has. It holds one page of
     /// the log at a time, and fails unless the whole is the one that was signed.
-    pub async fn scan(
-        &self,
-        run: &RunId,
-        key: &LogKey,
-        mut found: impl FnMut(Digest) + Send,
-    ) -> Result<Option<Time>, StoreError> {
-        let Some((_, checkpoint)) = self.checkpoint(run, key).await? else { return Ok(None) };
+    pub async fn scan(&self, run: &RunId, mut found: impl FnMut(Digest) + Send) -> Result<Option<Time>, StoreError> {
+        let Some((_, checkpoint)) = self.checkpoint(run).await? else { return Ok(None) };
         let damaged = |fault| StoreError::Damaged { run: run.clone(), fault };
         let (mut pages, mut tree, mut ended) = (self.lines(&checkpoint), Merkle::default(), None);
         while let Some(lines) = pages.next().await? {

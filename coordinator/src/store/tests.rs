@@ -48,8 +48,12 @@ fn signer() -> LogSigner {
     LogSigner::generate([1; 32]).parse().unwrap()
 }
 
+async fn open(url: &str) -> Result<Store, StoreError> {
+    Store::open(url, signer().key()).await
+}
+
 async fn lead(url: &str) -> (Store, Epoch) {
-    let store = Store::open(url).await.unwrap();
+    let store = open(url).await.unwrap();
     let epoch = store.take_over(store.pulse().await.unwrap()).await.unwrap().unwrap();
     (store, epoch)
 }
@@ -92,12 +96,12 @@ async fn a_run_replays_as_it_was_committed(url: &str) {
     assert_eq!(store.unfinished().await.unwrap(), std::slice::from_ref(&id));
     store.commit(epoch, std::slice::from_ref(&ended)).await.unwrap();
 
-    let store = Store::open(url).await.unwrap();
-    let state = store.load(&id, signer().key()).await.unwrap().unwrap();
+    let store = open(url).await.unwrap();
+    let state = store.load(&id).await.unwrap().unwrap();
     assert_eq!((state.summary(), store.unfinished().await.unwrap()), (ended.summary, vec![]));
     assert_eq!(store.seals(&state.checkpoint()).next().await.unwrap().unwrap(), ["seal"]);
     assert_eq!(store.by_key("key r").await.unwrap(), Some((id, Digest::of(b"r"))));
-    assert!(store.load(&"other".parse().unwrap(), signer().key()).await.unwrap().is_none());
+    assert!(store.load(&"other".parse().unwrap()).await.unwrap().is_none());
 }
 
 async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
@@ -110,7 +114,7 @@ async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
     let lines = (0..).zip(texts).map(|(seq, text)| Line { seq, text, seal: None }).collect();
     let checkpoint = signer().sign(&state.checkpoint());
     store.commit(epoch, &[RunWrite { lines, summary: state.summary(), checkpoint, ..write("r", 1) }]).await.unwrap();
-    let load = async || store.load(state.id(), signer().key()).await;
+    let load = async || store.load(state.id()).await;
     assert_eq!(load().await.unwrap().unwrap().summary(), state.summary());
     for (sql, said) in [
         ("DELETE FROM events WHERE seq = 4400", "events are missing between 4000"),
@@ -156,16 +160,19 @@ async fn a_deposed_leader_can_write_nothing(url: &str) {
 async fn runs_are_listed_newest_first_in_pages(url: &str) {
     let (store, epoch) = lead(url).await;
     store.commit(epoch, &(0..100).map(|at| write(&format!("r{at}"), at)).collect::<Vec<_>>()).await.unwrap();
-    let list = async |filter: Filter| {
-        let runs = store.list(&Filter { limit: 2, ..filter }).await.unwrap();
+    let list = async |filter: RunFilter| {
+        let runs = store.list(&RunFilter { limit: 2, ..filter }).await.unwrap();
         runs.iter().map(|run| run.id.to_string()).collect::<Vec<_>>().join(" ")
     };
     let before = Some("r10".parse().unwrap());
-    assert_eq!(list(Filter::default()).await, "r99 r98");
-    assert_eq!(list(Filter { before: before.clone(), ..Filter::default() }).await, "r9 r8");
-    assert_eq!(list(Filter { before, status: Some(RunStatus::Cancelled), ..Filter::default() }).await, "r8 r6");
-    assert_eq!(list(Filter { labels: vec!["id=r7".into()], ..Filter::default() }).await, "r7");
-    assert_eq!(list(Filter { labels: vec!["id=r7".into(), "id=' OR ''='".into()], ..Filter::default() }).await, "");
+    assert_eq!(list(RunFilter::default()).await, "r99 r98");
+    assert_eq!(list(RunFilter { before: before.clone(), ..RunFilter::default() }).await, "r9 r8");
+    assert_eq!(list(RunFilter { before, status: Some(RunStatus::Cancelled), ..RunFilter::default() }).await, "r8 r6");
+    assert_eq!(list(RunFilter { labels: vec!["id=r7".into()], ..RunFilter::default() }).await, "r7");
+    assert_eq!(
+        list(RunFilter { labels: vec!["id=r7".into(), "id=' OR ''='".into()], ..RunFilter::default() }).await,
+        ""
+    );
 }
 
 async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
@@ -179,13 +186,13 @@ async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
         RunWrite { idempotency: None, ..run }
     };
     store.commit(epoch, &(0..=newest).map(listed).collect::<Vec<_>>()).await.unwrap();
-    let list = async |filter: Filter| {
-        let runs = store.list(&Filter { limit: 3, labels: vec!["rare=true".into()], ..filter }).await.unwrap();
+    let list = async |filter: RunFilter| {
+        let runs = store.list(&RunFilter { limit: 3, labels: vec!["rare=true".into()], ..filter }).await.unwrap();
         runs.iter().map(|run| run.submitted_at.0).collect::<Vec<_>>()
     };
-    assert_eq!(list(Filter::default()).await, [newest, 10, 9]);
+    assert_eq!(list(RunFilter::default()).await, [newest, 10, 9]);
     let (before, status) = (format!("r{newest}").parse().ok(), Some(RunStatus::Cancelled));
-    assert_eq!(list(Filter { before, status, ..Filter::default() }).await, [10, 8, 7]);
+    assert_eq!(list(RunFilter { before, status, ..RunFilter::default() }).await, [10, 8, 7]);
 }
 
 async fn a_changed_or_missing_event_is_caught(url: &str) {
@@ -202,19 +209,19 @@ async fn a_changed_or_missing_event_is_caught(url: &str) {
     ];
     for (run, sql, fault) in damage {
         sqlx::query(sql).execute(&store.pool).await.unwrap();
-        let error = store.load(&run.parse().unwrap(), signer().key()).await.unwrap_err();
+        let error = store.load(&run.parse().unwrap()).await.unwrap_err();
         assert!(matches!(error, StoreError::Damaged { .. }) && error.to_string().contains(fault), "{error}");
     }
 }
 
 async fn a_newer_schema_or_another_key_is_refused(url: &str) {
-    let opened = futures::future::join_all((0..4).map(|_| Store::open(url))).await;
+    let opened = futures::future::join_all((0..4).map(|_| open(url))).await;
     let store = opened.into_iter().map(Result::unwrap).next_back().unwrap();
-    store.bind_key(signer().key()).await.unwrap();
+    store.bind_key().await.unwrap();
     let other: LogSigner = LogSigner::generate([2; 32]).parse().unwrap();
-    assert!(matches!(store.bind_key(other.key()).await, Err(StoreError::OtherKey(_))));
+    assert!(matches!(Store::open(url, other.key()).await.unwrap().bind_key().await, Err(StoreError::OtherKey(_))));
     sqlx::query("UPDATE schema_version SET version = 999").execute(&store.pool).await.unwrap();
-    assert!(matches!(Store::open(url).await, Err(StoreError::Newer(999))));
+    assert!(matches!(open(url).await, Err(StoreError::Newer(999))));
 }
 
 #[tokio::test]

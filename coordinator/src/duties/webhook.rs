@@ -1,6 +1,6 @@
 //! Tells a webhook when a run ends or needs a person: at least once, and signed as Standard Webhooks has it.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use baton_backends::now;
@@ -10,21 +10,20 @@ use baton_proto::{
     run::{NodeIx, Phase, RunState},
     text, to_json,
 };
+use futures::{FutureExt as _, future::BoxFuture};
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Mode, Services,
-    store::{Call, StoreError},
-};
+use super::lifecycle::{Duty, Remaining, SweepResult, Wakeup};
+use crate::store::{Call, Store, StoreError};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-const GIVEN_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 3600);
-const MOST_NAMED: usize = 50;
-const SHORTEST_SECRET: usize = 16;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 3600);
+const MAX_NAMED_NODES: usize = 50;
+const MIN_SECRET_BYTES: usize = 16;
 
 /// It has no `Debug`: a Slack URL is itself a secret.
 #[derive(Clone)]
@@ -37,20 +36,20 @@ pub struct Webhook {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct News {
+struct WebhookPayload {
     /// `run.ended` or `run.waiting`.
     #[serde(rename = "type")]
     kind: String,
     run: RunSummary,
     /// The first of the nodes that have just begun to wait.
-    waiting: Vec<Waiter>,
+    waiting: Vec<WaitingNode>,
     /// How many more of them there are.
     more_waiting: usize,
     link: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Waiter {
+struct WaitingNode {
     node: NodeId,
     reason: WaitReason,
 }
@@ -68,9 +67,9 @@ impl Webhook {
             }
             None => secret.as_bytes().to_vec(),
         };
-        let signer = Hmac::new_from_slice(&key).ok().filter(|_| key.len() >= SHORTEST_SECRET);
+        let signer = Hmac::new_from_slice(&key).ok().filter(|_| key.len() >= MIN_SECRET_BYTES);
         let signer = signer.ok_or("webhook.secret must have at least 16 bytes")?;
-        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE);
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(REQUEST_TIMEOUT);
         if url.scheme() == "http" {
             // Loading the system's authorities fails where there are none.
             http = http.tls_certs_only([]);
@@ -79,14 +78,14 @@ impl Webhook {
         Ok(Self { url, signer, slack, console, http })
     }
 
-    /// What is to be told of a commit that changed these nodes.
-    pub(crate) fn call(&self, state: &RunState, changed: &BTreeSet<NodeIx>) -> Option<Call> {
+    /// The call that a commit which changed these nodes must queue, if any.
+    pub(crate) fn call_for(&self, state: &RunState, changed: &BTreeSet<NodeIx>) -> Option<Call> {
         let waiter = |node: &NodeIx| match state.phase(*node) {
-            Phase::Waiting(reason) => Some(Waiter { node: state.name(*node).clone(), reason: *reason }),
+            Phase::Waiting(reason) => Some(WaitingNode { node: state.name(*node).clone(), reason: *reason }),
             _ => None,
         };
         let mut waiters = changed.iter().filter_map(waiter);
-        let waiting: Vec<Waiter> = waiters.by_ref().take(MOST_NAMED).collect();
+        let waiting: Vec<WaitingNode> = waiters.by_ref().take(MAX_NAMED_NODES).collect();
         let kind = match state.status().has_ended() {
             true => "run.ended",
             false if waiting.is_empty() => return None,
@@ -96,7 +95,8 @@ impl Webhook {
             .console
             .as_ref()
             .map(|url| format!("{}/console/runs/{}", url.as_str().trim_end_matches('/'), state.id()));
-        let news = News { kind: kind.into(), run: state.summary(), waiting, more_waiting: waiters.count(), link };
+        let news =
+            WebhookPayload { kind: kind.into(), run: state.summary(), waiting, more_waiting: waiters.count(), link };
         Some(Call { id: format!("{}-{}", state.id(), state.size()), news: to_json(&news), made_at: now() })
     }
 
@@ -119,17 +119,17 @@ impl Webhook {
     async fn try_once(&self, call: &Call) -> Option<Time> {
         let error = self.send(call).await.err()?;
         let age = now().since(call.made_at);
-        if age > GIVEN_UP_AFTER {
+        if age > GIVE_UP_AFTER {
             tracing::error!(id = call.id, error, "the webhook has failed for three days; this call is given up");
             return None;
         }
         tracing::warn!(id = call.id, error, "the webhook failed; it will be called again");
-        Some(now().after(age.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)))
+        Some(now().after(age.clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY)))
     }
 }
 
 /// Names are escaped, so that none can become a link or a mention.
-fn slack(News { run, waiting, more_waiting, link, .. }: &News) -> String {
+fn slack(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookPayload) -> String {
     let mut nodes: Vec<String> = waiting.iter().map(|waiter| format!("{} ({})", waiter.node, waiter.reason)).collect();
     nodes.extend((*more_waiting > 0).then(|| format!("and {more_waiting} more")));
     let what = if nodes.is_empty() {
@@ -144,44 +144,50 @@ fn slack(News { run, waiting, more_waiting, link, .. }: &News) -> String {
     to_json(&serde_json::json!({"text": said + &link, "mrkdwn": false}))
 }
 
-/// Makes the calls that are due, and gives the time of the next.
-async fn sweep(services: &Services, webhook: &Webhook) -> Result<Option<Time>, StoreError> {
-    loop {
-        let calls = services.store.next_calls().await?;
-        let started = now();
-        match calls.first() {
-            Some((_, due)) if *due <= started => {}
-            first => return Ok(first.map(|(_, due)| *due)),
-        }
-        let due = calls.iter().filter(|(_, due)| *due <= started);
-        let tries: Vec<_> = due.map(|(call, _)| settle(services, webhook, call)).collect();
-        futures::future::try_join_all(tries).await?;
+pub struct WebhookDuty {
+    webhook: Webhook,
+    store: Store,
+}
+
+impl WebhookDuty {
+    pub fn new(webhook: &Webhook, store: &Store) -> Self {
+        Self { webhook: webhook.clone(), store: store.clone() }
     }
-}
 
-async fn settle(services: &Services, webhook: &Webhook, call: &Call) -> Result<(), StoreError> {
-    services.store.put_off(call, webhook.try_once(call).await).await
-}
-
-/// Runs for as long as the term does.
-pub(crate) async fn keep(services: Arc<Services>) {
-    let Some(webhook) = &services.webhook else { return std::future::pending().await };
-    loop {
-        let pause = match sweep(&services, webhook).await {
-            Ok(next) => next.map_or(LONGEST_PAUSE, |next| next.since(now())),
-            Err(error) => {
-                tracing::warn!(%error, "cannot read the webhook's calls");
-                SHORTEST_PAUSE
+    async fn deliver_due(&self) -> SweepResult {
+        loop {
+            let calls = self.store.next_calls().await?;
+            let started = now();
+            match calls.first() {
+                None => return Ok(Remaining::Nothing),
+                Some((_, due)) if *due > started => return Ok(Remaining::DueIn(due.since(started))),
+                Some(_) => {}
             }
-        };
-        let _ = tokio::time::timeout(pause, services.news.notified()).await;
+            let due = calls.iter().filter(|(_, due)| *due <= started);
+            let deliveries: Vec<_> = due.map(|(call, _)| self.deliver(call)).collect();
+            futures::future::try_join_all(deliveries).await?;
+        }
+    }
+
+    async fn deliver(&self, call: &Call) -> Result<(), StoreError> {
+        self.store.put_off(call, self.webhook.try_once(call).await).await
     }
 }
 
-/// A local process leaves as soon as its run ends or waits, which is just when there is news.
-pub(crate) async fn before_leaving(services: &Services) {
-    let Some(webhook) = services.webhook.as_ref().filter(|_| services.mode == Mode::OnRequest) else { return };
-    if !matches!(tokio::time::timeout(PATIENCE, sweep(services, webhook)).await, Ok(Ok(None))) {
-        tracing::warn!("the webhook has not taken every call; the next run or `baton serve` tries again");
+impl Duty for WebhookDuty {
+    fn wakes_on(&self) -> Wakeup {
+        Wakeup::WebhookQueued
+    }
+
+    fn sweep(&self) -> BoxFuture<'_, SweepResult> {
+        self.deliver_due().boxed()
+    }
+
+    fn failure_message(&self) -> &'static str {
+        "cannot read the webhook's calls"
+    }
+
+    fn exit_warning(&self) -> &'static str {
+        "the webhook has not taken every call; the next run or `baton serve` tries again"
     }
 }

@@ -13,8 +13,8 @@ use baton_proto::{Pool, api::WaitReason};
 use tokio::time::Instant;
 
 use crate::{
-    Mode,
     engine::{Changes, Level, Load},
+    mode::Mode,
 };
 
 /// A plan may name any pool. Past this many, idle ones are forgotten and the smallest are summed.
@@ -26,14 +26,14 @@ const HOLDS: [(&str, Load); 3] =
     [("lock", Load::HeldByLock), ("budget", Load::HeldByBudget), ("backoff", Load::HeldByBackoff)];
 
 #[derive(Default)]
-pub struct Levels {
+pub struct Gauges {
     /// Empty between terms.
-    term: Mutex<Option<Term>>,
+    term: Mutex<Option<TermGauges>>,
     pub anchors_failing: AtomicBool,
 }
 
 #[derive(Default)]
-struct Term {
+struct TermGauges {
     /// A leader that is paused or cut off cannot know that it still leads after this.
     safe_until: Option<Instant>,
     fleet: BTreeMap<Level, i64>,
@@ -44,18 +44,18 @@ struct Term {
 /// Indexed by [`Load`].
 type Loads = [i64; Load::Slots as usize + 1];
 
-impl Levels {
+impl Gauges {
     pub fn new(mode: Mode) -> Arc<Self> {
-        let levels = Arc::new(Self::default());
+        let gauges = Arc::new(Self::default());
         if mode == Mode::ReadOnly {
-            return levels;
+            return gauges;
         }
-        gauge("baton.leader", "Whether this coordinator leads", &levels, |it| vec![(Vec::new(), it.leads().into())]);
-        gauge("baton.anchors.failing", "Whether an ended run could not be anchored", &levels, |it| {
+        gauge("baton.leader", "Whether this coordinator leads", &gauges, |it| vec![(Vec::new(), it.leads().into())]);
+        gauge("baton.anchors.failing", "Whether an ended run could not be anchored", &gauges, |it| {
             Vec::from_iter(it.read(|_| (Vec::new(), it.anchors_failing.load(Ordering::Relaxed).into())))
         });
-        let leaders = |name, about, read: fn(&Term) -> Vec<Reading>| {
-            gauge(name, about, &levels, move |levels| levels.read(read).unwrap_or_default());
+        let leaders = |name, about, read: fn(&TermGauges) -> Vec<Reading>| {
+            gauge(name, about, &gauges, move |gauges| gauges.read(read).unwrap_or_default());
         };
         leaders("baton.runs.open", "Runs that have not ended", |term| vec![(Vec::new(), term.get(&Level::Runs))]);
         leaders("baton.workers", "Workers heard from lately", |term| vec![(Vec::new(), term.get(&Level::Workers))]);
@@ -75,12 +75,13 @@ impl Levels {
             };
             HOLDS.into_iter().flat_map(held).collect()
         });
-        levels
+        gauges
     }
 
     pub(super) fn apply(&self, changes: Changes, safe_until: Option<Instant>) {
         let mut term = self.lock();
-        let term = term.get_or_insert_with(|| Term { pools: [Default::default()].into(), ..Term::default() });
+        let term =
+            term.get_or_insert_with(|| TermGauges { pools: [Default::default()].into(), ..TermGauges::default() });
         term.safe_until = safe_until;
         for (level, by) in changes.0 {
             let Level::Pool(pool, load) = level else {
@@ -104,16 +105,16 @@ impl Levels {
         self.read(|_| ()).is_some()
     }
 
-    fn read<T>(&self, read: impl FnOnce(&Term) -> T) -> Option<T> {
+    fn read<T>(&self, read: impl FnOnce(&TermGauges) -> T) -> Option<T> {
         self.lock().as_ref().filter(|term| term.safe_until.is_none_or(|end| Instant::now() < end)).map(read)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Term>> {
+    fn lock(&self) -> MutexGuard<'_, Option<TermGauges>> {
         self.term.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Term {
+impl TermGauges {
     fn get(&self, level: &Level) -> u64 {
         self.fleet.get(level).map_or(0, |count| count.unsigned_abs())
     }
@@ -121,7 +122,7 @@ impl Term {
     fn by_pool(&self, load: Load) -> Vec<Reading> {
         let reading = |pool: &str, count: i64| (vec![KeyValue::new("pool", pool.to_owned())], count.unsigned_abs());
         let mut pools: Vec<_> = self.pools.iter().collect();
-        // Those with workers come first, then those with the most work.
+        // Pools with workers come first, then those with the most work.
         pools.sort_by_key(|(pool, loads)| (-loads[Load::Slots as usize], -loads[Load::Backlog as usize], *pool));
         let rest = pools.split_off(pools.len().min(MOST_POOLS));
         let rest = (!rest.is_empty()).then(|| reading(OTHER_POOLS, rest.iter().map(|(_, it)| it[load as usize]).sum()));
@@ -139,19 +140,19 @@ mod tests {
 
     #[test]
     fn pools_past_the_limit_are_summed_and_then_forgotten() {
-        let levels = Levels::default();
-        levels.apply(backlogs(3 * MOST_POOLS, 2), None);
-        let readings = levels.read(|term| term.by_pool(Load::Backlog)).unwrap();
+        let gauges = Gauges::default();
+        gauges.apply(backlogs(3 * MOST_POOLS, 2), None);
+        let readings = gauges.read(|term| term.by_pool(Load::Backlog)).unwrap();
         assert_eq!(readings.len(), MOST_POOLS + 1);
         assert_eq!(readings.iter().map(|(_, count)| count).sum::<u64>(), 6 * MOST_POOLS as u64);
-        levels.apply(backlogs(3 * MOST_POOLS, -2), None);
-        assert_eq!(levels.read(|term| term.pools.len()), Some(MOST_POOLS));
+        gauges.apply(backlogs(3 * MOST_POOLS, -2), None);
+        assert_eq!(gauges.read(|term| term.pools.len()), Some(MOST_POOLS));
     }
 
     #[test]
     fn a_leader_that_could_have_been_replaced_reports_nothing() {
-        let levels = Levels::default();
-        levels.apply(backlogs(1, 1), Some(Instant::now()));
-        assert!(!levels.leads() && levels.read(|term| term.by_pool(Load::Backlog)).is_none());
+        let gauges = Gauges::default();
+        gauges.apply(backlogs(1, 1), Some(Instant::now()));
+        assert!(!gauges.leads() && gauges.read(|term| term.by_pool(Load::Backlog)).is_none());
     }
 }

@@ -1,0 +1,103 @@
+//! The routes that submit, rerun and collect, and the status of each error that those operations give.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State};
+use baton_proto::{
+    RunId,
+    api::{Resubmit, Submit, Submitted},
+    gc::{Collect, Collected},
+};
+
+use super::{
+    extract::{JsonBody, PathParams},
+    problem::{ApiError, ErrorResponses},
+};
+use crate::{
+    operations::{Collector, GcError, RerunError, Rerunner, SubmitError, Submitter},
+    tokens::Principal,
+};
+
+/// Submits a plan, and starts its run.
+#[utoipa::path(post, path = "/v1/runs", request_body = Submit, responses((status = OK, description = "The run is stored", body = Submitted), ErrorResponses))]
+pub async fn submit(
+    submitter: State<Arc<Submitter>>,
+    Extension(caller): Extension<Principal>,
+    JsonBody(request): JsonBody<Submit>,
+) -> Result<Json<Submitted>, ApiError> {
+    Ok(Json(submitter.submit(request, caller.name).await?))
+}
+
+/// Starts a new run that reuses each result whose definition, image, start tree and inputs are unchanged.
+#[utoipa::path(
+    post,
+    path = "/v1/runs/{run}/rerun",
+    params(("run" = RunId, Path)),
+    request_body = Resubmit,
+    responses((status = OK, description = "The new run is stored", body = Submitted), ErrorResponses),
+)]
+pub async fn rerun(
+    rerunner: State<Arc<Rerunner>>,
+    Extension(caller): Extension<Principal>,
+    PathParams(run): PathParams<RunId>,
+    JsonBody(request): JsonBody<Resubmit>,
+) -> Result<Json<Submitted>, ApiError> {
+    Ok(Json(rerunner.rerun(run, request, caller.name).await?))
+}
+
+/// Removes the runs that ended long enough ago, and the blobs that nothing references. It answers when it is done.
+#[utoipa::path(post, path = "/v1/gc", request_body = Collect, responses((status = OK, description = "What was removed", body = Collected), ErrorResponses))]
+pub async fn collect(
+    collector: State<Arc<Collector>>,
+    Extension(caller): Extension<Principal>,
+    JsonBody(request): JsonBody<Collect>,
+) -> Result<Json<Collected>, ApiError> {
+    Ok(Json(collector.collect(request, &caller.name).await?))
+}
+
+impl From<SubmitError> for ApiError {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::Plan(_)
+            | SubmitError::Rules(_)
+            | SubmitError::PlanTooLarge
+            | SubmitError::SourceMissing
+            | SubmitError::SourceUnused
+            | SubmitError::PackNotStored(_)
+            | SubmitError::BadLabels
+            | SubmitError::BadKeyOrName => Self::bad(error),
+            SubmitError::KeyInUse(_) => Self::conflict(error),
+            SubmitError::NoEarlierRun(_) => Self::missing(error),
+            SubmitError::Store(error) => error.into(),
+            SubmitError::Blobs(error) => error.into(),
+            SubmitError::Unavailable(error) => error.into(),
+            SubmitError::Panicked(_) => Self::damaged(error),
+        }
+    }
+}
+
+impl From<RerunError> for ApiError {
+    fn from(error: RerunError) -> Self {
+        match error {
+            RerunError::NoInstance { .. } | RerunError::OptionsWithoutPlan => Self::bad(error),
+            RerunError::NotEnded { .. } | RerunError::NoWorker { .. } | RerunError::UnknownImage { .. } => {
+                Self::conflict(error)
+            }
+            RerunError::NoAnswer { .. } => Self::unavailable(error),
+            RerunError::Lookup(error) => error.into(),
+            RerunError::Submit(error) => error.into(),
+            RerunError::Unavailable(error) => error.into(),
+        }
+    }
+}
+
+impl From<GcError> for ApiError {
+    fn from(error: GcError) -> Self {
+        match error {
+            GcError::Busy => Self::conflict(error),
+            GcError::Store(error) => error.into(),
+            GcError::Blobs(error) => error.into(),
+            GcError::Unavailable(error) => error.into(),
+        }
+    }
+}

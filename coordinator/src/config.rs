@@ -1,0 +1,34 @@
+//! What a coordinator is started with.
+
+use std::time::Duration;
+
+use baton_backends::{Blobs, Bus, ServerTls};
+use baton_proto::log::LogSigner;
+
+use crate::{
+    duties::{Anchoring, Webhook},
+    mode::Mode,
+};
+
+pub struct Config {
+    /// `postgres://...`, or `sqlite://` and a path, which is created if it is missing.
+    pub database_url: String,
+    pub bus: Bus,
+    pub blobs: Blobs,
+    pub signer: LogSigner,
+    /// The administrator's token. It also enrols workers.
+    pub token: String,
+    pub lease: Duration,
+    pub mode: Mode,
+    pub security: Security,
+    pub webhook: Option<Webhook>,
+}
+
+#[derive(Clone, Default)]
+pub struct Security {
+    /// Refuses an approval from the token that submitted the run.
+    pub forbid_self_approval: bool,
+    /// TLS for the listener that the coordinator is started with.
+    pub tls: Option<ServerTls>,
+    pub anchors: Option<Anchoring>,
+}

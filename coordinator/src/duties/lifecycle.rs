@@ -1,0 +1,87 @@
+//! The lifecycle that all duties share: each starts with the term, is woken by commits, is retried when it fails, stops
+//! with the term, and is flushed before a short-lived process exits.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable as _};
+use futures::future::{BoxFuture, join_all};
+use tokio::{sync::Notify, task::JoinSet, time::timeout};
+
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(60))
+    .without_max_times();
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What a commit did that may give a duty work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wakeup {
+    RunEnded,
+    WebhookQueued,
+}
+
+/// What is left after a sweep.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Remaining {
+    Nothing,
+    DueIn(Duration),
+}
+
+pub type SweepResult = Result<Remaining, Box<dyn Error + Send + Sync>>;
+
+/// A duty's queue is in the database, so a sweep may be cancelled at any point and the next leader goes on.
+pub trait Duty: Send + Sync + 'static {
+    fn wakes_on(&self) -> Wakeup;
+
+    /// Does all the work that is due.
+    fn sweep(&self) -> BoxFuture<'_, SweepResult>;
+
+    /// Says in the log what is not done, after a sweep has failed.
+    fn failure_message(&self) -> &'static str;
+
+    /// Tells the user what is not done and what will do it, after a flush has left work.
+    fn exit_warning(&self) -> &'static str;
+}
+
+#[derive(Clone, Default)]
+pub struct Duties(Vec<(Arc<dyn Duty>, Arc<Notify>)>);
+
+impl Duties {
+    pub fn add(&mut self, duty: impl Duty) {
+        self.0.push((Arc::new(duty), Arc::default()));
+    }
+
+    /// Starts each duty among a term's tasks, which the term stops and awaits when it ends.
+    pub fn start(&self, tasks: &mut JoinSet<()>) {
+        for (duty, woken) in &self.0 {
+            tasks.spawn(run(duty.clone(), woken.clone()));
+        }
+    }
+
+    /// A duty that is in the middle of a sweep makes another afterwards.
+    pub fn wake(&self, wakeup: Wakeup) {
+        self.0.iter().filter(|(duty, _)| duty.wakes_on() == wakeup).for_each(|(_, woken)| woken.notify_one());
+    }
+
+    /// Gives each duty one last sweep, after the last term has ended.
+    pub async fn flush(&self) {
+        let flushes = self.0.iter().map(|(duty, _)| async move {
+            if !matches!(timeout(FLUSH_TIMEOUT, duty.sweep()).await, Ok(Ok(Remaining::Nothing))) {
+                tracing::warn!("{}", duty.exit_warning());
+            }
+        });
+        join_all(flushes).await;
+    }
+}
+
+async fn run(duty: Arc<dyn Duty>, woken: Arc<Notify>) {
+    loop {
+        let sweep = (|| duty.sweep()).retry(BACKOFF).notify(|error, delay| {
+            tracing::error!(%error, "{}; trying again in {delay:?}", duty.failure_message());
+        });
+        match sweep.await.ok() {
+            Some(Remaining::DueIn(delay)) => drop(timeout(delay, woken.notified()).await),
+            _ => woken.notified().await,
+        }
+    }
+}

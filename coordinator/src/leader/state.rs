@@ -1,0 +1,54 @@
+//! What a leader holds in memory for one term, and what its jobs work on.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use baton_proto::{
+    RunId,
+    api::RunView,
+    run::{NodeIx, RunState},
+};
+use tokio::sync::broadcast;
+
+use super::roster::Roster;
+use crate::engine::Engine;
+
+/// Updates that a slow watcher may fall behind by, before it is sent the whole run again.
+const MAX_WATCH_LAG: usize = 256;
+
+pub struct TermState {
+    pub engine: Engine,
+    pub roster: Roster,
+    watchers: HashMap<RunId, broadcast::Sender<Arc<RunView>>>,
+}
+
+impl TermState {
+    pub(super) fn new(engine: Engine) -> Self {
+        Self { engine, roster: Roster::default(), watchers: HashMap::new() }
+    }
+
+    /// The whole run, and every change to it from here on.
+    pub fn watch(&mut self, id: &RunId) -> Option<(RunView, broadcast::Receiver<Arc<RunView>>)> {
+        let whole = self.engine.run(id).map(|state| state.view(state.nodes()))?;
+        let sender = self.watchers.entry(id.clone()).or_insert_with(|| broadcast::channel(MAX_WATCH_LAG).0);
+        Some((whole, sender.subscribe()))
+    }
+
+    /// Sends a committed change to the run's watchers.
+    pub(super) fn notify_watchers(&mut self, id: &RunId, changed: BTreeSet<NodeIx>) {
+        if let (Some(state), Some(watchers)) = (self.engine.run(id), self.watchers.get(id))
+            && watchers.send(Arc::new(state.view(changed))).is_err()
+        {
+            self.watchers.remove(id);
+        }
+    }
+
+    /// If the run has ended, takes it out of the engine and closes its watches.
+    pub(super) fn retire(&mut self, id: &RunId) -> Option<RunState> {
+        let state = self.engine.retire(id)?;
+        self.watchers.remove(id);
+        Some(state)
+    }
+}

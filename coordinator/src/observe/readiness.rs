@@ -1,0 +1,40 @@
+//! Says whether the coordinator can reach its services.
+
+use std::sync::Arc;
+
+use baton_backends::{
+    Blobs, Bus, BusError,
+    telemetry::{Check, Subject},
+};
+use baton_proto::{Blob, Pool};
+use futures::FutureExt as _;
+
+use super::gauges::Gauges;
+use crate::store::Store;
+
+pub struct ReadinessChecks {
+    pub store: Store,
+    pub bus: Bus,
+    pub blobs: Blobs,
+    pub probe: Blob,
+    pub gauges: Arc<Gauges>,
+}
+
+impl Subject for ReadinessChecks {
+    /// Each check is one round trip, and none writes.
+    fn checks(&self) -> Vec<Check<'_>> {
+        let database = async { self.store.pulse().await.map(drop).map_err(|error| error.to_string()) };
+        let bus = async {
+            match self.bus.backlog(&Pool::default()).await {
+                Ok(_) | Err(BusError::NoQueue) => Ok(()),
+                Err(error) => Err(error.to_string()),
+            }
+        };
+        let blobs = async { self.blobs.get_bytes(self.probe).await.map(drop).map_err(|error| error.to_string()) };
+        vec![("database", database.boxed()), ("bus", bus.boxed()), ("blobs", blobs.boxed())]
+    }
+
+    fn leads(&self) -> Option<bool> {
+        Some(self.gauges.leads())
+    }
+}

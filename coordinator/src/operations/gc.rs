@@ -1,0 +1,193 @@
+//! Removes the runs that are past a retention, and then the blobs that no run references.
+//!
+//! A blob may be needed before any log names it. Whoever needs one stores or touches it first, so the sweep spares all
+//! that was used since the oldest live attempt began. Only a rerun takes blobs without that, and the earlier run
+//! stays until the rerun ends.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
+
+use baton_backends::{BlobError, Blobs, now};
+use baton_proto::{
+    Blob, RunId, Time,
+    gc::{Collect, Collected, Kept, Reason},
+};
+use futures::TryStreamExt as _;
+use tokio::sync::Mutex;
+
+use super::removal_lock::RemovalLock;
+use crate::{
+    duties::Anchoring,
+    engine::Engine,
+    leader::{LeaderHandle, Unavailable},
+    mode::Mode,
+    probe,
+    store::{Epoch, Store, StoreError},
+};
+
+/// Faults that one report names.
+const MOST_FAULTS: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GcError {
+    #[error("another gc is under way")]
+    Busy,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Blobs(#[from] BlobError),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+pub struct Collector {
+    mode: Mode,
+    store: Store,
+    blobs: Blobs,
+    leader: LeaderHandle,
+    removal: RemovalLock,
+    probe: Blob,
+    is_anchoring: bool,
+    running: Mutex<()>,
+}
+
+impl Collector {
+    pub fn new(
+        mode: Mode,
+        store: &Store,
+        blobs: &Blobs,
+        leader: &LeaderHandle,
+        removal: RemovalLock,
+        probe: Blob,
+        anchoring: Option<&Anchoring>,
+    ) -> Self {
+        Self {
+            mode,
+            store: store.clone(),
+            blobs: blobs.clone(),
+            leader: leader.clone(),
+            removal,
+            probe,
+            is_anchoring: anchoring.is_some(),
+            running: Mutex::default(),
+        }
+    }
+
+    pub async fn collect(&self, Collect { older_than_ms, dry_run }: Collect, by: &str) -> Result<Collected, GcError> {
+        let _running = self.running.try_lock().map_err(|_| GcError::Busy)?;
+        // If this is still the epoch at a removal, it was so when the engine answered, and therefore this leader's.
+        let epoch = self.store.pulse().await?.epoch;
+        let began = now();
+        let horizon = self.leader.call(|term| oldest_attempt(&term.engine)).await?.map_or(began, |at| at.min(began));
+
+        let mut report = Collected { dry_run, ..Collected::default() };
+        self.remove_runs(epoch, began.before(Duration::from_millis(older_than_ms)), by, &mut report).await?;
+        let unreferenced = self.unreferenced(&mut report).await?;
+        if report.faults.is_empty() {
+            let swept = self.blobs.sweep(&unreferenced, horizon, dry_run).await?;
+            report.blobs = swept.blobs;
+            report.bytes = swept.bytes;
+            report.recent_blobs = swept.spared;
+            report.versioned = swept.versioned;
+        }
+        let faults = report.faults.len();
+        tracing::info!(
+            by,
+            dry_run,
+            runs = report.runs.len(),
+            blobs = report.blobs,
+            bytes = report.bytes,
+            faults,
+            "gc ended"
+        );
+        if faults > MOST_FAULTS {
+            report.faults.truncate(MOST_FAULTS);
+            report.faults.push(format!("and {} more", faults - MOST_FAULTS));
+        }
+        Ok(report)
+    }
+
+    async fn remove_runs(&self, epoch: Epoch, cutoff: Time, by: &str, report: &mut Collected) -> Result<(), GcError> {
+        let mut after = None;
+        loop {
+            let page = self.store.ended_before(cutoff, after.as_ref()).await?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = Some(last.clone());
+            for (run, anchored) in page {
+                // A removal cannot be undone, so it goes by the signed log. The search for references reports damage.
+                match self.store.scan(&run, drop).await {
+                    Ok(Some(ended)) if ended <= cutoff => {}
+                    Ok(_) | Err(StoreError::Damaged { .. }) => continue,
+                    Err(error) => return Err(error.into()),
+                }
+                if self.is_anchoring && !anchored {
+                    report.kept.push(Kept { run, reason: Reason::NotAnchored });
+                    continue;
+                }
+                let _removal = self.removal.begin_removal().await;
+                if self.is_being_rerun(&run).await? {
+                    report.kept.push(Kept { run, reason: Reason::BeingRerun });
+                    continue;
+                }
+                if !report.dry_run {
+                    self.store.remove(epoch, &run).await?;
+                    tracing::info!(%run, by, "run removed");
+                }
+                report.runs.push(run);
+            }
+        }
+    }
+
+    async fn is_being_rerun(&self, run: &RunId) -> Result<bool, GcError> {
+        let earlier = run.clone();
+        let in_engine = self
+            .leader
+            .call(move |term| term.engine.runs().any(|live| live.rerun().is_some_and(|it| it.of == earlier)));
+        // A local rerun that no process drives is only in the store.
+        Ok(in_engine.await? || (self.mode == Mode::OnRequest && self.store.has_unfinished_rerun(run).await?))
+    }
+
+    /// The blobs that no remaining run references. The list must not be used if the report has a fault.
+    async fn unreferenced(&self, report: &mut Collected) -> Result<Vec<Blob>, GcError> {
+        let gone: BTreeSet<_> = report.runs.iter().collect();
+        let mut referenced = HashSet::from([self.probe.digest]);
+        let mut after = None;
+        loop {
+            let page = self.store.ids(after.as_ref()).await?;
+            for run in page.iter().filter(|run| !gone.contains(run)) {
+                let reference = |digest| {
+                    referenced.insert(digest);
+                };
+                match self.store.scan(run, reference).await {
+                    Err(error @ StoreError::Damaged { .. }) => report.faults.push(error.to_string()),
+                    scanned => drop(scanned?),
+                }
+            }
+            let Some(last) = page.into_iter().next_back() else { break };
+            after = Some(last);
+        }
+        let mut stored = self.blobs.list();
+        let mut unreferenced = Vec::new();
+        while let Some(blob) = stored.try_next().await? {
+            if !referenced.contains(&blob.digest) {
+                // Another coordinator's probe shows that the runs of another database need these blobs.
+                if probe::is_probe(&self.blobs, blob, self.probe).await? {
+                    report.faults.push(format!(
+                        "a coordinator with another key also stores its blobs in {}; give each fleet its own s3.prefix \
+                         or folder, or if that fleet is gone, delete the blob {}",
+                        self.blobs, blob.digest
+                    ));
+                }
+                unreferenced.push(blob);
+            }
+        }
+        Ok(unreferenced)
+    }
+}
+
+fn oldest_attempt(engine: &Engine) -> Option<Time> {
+    let live = engine.runs().flat_map(|run| run.view(run.nodes().filter(|&node| run.live(node).is_some())).nodes);
+    live.filter_map(|(_, node)| node.started_at).min()
+}

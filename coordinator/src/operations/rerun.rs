@@ -1,0 +1,161 @@
+//! Makes a new run from one that has ended, reusing the results that still hold.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use baton_backends::{now, random};
+use baton_proto::{
+    NodeId, Pool, RunId,
+    api::{Resubmit, RunStatus, Submitted},
+    log::{Rerun, Submission},
+    message::Ask,
+    plan::{self, Plan},
+    run::RunState,
+};
+
+use super::submit::{SubmitError, Submitter};
+use crate::{
+    leader::{LeaderHandle, Unavailable},
+    mode::Mode,
+    runs::{LookupError, Runs},
+    worker_client::{AskError, WorkerClient},
+};
+
+/// A worker may have to pull the image earlier.
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RerunError {
+    #[error("run {run} is {status}; let it end, or cancel it, before a rerun")]
+    NotEnded { run: RunId, status: RunStatus },
+    #[error("run {run} has no instance {node} to rerun from")]
+    NoInstance { run: RunId, node: NodeId },
+    #[error("params and an image are part of the plan, so give the plan with them")]
+    OptionsWithoutPlan,
+    #[error("cannot tell whether the image {image} has changed: pool {pool} has no worker")]
+    NoWorker { image: String, pool: Pool },
+    #[error("cannot tell whether the image {image} has changed: worker {worker} says: {reason}")]
+    UnknownImage { image: String, worker: String, reason: String },
+    #[error("worker {worker}: {source}")]
+    NoAnswer { worker: String, source: AskError },
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error(transparent)]
+    Submit(#[from] SubmitError),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+pub struct Rerunner {
+    mode: Mode,
+    runs: Arc<Runs>,
+    submitter: Arc<Submitter>,
+    workers: WorkerClient,
+    leader: LeaderHandle,
+}
+
+impl Rerunner {
+    pub fn new(
+        mode: Mode,
+        runs: &Arc<Runs>,
+        submitter: &Arc<Submitter>,
+        workers: &WorkerClient,
+        leader: &LeaderHandle,
+    ) -> Self {
+        Self {
+            mode,
+            runs: runs.clone(),
+            submitter: submitter.clone(),
+            workers: workers.clone(),
+            leader: leader.clone(),
+        }
+    }
+
+    /// Starts a rerun of `run` in the name of `by`.
+    pub async fn rerun(&self, run: RunId, request: Resubmit, by: String) -> Result<Submitted, RerunError> {
+        let Resubmit { from, plan, params, image, source, labels, idempotency_key } = request;
+        let named = from.clone();
+        let earlier = self.runs.inspect(&run, move |state, _| EarlierRun::of(state, &named)).await??;
+        let plan = match plan {
+            Some(text) => {
+                let name = earlier.plan.name.clone();
+                let options = baton_plan::Options { name, params, image, ..Default::default() };
+                let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options)).await;
+                parsed.map_err(SubmitError::Panicked)?.map_err(SubmitError::Plan)?.plan
+            }
+            None if params.is_empty() && image.is_none() => earlier.plan.clone(),
+            None => return Err(RerunError::OptionsWithoutPlan),
+        };
+        let images = self.current_images(&plan, &earlier.images).await?;
+        let rerun = Rerun { of: run, from: from.into_iter().collect(), images, written: earlier.written };
+        let labels = earlier.labels.into_iter().chain(labels).collect();
+        let source = source.unwrap_or(earlier.source);
+        let at = now();
+        let submission = Submission { run: RunId::new(at, random()), by, labels, source, rerun: Some(rerun), plan };
+        Ok(self.submitter.start(submission, at, idempotency_key).await?)
+    }
+
+    /// A tag can move, and only a worker can tell where it points now.
+    async fn current_images(
+        &self,
+        plan: &Plan,
+        used: &BTreeSet<String>,
+    ) -> Result<BTreeMap<String, String>, RerunError> {
+        let uses = plan.nodes.values().flat_map(|node| images_of(node).map(|image| (image, &node.pool)));
+        let uses: BTreeMap<&String, &Pool> = uses.filter(|(image, _)| used.contains(*image)).collect();
+        let workers: Vec<_> = self.leader.call(|term| term.engine.workers().collect()).await?;
+        let mut images = BTreeMap::new();
+        for (image, pool) in uses {
+            let (key, worker) = workers
+                .iter()
+                // Local workers share one container engine, and a pool gets a worker only when a node is ready for it.
+                .filter(|(_, worker)| worker.pools.contains(pool) || self.mode != Mode::Fleet)
+                .max_by_key(|(_, worker)| worker.last_contact)
+                .ok_or_else(|| RerunError::NoWorker { image: image.clone(), pool: pool.clone() })?;
+            let worker = worker.name.to_string();
+            match self.workers.ask(*key, &Ask::Image { name: image.clone() }, IMAGE_TIMEOUT).await {
+                Ok(Ok(id)) => images.insert(image.clone(), id),
+                Ok(Err(reason)) => return Err(RerunError::UnknownImage { image: image.clone(), worker, reason }),
+                Err(source) => return Err(RerunError::NoAnswer { worker, source }),
+            };
+        }
+        Ok(images)
+    }
+}
+
+/// What a rerun takes from the run before it.
+struct EarlierRun {
+    plan: Plan,
+    source: baton_proto::Source,
+    labels: BTreeMap<String, String>,
+    written: BTreeSet<NodeId>,
+    /// The images that some result was made with.
+    images: BTreeSet<String>,
+}
+
+impl EarlierRun {
+    fn of(state: &RunState, from: &[NodeId]) -> Result<Self, RerunError> {
+        let summary = state.summary();
+        if !summary.status.has_ended() {
+            return Err(RerunError::NotEnded { run: summary.id, status: summary.status });
+        }
+        if let Some(unknown) = from.iter().find(|node| node.item().is_some() && state.find(node).is_none()) {
+            return Err(RerunError::NoInstance { run: summary.id, node: unknown.clone() });
+        }
+        let succeeded = state.nodes().filter(|&node| state.sealed(node).is_some_and(|outcome| outcome.error.is_none()));
+        Ok(Self {
+            images: succeeded.flat_map(|node| images_of(state.spec(node))).cloned().collect(),
+            plan: state.plan().clone(),
+            source: state.source().clone(),
+            labels: summary.labels,
+            written: state.written().cloned().collect(),
+        })
+    }
+}
+
+fn images_of(node: &plan::Node) -> impl Iterator<Item = &String> {
+    node.image.iter().chain(node.verify.as_ref().and_then(|verify| verify.image.as_ref()))
+}

@@ -1,0 +1,166 @@
+//! Starts a run.
+
+use baton_backends::{BlobError, Blobs, now, random};
+use baton_proto::{
+    Digest, RunId, Source, Time,
+    api::{Submit, Submitted},
+    log::{LONGEST_LINE, Submission},
+    run::{RunState, Violation},
+    to_json,
+};
+use tokio::task::{JoinError, spawn_blocking};
+
+use super::removal_lock::RemovalLock;
+use crate::{
+    engine::Idempotency,
+    leader::{LeaderHandle, Unavailable},
+    store::{Store, StoreError},
+    striped_lock::StripedLock,
+};
+
+const MAX_LABELS: usize = 32;
+const MAX_TEXT_BYTES: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    #[error(transparent)]
+    Plan(#[from] baton_plan::Diagnostics),
+    #[error(transparent)]
+    Rules(#[from] Violation),
+    #[error("with its defaults filled in, the plan is too large for the log; split it")]
+    PlanTooLarge,
+    #[error("the plan has a `source`, so the submission must bring it, sealed")]
+    SourceMissing,
+    #[error("the submission brings a source, and the plan has none")]
+    SourceUnused,
+    #[error("the source's pack {0} is not stored with that size; upload it first")]
+    PackNotStored(Digest),
+    #[error(
+        "a run has at most {MAX_LABELS} labels, each a key with no `=` and a value, of at most {MAX_TEXT_BYTES} bytes \
+         and with no control character"
+    )]
+    BadLabels,
+    #[error("an idempotency key or a name has 1 to {MAX_TEXT_BYTES} bytes, and no control character")]
+    BadKeyOrName,
+    #[error("run {0} has that idempotency key, and another plan, source, params or labels")]
+    KeyInUse(RunId),
+    /// The run that this one is a rerun of has been removed.
+    #[error("there is no run {0}")]
+    NoEarlierRun(RunId),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Blobs(#[from] BlobError),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error(transparent)]
+    Panicked(#[from] JoinError),
+}
+
+pub struct Submitter {
+    store: Store,
+    blobs: Blobs,
+    leader: LeaderHandle,
+    removal: RemovalLock,
+    /// By idempotency key, from looking the key up until the run is committed.
+    keys: StripedLock,
+}
+
+impl Submitter {
+    pub fn new(store: &Store, blobs: &Blobs, leader: &LeaderHandle, removal: &RemovalLock) -> Self {
+        Self {
+            store: store.clone(),
+            blobs: blobs.clone(),
+            leader: leader.clone(),
+            removal: removal.clone(),
+            keys: StripedLock::default(),
+        }
+    }
+
+    /// Reads a plan's text, and starts its run in the name of `by`.
+    pub async fn submit(&self, request: Submit, by: String) -> Result<Submitted, SubmitError> {
+        let Submit { plan, name, params, image, source, labels, idempotency_key } = request;
+        let name = name.unwrap_or_else(|| "plan".to_owned());
+        let options = baton_plan::Options { name, params, image, ..Default::default() };
+        let parsed = spawn_blocking(move || baton_plan::parse(plan.as_bytes(), &options)).await??;
+        let source = match (parsed.source, source) {
+            (Some(_), Some(source)) => source,
+            (None, None) => Source::EMPTY,
+            (None, Some(source)) if source == Source::EMPTY => source,
+            (Some(_), None) => return Err(SubmitError::SourceMissing),
+            (None, Some(_)) => return Err(SubmitError::SourceUnused),
+        };
+        let at = now();
+        let run = RunId::new(at, random());
+        self.start(Submission { run, by, labels, source, rerun: None, plan: parsed.plan }, at, idempotency_key).await
+    }
+
+    /// Starts the run of a resolved plan, and returns once it is committed. A repeat with the same `key` starts nothing.
+    pub async fn start(&self, submission: Submission, at: Time, key: Option<String>) -> Result<Submitted, SubmitError> {
+        check_texts(&submission, key.as_ref())?;
+        if let Some(pack) = submission.source.pack
+            && self.blobs.keep(pack.digest).await? != Some(pack.size)
+        {
+            return Err(SubmitError::PackNotStored(pack.digest));
+        }
+        let (state, line, idempotency) = spawn_blocking(move || prepare(submission, at, key)).await??;
+        let mut key_guard = None;
+        if let Some(Idempotency { key, fingerprint }) = &idempotency {
+            key_guard = Some(self.keys.lock(key).await);
+            match self.store.by_key(key).await? {
+                Some((id, stored)) if stored == *fingerprint => return Ok(Submitted { id, created: false }),
+                Some((id, _)) => return Err(SubmitError::KeyInUse(id)),
+                None => {}
+            }
+        }
+        let mut removal_guard = None;
+        if let Some(rerun) = state.rerun() {
+            removal_guard = Some(self.removal.prevent_removal().await);
+            if !self.store.has(&rerun.of).await? {
+                return Err(SubmitError::NoEarlierRun(rerun.of.clone()));
+            }
+        }
+        let id = state.id().clone();
+        let reusable = self.store.reusable(&state).await?;
+        tracing::info!(run = %id, nodes = state.plan().nodes.len(), "run submitted");
+        let submit = self.leader.call(move |term| {
+            term.engine.submit(state, line, idempotency, reusable);
+            (key_guard, removal_guard)
+        });
+        submit.await?;
+        Ok(Submitted { id, created: true })
+    }
+}
+
+fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), SubmitError> {
+    let plain = |text: &str| text.len() <= MAX_TEXT_BYTES && !text.chars().any(char::is_control);
+    let is_bad = |(key, value): (&String, &String)| key.is_empty() || key.contains('=') || !plain(key) || !plain(value);
+    if submission.labels.len() > MAX_LABELS || submission.labels.iter().any(is_bad) {
+        return Err(SubmitError::BadLabels);
+    }
+    if key.into_iter().chain([&submission.plan.name]).any(|text| text.is_empty() || !plain(text)) {
+        return Err(SubmitError::BadKeyOrName);
+    }
+    Ok(())
+}
+
+/// Tells a repeat of a submission from another use of its key. Fingerprints are stored, so this must never change.
+fn fingerprint(submission: &Submission) -> Digest {
+    let Submission { plan, source, labels, rerun, .. } = submission;
+    let rerun = rerun.as_ref().map(|rerun| (&rerun.of, &rerun.from));
+    Digest::of(to_json(&(plan, source.tree, source.commit, labels, rerun)).as_bytes())
+}
+
+/// The new run's state, the first line of its log, and its idempotency record.
+fn prepare(
+    submission: Submission,
+    at: Time,
+    key: Option<String>,
+) -> Result<(RunState, String, Option<Idempotency>), SubmitError> {
+    let idempotency = key.map(|key| Idempotency { key, fingerprint: fingerprint(&submission) });
+    let (state, line) = RunState::submit(submission, at)?;
+    if line.len() > LONGEST_LINE {
+        return Err(SubmitError::PlanTooLarge);
+    }
+    Ok((state, line, idempotency))
+}
