@@ -27,6 +27,7 @@ pub use config::{Config, Security};
 use console::Sessions;
 use duties::{AnchorDuty, Duties, WebhookDuty};
 pub use duties::{Anchoring, Webhook};
+use futures::TryFutureExt as _;
 use leader::{Dispatcher, ItemReader, Leader, Responder};
 pub use mode::Mode;
 use observe::{Gauges, ReadinessChecks};
@@ -55,6 +56,10 @@ pub enum Error {
 }
 
 impl Error {
+    fn crashed(cause: impl ToString) -> Self {
+        Self::Crashed(cause.to_string())
+    }
+
     /// Whether a service is out of reach, as against a setting being wrong.
     pub fn is_unreachable(&self) -> bool {
         !matches!(
@@ -63,7 +68,8 @@ impl Error {
                 | Self::Store(
                     StoreError::BadUrl
                         | StoreError::UncheckedTls
-                        | StoreError::Newer(_)
+                        | StoreError::NewerSchema(_)
+                        | StoreError::OlderSchema(_)
                         | StoreError::OtherKey(_)
                         | StoreError::Sql(sqlx::Error::Configuration(_))
                 )
@@ -78,7 +84,7 @@ pub struct Coordinator {
     sessions: Arc<Sessions>,
     duties: Duties,
     stopping: CancellationToken,
-    tasks: JoinSet<Result<(), std::io::Error>>,
+    tasks: JoinSet<Result<(), Error>>,
 }
 
 impl Coordinator {
@@ -89,12 +95,17 @@ impl Coordinator {
         if let Some(anchors) = anchors.as_ref().filter(|_| matches!(mode, Mode::Fleet | Mode::Serve)) {
             anchors.check().await?;
         }
-        let store = Store::open(&database_url, signer.key()).await?;
-        let mut probe = Blob::of(b"");
-        if mode != Mode::ReadOnly {
-            store.bind_key().await?;
-            probe = probe::store(&blobs, signer.key()).await?;
-        }
+        let store = Store::connect(&database_url, signer.key()).await?;
+        let probe = if mode == Mode::ReadOnly {
+            store.prepare_to_read().await?;
+            Blob::of(b"")
+        } else {
+            // A migration deposes an older leader, so it comes after every check that could stop this start.
+            store.check_usable().await?;
+            let probe = probe::store(&blobs, signer.key()).await?;
+            store.prepare_to_write().await?;
+            probe
+        };
 
         let administrator = Credential::new(&token);
         let bus_signer = Arc::new(CoordinatorSigner::new(&signer, &administrator));
@@ -131,11 +142,7 @@ impl Coordinator {
                 item_reader: ItemReader::new(&blobs, &leader),
                 duties: duties.clone(),
             };
-            let stopping = stopping.clone();
-            tasks.spawn(async move {
-                leader::run(leading, jobs, stopping).await;
-                Ok(())
-            });
+            tasks.spawn(leader::run(leading, jobs, stopping.clone()).err_into());
         }
         if matches!(mode, Mode::Serve | Mode::OnRequest) {
             // The worker in this process starts next, and should find a leader. If there is none, it waits and says so.
@@ -161,13 +168,13 @@ impl Coordinator {
             submitter,
         };
         let api = ApiServer::new(state, Health::new(Arc::new(checks)), stopping.clone());
-        tasks.spawn(api.clone().serve(listener, tls));
+        tasks.spawn(api.clone().serve(listener, tls).map_err(Error::crashed));
         Ok(Self { mode, store, api, sessions, duties, stopping, tasks })
     }
 
     /// Serves the same API without TLS too, for commands on this machine.
     pub fn also_serve(&mut self, loopback: TcpListener) {
-        self.tasks.spawn(self.api.clone().serve(loopback, None));
+        self.tasks.spawn(self.api.clone().serve(loopback, None).map_err(Error::crashed));
     }
 
     /// The path of a link that signs the administrator in to the console, once. If the token does not last, because it
@@ -179,11 +186,11 @@ impl Coordinator {
 
     /// Returns only if the coordinator can no longer work. Safe to cancel.
     pub async fn failed(&mut self) -> Error {
-        Error::Crashed(match self.tasks.join_next().await {
-            Some(Ok(Err(error))) => error.to_string(),
-            Some(Err(error)) => error.to_string(),
-            _ => "a task ended".to_owned(),
-        })
+        match self.tasks.join_next().await {
+            Some(Ok(Err(error))) => error,
+            Some(Err(error)) => Error::crashed(error),
+            _ => Error::crashed("a task ended"),
+        }
     }
 
     /// Finishes the commit that is under way, and resigns. Running attempts go on.

@@ -6,7 +6,7 @@ use axum::{extract::State, response::Response};
 use baton_backends::Blobs;
 use baton_proto::{
     Blob, Digest, RunId,
-    log::{Checkpoint, Record},
+    log::{Checkpoint, Record, RecordError},
     verify::{self, Uses, Withhold},
 };
 use futures::{StreamExt as _, TryStreamExt as _};
@@ -16,7 +16,7 @@ use super::{
     problem::{ApiError, ErrorResponses, no_run},
     stream::{self, Sink},
 };
-use crate::store::Store;
+use crate::store::{Store, pages};
 
 const BLOCK: u64 = 512;
 /// Blobs that are looked up at once.
@@ -96,12 +96,19 @@ async fn survey(
     let mut uses = Uses::default();
     let mut contents = BundleContents::default();
     let mut seals = BTreeSet::new();
-    let mut pages = store.lines(checkpoint);
-    while let Some(lines) = pages.next().await? {
+    for page in pages(checkpoint) {
+        let lines = store.lines(&checkpoint.run, page).await?;
         for line in lines {
             contents.log_bytes += line.len() as u64 + 1;
-            // A line that was damaged goes out as it is, for the verifier to name.
-            let Ok(Record { event, .. }) = Record::parse(line.as_bytes()) else { continue };
+            let event = match Record::parse(line.as_bytes()) {
+                Ok(record) => record.event,
+                // Only a newer Baton can tell which blobs the bundle needs.
+                Err(source @ RecordError::Unsupported(_)) => {
+                    return Err(store.unsupported_or_damaged(checkpoint, source).await.into());
+                }
+                // A line that was damaged goes out as it is, for the verifier to name.
+                Err(_) => continue,
+            };
             seals.extend(event.seal());
             let blobs = event.blobs();
             uses.event(&event, &blobs);
@@ -141,16 +148,16 @@ async fn write(
 ) -> Result<(), ApiError> {
     tar.0.send(entry("checkpoint", note.as_bytes())?).await;
     tar.begin("log.jsonl", contents.log_bytes).await?;
-    let mut pages = store.lines(checkpoint);
-    while let Some(lines) = pages.next().await? {
+    for page in pages(checkpoint) {
+        let lines = store.lines(&checkpoint.run, page).await?;
         tar.0.send(lines.join("\n") + "\n").await;
     }
     tar.end(contents.log_bytes).await;
     if !contents.withheld.is_empty() {
         tar.0.send(entry("withheld", verify::declaration(&contents.withheld).as_bytes())?).await;
     }
-    let mut pages = store.seals(checkpoint);
-    while let Some(seals) = pages.next().await? {
+    for page in pages(checkpoint) {
+        let seals = store.seals(&checkpoint.run, page).await?;
         let entries = seals.iter().map(|seal| entry(&blob_path(Digest::of(seal.as_bytes())), seal.as_bytes()));
         tar.0.send(entries.collect::<Result<Vec<_>, _>>()?.concat()).await;
     }

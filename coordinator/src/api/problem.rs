@@ -89,6 +89,7 @@ impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Damaged { .. } => Self::damaged(error),
+            StoreError::Unsupported { .. } => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error),
             _ => Self::unavailable(error),
         }
     }
@@ -124,6 +125,7 @@ impl utoipa::IntoResponses for ErrorResponses {
             ("404", "There is no such thing"),
             ("409", "The state does not allow it"),
             ("413", "The body is too large"),
+            ("422", "The run's log was written by a newer Baton"),
             ("500", "Stored data is damaged"),
             ("503", "The coordinator is standing by, or a service is out of reach; try again"),
         ];

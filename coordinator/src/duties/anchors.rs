@@ -95,7 +95,7 @@ impl AnchorDuty {
         self.store.set_anchor(&run, &outcome.as_ref().map_or_else(pending, Anchor::clone)).await?;
         match outcome {
             Ok(_) => Ok(None),
-            Err(AnchoringError::Store(error @ StoreError::Damaged { .. })) => {
+            Err(AnchoringError::Store(error)) if error.is_unreadable_run() => {
                 tracing::error!(%error, "a run cannot be anchored");
                 Ok(Some(run))
             }
@@ -109,8 +109,7 @@ impl AnchorDuty {
             Some(state) => Some(state),
             None => self.store.load(run).await?.map(Arc::new),
         };
-        let unended =
-            || StoreError::Damaged { run: run.clone(), fault: "it is listed as ended, and its log is not".into() };
+        let unended = || StoreError::damaged(run, "it is listed as ended, and its log is not");
         let state = state.filter(|state| state.status().has_ended()).ok_or_else(unended)?;
         let Anchoring { bucket, retention } = &self.anchoring;
         let locked_until = bucket.anchor(run, &self.signer.sign(&state.checkpoint()), *retention).await?;

@@ -16,7 +16,7 @@ use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::lifecycle::{Duty, Remaining, SweepResult, Wakeup};
-use crate::store::{Call, Store, StoreError};
+use crate::store::{Store, StoreError, WebhookCall};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -79,7 +79,7 @@ impl Webhook {
     }
 
     /// The call that a commit which changed these nodes must queue, if any.
-    pub(crate) fn call_for(&self, state: &RunState, changed: &BTreeSet<NodeIx>) -> Option<Call> {
+    pub(crate) fn call_for(&self, state: &RunState, changed: &BTreeSet<NodeIx>) -> Option<WebhookCall> {
         let waiter = |node: &NodeIx| match state.phase(*node) {
             Phase::Waiting(reason) => Some(WaitingNode { node: state.name(*node).clone(), reason: *reason }),
             _ => None,
@@ -97,13 +97,13 @@ impl Webhook {
             .map(|url| format!("{}/console/runs/{}", url.as_str().trim_end_matches('/'), state.id()));
         let news =
             WebhookPayload { kind: kind.into(), run: state.summary(), waiting, more_waiting: waiters.count(), link };
-        Some(Call { id: format!("{}-{}", state.id(), state.size()), news: to_json(&news), made_at: now() })
+        Some(WebhookCall { id: format!("{}-{}", state.id(), state.size()), payload: to_json(&news), made_at: now() })
     }
 
-    async fn send(&self, call: &Call) -> Result<(), String> {
+    async fn send(&self, call: &WebhookCall) -> Result<(), String> {
         let body = match self.slack {
-            true => slack(&serde_json::from_str(&call.news).map_err(|error| error.to_string())?),
-            false => call.news.clone(),
+            true => slack(&serde_json::from_str(&call.payload).map_err(|error| error.to_string())?),
+            false => call.payload.clone(),
         };
         let seconds = (now().0 / 1000).to_string();
         let signature =
@@ -116,7 +116,7 @@ impl Webhook {
     }
 
     /// Gives the time of the next try, if there is to be one.
-    async fn try_once(&self, call: &Call) -> Option<Time> {
+    async fn try_once(&self, call: &WebhookCall) -> Option<Time> {
         let error = self.send(call).await.err()?;
         let age = now().since(call.made_at);
         if age > GIVE_UP_AFTER {
@@ -169,8 +169,11 @@ impl WebhookDuty {
         }
     }
 
-    async fn deliver(&self, call: &Call) -> Result<(), StoreError> {
-        self.store.put_off(call, self.webhook.try_once(call).await).await
+    async fn deliver(&self, call: &WebhookCall) -> Result<(), StoreError> {
+        match self.webhook.try_once(call).await {
+            Some(due_at) => self.store.reschedule_call(call, due_at).await,
+            None => self.store.remove_call(call).await,
+        }
     }
 }
 

@@ -22,31 +22,32 @@ const PRELOAD_AFTER: Duration = Duration::from_millis(1250);
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Waits for the lead, and meanwhile refuses every job. `last` is the epoch that this process had before.
+/// Fails only when a newer Baton has migrated the database.
 ///
-/// The runs may be loading already. That began after the pulse was seen that the takeover then found unchanged, so no
+/// The runs may be loading already. That began after the row was seen that the takeover then found unchanged, so no
 /// write came in between.
 pub(super) async fn win(
     store: &Store,
     mode: Mode,
     last: Option<Epoch>,
     jobs: &mut JobQueue,
-) -> (Epoch, Option<Loading>) {
+) -> Result<(Epoch, Option<Loading>), StoreError> {
     let mut seen = None;
     let mut loading = None;
     let mut reported = false;
     loop {
         let attempt = async {
-            let pulse = store.pulse().await?;
+            let row = store.leader_row().await?;
             let since = match seen {
-                Some((earlier, since)) if earlier == pulse => since,
+                Some((earlier, since)) if earlier == row => since,
                 _ => {
                     loading = None;
-                    seen.insert((pulse, Instant::now())).1
+                    seen.insert((row, Instant::now())).1
                 }
             };
-            let ours = mode != Mode::Fleet || Some(pulse.epoch) == last;
-            if ours || pulse.is_vacant() || since.elapsed() >= TAKEOVER_AFTER {
-                return store.take_over(pulse).await;
+            let ours = mode != Mode::Fleet || Some(row.epoch) == last;
+            if ours || row.is_vacant() || since.elapsed() >= TAKEOVER_AFTER {
+                return store.take_over(row).await;
             }
             if since.elapsed() >= PRELOAD_AFTER && loading.is_none() {
                 tracing::info!("the leader is silent; loading the runs");
@@ -55,7 +56,8 @@ pub(super) async fn win(
             Ok::<_, StoreError>(None)
         };
         match attempt.await {
-            Ok(Some(epoch)) => return (epoch, loading),
+            Ok(Some(epoch)) => return Ok((epoch, loading)),
+            Err(error @ StoreError::NewerSchema(_)) => return Err(error),
             Ok(None) if !reported => tracing::info!("standing by: another coordinator leads, or did until just now"),
             Err(error) if !reported => tracing::error!(%error, "cannot take the lead; trying on"),
             _ => {}

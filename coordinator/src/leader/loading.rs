@@ -36,8 +36,8 @@ async fn load(store: Store, mode: Mode, last_runs: Option<Vec<RunId>>) -> Loaded
     while let Some(run) = runs.next().await {
         match run {
             Ok(state) => states.extend(state),
-            // One damaged run must not stop the others. Asking about it gives this same error.
-            Err(error @ StoreError::Damaged { .. }) => tracing::error!(%error, "leaving a run out"),
+            // One unreadable run must not stop the others. Asking about it gives this same error.
+            Err(error) if error.is_unreadable_run() => tracing::error!(%error, "leaving a run out"),
             Err(error) => return Err(error),
         }
     }

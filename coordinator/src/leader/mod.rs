@@ -22,14 +22,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::store::StoreError;
 
-/// Leads whenever it can, until it is told to stop.
-pub async fn run(leader: Leader, mut jobs: JobQueue, stop: CancellationToken) {
+/// Leads whenever it can, until it is told to stop. Fails when a newer Baton has migrated the database.
+pub async fn run(leader: Leader, mut jobs: JobQueue, stop: CancellationToken) -> Result<(), StoreError> {
     let mut last_epoch = None;
     let mut last_runs = None;
     loop {
         let (epoch, loading) = tokio::select! {
-            won = election::win(&leader.store, leader.mode, last_epoch, &mut jobs) => won,
-            () = stop.cancelled() => return,
+            won = election::win(&leader.store, leader.mode, last_epoch, &mut jobs) => won?,
+            () = stop.cancelled() => return Ok(()),
         };
         last_epoch = Some(epoch);
         let loading = loading.unwrap_or_else(|| Loading::begin(&leader.store, leader.mode, last_runs.clone()));
@@ -38,7 +38,7 @@ pub async fn run(leader: Leader, mut jobs: JobQueue, stop: CancellationToken) {
                 if let Err(error) = leader.store.resign(epoch).await {
                     tracing::warn!(%error, "could not resign; a standby will wait for the heartbeat to stop");
                 }
-                return;
+                return Ok(());
             }
             Err(TermError::Store(StoreError::Deposed)) => tracing::warn!("another coordinator has taken over"),
             Err(error) => {

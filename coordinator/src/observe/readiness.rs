@@ -23,7 +23,7 @@ pub struct ReadinessChecks {
 impl Subject for ReadinessChecks {
     /// Each check is one round trip, and none writes.
     fn checks(&self) -> Vec<Check<'_>> {
-        let database = async { self.store.pulse().await.map(drop).map_err(|error| error.to_string()) };
+        let database = async { self.store.leader_row().await.map(drop).map_err(|error| error.to_string()) };
         let bus = async {
             match self.bus.backlog(&Pool::default()).await {
                 Ok(_) | Err(BusError::NoQueue) => Ok(()),

@@ -78,7 +78,7 @@ impl Collector {
     pub async fn collect(&self, Collect { older_than_ms, dry_run }: Collect, by: &str) -> Result<Collected, GcError> {
         let _running = self.running.try_lock().map_err(|_| GcError::Busy)?;
         // If this is still the epoch at a removal, it was so when the engine answered, and therefore this leader's.
-        let epoch = self.store.pulse().await?.epoch;
+        let epoch = self.store.leader_row().await?.epoch;
         let began = now();
         let horizon = self.leader.call(|term| oldest_attempt(&term.engine)).await?.map_or(began, |at| at.min(began));
 
@@ -116,10 +116,11 @@ impl Collector {
             let Some((last, _)) = page.last() else { return Ok(()) };
             after = Some(last.clone());
             for (run, anchored) in page {
-                // A removal cannot be undone, so it goes by the signed log. The search for references reports damage.
+                // A removal cannot be undone, so the signed log decides. The search for references reports unreadable logs.
                 match self.store.scan(&run, drop).await {
                     Ok(Some(ended)) if ended <= cutoff => {}
-                    Ok(_) | Err(StoreError::Damaged { .. }) => continue,
+                    Ok(_) => continue,
+                    Err(error) if error.is_unreadable_run() => continue,
                     Err(error) => return Err(error.into()),
                 }
                 if self.is_anchoring && !anchored {
@@ -161,7 +162,7 @@ impl Collector {
                     referenced.insert(digest);
                 };
                 match self.store.scan(run, reference).await {
-                    Err(error @ StoreError::Damaged { .. }) => report.faults.push(error.to_string()),
+                    Err(error) if error.is_unreadable_run() => report.faults.push(error.to_string()),
                     scanned => drop(scanned?),
                 }
             }

@@ -1,11 +1,14 @@
-//! Which runs are anchored. Those that have ended and are not are the queue, which so survives any restart.
+//! Which runs are anchored. The ended runs without an anchor are the queue, so it survives any restart.
 
 use baton_proto::{RunId, api::Anchor, to_json};
 
-use super::{Store, StoreError, bounded, read::decode};
+use super::{
+    database::Store,
+    error::{StoreError, bounded, decode},
+};
 
 impl Store {
-    /// One page, by id.
+    /// One page of the queue, by id.
     pub async fn unanchored(&self, after: Option<&RunId>) -> Result<Vec<RunId>, StoreError> {
         let sql = "SELECT id FROM runs WHERE anchored = 0 AND status IN ('succeeded', 'failed', 'cancelled') AND id > $1 \
                    ORDER BY id LIMIT 64";
@@ -14,14 +17,14 @@ impl Store {
         ids.iter().map(|id| decode(id.parse())).collect()
     }
 
-    /// None before the first try.
+    /// The outcome of the latest try to anchor the run, if there was one.
     pub async fn anchor(&self, run: &RunId) -> Result<Option<Anchor>, StoreError> {
         let find = sqlx::query_scalar("SELECT anchor FROM runs WHERE id = $1").bind(run.as_str());
         let found: Option<Option<String>> = bounded(find.fetch_optional(&self.pool)).await?;
         found.flatten().map(|anchor| decode(serde_json::from_str(&anchor))).transpose()
     }
 
-    /// It needs no epoch: it says what the bucket did, which a change of leader does not undo.
+    /// This write needs no epoch: it records what the bucket did, which a change of leader does not undo.
     pub async fn set_anchor(&self, run: &RunId, anchor: &Anchor) -> Result<(), StoreError> {
         let done = i64::from(matches!(anchor, Anchor::Anchored { .. }));
         let update = sqlx::query("UPDATE runs SET anchored = $1, anchor = $2 WHERE id = $3 AND anchored = 0");

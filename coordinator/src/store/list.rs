@@ -6,10 +6,13 @@ use baton_proto::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::{Store, StoreError, bounded, read::decode};
+use super::{
+    database::Store,
+    error::{StoreError, bounded, decode},
+};
 
 /// How many runs are looked through one by one for a label.
-pub(super) const NEAR: u64 = 2000;
+pub(super) const MAX_WALKED_RUNS: u64 = 2000;
 const NEWEST: &str = "ORDER BY submitted_at DESC, id DESC";
 
 #[derive(Debug, Clone, Default)]
@@ -42,7 +45,7 @@ impl Store {
         }
         // Walking back in time fills a page at once if the label is common, but for one that only old runs have it
         // probes every run in between. So the walk is short, and after it all matches are found by a join and sorted.
-        let near = format!("(SELECT * FROM {runs} {NEWEST} LIMIT {NEAR}) AS runs WHERE 1 = 1");
+        let near = format!("(SELECT * FROM {runs} {NEWEST} LIMIT {MAX_WALKED_RUNS}) AS runs WHERE 1 = 1");
         let found = self.summaries(format!("SELECT summary, anchor FROM {near}{labelled} {page}"), &values).await?;
         if found.len() == filter.limit as usize {
             return Ok(found);

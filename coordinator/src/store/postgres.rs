@@ -1,7 +1,5 @@
 //! Commits a batch to PostgreSQL as one statement, and so in one round trip, on a connection of its own.
 
-use std::time::Duration;
-
 use baton_proto::to_json;
 use sqlx::{Connection as _, Executor as _, PgConnection, postgres::PgConnectOptions};
 use tokio::{
@@ -10,18 +8,14 @@ use tokio::{
 };
 
 use super::{
-    Epoch, RunWrite, StoreError,
-    connect::{CONNECT_WITHIN, POSTGRES_SESSION, TRUSTED_IDLE},
-    int,
-    write::{labels, lines},
+    batch::{Epoch, RunWrite, labels, lines},
+    connection::{CONNECT_TIMEOUT, POSTGRES_SESSION, ping_if_idle},
+    error::{StoreError, int},
 };
-
-/// A firewall may forget an idle connection without a word, and the leader waits with no heartbeat meanwhile.
-const PING_WITHIN: Duration = Duration::from_millis(500);
 
 /// Every insert joins `lead`, which is empty for a leader that has been replaced.
 const COMMIT: &str = "
-    WITH lead AS (UPDATE leader SET beat = beat + 1 WHERE epoch = $1 RETURNING epoch),
+    WITH lead AS (UPDATE leadership SET beat = beat + 1 WHERE epoch = $1 RETURNING epoch),
     new_events AS (
         INSERT INTO events (run_id, seq, line, seal) SELECT it.* FROM lead, unnest($2, $3, $4, $5) it
     ),
@@ -37,9 +31,9 @@ const COMMIT: &str = "
     new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
     SELECT epoch FROM lead";
 
-pub(super) struct Writer {
+pub(super) struct PostgresWriter {
     options: PgConnectOptions,
-    /// With when it was last used. It is out for the length of a commit, so one that fails or is dropped closes it.
+    /// The connection and the time of its last use. A commit takes it out, so a failed or cancelled commit closes it.
     connection: Mutex<Option<(PgConnection, Instant)>>,
 }
 
@@ -47,13 +41,14 @@ fn column<'a, R, T>(rows: &'a [R], cell: impl Fn(&'a R) -> T) -> Vec<T> {
     rows.iter().map(cell).collect()
 }
 
-impl Writer {
+impl PostgresWriter {
     pub fn new(url: &str) -> Result<Self, StoreError> {
         Ok(Self { options: url.parse()?, connection: Mutex::default() })
     }
 
     pub async fn commit(&self, epoch: Epoch, writes: &[RunWrite]) -> Result<(), StoreError> {
-        let (lines, labels) = (lines(writes), labels(writes));
+        let lines = lines(writes);
+        let labels = labels(writes);
         let calls: Vec<_> = writes.iter().filter_map(|run| run.call.as_ref()).collect();
         let statement = sqlx::query(COMMIT)
             .bind(epoch.0)
@@ -69,7 +64,7 @@ impl Writer {
             .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.key.as_str())))
             .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.fingerprint.to_string())))
             .bind(column(&calls, |call| call.id.as_str()))
-            .bind(column(&calls, |call| call.news.as_str()))
+            .bind(column(&calls, |call| call.payload.as_str()))
             .bind(column(&calls, |call| int(call.made_at.0)))
             .bind(column(&labels, |(run, _)| run.as_str()))
             .bind(column(&labels, |(_, label)| label.as_str()));
@@ -84,11 +79,11 @@ impl Writer {
 
     async fn open(&self, last: Option<(PgConnection, Instant)>) -> Result<PgConnection, sqlx::Error> {
         if let Some((mut connection, used)) = last
-            && (used.elapsed() <= TRUSTED_IDLE || matches!(timeout(PING_WITHIN, connection.ping()).await, Ok(Ok(()))))
+            && ping_if_idle(&mut connection, used.elapsed()).await.is_ok()
         {
             return Ok(connection);
         }
-        let connected = timeout(CONNECT_WITHIN, PgConnection::connect_with(&self.options)).await;
+        let connected = timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options)).await;
         let mut connection = connected.map_err(|_| sqlx::Error::PoolTimedOut)??;
         connection.execute(POSTGRES_SESSION).await?;
         // Otherwise the statement is planned anew for each length of its arrays.

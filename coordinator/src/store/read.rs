@@ -1,55 +1,44 @@
 //! Reads runs: their lines, and their state by replay.
 
+use std::ops::Range;
+
 use baton_proto::{
-    Digest, RunId,
-    log::Checkpoint,
-    run::{RunState, StoredLine},
+    Digest, RunId, Time,
+    log::{Checkpoint, Event, Merkle, Record, RecordError},
+    run::{ReplayError, RunState, StoredLine},
 };
 use futures::{StreamExt as _, stream};
+use sqlx::Row as _;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Store, StoreError, bounded, int};
+use super::{
+    database::Store,
+    error::{StoreError, bounded, decode, int},
+};
 use crate::engine::{Results, Reusable};
 
-/// Events in one query.
-const PAGE: u64 = 1000;
+const EVENTS_PER_PAGE: u64 = 1000;
+/// Longer lines are not joined with the rest of their page, since both databases limit a value to about 1 GB.
+pub(super) const MAX_JOINED_LINE_BYTES: u64 = 64 << 10;
 /// Pages that other tasks fetch and parse while a replay applies one.
-const AHEAD: usize = 3;
+const PREFETCHED_PAGES: usize = 3;
+const ROOT_MISMATCH: &str = "its events do not hash to its signed checkpoint";
 
-/// Walks one column of a log, a page at a time, as far as a checkpoint covers.
-pub struct Pages<'a> {
-    store: &'a Store,
-    sql: &'static str,
-    checkpoint: &'a Checkpoint,
-    next: u64,
+/// The sequence numbers in each page of the log that a checkpoint covers.
+pub fn pages(checkpoint: &Checkpoint) -> impl Iterator<Item = Range<u64>> + use<> {
+    let size = checkpoint.size;
+    (0..size).step_by(EVENTS_PER_PAGE as usize).map(move |from| from..size.min(from + EVENTS_PER_PAGE))
 }
 
-impl Pages<'_> {
-    pub async fn next(&mut self) -> Result<Option<Vec<String>>, StoreError> {
-        let (from, to) = (self.next, self.checkpoint.size.min(self.next + PAGE));
-        self.next = to;
-        if from == to {
-            return Ok(None);
-        }
-        let page = sqlx::query_scalar(self.sql).bind(self.checkpoint.run.as_str()).bind(int(from)).bind(int(to));
-        let rows: Vec<Option<String>> = bounded(page.fetch_all(&self.store.pool)).await?;
-        if rows.len() as u64 != to - from {
-            return Err(damaged(&self.checkpoint.run, format!("events are missing between {from} and {to}")));
-        }
-        Ok(Some(rows.into_iter().flatten().collect()))
+fn check_complete(run: &RunId, page: &Range<u64>, found: usize) -> Result<(), StoreError> {
+    if found as u64 == page.end - page.start {
+        return Ok(());
     }
-}
-
-fn damaged(run: &RunId, fault: impl ToString) -> StoreError {
-    StoreError::Damaged { run: run.clone(), fault: fault.to_string() }
-}
-
-pub(super) fn decode<T>(parsed: Result<T, impl std::error::Error + Send + Sync + 'static>) -> Result<T, StoreError> {
-    parsed.map_err(|error| sqlx::Error::Decode(error.into()).into())
+    Err(StoreError::damaged(run, format!("events are missing between {} and {}", page.start, page.end)))
 }
 
 impl Store {
-    /// Oldest first.
+    /// The runs that have not ended, oldest first.
     pub async fn unfinished(&self) -> Result<Vec<RunId>, StoreError> {
         let sql = "SELECT id FROM runs WHERE status IN ('running', 'waiting') ORDER BY submitted_at, id";
         let ids: Vec<String> = bounded(sqlx::query_scalar(sql).fetch_all(&self.pool)).await?;
@@ -67,45 +56,56 @@ impl Store {
     pub async fn checkpoint(&self, run: &RunId) -> Result<Option<(String, Checkpoint)>, StoreError> {
         let find = sqlx::query_scalar("SELECT checkpoint FROM runs WHERE id = $1").bind(run.as_str());
         let Some(note): Option<String> = bounded(find.fetch_optional(&self.pool)).await? else { return Ok(None) };
-        match Checkpoint::open(note.as_bytes(), &self.key) {
+        match Checkpoint::open(note.as_bytes(), self.key()) {
             Ok(checkpoint) if checkpoint.run == *run => Ok(Some((note, checkpoint))),
-            Ok(_) => Err(damaged(run, "its checkpoint is another run's")),
-            Err(error) => Err(damaged(run, error)),
+            Ok(_) => Err(StoreError::damaged(run, "its checkpoint is another run's")),
+            Err(error) => Err(StoreError::damaged(run, error)),
         }
     }
 
-    pub fn lines<'a>(&'a self, checkpoint: &'a Checkpoint) -> Pages<'a> {
-        let sql = "SELECT line FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
-        Pages { store: self, sql, checkpoint, next: 0 }
+    /// One page of a log. Its lines come joined in one row, which costs far less than a row for each. A long line leaves
+    /// a gap in that row, and comes in a row of its own.
+    pub async fn lines(&self, run: &RunId, page: Range<u64>) -> Result<Vec<String>, StoreError> {
+        let select = |sql: &'static str| {
+            let select = sqlx::query(sql).bind(run.as_str()).bind(int(page.start)).bind(int(page.end));
+            select.bind(int(MAX_JOINED_LINE_BYTES))
+        };
+        let joined = select(
+            "SELECT string_agg(line, $5) FROM (SELECT CASE WHEN octet_length(line) <= $4 THEN line ELSE '' END AS line \
+             FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq) AS page",
+        );
+        let text: Option<String> = bounded(joined.bind("\n").fetch_one(&self.pool)).await?.try_get(0)?;
+        let mut lines: Vec<String> = text.iter().flat_map(|text| text.split('\n')).map(str::to_owned).collect();
+        check_complete(run, &page, lines.len())?;
+        if lines.iter().any(String::is_empty) {
+            let long = select(
+                "SELECT seq - $2, line FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 AND octet_length(line) > $4",
+            );
+            for row in bounded(long.fetch_all(&self.pool)).await? {
+                lines[row.try_get::<i64, _>(0)? as usize] = row.try_get(1)?;
+            }
+        }
+        Ok(lines)
     }
 
-    /// A page of lines as one row, which costs far less than a row for each. None if a line is long, or is missing.
-    async fn short_lines(&self, checkpoint: &Checkpoint, from: u64) -> Result<Option<Vec<String>>, StoreError> {
-        let sql = "SELECT string_agg(line, $4) FROM (SELECT line FROM events \
-                   WHERE run_id = $1 AND seq >= $2 AND seq < $3 AND octet_length(line) <= 65536 ORDER BY seq) AS page";
-        let to = checkpoint.size.min(from + PAGE);
-        let page = sqlx::query_scalar(sql).bind(checkpoint.run.as_str()).bind(int(from)).bind(int(to)).bind("\n");
-        let text: Option<String> = bounded(page.fetch_one(&self.pool)).await?;
-        let lines: Vec<String> = text.iter().flat_map(|text| text.split('\n')).map(str::to_owned).collect();
-        Ok((lines.len() as u64 == to - from).then_some(lines))
-    }
-
-    pub fn seals<'a>(&'a self, checkpoint: &'a Checkpoint) -> Pages<'a> {
+    /// The seals that are stored with one page of a log.
+    pub async fn seals(&self, run: &RunId, page: Range<u64>) -> Result<Vec<String>, StoreError> {
         let sql = "SELECT seal FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq";
-        Pages { store: self, sql, checkpoint, next: 0 }
+        let select = sqlx::query_scalar(sql).bind(run.as_str()).bind(int(page.start)).bind(int(page.end));
+        let rows: Vec<Option<String>> = bounded(select.fetch_all(&self.pool)).await?;
+        check_complete(run, &page, rows.len())?;
+        Ok(rows.into_iter().flatten().collect())
     }
 
-    /// What the run before a rerun has to offer. Nothing for any other run, or if the one before is gone.
+    /// The results that a rerun may reuse. There are none for any other run, or if the earlier run is gone.
     pub async fn reusable(&self, state: &RunState) -> Result<Reusable, StoreError> {
         let Some(rerun) = state.rerun() else { return Ok(Reusable::new()) };
         let Some((note, checkpoint)) = self.checkpoint(&rerun.of).await? else { return Ok(Reusable::new()) };
-        let (mut results, mut pages) = (Results::default(), self.lines(&checkpoint));
-        while let Some(lines) = pages.next().await? {
-            lines.into_iter().for_each(|line| results.push(line));
-        }
-        let (mut seals, mut pages) = (Vec::new(), self.seals(&checkpoint));
-        while let Some(page) = pages.next().await? {
-            seals.extend(page);
+        let mut results = Results::default();
+        let mut seals = Vec::new();
+        for page in pages(&checkpoint) {
+            self.lines(&rerun.of, page.clone()).await?.into_iter().for_each(|line| results.push(line));
+            seals.extend(self.seals(&rerun.of, page).await?);
         }
         Ok(results.finish(&note, seals))
     }
@@ -117,31 +117,76 @@ impl Store {
         Ok(Some((state, reusable)))
     }
 
-    /// Replays a run, and holds the result against its signed checkpoint.
+    /// Replays a run, and checks the result against its signed checkpoint.
     #[tracing::instrument(level = "debug", skip(self))]
     pub async fn load(&self, run: &RunId) -> Result<Option<RunState>, StoreError> {
         let Some((_, checkpoint)) = self.checkpoint(run).await? else { return Ok(None) };
-        let read = |next| {
-            let (store, checkpoint) = (self.clone(), checkpoint.clone());
+        let fetch = |page| {
+            let store = self.clone();
+            let run = run.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
-                let lines = match store.short_lines(&checkpoint, next).await? {
-                    None => Pages { next, ..store.lines(&checkpoint) }.next().await?,
-                    lines => lines,
-                };
-                Ok::<Vec<_>, StoreError>(lines.into_iter().flatten().map(StoredLine::parse).collect())
+                Ok::<Vec<_>, StoreError>(store.lines(&run, page).await?.into_iter().map(StoredLine::parse).collect())
             }))
         };
-        let mut pages = stream::iter((0..checkpoint.size).step_by(PAGE as usize)).map(read).buffered(AHEAD);
+        let mut fetched = stream::iter(pages(&checkpoint)).map(fetch).buffered(PREFETCHED_PAGES);
         let mut state = None::<RunState>;
-        while let Some(page) = pages.next().await {
+        while let Some(page) = fetched.next().await {
             for line in page.map_err(|error| sqlx::Error::Io(error.into()))?? {
                 let number = state.as_ref().map_or(0, RunState::size) + 1;
-                line.replay(&mut state).map_err(|error| damaged(run, format!("line {number}: {error}")))?;
+                match line.replay(&mut state) {
+                    Ok(_) => {}
+                    Err(ReplayError::Record(source @ RecordError::Unsupported(_))) => {
+                        return Err(self.unsupported_or_damaged(&checkpoint, source).await);
+                    }
+                    Err(error) => return Err(StoreError::damaged(run, format!("line {number}: {error}"))),
+                }
             }
         }
         match state {
             Some(state) if state.checkpoint() == checkpoint => Ok(Some(state)),
-            _ => Err(damaged(run, "its events do not hash to its signed checkpoint")),
+            _ => Err(StoreError::damaged(run, ROOT_MISMATCH)),
+        }
+    }
+
+    /// Gives `found` every blob that the log references, and returns when the run ended, if it has. It holds one page of
+    /// the log at a time, and fails unless the whole is the one that was signed.
+    pub async fn scan(&self, run: &RunId, mut found: impl FnMut(Digest) + Send) -> Result<Option<Time>, StoreError> {
+        let Some((_, checkpoint)) = self.checkpoint(run).await? else { return Ok(None) };
+        let mut tree = Merkle::default();
+        let mut ended = None;
+        for page in pages(&checkpoint) {
+            for line in self.lines(run, page).await? {
+                tree.push(line.as_bytes());
+                let Record { at, event, .. } = match Record::parse(line.as_bytes()) {
+                    Ok(record) => record,
+                    Err(source @ RecordError::Unsupported(_)) => {
+                        return Err(self.unsupported_or_damaged(&checkpoint, source).await);
+                    }
+                    Err(error) => return Err(StoreError::damaged(run, format!("line {}: {error}", tree.size()))),
+                };
+                event.blobs().into_iter().for_each(|(_, blob)| found(blob.digest));
+                ended = matches!(event, Event::Ended { .. }).then_some(at);
+            }
+        }
+        if tree.root() == checkpoint.root { Ok(ended) } else { Err(StoreError::damaged(run, ROOT_MISMATCH)) }
+    }
+
+    /// The error for a log that claims a newer version. The claim counts only if the log is the one that was signed.
+    pub async fn unsupported_or_damaged(&self, checkpoint: &Checkpoint, source: RecordError) -> StoreError {
+        let run = &checkpoint.run;
+        let mut tree = Merkle::default();
+        for page in pages(checkpoint) {
+            match self.lines(run, page).await {
+                Ok(lines) => lines.iter().for_each(|line| {
+                    tree.push(line.as_bytes());
+                }),
+                Err(error) => return error,
+            }
+        }
+        if tree.root() == checkpoint.root {
+            StoreError::Unsupported { run: run.clone(), source }
+        } else {
+            StoreError::damaged(run, ROOT_MISMATCH)
         }
     }
 }

@@ -3,9 +3,11 @@
 use baton_proto::{
     Digest, Time,
     api::RunStatus,
-    log::{Event, LogSigner},
+    log::{Checkpoint, Event, LogSigner, Merkle},
 };
 use baton_test_services::{Postgres, require};
+use sqlx::Connection as _;
+use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::engine::{Idempotency, Line, tests::submitted};
@@ -42,6 +44,11 @@ conformance!(
     a_label_is_found_behind_any_number_of_newer_runs,
     a_changed_or_missing_event_is_caught,
     a_newer_schema_or_another_key_is_refused,
+    a_migration_keeps_the_runs_and_fences_the_last_release,
+    a_reader_or_a_wrong_key_leaves_the_last_release_leading,
+    a_reader_creates_an_empty_database_and_refuses_one_that_is_too_old,
+    a_newer_log_is_unsupported_only_as_it_was_signed,
+    long_lines_keep_their_places_in_a_page,
 );
 
 fn signer() -> LogSigner {
@@ -49,12 +56,15 @@ fn signer() -> LogSigner {
 }
 
 async fn open(url: &str) -> Result<Store, StoreError> {
-    Store::open(url, signer().key()).await
+    let store = Store::connect(url, signer().key()).await?;
+    store.check_usable().await?;
+    store.prepare_to_write().await?;
+    Ok(store)
 }
 
 async fn lead(url: &str) -> (Store, Epoch) {
     let store = open(url).await.unwrap();
-    let epoch = store.take_over(store.pulse().await.unwrap()).await.unwrap().unwrap();
+    let epoch = store.take_over(store.leader_row().await.unwrap()).await.unwrap().unwrap();
     (store, epoch)
 }
 
@@ -99,7 +109,7 @@ async fn a_run_replays_as_it_was_committed(url: &str) {
     let store = open(url).await.unwrap();
     let state = store.load(&id).await.unwrap().unwrap();
     assert_eq!((state.summary(), store.unfinished().await.unwrap()), (ended.summary, vec![]));
-    assert_eq!(store.seals(&state.checkpoint()).next().await.unwrap().unwrap(), ["seal"]);
+    assert_eq!(store.seals(&id, 0..state.size()).await.unwrap(), ["seal"]);
     assert_eq!(store.by_key("key r").await.unwrap(), Some((id, Digest::of(b"r"))));
     assert!(store.load(&"other".parse().unwrap()).await.unwrap().is_none());
 }
@@ -136,11 +146,11 @@ async fn a_batch_is_stored_whole_or_not_at_all(url: &str) {
 
 async fn a_deposed_leader_can_write_nothing(url: &str) {
     let (store, first) = lead(url).await;
-    let seen = store.pulse().await.unwrap();
+    let seen = store.leader_row().await.unwrap();
     store.commit(first, &[]).await.unwrap();
     assert_eq!(store.take_over(seen).await.unwrap(), None, "the leader has written since");
     let (_, second) = lead(url).await;
-    let call = Some(Call { id: "call".into(), news: "{}".into(), made_at: Time(1) });
+    let call = Some(WebhookCall { id: "call".into(), payload: "{}".into(), made_at: Time(1) });
     let writes = [RunWrite { call, ..write("a", 1) }];
     assert!(matches!(store.commit(first, &writes).await, Err(StoreError::Deposed)));
     let rows = async || {
@@ -152,9 +162,9 @@ async fn a_deposed_leader_can_write_nothing(url: &str) {
     store.commit(second, &writes).await.unwrap();
     assert_eq!(rows().await, 4);
     store.resign(first).await.unwrap();
-    assert!(!store.pulse().await.unwrap().is_vacant());
+    assert!(!store.leader_row().await.unwrap().is_vacant());
     store.resign(second).await.unwrap();
-    assert!(store.pulse().await.unwrap().is_vacant());
+    assert!(store.leader_row().await.unwrap().is_vacant());
 }
 
 async fn runs_are_listed_newest_first_in_pages(url: &str) {
@@ -177,7 +187,7 @@ async fn runs_are_listed_newest_first_in_pages(url: &str) {
 
 async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
     let (store, epoch) = lead(url).await;
-    let (newest, sample) = (list::NEAR + 20, write("r", 0));
+    let (newest, sample) = (list::MAX_WALKED_RUNS + 20, write("r", 0));
     let listed = |at: u64| {
         let mut run = sample.clone();
         (run.summary.id, run.summary.submitted_at) = (format!("r{at}").parse().unwrap(), Time(at));
@@ -217,39 +227,211 @@ async fn a_changed_or_missing_event_is_caught(url: &str) {
 async fn a_newer_schema_or_another_key_is_refused(url: &str) {
     let opened = futures::future::join_all((0..4).map(|_| open(url))).await;
     let store = opened.into_iter().map(Result::unwrap).next_back().unwrap();
-    store.bind_key().await.unwrap();
     let other: LogSigner = LogSigner::generate([2; 32]).parse().unwrap();
-    assert!(matches!(Store::open(url, other.key()).await.unwrap().bind_key().await, Err(StoreError::OtherKey(_))));
+    let other = Store::connect(url, other.key()).await.unwrap();
+    assert!(matches!(other.check_usable().await, Err(StoreError::OtherKey(_))));
+    assert!(matches!(other.prepare_to_write().await, Err(StoreError::OtherKey(_))));
     sqlx::query("UPDATE schema_version SET version = 999").execute(&store.pool).await.unwrap();
-    assert!(matches!(open(url).await, Err(StoreError::Newer(999))));
+    assert!(matches!(open(url).await, Err(StoreError::NewerSchema(999))));
+    assert!(matches!(store.prepare_to_read().await, Err(StoreError::NewerSchema(999))));
+    assert!(matches!(store.leader_row().await, Err(StoreError::NewerSchema(999))), "a standby cannot take the lead");
 }
 
-#[tokio::test]
-async fn a_commit_gets_past_a_connection_that_a_firewall_has_forgotten() {
-    require!(postgres);
-    let server = Postgres::start();
-    let (store, epoch) = lead(&server.url()).await;
+/// The statements by which a coordinator of schema 3 stands by and leads, as it was released.
+mod released {
+    pub const PULSE: &str = "SELECT epoch, beat FROM leader";
+    pub const TAKE_OVER: &str = "UPDATE leader SET epoch = epoch + 1, beat = 0 WHERE epoch = $1 AND beat = $2";
+    pub const BEAT: &str = "UPDATE leader SET beat = beat + 1 WHERE epoch = $1";
+    pub const RESIGN: &str = "UPDATE leader SET epoch = epoch + 1, beat = -1 WHERE epoch = $1";
+    /// On PostgreSQL. On SQLite a commit begins with `BEAT`.
+    pub const COMMIT: &str = "
+    WITH lead AS (UPDATE leader SET beat = beat + 1 WHERE epoch = $1 RETURNING epoch),
+    new_events AS (
+        INSERT INTO events (run_id, seq, line, seal) SELECT it.* FROM lead, unnest($2, $3, $4, $5) it
+    ),
+    new_runs AS (
+        INSERT INTO runs (id, submitted_at, status, summary, checkpoint, idempotency_key, fingerprint)
+        SELECT it.* FROM lead, unnest($6, $7, $8, $9, $10, $11, $12) it
+        ON CONFLICT (id) DO UPDATE
+        SET status = excluded.status, summary = excluded.summary, checkpoint = excluded.checkpoint
+    ),
+    new_calls AS (
+        INSERT INTO webhook_calls (id, news, made_at, due_at) SELECT it.* FROM lead, unnest($13, $14, $15, $15) it
+    ),
+    new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
+    SELECT epoch FROM lead";
+}
+
+/// A database of schema 3 with the run `r`, whose leader has the epoch 1 and has not resigned.
+async fn released_database(url: &str) -> Store {
+    let store = Store::connect(url, signer().key()).await.unwrap();
+    let schema = concat!(
+        include_str!("../../migrations/1-runs.sql"),
+        include_str!("../../migrations/2-tokens-and-anchors.sql"),
+        include_str!("../../migrations/3-webhooks.sql"),
+        "CREATE TABLE schema_version (version BIGINT NOT NULL); INSERT INTO schema_version (version) VALUES (3)"
+    );
+    sqlx::raw_sql(schema).execute(&store.pool).await.unwrap();
+    sqlx::query("UPDATE leader SET log_key = $1").bind(store.key().to_string()).execute(&store.pool).await.unwrap();
+    sqlx::query(released::TAKE_OVER).bind(0_i64).bind(-1_i64).execute(&store.pool).await.unwrap();
+    write::write(&mut store.pool.acquire().await.unwrap(), &[write("r", 1)]).await.unwrap();
+    store
+}
+
+async fn released_write(store: &Store, sql: &'static str, epoch: i64) -> Result<u64, sqlx::Error> {
+    Ok(sqlx::query(sql).bind(epoch).execute(&store.pool).await?.rows_affected())
+}
+
+/// Commits one event.
+async fn released_commit(connection: &mut sqlx::PgConnection, seq: i64) -> Result<u64, sqlx::Error> {
+    let event = sqlx::query(released::COMMIT).bind(1_i64).bind(["other"]).bind([seq]).bind(["line"]).bind(["seal"]);
+    let no_rows = |query: sqlx::query::Query<'static, sqlx::Postgres, _>, parameter| match parameter {
+        7 | 15 => query.bind(Vec::<i64>::new()),
+        _ => query.bind(Vec::<String>::new()),
+    };
+    Ok((6..=17).fold(event, no_rows).execute(connection).await?.rows_affected())
+}
+
+#[track_caller]
+fn assert_told_to_upgrade<T: std::fmt::Debug>(result: Result<T, sqlx::Error>) {
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains("a newer Baton has migrated this database"), "{error}");
+}
+
+async fn a_migration_keeps_the_runs_and_fences_the_last_release(url: &str) {
+    let old = released_database(url).await;
+    assert_eq!(released_write(&old, released::BEAT, 1).await.unwrap(), 1);
+    let mut committer = None;
+    if old.postgres.is_some() {
+        let connection = committer.insert(sqlx::PgConnection::connect(url).await.unwrap());
+        assert_eq!(released_commit(connection, 0).await.unwrap(), 1);
+    }
+
+    let new = open(url).await.unwrap();
+    assert!(new.load(&"r".parse().unwrap()).await.unwrap().is_some());
+    assert_eq!(new.by_key("key r").await.unwrap().unwrap().1, Digest::of(b"r"));
+    let migrated = new.leader_row().await.unwrap();
+    assert!(!migrated.is_vacant(), "the old leader may answer until its next heartbeat");
+    assert!(matches!(new.commit(Epoch(1), &[]).await, Err(StoreError::Deposed)), "every migration fences the leader");
+
+    for sql in [released::BEAT, released::RESIGN] {
+        assert!(!matches!(released_write(&old, sql, 1).await, Ok(1..)));
+        assert_told_to_upgrade(released_write(&old, sql, 2).await);
+    }
+    if let Some(connection) = &mut committer {
+        assert_told_to_upgrade(released_commit(connection, 1).await);
+    }
+    let stand_by = async {
+        let (epoch, beat): (i64, i64) = sqlx::query_as(released::PULSE).fetch_one(&old.pool).await?;
+        sqlx::query(released::TAKE_OVER).bind(epoch).bind(beat).execute(&old.pool).await
+    };
+    assert_told_to_upgrade(stand_by.await);
+
+    open(url).await.unwrap();
+    let epoch = new.take_over(migrated).await.unwrap().expect("nothing has changed the row since the migration");
+    new.commit(epoch, &[write("s", 3)]).await.unwrap();
+}
+
+async fn a_reader_or_a_wrong_key_leaves_the_last_release_leading(url: &str) {
+    let old = released_database(url).await;
+    let reader = Store::connect(url, signer().key()).await.unwrap();
+    reader.prepare_to_read().await.unwrap();
+    assert!(reader.load(&"r".parse().unwrap()).await.unwrap().is_some());
+    assert_eq!(reader.list(&RunFilter { limit: 2, ..RunFilter::default() }).await.unwrap().len(), 1);
+    let other: LogSigner = LogSigner::generate([2; 32]).parse().unwrap();
+    let other = Store::connect(url, other.key()).await.unwrap();
+    assert!(matches!(other.check_usable().await, Err(StoreError::OtherKey(_))));
+    assert_eq!(released_write(&old, released::BEAT, 1).await.unwrap(), 1);
+}
+
+async fn a_reader_creates_an_empty_database_and_refuses_one_that_is_too_old(url: &str) {
+    let reader = Store::connect(url, signer().key()).await.unwrap();
+    reader.prepare_to_read().await.unwrap();
+    assert!(reader.leader_row().await.unwrap().is_vacant());
+    sqlx::query("UPDATE schema_version SET version = 2").execute(&reader.pool).await.unwrap();
+    assert!(matches!(reader.prepare_to_read().await, Err(StoreError::OlderSchema(2))));
+}
+
+/// An ended run as a Baton with a log of version 99 would have written and signed it.
+fn newer_run(id: &str) -> RunWrite {
+    let mut run = write(id, 2);
+    run.lines[0].text = r#"{"version":99,"seq":0,"anything":"new"}"#.to_owned();
+    let mut tree = Merkle::default();
+    for line in &run.lines {
+        tree.push(line.text.as_bytes());
+    }
+    let signed = Checkpoint::open(run.checkpoint.as_bytes(), signer().key()).unwrap();
+    RunWrite { checkpoint: signer().sign(&Checkpoint { root: tree.root(), ..signed }), ..run }
+}
+
+async fn a_newer_log_is_unsupported_only_as_it_was_signed(url: &str) {
+    let (store, epoch) = lead(url).await;
+    let claimed = RunWrite { lines: newer_run("claimed").lines, ..write("claimed", 2) };
+    let mut changed = newer_run("changed");
+    changed.lines[2].text.push(' ');
+    store.commit(epoch, &[newer_run("newer"), claimed, changed]).await.unwrap();
+    let errors = async |run: &str| {
+        let run = run.parse().unwrap();
+        [store.load(&run).await.unwrap_err(), store.scan(&run, drop).await.unwrap_err()]
+    };
+    for error in errors("newer").await {
+        assert!(matches!(error, StoreError::Unsupported { .. }) && error.to_string().contains("version 99"), "{error}");
+    }
+    for error in errors("claimed").await.into_iter().chain(errors("changed").await) {
+        assert!(matches!(error, StoreError::Damaged { .. }) && error.to_string().contains("do not hash"), "{error}");
+    }
+}
+
+async fn long_lines_keep_their_places_in_a_page(url: &str) {
+    let (store, epoch) = lead(url).await;
+    let limit = read::MAX_JOINED_LINE_BYTES as usize;
+    let texts = ["a".repeat(limit + 1), "b".into(), "é".repeat(limit), "d".repeat(limit), "e".repeat(limit + 1)];
+    let lines = (0..).zip(texts.clone()).map(|(seq, text)| Line { seq, text, seal: None }).collect();
+    store.commit(epoch, &[RunWrite { lines, ..write("r", 1) }]).await.unwrap();
+    let run = "r".parse().unwrap();
+    for page in [0..5, 1..4, 4..5] {
+        assert!(store.lines(&run, page.clone()).await.unwrap() == texts[page.start as usize..page.end as usize]);
+    }
+}
+
+/// A URL of `server` through a proxy, and a token that makes the proxy silently drop the connections that it has then.
+async fn behind_a_firewall(server: &Postgres) -> (String, CancellationToken) {
     let port = server.url().parse::<sqlx::postgres::PgConnectOptions>().unwrap().get_port();
     let firewall = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = server.url().replace(&format!(":{port}"), &format!(":{}", firewall.local_addr().unwrap().port()));
-    let (forget, forgotten) = tokio::sync::oneshot::channel();
+    let forget = CancellationToken::new();
+    let forgotten = forget.clone();
     tokio::spawn(async move {
-        let link = async || {
-            (firewall.accept().await.unwrap().0, tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap())
-        };
-        let mut first = link().await;
-        tokio::select! {
-            biased;
-            _ = forgotten => {}
-            _ = tokio::io::copy_bidirectional(&mut first.0, &mut first.1) => {}
+        loop {
+            let (mut client, _) = firewall.accept().await.unwrap();
+            let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            let forgotten = if forgotten.is_cancelled() { CancellationToken::new() } else { forgotten.clone() };
+            tokio::spawn(async move {
+                tokio::select! {
+                    biased;
+                    () = forgotten.cancelled() => std::future::pending().await,
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
+                }
+            });
         }
-        let mut second = link().await;
-        let _ = tokio::io::copy_bidirectional(&mut second.0, &mut second.1).await;
     });
-    let writer = postgres::Writer::new(&url).unwrap();
-    writer.commit(epoch, &[write("a", 1)]).await.unwrap();
-    forget.send(()).unwrap();
-    tokio::time::sleep(connect::TRUSTED_IDLE).await;
-    bounded(writer.commit(epoch, &[write("b", 3)])).await.unwrap();
+    (url, forget)
+}
+
+#[tokio::test]
+async fn a_commit_and_a_heartbeat_get_past_connections_that_a_firewall_has_forgotten() {
+    require!(postgres);
+    let server = Postgres::start();
+    let (url, forget) = behind_a_firewall(&server).await;
+    let (store, epoch) = lead(&url).await;
+    store.commit(epoch, &[write("a", 1)]).await.unwrap();
+    // The pool takes a connection back in a task of its own.
+    while store.pool.num_idle() < store.pool.size() as usize {
+        tokio::task::yield_now().await;
+    }
+    forget.cancel();
+    tokio::time::sleep(connection::PING_AFTER_IDLE).await;
+    store.commit(epoch, &[write("b", 3)]).await.unwrap();
+    store.commit(epoch, &[]).await.unwrap();
     assert_eq!(store.unfinished().await.unwrap().len(), 2);
 }

@@ -2,17 +2,20 @@
 
 use baton_proto::{Time, TokenKey, TokenName, to_json, token::TokenView, wire::CoordinatorSigner};
 
-use super::{Store, StoreError, bounded, int, read::decode};
+use super::{
+    database::Store,
+    error::{StoreError, bounded, decode, int},
+};
 
-type Row = (String, Option<i64>, Option<String>);
+type TokenRow = (String, Option<i64>, Option<String>);
 
-fn view((about, revoked_at, revoked_by): Row) -> Result<TokenView, StoreError> {
+fn view((about, revoked_at, revoked_by): TokenRow) -> Result<TokenView, StoreError> {
     let revoked_at = revoked_at.map(|at| Time(at.unsigned_abs()));
     Ok(TokenView { revoked_at, revoked_by, ..decode(serde_json::from_str(&about))? })
 }
 
 impl Store {
-    /// False if the name is taken, or ever was.
+    /// Returns false if the name is taken, or ever was.
     pub async fn add_token(
         &self,
         key: TokenKey,
@@ -26,7 +29,7 @@ impl Store {
         Ok(bounded(insert.bind(signer.endorse(key, &about)).execute(&self.pool)).await?.rows_affected() == 1)
     }
 
-    /// None if it is unknown, revoked, or not as the coordinator wrote it.
+    /// Returns `None` if the token is unknown, revoked, or not as the coordinator wrote it.
     pub async fn live_token(&self, key: TokenKey, signer: &CoordinatorSigner) -> Result<Option<TokenView>, StoreError> {
         let find = sqlx::query_as("SELECT about, signature FROM tokens WHERE token_key = $1 AND revoked_at IS NULL");
         let row: Option<(String, String)> = bounded(find.bind(key.to_string()).fetch_optional(&self.pool)).await?;
@@ -44,7 +47,7 @@ impl Store {
         bounded(sqlx::query_as(sql).bind(name.as_str()).fetch_optional(&self.pool)).await?.map(view).transpose()
     }
 
-    /// By name, the revoked ones too.
+    /// All tokens by name, including the revoked ones.
     pub async fn tokens(&self) -> Result<Vec<TokenView>, StoreError> {
         let all = sqlx::query_as("SELECT about, revoked_at, revoked_by FROM tokens ORDER BY name");
         bounded(all.fetch_all(&self.pool)).await?.into_iter().map(view).collect()

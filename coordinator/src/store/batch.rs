@@ -1,0 +1,38 @@
+//! What a leader commits, and the epoch that it commits under.
+
+use baton_proto::{RunId, Time, api::RunSummary};
+
+use crate::engine::{Idempotency, Line};
+
+/// The right to write, until another coordinator takes the next epoch or a migration does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Epoch(pub(super) i64);
+
+/// What a batch adds to one run.
+#[derive(Debug, Clone)]
+pub struct RunWrite {
+    pub lines: Vec<Line>,
+    pub summary: RunSummary,
+    /// The signed note, which covers the log up to and including the last of `lines`.
+    pub checkpoint: String,
+    pub idempotency: Option<Idempotency>,
+    pub call: Option<WebhookCall>,
+}
+
+#[derive(Debug, Clone)]
+pub struct WebhookCall {
+    pub id: String,
+    /// The body, in JSON. Its column is named `news`.
+    pub payload: String,
+    pub made_at: Time,
+}
+
+pub(super) fn lines(writes: &[RunWrite]) -> Vec<(&RunId, &Line)> {
+    writes.iter().flat_map(|run| run.lines.iter().map(|line| (&run.summary.id, line))).collect()
+}
+
+/// The labels of the runs that this batch starts.
+pub(super) fn labels(writes: &[RunWrite]) -> Vec<(&RunId, String)> {
+    let new = writes.iter().filter(|run| run.lines.first().is_some_and(|line| line.seq == 0)).map(|run| &run.summary);
+    new.flat_map(|run| run.labels.iter().map(|(key, value)| (&run.id, format!("{key}={value}")))).collect()
+}

@@ -1,0 +1,94 @@
+//! Connects to the database, and closes it.
+
+use std::{sync::Arc, time::Duration};
+
+use baton_proto::log::LogKey;
+use sqlx::{AnyConnection, AnyPool, Connection as _, Executor as _, any::AnyPoolOptions};
+
+use super::{
+    connection::{CONNECT_TIMEOUT, POSTGRES_SESSION, SQLITE_SESSION, ping_if_idle},
+    error::{StoreError, bounded},
+    postgres::PostgresWriter,
+};
+
+/// A connection to a server that is gone must not hold up the exit.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Store {
+    pub(super) pool: AnyPool,
+    /// Absent on SQLite.
+    pub(super) postgres: Option<Arc<PostgresWriter>>,
+    key: Arc<LogKey>,
+}
+
+impl Store {
+    /// Connects, and changes nothing but to create a missing SQLite file. `key` must have signed every stored log.
+    pub async fn connect(url: &str, key: &LogKey) -> Result<Self, StoreError> {
+        let (pool, postgres) = connect(url).await?;
+        Ok(Self { pool, postgres: postgres.map(Arc::new), key: Arc::new(key.clone()) })
+    }
+
+    pub fn key(&self) -> &LogKey {
+        &self.key
+    }
+
+    pub async fn close(&self) {
+        let close = async {
+            if let Some(writer) = &self.postgres {
+                writer.close().await;
+            }
+            self.pool.close().await;
+        };
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, close).await;
+    }
+}
+
+pub async fn check_connection(url: &str) -> Result<(), StoreError> {
+    let (pool, _) = connect(url).await?;
+    let _ = tokio::time::timeout(CLOSE_TIMEOUT, pool.close()).await;
+    Ok(())
+}
+
+async fn connect(url: &str) -> Result<(AnyPool, Option<PostgresWriter>), StoreError> {
+    sqlx::any::install_default_drivers();
+    let options = |session: &'static str| {
+        AnyPoolOptions::new()
+            .max_connections(8)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .test_before_acquire(false)
+            .after_connect(move |connection, _| Box::pin(async move { connection.execute(session).await.map(drop) }))
+    };
+    match url.split_once("://") {
+        Some(("sqlite", path)) => Ok((options(SQLITE_SESSION).connect(&sqlite_url(path)?).await?, None)),
+        Some(("postgres" | "postgresql", _)) if ignores_its_ca(url) => Err(StoreError::UncheckedTls),
+        Some(("postgres" | "postgresql", _)) => {
+            let writer = PostgresWriter::new(url)?;
+            // A pool would retry in silence, and then report only that it timed out.
+            bounded(bounded(AnyConnection::connect(url)).await?.close()).await?;
+            let options = options(POSTGRES_SESSION).before_acquire(|connection, meta| {
+                Box::pin(async move { ping_if_idle(connection, meta.idle_for).await.map(|()| true) })
+            });
+            Ok((options.connect(url).await?, Some(writer)))
+        }
+        _ => Err(StoreError::BadUrl),
+    }
+}
+
+/// With `require`, libpq checks the server against a CA file that it is given. sqlx accepts any certificate.
+fn ignores_its_ca(url: &str) -> bool {
+    let query = url::form_urlencoded::parse(url.split_once('?').map_or("", |(_, query)| query).as_bytes());
+    let last = |names: &[&str]| query.filter(|(name, _)| names.contains(&&**name)).last().map(|(_, value)| value);
+    last(&["sslrootcert", "ssl-root-cert", "ssl-ca"]).is_some()
+        && !last(&["sslmode", "ssl-mode"]).is_some_and(|mode| mode.starts_with("verify-"))
+}
+
+/// The path is taken as it is written, so `%`, `?` and `#` in a folder's name are escaped here.
+fn sqlite_url(path: &str) -> Result<String, StoreError> {
+    let path = std::path::absolute(path).map_err(|_| StoreError::BadUrl)?;
+    let escape = |byte: &u8| match byte {
+        b'/' | b'.' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(*byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    Ok(format!("sqlite://{}?mode=rwc", path.as_os_str().as_encoded_bytes().iter().map(escape).collect::<String>()))
+}
