@@ -263,7 +263,12 @@ mod tests {
         let parsed =
             crate::parse(plan.as_bytes(), &Options::default()).unwrap_or_else(|why| panic!("{why}\n{plan}")).plan;
         assert!(parsed.nodes.keys().map(NodeId::as_str).eq(["edit-a-2", "edit-a", "null"]));
-        let values = Values { run: &"r".parse().unwrap(), params: &parsed.params, item: None };
+        let values = Values {
+            version: baton_proto::Version::CURRENT,
+            run: &"r".parse().unwrap(),
+            params: &parsed.params,
+            item: None,
+        };
         let prompt = |place: usize| parsed.nodes[place].agent().unwrap().prompt.fill(values);
         assert_eq!((serde_json::from_str::<Value>(&prompt(0)).unwrap(), prompt(2)), (input, odd.to_owned()));
         let (first, last) = (&parsed.nodes[0], &parsed.nodes[2]);

@@ -103,7 +103,7 @@ impl Params {
 
     /// With a stand-in for the item.
     pub fn as_values(&self) -> Values<'_> {
-        Values { run: &self.run, params: &self.values, item: Some("item") }
+        Values { version: baton_proto::Version::CURRENT, run: &self.run, params: &self.values, item: Some("item") }
     }
 
     /// Checks a template's variables, and its length once filled. Says whether its every value is known.

@@ -1,4 +1,4 @@
-//! Why a node or an attempt failed, and whether another attempt may follow.
+//! Why a node or an attempt failed.
 
 use std::fmt;
 
@@ -92,35 +92,6 @@ pub enum Code {
     /// The worker was told to stop, and handed the node back.
     Interrupted,
     RateLimited,
-}
-
-/// What may follow a failed attempt.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Retry {
-    /// The node's own failure: `retries` applies.
-    Own,
-    /// Not the node's doing: retried apart from `retries`, with a bound.
-    Apart,
-    /// Nobody's fault: started again at once.
-    Free,
-    Never,
-}
-
-impl Code {
-    pub fn retry(self) -> Retry {
-        use Code::*;
-        match self {
-            Exit | SetupFailed | Timeout | OutOfMemory | OutOfDisk | OutsideWrites | CaptureFailed | VerifyFailed
-            | AgentFailed | ConnectorFailed => Retry::Own,
-            WorkerLost | WorkerFault | RateLimited => Retry::Apart,
-            Interrupted => Retry::Free,
-            Cancelled | ImageMissing | SandboxUnavailable | NotGranted | MissingInput | CorruptArtifact
-            | SecretLeaked | ModelAuth | Budget | Unverified | ReviewFailed | Verdict | Refused | NeedsHuman
-            | Drifted | Rejected | Expired | WriteUnverified | Conflict | BadItems | ItemsFailed | DependencyFailed => {
-                Retry::Never
-            }
-        }
-    }
 }
 
 impl fmt::Display for Code {

@@ -3,8 +3,10 @@
 use std::{fmt, marker::PhantomData, str::FromStr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use sha2::{Digest as _, Sha256};
 use utoipa::ToSchema;
+
+/// The most bytes in the item of an instance.
+pub const LONGEST_ITEM: usize = 512;
 
 /// Text that is not the kind of identifier it stands for.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -157,7 +159,7 @@ name!(
     NodeId, "node name", "up to 128 bytes of letters, digits, `_` and `-`, not starting with `-`",
     |text| match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
         Some((node, item)) => {
-            let plain = (1..=crate::items::LONGEST_ITEM).contains(&item.len()) && !item.chars().any(char::is_control);
+            let plain = (1..=LONGEST_ITEM).contains(&item.len()) && !item.chars().any(char::is_control);
             plain && is_word(node, 128, char::is_alphanumeric)
         }
         None => is_word(text, 128, char::is_alphanumeric),
@@ -262,7 +264,9 @@ impl TreeId {
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(Sha256::digest(bytes).into())
+        let mut hasher = Hasher::default();
+        hasher.update(bytes);
+        hasher.finish().digest
     }
 }
 
@@ -280,7 +284,7 @@ impl Blob {
     }
 }
 
-/// Names bytes as they stream past. It uses `ring`, which is faster than `sha2` on a processor with no SHA instructions.
+/// Names bytes as they stream past. This is Baton's one SHA-256: `ring` is fast even without SHA instructions.
 #[derive(Clone)]
 pub struct Hasher {
     state: ring::digest::Context,

@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::value::RawValue;
 
-use crate::RelPath;
+use crate::{LONGEST_ITEM, RelPath, Version, text};
 
 pub const MOST_ITEMS: usize = 100_000;
-pub const LONGEST_ITEM: usize = 512;
 pub const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,10 +14,16 @@ pub const LARGEST_FILE: u64 = 16 << 20;
 pub struct BadItems(pub String);
 
 /// Reads a JSON array of strings or numbers, or one item a line. Lines are trimmed, and blank ones passed over.
-pub fn parse(bytes: &[u8]) -> Result<Vec<String>, BadItems> {
-    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text =
-        text.ok_or_else(|| BadItems("it is not UTF-8 text; save it as UTF-8, not as UTF-16 or Latin-1".into()))?;
+pub fn parse(version: Version, bytes: &[u8]) -> Result<Vec<String>, BadItems> {
+    let text = text::decode(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = match version {
+        Version::V1 => text
+            .filter(|_| str::from_utf8(bytes).is_ok())
+            .ok_or("it is not UTF-8 text; save it as UTF-8, not as UTF-16 or Latin-1"),
+        Version::V2 => text.ok_or("it is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8"),
+    };
+    let text = text.map_err(|why| BadItems(why.into()))?;
+    // Files that were joined or saved twice can begin with several marks.
     let text = text.trim_start_matches('\u{feff}');
     // A name such as `[slug].tsx` is a line. An array that is broken or cut short must not pass for lines.
     let opens_array = |rest: &str| {
@@ -82,6 +87,20 @@ pub(crate) fn input_name(item: &str, all: &HashSet<&str>) -> String {
 mod tests {
     use super::*;
 
+    /// What both versions give.
+    fn parse(bytes: &[u8]) -> Result<Vec<String>, BadItems> {
+        let [first, second] = [Version::V1, Version::V2].map(|version| super::parse(version, bytes));
+        assert_eq!(first.as_ref().ok(), second.as_ref().ok());
+        second
+    }
+
+    #[test]
+    fn only_version_2_reads_utf_16() {
+        let file = b"\xff\xfea\0\r\0\n\0\xe9\0";
+        assert!(super::parse(Version::V1, file).unwrap_err().0.contains("not UTF-8"));
+        assert_eq!(super::parse(Version::V2, file).unwrap(), ["a", "é"]);
+    }
+
     #[test]
     fn files_as_people_write_them_give_the_same_items() {
         let files = [
@@ -109,7 +128,8 @@ mod tests {
             (b"[\"a\", {}]", "item 2 is not a string"),
             (b"[\"\"]", "item 1 is not an item"),
             (b"a\tb", "line 1 is not an item"),
-            (b"\xff\xfea\0", "not UTF-8"),
+            (b"caf\xe9", "not UTF-8"),
+            (b"a\0b\0", "not UTF-8"),
             (&[b'x'; 513], "line 1 is not an item"),
             (many.as_bytes(), "more than 100000"),
         ];

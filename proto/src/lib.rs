@@ -1,4 +1,6 @@
 //! Baton's formats and rules. Nothing here does IO or reads a clock, so execution, recovery and audit share it.
+//!
+//! The crate is internal to Baton. The formats are stable, and its Rust interface is not.
 
 pub mod api;
 pub mod effect;
@@ -16,20 +18,24 @@ mod outcome;
 pub mod plan;
 pub mod run;
 pub mod seal;
+mod status;
 mod task;
 pub mod text;
 pub mod token;
 mod tree;
 mod usage;
 pub mod verify;
+mod version;
 pub mod wire;
 
-pub use failure::{Code, Failure, Retry};
+pub use failure::{Code, Failure};
 pub use id::*;
 pub use outcome::*;
+pub use status::{NodeStatus, RunStatus, Verb, WaitReason};
 pub use task::*;
 pub use tree::{Source, Tree};
 pub use usage::{Amount, Spend, Usage};
+pub use version::{Level, UnsupportedVersion, Version};
 
 /// JSON on one line, for Baton's own types.
 pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> String {

@@ -4,12 +4,20 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Manifest, NodeId, Outcome, RunId, WorkerKey};
+use crate::{AttemptId, Manifest, NodeId, Outcome, RunId, Version, WorkerKey};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_FAMILY: &str = "urn:baton:attempt:";
-const PREDICATE_TYPE: &str = "urn:baton:attempt:v1";
+
+fn predicate_type(version: Version) -> String {
+    format!("{PREDICATE_FAMILY}v{version}")
+}
+
+/// A seal has the lowest version that can hold it, so that a reader of an earlier version can read all that it could.
+fn least_version(manifest: &Manifest, outcome: &Outcome) -> Version {
+    manifest.least_version().max(outcome.least_version())
+}
 
 /// The key that a worker makes at its start and never stores.
 pub struct WorkerSigner(SigningKey);
@@ -32,7 +40,7 @@ impl WorkerSigner {
         let statement = Statement {
             kind: STATEMENT_TYPE.to_owned(),
             subject: subjects(outcome),
-            predicate_type: PREDICATE_TYPE.to_owned(),
+            predicate_type: predicate_type(least_version(manifest, outcome)),
             predicate: Predicate { run: id.run.clone(), node: id.node.clone(), attempt: id.number, manifest, outcome },
         };
         let payload = crate::to_json(&statement).into_bytes();
@@ -70,6 +78,8 @@ pub enum SealError {
     WrongType,
     #[error("it has the predicate {0:?}, which this Baton does not support")]
     Unsupported(String),
+    #[error("its predicate's version is not the one that its content has")]
+    WrongVersion,
     #[error("its signature is not by the key that it names")]
     Forged,
     #[error("its subjects are not the products of its outcome")]
@@ -87,10 +97,12 @@ impl Seal {
         if payload_type != PAYLOAD_TYPE || statement.kind != STATEMENT_TYPE || !ours {
             return Err(SealError::WrongType);
         }
-        if statement.predicate_type != PREDICATE_TYPE {
-            return Err(SealError::Unsupported(statement.predicate_type));
-        }
+        let known = [Version::V1, Version::V2].into_iter().find(|&it| predicate_type(it) == statement.predicate_type);
+        let Some(version) = known else { return Err(SealError::Unsupported(statement.predicate_type)) };
         let Predicate { run, node, attempt, manifest, outcome } = serde_json::from_str(statement.predicate.get())?;
+        if version != least_version(&manifest, &outcome) {
+            return Err(SealError::WrongVersion);
+        }
         if statement.subject != subjects(&outcome) {
             return Err(SealError::WrongSubjects);
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Digest, NodeId, RelPath, RunId, Source, Time, Tree,
+    Blob, Digest, FixPrompt, NodeId, RelPath, RunId, Source, Time, Tree, Version,
     merge::{Blame, Conflict, Lineage},
     plan::{Node, Values},
 };
@@ -30,6 +30,10 @@ impl fmt::Display for AttemptId {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
+    /// The version whose rules fill the templates, and in whose format the outcome is sealed. A worker of level 1
+    /// refuses a task that has this field.
+    #[serde(default = "Version::first", skip_serializing_if = "Version::is_first")]
+    pub version: Version,
     pub id: AttemptId,
     pub node: Node,
     pub params: BTreeMap<String, String>,
@@ -39,7 +43,7 @@ pub struct Task {
 
 impl Task {
     pub fn values(&self) -> Values<'_> {
-        Values { run: &self.id.run, params: &self.params, item: self.id.node.item() }
+        Values { version: self.version, run: &self.id.run, params: &self.params, item: self.id.node.item() }
     }
 }
 
@@ -80,6 +84,14 @@ impl Manifest {
         let (inputs, restore, secrets, locks, left_out) = Default::default();
         Self { plan, definition: plan, start, inputs, restore, secrets, locks, merge: None, left_out, step: None }
     }
+
+    /// The lowest version whose format can hold this manifest.
+    pub fn least_version(&self) -> Version {
+        match self.step.as_deref() {
+            Some(Step::Round(round)) => round.least_version(),
+            Some(Step::Write(_) | Step::Settle(_)) | None => Version::V1,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -115,7 +127,7 @@ pub struct Round {
     pub handoff: Option<Blob>,
     /// From the latest gate that did not close.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fix_prompt: Option<String>,
+    pub fix_prompt: Option<FixPrompt>,
     /// Those of a merge that are still not resolved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
@@ -124,6 +136,12 @@ pub struct Round {
     /// All that people have told this node, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+}
+
+impl Round {
+    pub(crate) fn least_version(&self) -> Version {
+        self.fix_prompt.as_ref().map_or(Version::V1, FixPrompt::least_version)
+    }
 }
 
 /// An answer to `question`, or a comment given with `baton fix`.

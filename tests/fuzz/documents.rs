@@ -34,7 +34,9 @@ fn handoffs() {
 #[test]
 fn item_files() {
     documents("items", 5000, &["a.rs\nsrc/b.rs\r\n\n[slug].tsx", r#"["a", 2, "é/c", 1.5]"#], |input| {
-        items::parse(input).map(|read| assert_eq!(items::parse(to_json(&read).as_bytes()), Ok(read))).is_ok()
+        items::parse(baton_proto::Version::CURRENT, input)
+            .map(|read| assert_eq!(items::parse(baton_proto::Version::CURRENT, to_json(&read).as_bytes()), Ok(read)))
+            .is_ok()
     });
 }
 

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use baton_proto::log::VERSION;
+use baton_proto::Version;
 use baton_test_services::deploy_tool;
 
 use crate::harness::{Local, Minio, Nats, Postgres, Setup, binary, python, repository, require};
@@ -28,7 +28,7 @@ fn assert_passes(name: &str, setup: Setup, args: &[&str]) {
 fn runs_that_a_release_stored_in_sqlite_open_export_go_on_and_rerun() {
     require!(python);
     for folder in golden("sqlite") {
-        assert_passes("stored.py", Setup::new(), &[&VERSION.to_string(), &folder]);
+        assert_passes("stored.py", Setup::new(), &[&Version::CURRENT.to_string(), &folder]);
     }
 }
 
@@ -45,7 +45,7 @@ fn runs_that_a_release_stored_in_postgres_open_export_go_on_and_rerun() {
             .set("nats.url", nats.url())
             .set("s3.bucket", Minio::BUCKET)
             .set("s3.endpoint", minio.url());
-        assert_passes("stored.py", setup, &[&VERSION.to_string(), &folder, &psql]);
+        assert_passes("stored.py", setup, &[&Version::CURRENT.to_string(), &folder, &psql]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Requests that share a message are each checked as they would be alone.
 
 use baton_proto::{
-    Blob, Isolation, Nonce, Outcome, Task,
+    Blob, Isolation, Nonce, Outcome, Task, WorkOutcome, WorkspaceOutcome,
     message::{MOST_TOGETHER, Notice, Reply, Request, WorkerInfo},
     seal::WorkerSigner,
 };
@@ -34,7 +34,8 @@ fn task(reply: Reply) -> Task {
 
 fn seal(signer: &WorkerSigner, task: &Task) -> String {
     let (tree, patch) = (Some(task.manifest.start), Some(Blob::of(b"")));
-    let outcome = Outcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Outcome::default() };
+    let outcome = WorkspaceOutcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Default::default() };
+    let outcome = Outcome::from(WorkOutcome::Run(outcome.into()));
     signer.seal(&task.id, &task.manifest, &outcome)
 }
 

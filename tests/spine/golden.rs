@@ -2,9 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
-use baton_proto::log::{LogSigner, VERSION};
+use baton_proto::{Version, log::LogSigner};
 
 use crate::harness::*;
+
+/// A version gets its golden files when it is released, and may change until then.
+const RELEASED_VERSIONS: [Version; 1] = [Version::V1];
 
 const PLAN: &str = "
 name: golden
@@ -83,15 +86,16 @@ fn assert_readable(folder: &str) {
 fn the_bundles_and_state_of_every_version_verify_open_and_resume() {
     let golden = repository("tests/golden");
     if let Ok(name) = std::env::var("BATON_TEST_WRITE_GOLDEN") {
+        let version = Version::CURRENT;
         assert!(
-            name.starts_with(&format!("v{VERSION}")) && !name.contains('/'),
-            "name it v{VERSION}, or v{VERSION}-WORD"
+            name.starts_with(&format!("v{version}")) && !name.contains('/'),
+            "name it v{version}, or v{version}-WORD"
         );
         write(&golden.join(name).display().to_string());
     }
     let entries = fs::read_dir(&golden).unwrap().map(|entry| entry.unwrap().path());
     let folders: Vec<PathBuf> = entries.filter(|path| path.is_dir() && !path.ends_with("releases")).collect();
-    for version in 1..=VERSION {
+    for version in RELEASED_VERSIONS {
         assert!(folders.contains(&golden.join(format!("v{version}"))), "version {version} has no golden files");
     }
     for folder in folders {

@@ -1,8 +1,8 @@
 //! Every way in which an archive can differ from the format, on the smallest bundle that has all three parts.
 
 use baton_proto::{
-    Amount, Blob, Isolation, Nonce, Outcome, Source, Time, Tree, TreeId,
-    log::{Checkpoint, Event, LogSigner, Merkle, Record, Start, Submission, VERSION},
+    Amount, Blob, Isolation, Nonce, Outcome, Source, Time, Tree, TreeId, Version, WorkOutcome, WorkspaceOutcome,
+    log::{Checkpoint, Event, LogSigner, Merkle, Record, Start, Submission},
     run::RunState,
     seal::WorkerSigner,
     to_json,
@@ -11,6 +11,7 @@ use tar::{EntryType, Header};
 
 use super::*;
 
+const VERSION: u32 = Version::CURRENT as u32;
 const PACK: &[u8] = b"the source's pack";
 
 #[derive(Clone)]
@@ -32,7 +33,8 @@ fn parts(version: u32) -> [Entry; 3] {
     let submission =
         Submission { rerun: None, run: "r".parse().unwrap(), by: "me".into(), labels: [].into(), source, plan };
     let (run, event) = (submission.run.clone(), Event::Submitted(Box::new(submission)));
-    let line = to_json(&Record { version: Some(version), seq: 0, prev: None, at: Time(1), event });
+    let line = to_json(&Record { version: Some(Version::CURRENT), seq: 0, prev: None, at: Time(1), event });
+    let line = line.replacen(&VERSION.to_string(), &version.to_string(), 1);
     let mut tree = Merkle::default();
     tree.push(line.as_bytes());
     [
@@ -81,7 +83,8 @@ fn long_run(nodes: usize, forged: &[usize]) -> Vec<Entry> {
     let (mut log, mut blobs) = (first + "\n", vec![String::new()]);
     let [worker, stranger] = [1, 2].map(|seed| WorkerSigner::from_seed([seed; 32]));
     let (tree, patch) = (Some(Tree { id: TreeId::EMPTY, pack: None }), Some(Blob::of(b"")));
-    let outcome = Outcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Outcome::default() };
+    let outcome = WorkspaceOutcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Default::default() };
+    let outcome = Outcome::from(WorkOutcome::Run(outcome.into()));
     for (number, index) in state.nodes().enumerate() {
         let (node, manifest) = (state.name(index).clone(), state.manifest(index).unwrap());
         let start = Start {

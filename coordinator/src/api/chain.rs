@@ -88,7 +88,7 @@ pub async fn brief(
 fn brief_of(state: &RunState, node: NodeIx) -> Brief {
     let spec = state.spec(node);
     let item = state.name(node).item().or(state.for_each(node).map(|_| "{{ item }}"));
-    let values = Values { run: state.id(), params: &state.plan().params, item };
+    let values = Values { item, ..state.values(node) };
     let (task, connector, target) = match &spec.work {
         Work::Run(Command::Script(script)) => (Some(script.clone()), None, None),
         Work::Run(Command::Argv(words)) => (Some(baton_proto::to_json(words)), None, None),
@@ -163,10 +163,10 @@ fn link(state: &RunState, node: NodeIx) -> ChainLink {
         kind: NodeKind::of(&spec.work),
         for_each,
         status: state.phase(node).status(),
-        gate: sealed.and_then(|outcome| outcome.gate),
+        gate: sealed.and_then(|outcome| outcome.gate()),
         worker: state.history(node).iter().rfind(|attempt| attempt.log.is_some()).map(|last| last.worker.clone()),
-        sandbox: sealed.and_then(|outcome| outcome.sandbox.clone()),
-        tree: sealed.and_then(|outcome| outcome.tree).map(|tree| tree.id),
+        sandbox: sealed.and_then(|outcome| outcome.workspace()?.sandbox.clone()),
+        tree: sealed.and_then(|outcome| outcome.tree()).map(|tree| tree.id),
         fixture: sealed.is_some_and(|outcome| outcome.fixture),
         from_source: !for_each && spec.base.is_none() && matches!(spec.work, Work::Run(_) | Work::Agent(_)),
         more_origins: origins.len().saturating_sub(MOST_ORIGINS),
@@ -176,11 +176,11 @@ fn link(state: &RunState, node: NodeIx) -> ChainLink {
 
 fn origin(state: &RunState, from: NodeIx, taken: &Taken<'_>) -> ChainOrigin {
     let result = state.sealed(from).filter(|_| *state.phase(from) == Phase::Done);
-    let tree = result.and_then(|outcome| outcome.tree).map(|tree| tree.id);
+    let tree = result.and_then(|outcome| outcome.tree()).map(|tree| tree.id);
     let (product, blob, tree) = match taken {
         Taken::Tree => ("tree".to_owned(), None, tree),
         Taken::Instance => ("instance".to_owned(), None, tree),
-        Taken::Kept => ("kept".to_owned(), result.and_then(|outcome| outcome.kept), None),
+        Taken::Kept => ("kept".to_owned(), result.and_then(|outcome| outcome.kept()), None),
         Taken::Product(Need { select, .. }) => {
             (select.to_string(), result.and_then(|outcome| outcome.product(select)).map(|file| file.blob), None)
         }

@@ -185,7 +185,7 @@ fn timeline(state: &RunState, paging: Paging) -> Timeline {
             started_at: attempt.started_at,
             ended_at: attempt.ended_at,
             error: attempt.error.as_ref().map(|error| error.code),
-            gate: state.sealed(node).filter(|_| is_sealed).and_then(|outcome| outcome.gate),
+            gate: state.sealed(node).filter(|_| is_sealed).and_then(|outcome| outcome.gate()),
         }
     });
     Timeline { total, attempts: attempts.collect() }

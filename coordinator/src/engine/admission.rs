@@ -115,7 +115,9 @@ impl Engine {
     }
 
     fn granted(&self, at: &At) -> Reply {
-        let grant = self.run(&at.0).and_then(|state| Some((state.task(at.1)?, state.live(at.1)?.allowance)));
+        let grant = self
+            .run(&at.0)
+            .and_then(|state| Some((state.task(at.1, baton_proto::Level::CURRENT)?, state.live(at.1)?.allowance)));
         grant.map_or_else(
             || refused(FENCED),
             |(task, allowance)| Reply::Granted { task: Box::new(task), allowance, traceparent: None },

@@ -70,8 +70,8 @@ impl Fact {
                 node: state.find(node)?,
                 attempt: *attempt,
                 error: outcome.error.as_ref().map(|error| error.code),
-                gate: outcome.gate,
-                usage: outcome.usage.clone(),
+                gate: outcome.gate(),
+                usage: outcome.usage().map(Box::new),
             },
             Event::Lost { node, attempt, .. } => {
                 let (node, error) = (state.find(node)?, Some(Code::WorkerLost));

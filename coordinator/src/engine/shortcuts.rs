@@ -1,6 +1,6 @@
 //! Ready nodes that need no worker: a `for_each` to expand, a result to reuse, an effect that must not be repeated.
 
-use baton_proto::{Blob, RunId, log::Event, plan::Items, run::NodeIx};
+use baton_proto::{Blob, RunId, Version, log::Event, plan::Items, run::NodeIx};
 
 use super::{At, Engine, Run, schedule::Place};
 
@@ -13,6 +13,8 @@ pub struct ItemFile {
     pub run: RunId,
     pub node: NodeIx,
     pub blob: Blob,
+    /// The version of the run, which decides how the file gives items.
+    pub version: Version,
 }
 
 impl Run {
@@ -42,7 +44,12 @@ impl Engine {
                 return self.expand(&at.0, at.1, None, Ok(items));
             }
             (Some(_), Ok(Some(blob))) => {
-                return self.batch.item_files.push(ItemFile { run: at.0.clone(), node: at.1, blob });
+                return self.batch.item_files.push(ItemFile {
+                    run: at.0.clone(),
+                    node: at.1,
+                    blob,
+                    version: run.state.version(),
+                });
             }
             _ => {}
         }

@@ -28,7 +28,9 @@ pub fn submitted(id: &str, plan: &str, at: Time) -> (RunState, String) {
 
 pub fn success() -> Outcome {
     let (tree, patch) = (Some(Source::EMPTY.as_tree()), Some(Blob::of(b"")));
-    Outcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Outcome::default() }
+    let workspace =
+        WorkspaceOutcome { sandbox: Some(Isolation::None), exit: Some(0), tree, patch, ..Default::default() };
+    WorkOutcome::Run(workspace.into()).into()
 }
 
 fn signer(worker: u8) -> WorkerSigner {
@@ -163,7 +165,9 @@ fn no_lease_ends_for_a_pause_of_the_coordinator_or_a_loss_of_the_bus() {
 fn a_result_that_breaks_the_rules_fences_its_attempt() {
     let mut rig = Rig::new(&[("r", ONE)]);
     let task = rig.claim(1, "r/a", 1).unwrap();
-    assert!(!rig.finish(1, &task, &Outcome { exit: Some(1), ..success() }));
+    let mut outcome = success();
+    outcome.work.workspace_mut().unwrap().exit = Some(1);
+    assert!(!rig.finish(1, &task, &outcome));
     let mut task = rig.claim(1, "r/a", 2).unwrap();
     task.manifest.secrets.push("KEY".into());
     assert!(!rig.finish(1, &task, &success()));
@@ -247,8 +251,10 @@ fn attempts_wait_for_budget_only_while_another_may_give_some_back() {
     assert_eq!(rig.ask(1, extend(&a)), Reply::Later);
     assert!(matches!(rig.ask(1, extend(&b)), Reply::Refused { .. }));
     rig.notices();
-    let usage = Some(Box::new(Usage { input_tokens: 2, ..Usage::default() }));
-    rig.finish(1, &b, &Outcome { error: Some(Failure::new(Code::Budget, "spent")), usage, ..Outcome::default() });
+    let usage = Some(Usage { input_tokens: 2, ..Usage::default() });
+    let mut outcome = Outcome::from(Failure::new(Code::Budget, "spent"));
+    outcome.work.begin_agent().usage = usage;
+    rig.finish(1, &b, &outcome);
     assert_eq!((rig.notices(), rig.claim(1, "r/c", 2)), (vec!["r/c".into()], None));
     assert_eq!(rig.state("r").view(rig.state("r").nodes()).nodes[2].error.as_ref().unwrap().code, Code::Budget);
 }

@@ -23,7 +23,7 @@ impl ItemReader {
     }
 
     /// Waits for a blob store that is down. The task ends with the term, and the next term reads the file again.
-    pub(super) async fn read(self, ItemFile { run, node, blob }: ItemFile) {
+    pub(super) async fn read(self, ItemFile { run, node, blob, version }: ItemFile) {
         let items = if blob.size > items::LARGEST_FILE {
             Err(format!("it has more than {} MiB", items::LARGEST_FILE >> 20))
         } else {
@@ -32,7 +32,7 @@ impl ItemReader {
                 .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
                 .notify(|error, _| tracing::warn!(%run, %error, "cannot read a list of items; trying on"));
             match read.await {
-                Ok(bytes) => items::parse(&bytes).map_err(|error| error.to_string()),
+                Ok(bytes) => items::parse(version, &bytes).map_err(|error| error.to_string()),
                 Err(error) => Err(error.to_string()),
             }
         };

@@ -86,7 +86,12 @@ nodes:
 #[test]
 fn no_item_widens_writes() {
     let compile = |entry: &str, item| {
-        let values = Values { item: Some(item), run: &"r1".parse().unwrap(), params: &Default::default() };
+        let values = Values {
+            version: baton_proto::Version::CURRENT,
+            item: Some(item),
+            run: &"r1".parse().unwrap(),
+            params: &Default::default(),
+        };
         Writes::new(&[entry.into()], values)
     };
     for (entry, folder) in [("src/{{ item }}", "src/"), ("{{ item }}", "")] {

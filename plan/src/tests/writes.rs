@@ -6,7 +6,12 @@ fn compile(entries: &[&str], value: &str) -> Result<Writes, BadGlob> {
     let entries: Vec<_> = entries.iter().copied().map(Template::from).collect();
     Writes::new(
         &entries,
-        Values { item: None, run: &"r1".parse().unwrap(), params: &with_params(&[("v", value)]).params },
+        Values {
+            version: baton_proto::Version::CURRENT,
+            item: None,
+            run: &"r1".parse().unwrap(),
+            params: &with_params(&[("v", value)]).params,
+        },
     )
 }
 

@@ -85,6 +85,7 @@ impl fmt::Display for LogKey {
     }
 }
 
+/// A key can be pasted from a file that had a byte order mark.
 fn trim(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }

@@ -4,15 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Reuse;
 use crate::{
-    Amount, Blob, Digest, Intent, Manifest, NodeId, Nonce, Outcome, RunId, Source, Spend, Time, WorkerKey,
-    api::{RunStatus, Verb},
-    plan::Plan,
+    Amount, Blob, Digest, Failure, Intent, Manifest, NodeId, Nonce, Outcome, RunId, RunStatus, Source, Spend, Time,
+    UnsupportedVersion, Verb, Version, WorkerKey, plan::Plan,
 };
-
-/// The version of the log's format and of the rules that it replays under.
-pub const VERSION: u32 = 1;
 
 /// The longest line of a log.
 pub const LONGEST_LINE: usize = 256 << 20;
@@ -22,7 +17,7 @@ pub const LONGEST_LINE: usize = 256 << 20;
 pub struct Record {
     /// On the first line only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<u32>,
+    pub version: Option<Version>,
     /// Counts from 0.
     pub seq: u64,
     /// The leaf hash of the line before. The root alone shows that a log was changed; this shows where.
@@ -35,7 +30,7 @@ pub struct Record {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
-    #[error("the log has version {0}, and this Baton supports version {VERSION}; use a newer Baton")]
+    #[error("{}", UnsupportedVersion(*.0))]
     Unsupported(u32),
     #[error("it is not an event: {0}")]
     Malformed(#[from] serde_json::Error),
@@ -47,15 +42,10 @@ impl Record {
         struct Versioned {
             version: u32,
         }
-        let parsed = serde_json::from_slice::<Self>(line);
-        let version = match &parsed {
-            Ok(record) => record.version,
-            Err(_) => serde_json::from_slice::<Versioned>(line).ok().map(|line| line.version),
-        };
-        match version {
-            Some(version) if version > VERSION => Err(RecordError::Unsupported(version)),
-            _ => Ok(parsed?),
-        }
+        serde_json::from_slice(line).map_err(|error| match serde_json::from_slice(line) {
+            Ok(Versioned { version }) if version > Version::CURRENT.into() => RecordError::Unsupported(version),
+            _ => error.into(),
+        })
     }
 }
 
@@ -81,6 +71,11 @@ pub enum Event {
     /// An effect that an earlier run began cannot be reused, and so fails.
     Barred {
         node: NodeId,
+    },
+    /// Since version 2: the pool of a ready node has workers, and none of them can run it.
+    Unrunnable {
+        node: NodeId,
+        error: Failure,
     },
     Started(Box<Start>),
     /// An attempt that had used its allowance got more.
@@ -179,31 +174,21 @@ pub struct Ruling {
     pub digest: Option<Digest>,
 }
 
-impl Event {
-    /// The seal of the result that this event brings, if it brings one.
-    pub fn seal(&self) -> Option<Blob> {
-        match self {
-            Self::Finished { seal, .. } => Some(*seal),
-            Self::Reused(reuse) => Some(reuse.origin()?.seal),
-            _ => None,
-        }
-    }
+/// A result from an earlier run, with the proof that that run's log holds it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reuse {
+    pub node: NodeId,
+    /// The signed note of the run that did the work.
+    pub checkpoint: String,
+    pub started: Proven,
+    pub finished: Proven,
+}
 
-    /// The blobs that this event brings into the run, each with a name that a person can find it by.
-    pub fn blobs(&self) -> Vec<(String, Blob)> {
-        match self {
-            Self::Submitted(submission) => {
-                submission.source.pack.map(|pack| ("the source".into(), pack)).into_iter().collect()
-            }
-            Self::Finished { node, attempt, seal, outcome } => {
-                let blobs = outcome.products().into_iter().chain([("seal".to_owned(), *seal)]);
-                blobs.map(|(name, blob)| (format!("{name} of node {node}, attempt {attempt}"), blob)).collect()
-            }
-            Self::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| {
-                let (node, attempt) = (reuse.node.clone(), origin.start.attempt);
-                Self::Finished { node, attempt, seal: origin.seal, outcome: origin.outcome }.blobs()
-            }),
-            _ => Vec::new(),
-        }
-    }
+/// A line of a log, exactly as it is there, and its RFC 6962 inclusion proof.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Proven {
+    pub line: String,
+    pub proof: Vec<Digest>,
 }

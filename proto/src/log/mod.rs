@@ -1,5 +1,6 @@
 //! A run's log: its events, the Merkle tree over them, and the signed checkpoint of that tree.
 
+mod blobs;
 mod checkpoint;
 mod event;
 mod merkle;
@@ -8,4 +9,4 @@ mod reuse;
 pub use checkpoint::{Checkpoint, CheckpointError, KeyError, LogKey, LogSigner};
 pub use event::*;
 pub use merkle::Merkle;
-pub use reuse::{Origin, Proven, Prover, Reuse};
+pub use reuse::{Origin, Prover};

@@ -1,28 +1,9 @@
-//! A result from an earlier run, with the proof that that run's log holds it.
+//! Proves that an earlier run's log holds a result, and checks such a proof.
 
-use serde::{Deserialize, Serialize};
-use tlog_tiles::{Hash, HashReader, check_record, prove_record, record_hash, stored_hashes};
+use tlog_tiles::{Hash, HashReader, check_record, prove_record, stored_hashes_for_record_hash};
 
-use super::{Checkpoint, Event, Record, Start};
-use crate::{Blob, Digest, NodeId, Outcome, RunId};
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Reuse {
-    pub node: NodeId,
-    /// The signed note of the run that did the work.
-    pub checkpoint: String,
-    pub started: Proven,
-    pub finished: Proven,
-}
-
-/// A line of a log, exactly as it is there, and its RFC 6962 inclusion proof.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Proven {
-    pub line: String,
-    pub proof: Vec<Digest>,
-}
+use super::{Checkpoint, Event, Merkle, Proven, Record, Reuse, Start};
+use crate::{Blob, Digest, Outcome, RunId};
 
 /// The attempt that a [`Reuse`] proves.
 #[derive(Debug, Clone)]
@@ -53,8 +34,14 @@ impl Proven {
         // The proof's arithmetic is for sizes that a log can have.
         let record = Record::parse(self.line.as_bytes()).ok().filter(|_| checkpoint.size < 1 << 48)?;
         let proof = self.proof.iter().map(|hash| Hash(hash.0)).collect();
-        check_record(&proof, checkpoint.size, Hash(checkpoint.root.0), record.seq, record_hash(self.line.as_bytes()))
-            .ok()?;
+        check_record(
+            &proof,
+            checkpoint.size,
+            Hash(checkpoint.root.0),
+            record.seq,
+            Hash(Merkle::leaf(self.line.as_bytes()).0),
+        )
+        .ok()?;
         Some(record.event)
     }
 }
@@ -77,7 +64,8 @@ impl HashReader for Prover {
 
 impl Prover {
     pub fn push(&mut self, line: &[u8]) {
-        let more = stored_hashes(self.size, line, self).expect("every earlier hash is kept");
+        let more = stored_hashes_for_record_hash(self.size, Hash(Merkle::leaf(line).0), self)
+            .expect("every earlier hash is kept");
         self.hashes.extend(more);
         self.size += 1;
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use crate::{RunId, Version};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -13,6 +13,8 @@ pub struct Template(pub String);
 /// What fills a template.
 #[derive(Debug, Clone, Copy)]
 pub struct Values<'a> {
+    /// The run's version, which decides what the variables are.
+    pub version: Version,
     pub run: &'a RunId,
     pub params: &'a BTreeMap<String, String>,
     pub item: Option<&'a str>,
@@ -25,10 +27,12 @@ pub fn param_variable(name: &str) -> String {
 
 impl Values<'_> {
     fn get(&self, name: &str) -> Option<&str> {
-        match name.strip_prefix("params.") {
-            Some(param) => self.params.get(param).map(String::as_str),
-            None if name == "item" => self.item,
-            None => (name == "run.id").then(|| self.run.as_str()),
+        match self.version {
+            Version::V1 | Version::V2 => match name {
+                "item" => self.item,
+                "run.id" => Some(self.run.as_str()),
+                _ => self.params.get(name.strip_prefix("params.")?).map(String::as_str),
+            },
         }
     }
 }
@@ -92,7 +96,7 @@ mod tests {
     #[test]
     fn a_value_is_never_filled_again() {
         let params = BTreeMap::from([("a".to_owned(), "{{ run.id }}".to_owned())]);
-        let values = Values { run: &"r1".parse().unwrap(), params: &params, item: None };
+        let values = Values { version: Version::CURRENT, run: &"r1".parse().unwrap(), params: &params, item: None };
         let template = Template::from("é{{params.a}}/{{ run.id }} {{ \"{{\" }} x }} {{ open");
         assert_eq!(template.fill(values), "é{{ run.id }}/r1 {{ x }} {{ open");
         assert_eq!(template.variables().collect::<Vec<_>>(), ["params.a", "run.id", Template::BRACES]);

@@ -5,15 +5,25 @@ use std::{
     ops::Bound,
 };
 
-use super::{NodeIx, Phase, RunState, Violation, rules::broken};
+use super::{
+    limits::Limits,
+    nodes::{NodeIx, Phase},
+    state::RunState,
+    violation::{Violation, broken},
+};
 use crate::{
-    Code, Failure, File, Mandate, Manifest, NodeId, Outcome, RelPath, Step, Task, Tree, items,
-    plan::{Need, Node, Product, Values},
+    Blob, Code, Failure, File, Level, Manifest, NodeId, Outcome, RelPath, Round, Step, Task, Tree, Version, items,
+    merge::Lineage,
+    plan::{Items, Need, Node, Product},
 };
 
-/// Together these keep a task, and its seal, within one message.
-const MOST_INPUT_FILES: usize = 50_000;
-const MOST_INPUT_NAME_BYTES: usize = 4 << 20;
+/// The part of a manifest that other nodes' products fill in, and so the part that can fail.
+pub(super) struct Bindings {
+    start: Tree,
+    inputs: BTreeMap<RelPath, File>,
+    restore: Vec<Blob>,
+    merge: Option<Box<Lineage>>,
+}
 
 fn missing(message: String) -> Failure {
     Failure::new(Code::MissingInput, message)
@@ -22,11 +32,24 @@ fn missing(message: String) -> Failure {
 impl RunState {
     /// The one manifest with which the node may start now.
     pub fn manifest(&self, node: NodeIx) -> Result<Manifest, Failure> {
-        Ok(Manifest { definition: self.definition(node), ..self.bindings(node)? })
+        let Bindings { start, inputs, restore, merge } = self.bindings(node)?;
+        let step = self.rounds.next(node).cloned().map(Step::Round).or_else(|| self.contracts.next_step(node));
+        Ok(Manifest {
+            plan: self.plan_digest(),
+            definition: self.definition(node).digest(self.version()),
+            start,
+            inputs,
+            restore,
+            secrets: self.spec(node).secrets.clone(),
+            locks: self.locks(node),
+            merge,
+            left_out: self.left_out(self.planned(node)),
+            step: step.map(Box::new),
+        })
     }
 
-    /// The manifest but for its `definition`, which is costly and cannot fail.
-    pub(super) fn bindings(&self, node: NodeIx) -> Result<Manifest, Failure> {
+    pub(super) fn bindings(&self, node: NodeIx) -> Result<Bindings, Failure> {
+        let Limits { input_files, input_name_mib, .. } = Limits::of(self.version());
         let spec = self.spec(node);
         let start = match &spec.base {
             Some(base) => self.tree_of(base)?,
@@ -35,43 +58,51 @@ impl RunState {
         let mut inputs = BTreeMap::new();
         for (name, need) in &spec.needs {
             self.bind_each(name, need, &mut inputs)?;
-            if inputs.len() > MOST_INPUT_FILES {
-                return Err(missing(format!(
-                    "the node needs more than {MOST_INPUT_FILES} files; pass them as an archive"
-                )));
+            if inputs.len() > input_files {
+                return Err(missing(format!("the node needs more than {input_files} files; pass them as an archive")));
             }
         }
-        if inputs.keys().map(|name| name.as_str().len()).sum::<usize>() > MOST_INPUT_NAME_BYTES {
-            return Err(missing("the names of the node's inputs exceed 4 MiB; pass them as an archive".into()));
+        if inputs.keys().map(|name| name.as_str().len()).sum::<usize>() > input_name_mib << 20 {
+            return Err(missing(format!(
+                "the names of the node's inputs exceed {input_name_mib} MiB; pass them as an archive"
+            )));
         }
-        let kept = |from| self.result_of(from)?.kept.ok_or_else(|| missing(format!("node {from} kept nothing")));
+        let kept = |from| self.result_of(from)?.kept().ok_or_else(|| missing(format!("node {from} kept nothing")));
         let restore = spec.restore.iter().map(kept).collect::<Result<_, _>>()?;
-        let (secrets, locks, step) = (spec.secrets.clone(), self.locks(node), self.step(node).map(Box::new));
-        let (plan, merge) = (self.plan_digest, self.lineage(node)?);
-        let left_out = self.left_out(self.parent(node).unwrap_or(node));
-        Ok(Manifest { plan, definition: plan, start, inputs, restore, secrets, locks, merge, left_out, step })
+        Ok(Bindings { start, inputs, restore, merge: self.lineage(node)? })
     }
 
-    pub(super) fn left_out(&self, node: NodeIx) -> Vec<NodeId> {
-        self.nodes[node.0].left_out.iter().flat_map(|items| items.iter().cloned()).collect()
+    /// The blob that holds a ready node's items, unless the plan lists them.
+    pub fn item_file(&self, node: NodeIx) -> Result<Option<Blob>, Failure> {
+        let Some(Items::Product(Need { from, select })) = self.for_each(node).map(|each| &each.items) else {
+            return Ok(None);
+        };
+        let absent = || missing(format!("`for_each` needs the file {select} of node {from}, which did not leave it"));
+        Ok(Some(self.result_of(from)?.product(select).ok_or_else(absent)?.blob))
     }
 
     pub(super) fn tree_of(&self, name: &NodeId) -> Result<Tree, Failure> {
-        self.result_of(name)?.tree.ok_or_else(|| missing(format!("node {name} left no tree")))
+        self.result_of(name)?.tree().ok_or_else(|| missing(format!("node {name} left no tree")))
     }
 
     /// The locks that the node's next attempt takes.
     pub fn locks(&self, node: NodeIx) -> Vec<String> {
-        let values = Values { run: self.id(), params: &self.plan().params, item: self.name(node).item() };
+        let values = self.values(node);
         let mut locks: BTreeSet<String> = self.spec(node).locks.iter().map(|lock| lock.fill(values)).collect();
-        let approved = self.nodes[node.0].contract.as_ref().filter(|contract| contract.mandate.is_some());
-        locks.extend(approved.map(|contract| format!("target {}", contract.offer.target)));
+        let approved = self.offer(node).filter(|_| self.mandate(node).is_some());
+        locks.extend(approved.map(|offer| format!("target {}", offer.target)));
         locks.into_iter().collect()
     }
 
-    /// What the worker of the node's live attempt needs.
-    pub fn task(&self, node: NodeIx) -> Option<Task> {
+    /// The lowest level of worker that can run the node's live or next attempt.
+    pub fn least_level(&self, node: NodeIx) -> Level {
+        Level::reading(self.rounds.next(node).map_or(Version::V1, Round::least_version))
+    }
+
+    /// What a worker of this level needs for the node's live attempt. The level must be [`Self::least_level`] or more.
+    pub fn task(&self, node: NodeIx, level: Level) -> Option<Task> {
         Some(Task {
+            version: if level >= Level::reading(self.version()) { self.version() } else { Version::V1 },
             manifest: self.live(node)?.start.manifest.clone(),
             id: self.attempt_id(node),
             node: Node { for_each: None, ..self.spec(node).clone() },
@@ -80,19 +111,9 @@ impl RunState {
         })
     }
 
-    fn step(&self, node: NodeIx) -> Option<Step> {
-        let state = &self.nodes[node.0];
-        if let Some(rounds) = &state.rounds {
-            return Some(Step::Round(rounds.next.clone()));
-        }
-        let contract = state.contract.as_ref()?;
-        let mandate = Mandate { record_intended: contract.record.is_some(), ..contract.mandate.clone()? };
-        Some(if contract.write.is_some() { Step::Settle(mandate) } else { Step::Write(mandate) })
-    }
-
-    pub(super) fn result_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
-        let done = self.find(name).map(|node| &self.nodes[node.0]).filter(|state| state.phase == Phase::Done);
-        done.and_then(|state| state.sealed.as_deref()).ok_or_else(|| missing(format!("node {name} is not done")))
+    fn result_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
+        let done = self.find(name).filter(|&node| *self.phase(node) == Phase::Done);
+        done.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} is not done")))
     }
 
     /// The product of a node with a `for_each` is a folder, with an entry for each instance that is done.
@@ -121,8 +142,8 @@ impl RunState {
             return Ok(());
         }
         let before = inputs.len();
-        if let Product::Output { path: folder } = &need.select {
-            let after = outcome.outputs.range((Bound::Excluded(folder), Bound::Unbounded));
+        if let (Product::Output { path: folder }, Some(workspace)) = (&need.select, outcome.workspace()) {
+            let after = workspace.outputs.range((Bound::Excluded(folder), Bound::Unbounded));
             for (path, file) in after.take_while(|(path, _)| path.as_str().starts_with(folder.as_str())) {
                 if let Some(rest) = path.below(folder) {
                     inputs.insert(name.join(&rest).map_err(|error| missing(error.to_string()))?, *file);
@@ -143,9 +164,8 @@ impl RunState {
         let name = self.name(node);
         let bound = self.manifest(node).map_err(|failure| Violation::Rule(failure.message))?;
         let Manifest { plan, definition, start, inputs, restore, secrets, locks, merge, left_out, step } = given;
-        if (plan, definition, secrets, locks, step)
-            != (&bound.plan, &bound.definition, &bound.secrets, &bound.locks, &bound.step)
-        {
+        let is_defined = *definition == bound.definition || self.definition(node).has(self.version(), *definition);
+        if !is_defined || (plan, secrets, locks, step) != (&bound.plan, &bound.secrets, &bound.locks, &bound.step) {
             return broken!("node {name} starts with another plan, step, secrets or locks than the log gives it");
         }
         let unbound = |what: String| Err(Violation::Binding(format!("node {name}: {what}")));

@@ -1,63 +1,78 @@
-//! Shares out budgets, so that live attempts together never hold more than is left.
+//! What a run and each of its nodes have spent on models, and what live attempts hold.
 
-use super::{NodeIx, RunState};
-use crate::{Amount, Spend, plan::Work};
+use std::collections::BTreeMap;
 
-/// An attempt gets this fraction of its share at a time, because a lost attempt is charged all that it holds.
-const SLICES: u64 = 4;
+use super::nodes::NodeIx;
+use crate::{Amount, Spend, Usage};
 
-impl RunState {
-    /// Whether the node's live or next attempt does. A merge's first does not.
-    pub(super) fn runs_agent(&self, node: NodeIx) -> bool {
-        match &self.spec(node).work {
-            Work::Merge(_) => self.nodes[node.0].rounds.is_some(),
-            work => matches!(work, Work::Agent(_)),
+#[derive(Debug, Clone, Default)]
+pub(super) struct Ledger {
+    run: Charges,
+    /// Only the nodes that were charged something.
+    nodes: BTreeMap<NodeIx, Charges>,
+    /// The allowances of live attempts.
+    reserved: Spend,
+    /// Agent nodes that have not ended, and so may still draw on the budget.
+    open_agents: u64,
+}
+
+/// The charges for attempts that are over.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Charges {
+    pub spent: Spend,
+    /// Absent until a model is used. A lost attempt adds to `spent` only.
+    pub usage: Option<Usage>,
+}
+
+impl Ledger {
+    pub fn add_agents(&mut self, count: usize) {
+        self.open_agents += count as u64;
+    }
+
+    pub fn on_agent_end(&mut self) {
+        self.open_agents -= 1;
+    }
+
+    pub fn reserve(&mut self, allowance: Amount) {
+        self.reserved = self.reserved.plus(allowance.whole());
+    }
+
+    pub fn release(&mut self, allowance: Amount) {
+        self.reserved = self.reserved.minus(allowance.whole());
+    }
+
+    pub fn on_finish(&mut self, node: NodeIx, held: Amount, usage: Option<Usage>) {
+        self.release(held);
+        let Some(usage) = usage else { return };
+        for charges in [&mut self.run, self.nodes.entry(node).or_default()] {
+            charges.spent = charges.spent.plus(usage.spend());
+            charges.usage.get_or_insert_default().add(&usage);
         }
     }
 
-    /// The most that the node's live or next attempt may be allowed in all.
-    pub(super) fn room(&self, node: NodeIx) -> Amount {
-        let spec = self.spec(node);
-        if !self.runs_agent(node) {
-            return Amount::default();
+    /// Nobody knows what a lost attempt used, so it is charged all that it held.
+    pub fn on_loss(&mut self, node: NodeIx, held: Amount) {
+        self.release(held);
+        for charges in [&mut self.run, self.nodes.entry(node).or_default()] {
+            charges.spent = charges.spent.plus(held.whole());
         }
-        spec.budget.less(self.nodes[node.0].spent).min(self.run_room(node))
     }
 
-    fn run_room(&self, node: NodeIx) -> Amount {
-        let own = self.live(node).map(|live| live.allowance.whole()).unwrap_or_default();
-        self.plan().budget.less(self.spent.plus(self.reserved.minus(own)))
+    pub fn of_run(&self) -> Charges {
+        self.run
     }
 
-    /// An allowance that goes beyond `used`, if there is room for one now.
-    pub fn next_allowance(&self, node: NodeIx, used: Spend) -> Option<Amount> {
-        let room = self.room(node);
-        if room.is_used_up(used) {
-            return None;
-        }
-        let (left, shared) = (room.less(used), self.run_room(node).less(used));
-        let slice = |used: u64, left: Option<u64>, shared: Option<u64>| {
-            let share = shared.map_or(u64::MAX, |shared| shared / self.open_agents.max(1));
-            left.map(|left| used + (left.min(share) / SLICES).max(1))
-        };
-        Some(Amount {
-            tokens: slice(used.tokens, left.tokens, shared.tokens),
-            micro_usd: slice(used.micro_usd, left.micro_usd, shared.micro_usd),
-        })
+    pub fn of_node(&self, node: NodeIx) -> Charges {
+        self.nodes.get(&node).copied().unwrap_or_default()
     }
 
-    /// Whether nothing would be left after `used` even if every other attempt gave back all that it holds.
-    pub fn is_out_of_budget(&self, node: NodeIx, used: Spend) -> bool {
-        let spec = self.spec(node);
-        self.runs_agent(node)
-            && (spec.budget.is_used_up(self.nodes[node.0].spent.plus(used))
-                || self.plan().budget.is_used_up(self.spent.plus(used)))
+    /// What is spent, and held by every attempt but the one that holds `own`.
+    pub fn committed_beside(&self, own: Amount) -> Spend {
+        self.run.spent.plus(self.reserved.minus(own.whole()))
     }
 
-    /// An allowance bounds exactly the measures that a budget bounds, and fits in what is left.
-    pub(super) fn allowance_fits(&self, node: NodeIx, allowance: Amount) -> bool {
-        let room = self.room(node);
-        let fits = |given: Option<u64>, room: Option<u64>| given.is_some() == room.is_some() && given <= room;
-        fits(allowance.tokens, room.tokens) && fits(allowance.micro_usd, room.micro_usd)
+    /// One agent's even share of what is `left`.
+    pub fn share_of(&self, left: u64) -> u64 {
+        left / self.open_agents.max(1)
     }
 }

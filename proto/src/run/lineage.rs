@@ -2,15 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::{NodeIx, RunState};
+use super::{limits::Limits, nodes::NodeIx, state::RunState};
 use crate::{
     Code, Failure, NodeId,
     merge::{Ancestor, Lineage},
     plan::Work,
 };
-
-/// Keeps the task, and its seal, within one message.
-const MOST_TREES: usize = 20_000;
 
 impl RunState {
     /// Nothing, unless the node is a merge.
@@ -18,8 +15,10 @@ impl RunState {
         if !matches!(self.spec(node).work, Work::Merge(_)) {
             return Ok(None);
         }
+        let most = Limits::of(self.version()).merge_trees;
         let heads = self.tree_parents(node);
-        let (mut trees, mut placed) = (Vec::new(), HashMap::new());
+        let mut trees = Vec::new();
+        let mut placed = HashMap::new();
         // Depth first without recursion, since a chain of `base` can be as long as the plan.
         let mut stack: Vec<(NodeIx, bool)> = heads.iter().rev().map(|&head| (head, false)).collect();
         while let Some((next, parents_placed)) = stack.pop() {
@@ -32,10 +31,10 @@ impl RunState {
                 stack.extend(parents.into_iter().rev().map(|parent| (parent, false)));
                 continue;
             }
-            if trees.len() == MOST_TREES {
+            if trees.len() == most {
                 return Err(Failure::new(
                     Code::MissingInput,
-                    format!("a merge takes at most {MOST_TREES} trees, with those that they descend from"),
+                    format!("a merge takes at most {most} trees, with those that they descend from"),
                 ));
             }
             let name = self.name(next);

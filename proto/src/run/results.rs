@@ -1,105 +1,115 @@
 //! What an outcome must hold before it can count.
 
 use super::{
-    Live, NodeIx, RunState, Violation,
-    rules::{broken, require},
+    nodes::{Live, NodeIx},
+    state::RunState,
+    violation::{Violation, broken, require},
 };
 use crate::{
-    Chooser, Code, EffectReport, Gate, Intent, Isolation, Outcome, Step, gate,
+    AgentOutcome, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, WorkOutcome,
+    WorkspaceOutcome, gate,
     handoff::Verdict,
     plan::{Command, Node, Work},
 };
 
 impl RunState {
     pub(super) fn check_outcome(&self, node: NodeIx, live: &Live, outcome: &Outcome) -> Result<(), Violation> {
-        let checked = match &outcome.error {
-            Some(error) if error.code == Code::Cancelled && !self.cancelled => broken!("nobody cancelled it"),
-            Some(_) if outcome.gate == Some(Gate::Closed) => broken!("it failed, and claims a closed gate"),
+        let checked = self.check_format(outcome).and_then(|()| match &outcome.error {
+            Some(error) if error.code == Code::Cancelled && !self.is_cancelled() => broken!("nobody cancelled it"),
+            Some(_) if outcome.gate() == Some(Gate::Closed) => broken!("it failed, and claims a closed gate"),
             Some(_) => Ok(()),
             None => {
-                let written = self.intent_spent_by(node, Intent::Write).is_some();
-                self.check_success(node, live.start.manifest.step.as_deref(), written, outcome)
+                check_success(self.spec(node), live.start.manifest.step.as_deref(), outcome)?;
+                let reports_write = !matches!(outcome.effect(), None | Some(EffectReport::Proposed(_)));
+                require!(
+                    !reports_write || self.contracts.has_begun_write(node),
+                    "it reports a write that had no approval and intent"
+                );
+                Ok(())
             }
-        };
+        });
         checked.map_err(|why| Violation::Rule(format!("the result of node {} cannot count: {why}", self.name(node))))
     }
 
-    pub(super) fn check_success(
-        &self,
-        node: NodeIx,
-        step: Option<&Step>,
-        written: bool,
-        outcome: &Outcome,
-    ) -> Result<(), Violation> {
-        let spec = self.spec(node);
-        require!(
-            outcome.gate == gate::decide(spec, outcome),
-            "its gate is not the one that its check and handoff give"
-        );
-        require!(outcome.effect.is_some() == matches!(spec.work, Work::Effect(_)), "its effect does not fit its kind");
-        require!(outcome.merge.is_some() == matches!(spec.work, Work::Merge(_)), "its merge does not fit its kind");
-        let open = outcome.gate.is_some_and(|gate| gate != Gate::Closed);
-        if spec.agent().is_some() {
-            require!(outcome.fix_prompt.is_some() == open, "only work that is not closed has a fix prompt, and must");
-        }
-        match &spec.work {
-            Work::Merge(merge) => {
-                check_workspace(spec, outcome)?;
-                require!(
-                    outcome.agent.is_some() == step.is_some(),
-                    "an agent runs in a merge's fix rounds, and only there"
-                );
-                require!(!open || merge.fix.is_some(), "it has a conflict or a failed check");
-                require!(spec.verify.is_none() || outcome.gate.is_some() || step.is_some(), "its check did not run");
-            }
-            Work::Run(_) => {
-                check_workspace(spec, outcome)?;
-                require!(outcome.exit == Some(0), "its work did not exit with 0");
-                require!(spec.verify.is_none() || outcome.gate == Some(Gate::Closed), "its check did not pass");
-            }
-            Work::Agent(_) => {
-                check_workspace(spec, outcome)?;
-                require!(outcome.agent.is_some(), "no agent ran");
-            }
-            Work::Read(_) => require!(outcome.evidence.is_some(), "it has no evidence"),
-            Work::Effect(_) => {
-                let approved = matches!(step, Some(Step::Write(_) | Step::Settle(_)));
-                match outcome.effect.as_deref() {
-                    Some(EffectReport::Proposed(_)) => require!(!approved, "it has a contract already"),
-                    _ => require!(written, "it reports a write that had no approval and intent"),
-                }
-            }
-        }
+    pub(super) fn check_format(&self, outcome: &Outcome) -> Result<(), Violation> {
+        let needed = outcome.least_version();
+        require!(needed <= self.version(), "it needs version {needed}, and the log has version {}", self.version());
         Ok(())
     }
 }
 
+/// Holds an outcome with no error against its node, and against the step that its attempt was given.
+pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome) -> Result<(), Violation> {
+    let gate = outcome.gate();
+    require!(gate == gate::decide(spec, outcome), "its gate is not the one that its check and handoff give");
+    let open = gate.is_some_and(|gate| gate != Gate::Closed);
+    if spec.agent().is_some() {
+        require!(outcome.fix_prompt().is_some() == open, "only work that is not closed has a fix prompt, and must");
+    }
+    match (&spec.work, &outcome.work) {
+        (Work::Run(_), WorkOutcome::Run(workspace)) => {
+            check_workspace(spec, workspace, None)?;
+            require!(workspace.sandbox.is_some(), "it ran in no sandbox");
+            require!(workspace.exit == Some(0), "its work did not exit with 0");
+            require!(spec.verify.is_none() || gate == Some(Gate::Closed), "its check did not pass");
+        }
+        (Work::Agent(_), WorkOutcome::Agent(round)) => {
+            check_round(spec, round)?;
+            require!(round.session.is_some(), "no agent ran");
+        }
+        (Work::Merge(work), WorkOutcome::Merge(merge)) => {
+            check_round(spec, &merge.round)?;
+            require!(
+                merge.round.session.is_some() == step.is_some(),
+                "an agent runs in a merge's fix rounds, and only there"
+            );
+            require!(!open || work.fix.is_some(), "it has a conflict or a failed check");
+            require!(spec.verify.is_none() || gate.is_some() || step.is_some(), "its check did not run");
+        }
+        (Work::Read(_), WorkOutcome::Read { .. }) => {}
+        (Work::Effect(_), WorkOutcome::Effect(report)) => {
+            let approved = matches!(step, Some(Step::Write(_) | Step::Settle(_)));
+            require!(!approved || !matches!(**report, EffectReport::Proposed(_)), "it has a contract already");
+        }
+        (work, _) => return broken!("its products are not those of a `{}` node", work.kind()),
+    }
+    Ok(())
+}
+
 /// Whether a legal outcome makes its node done.
-pub(super) fn closes(spec: &Node, outcome: &Outcome) -> bool {
+pub(super) fn makes_done(spec: &Node, outcome: &Outcome) -> bool {
     let verdict = outcome.handoff().and_then(|handoff| handoff.document.verdict);
-    let gate_is_shut = match outcome.gate {
+    let passed_gate = match outcome.gate() {
         Some(gate) => matches!(gate, Gate::Closed | Gate::NoHandoff),
-        None => outcome.agent.is_none(),
+        None => outcome.round().is_none_or(|round| round.session.is_none()),
     };
-    let verified = matches!(outcome.effect.as_deref(), Some(EffectReport::Verified { .. }));
+    let verified = matches!(outcome.effect(), Some(EffectReport::Verified { .. }));
     outcome.error.is_none()
-        && gate_is_shut
+        && passed_gate
         && verdict != Some(Verdict::Fail)
         && verified == matches!(spec.work, Work::Effect(_))
 }
 
-fn check_workspace(spec: &Node, outcome: &Outcome) -> Result<(), Violation> {
-    let (Some(tree), Some(_)) = (outcome.tree, outcome.patch) else { return broken!("it lacks a tree or a patch") };
-    match &outcome.sandbox {
-        Some(sandbox) => {
-            require!(spec.image.is_none() || *sandbox != Isolation::None, "it has an image, and ran on the host")
-        }
-        None => require!(outcome.merge.is_some() && outcome.agent.is_none(), "it ran in no sandbox"),
-    }
-    require!(spec.keep.is_empty() || outcome.kept.is_some(), "it lacks its kept paths");
-    let Some(check) = &outcome.check else { return Ok(()) };
+fn check_round(spec: &Node, round: &AgentOutcome) -> Result<(), Violation> {
+    check_workspace(spec, &round.workspace, round.handoff())?;
+    require!(round.session.is_none() || round.workspace.sandbox.is_some(), "it ran in no sandbox");
+    Ok(())
+}
+
+fn check_workspace(
+    spec: &Node,
+    workspace: &WorkspaceOutcome,
+    handoff: Option<&SealedHandoff>,
+) -> Result<(), Violation> {
+    let (Some(tree), Some(_)) = (workspace.tree, workspace.patch) else { return broken!("it lacks a tree or a patch") };
+    require!(
+        spec.image.is_none() || workspace.sandbox != Some(Isolation::None),
+        "it has an image, and ran on the host"
+    );
+    require!(spec.keep.is_empty() || workspace.kept.is_some(), "it lacks its kept paths");
+    let Some(check) = &workspace.check else { return Ok(()) };
     let Some(verify) = &spec.verify else { return broken!("it has a check that the plan does not") };
-    let claim = outcome.handoff().and_then(|handoff| handoff.document.verify.as_ref());
+    let claim = handoff.and_then(|handoff| handoff.document.verify.as_ref());
     let wanted = match &verify.run {
         Some(command) => Some((command.clone(), Chooser::Plan)),
         None => claim.map(|claim| (Command::Script(claim.command.clone()), Chooser::Agent)),

@@ -1,24 +1,38 @@
-//! What follows from an agent's gate: the node's end, another round, or a wait for a person.
+//! What follows a round that did not make its agent node done: a failure, another round, or a wait for a person.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use super::{NodeIx, Rounds, RunState};
-use crate::{Code, Failure, Gate, Round, api::WaitReason, plan::Fix};
+use super::nodes::NodeIx;
+use crate::{Code, Failure, Gate, Note, Outcome, Round, TreeId, plan::Fix};
 
-impl RunState {
-    /// For an outcome with no error that does not make its node done.
-    pub(super) fn after_round(&mut self, node: NodeIx) {
-        let fix = self.spec(node).agent().map(|work| work.fix);
-        let state = &mut self.nodes[node.0];
-        let Some((outcome, tree)) = state.sealed.as_deref().and_then(|outcome| Some((outcome, outcome.tree?))) else {
-            return;
-        };
+#[derive(Debug, Clone, Default)]
+pub(super) struct Rounds(BTreeMap<NodeIx, NodeRounds>);
+
+#[derive(Debug, Clone)]
+struct NodeRounds {
+    next: Round,
+    /// The tree of each round whose gate did not close.
+    failed_trees: Vec<TreeId>,
+}
+
+pub(super) enum AfterRound {
+    Fail(Failure),
+    AnotherRound,
+    WaitForAnswer,
+    WaitForFix(Failure),
+}
+
+impl Rounds {
+    /// Takes a legal outcome that has no error and does not make its node done.
+    pub fn on_open_gate(&mut self, node: NodeIx, outcome: &Outcome, fix: Option<Fix>) -> Option<AfterRound> {
+        let workspace = outcome.workspace()?;
+        let tree = workspace.tree?;
         let handoff = outcome.handoff();
-        let failure = match outcome.gate {
+        let failure = match workspace.gate {
             Some(Gate::Closed | Gate::NoHandoff) => {
                 let summary = handoff.map(|handoff| handoff.document.summary.as_str()).unwrap_or_default();
                 let failure = Failure::new(Code::Verdict, format!("the agent's verdict is fail: {summary}"));
-                return self.fail(node, failure);
+                return Some(AfterRound::Fail(failure));
             }
             Some(Gate::Conflict) => Some((Code::Conflict, "the merge has conflicts")),
             Some(Gate::VerifyFailed) => Some((Code::VerifyFailed, "the check failed")),
@@ -26,35 +40,41 @@ impl RunState {
             Some(Gate::ReviewFailed) => Some((Code::ReviewFailed, "the review did not pass")),
             None => None,
         };
-        let (earlier, failed_trees) = state.rounds.take().map(|rounds| (rounds.next, rounds.failed_trees)).unzip();
-        let (earlier_prompt, notes) = earlier.map(|round| (round.fix_prompt, round.notes)).unwrap_or_default();
+        let earlier =
+            self.0.remove(&node).map(|rounds| (rounds.next.fix_prompt, rounds.next.notes, rounds.failed_trees));
+        let (earlier_prompt, notes, mut failed_trees) = earlier.unwrap_or_default();
         let next = Round {
             tree,
-            outputs: outcome.outputs.clone(),
-            kept: outcome.kept,
+            outputs: workspace.outputs.clone(),
+            kept: workspace.kept,
             handoff: handoff.map(|handoff| handoff.blob),
-            fix_prompt: outcome.fix_prompt.clone().or(earlier_prompt),
-            conflicts: outcome.merge.iter().flat_map(|merge| merge.conflicts.clone()).collect(),
-            blame: outcome.merge.as_ref().and_then(|merge| merge.blame.clone()),
+            fix_prompt: outcome.fix_prompt().cloned().or(earlier_prompt),
+            conflicts: outcome.merge().iter().flat_map(|merge| merge.conflicts.clone()).collect(),
+            blame: outcome.merge().and_then(|merge| merge.blame.clone()),
             notes,
         };
-        let mut failed_trees = failed_trees.unwrap_or_default();
-        let (fixes, repeated) = (failed_trees.len(), failed_trees.contains(&tree.id));
+        let fixes = failed_trees.len();
+        let repeated = failed_trees.contains(&tree.id);
         failed_trees.extend(failure.map(|_| tree.id));
-        state.rounds = Some(Box::new(Rounds { next, failed_trees }));
-        match (failure, fix) {
-            (None, _) => self.wait(node, WaitReason::Question, None),
-            (Some((code, why)), Some(Fix::Rounds(_))) if repeated => {
-                self.fail(
-                    node,
-                    Failure::new(code, format!("{why}, and fix round {fixes} left a tree that had failed before")),
-                );
-            }
-            (Some(_), Some(Fix::Rounds(most))) if fixes < most as usize => self.ready(node, Duration::ZERO),
-            (Some((code, why)), Some(Fix::Rounds(most))) => {
-                self.fail(node, Failure::new(code, format!("{why}, and no fix round is left of {most}")));
-            }
-            (Some((code, why)), _) => self.wait(node, WaitReason::Fix, Some(Failure::new(code, why))),
+        self.0.insert(node, NodeRounds { next, failed_trees });
+        let Some((code, why)) = failure else { return Some(AfterRound::WaitForAnswer) };
+        let fail = |reason: String| AfterRound::Fail(Failure::new(code, format!("{why}, and {reason}")));
+        Some(match fix {
+            Some(Fix::Rounds(_)) if repeated => fail(format!("fix round {fixes} left a tree that had failed before")),
+            Some(Fix::Rounds(most)) if fixes < most as usize => AfterRound::AnotherRound,
+            Some(Fix::Rounds(most)) => fail(format!("no fix round is left of {most}")),
+            Some(Fix::Ask) | None => AfterRound::WaitForFix(Failure::new(code, why)),
+        })
+    }
+
+    pub fn on_note(&mut self, node: NodeIx, note: Note) {
+        if let Some(rounds) = self.0.get_mut(&node) {
+            rounds.next.notes.push(note);
         }
+    }
+
+    /// What the node's next round starts from, once a round has ended without making it done.
+    pub fn next(&self, node: NodeIx) -> Option<&Round> {
+        Some(&self.0.get(&node)?.next)
     }
 }

@@ -1,31 +1,16 @@
 //! Which event may come next.
 
-use super::{Live, NodeIx, Phase, RunState};
-use crate::{
-    Intent, NodeId, Spend, Step, Time,
-    api::{Verb, WaitReason},
-    log::{Event, Record, Ruling, Start, Submission},
-    plan::{Action, Work},
+use super::{
+    limits::Limits,
+    nodes::{Live, NodeIx, Phase},
+    state::RunState,
+    violation::{Violation, broken, require},
 };
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Violation {
-    /// An input or a start tree is not the product that the plan binds. The event is legal otherwise.
-    #[error("{0}")]
-    Binding(String),
-    #[error("{0}")]
-    Rule(String),
-}
-
-macro_rules! broken {
-    ($($message:tt)*) => { Err($crate::run::Violation::Rule(format!($($message)*))) };
-}
-
-macro_rules! require {
-    ($holds:expr, $($message:tt)*) => { if !$holds { return broken!($($message)*); } };
-}
-
-pub(super) use {broken, require};
+use crate::{
+    Blob, Code, Failure, Intent, NodeId, Spend, Step, Time, Verb, Version, WaitReason, items,
+    log::{Event, Record, Ruling, Start, Submission},
+    plan::{Action, ForEach, Items, Work},
+};
 
 pub(super) fn check_submission(submission: &Submission) -> Result<(), Violation> {
     let source = &submission.source;
@@ -48,9 +33,9 @@ impl RunState {
     pub(crate) fn check(&self, record: &Record) -> Result<(), Violation> {
         let Record { version, seq, prev, at, event } = record;
         require!(version.is_none(), "only the first event has a version");
-        require!((*seq, *prev) == (self.log.size(), self.log.last_leaf()), "it does not follow the event before it");
-        require!(*at >= self.now, "its time is before that of the event before it");
-        require!(self.ended.is_none(), "the run has ended");
+        require!((*seq, *prev) == (self.size(), self.last_leaf()), "it does not follow the event before it");
+        require!(*at >= self.now(), "its time is before that of the event before it");
+        require!(self.ended_at().is_none(), "the run has ended");
         match event {
             Event::Submitted(_) => return broken!("the run is submitted twice"),
             Event::Expanded { node, from, items } => self.check_expansion(self.known(node)?, *from, items)?,
@@ -61,6 +46,7 @@ impl RunState {
                 let ready = matches!(self.phase(index), Phase::Ready { .. });
                 require!(ready && self.was_written(index), "node {node} is not an effect that an earlier run began");
             }
+            Event::Unrunnable { node, error } => self.check_unrunnable(self.known(node)?, error)?,
             Event::Started(start) => self.check_start(start, *at)?,
             Event::Extended { node, attempt, used, allowance } => {
                 let (index, _) = self.live_attempt(node, *attempt)?;
@@ -87,7 +73,7 @@ impl RunState {
                 require!(due && self.live(index).is_none(), "node {node} has no contract that ran out");
             }
             Event::Decided(ruling) => self.check_ruling(ruling, *at)?,
-            Event::Cancelled { .. } => require!(!self.cancelled, "the run is cancelled already"),
+            Event::Cancelled { .. } => require!(!self.is_cancelled(), "the run is cancelled already"),
             Event::Ended { status } => {
                 require!(self.due_end() == Some(*status), "the run ends as {status}, which its nodes do not bear out");
             }
@@ -105,6 +91,43 @@ impl RunState {
             Some(live) if live.start.attempt == attempt => Ok((index, live)),
             _ => broken!("attempt {attempt} of node {node} is not running"),
         }
+    }
+
+    fn check_expandable(&self, node: NodeIx) -> Result<&ForEach, Violation> {
+        match (self.for_each(node), self.phase(node)) {
+            (Some(each), Phase::Ready { .. }) => Ok(each),
+            _ => broken!("node {} has no `for_each` that is ready to be expanded", self.name(node)),
+        }
+    }
+
+    /// The verifier, which has the file, checks that the items are those in it.
+    fn check_expansion(&self, node: NodeIx, from: Option<Blob>, given: &[String]) -> Result<(), Violation> {
+        let each = self.check_expandable(node)?;
+        items::check(given, |index| format!("item {}", index + 1)).map_err(|error| Violation::Rule(error.0))?;
+        let most = Limits::of(self.version()).nodes;
+        require!(self.nodes.len() + given.len() <= most, "with these items the run would have over {most} nodes");
+        let listed = !matches!(&each.items, Items::List(list) if list != given);
+        if !listed || self.item_file(node) != Ok(from) {
+            let name = self.name(node);
+            return Err(Violation::Binding(format!(
+                "node {name}: its items are not from the list or product that the plan binds"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Which workers there were is not in the log, so the rules hold only the node and the code.
+    fn check_unrunnable(&self, node: NodeIx, error: &Failure) -> Result<(), Violation> {
+        let name = self.name(node);
+        require!(self.version() >= Version::V2, "a log of version 1 has no event `unrunnable`");
+        let ready = matches!(self.phase(node), Phase::Ready { .. });
+        require!(
+            ready && self.for_each(node).is_none() && !self.was_written(node),
+            "node {name} is not ready for a worker"
+        );
+        let is_lack = matches!(error.code, Code::NotGranted | Code::SandboxUnavailable | Code::ModelAuth);
+        require!(is_lack, "`{}` is not something that a worker can lack for node {name}", error.code);
+        Ok(())
     }
 
     fn check_start(&self, start: &Start, at: Time) -> Result<(), Violation> {
@@ -131,7 +154,7 @@ impl RunState {
         require!(self.intent_spent_by(index, intent).is_none(), "node {node} has spent that intent already");
         match intent {
             Intent::Write => {
-                require!(!self.cancelled, "node {node} may not write: the run is cancelled");
+                require!(!self.is_cancelled(), "node {node} may not write: the run is cancelled");
                 require!(self.expires_at(index) > Some(at), "node {node} may not write: its contract has expired");
             }
             Intent::Record => {
@@ -156,7 +179,7 @@ impl RunState {
         };
         let rejects = *verb == Verb::Reject && reason != WaitReason::Unknown;
         require!(*verb == wanted || rejects, "node {node} is waiting for `{wanted}`, not `{verb}`");
-        let contract = self.nodes[index.0].contract.as_ref().map(|contract| contract.offer.contract.digest);
+        let contract = self.offer(index).map(|offer| offer.contract.digest);
         require!(digest.is_none() || *digest == contract, "that is not the digest of the contract of node {node}");
         match verb {
             Verb::Approve => {

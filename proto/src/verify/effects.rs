@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::report::{Finding, Tally};
 use crate::{
-    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, Offer, RunId,
-    api::{Cause, NodeStatus},
+    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, NodeStatus, Offer, RunId,
     effect::{Change, Contract},
     log::Event,
-    plan::{Action, Effect, Values, Work},
+    plan::{Action, Effect, Work},
     run::RunState,
 };
 
@@ -38,7 +37,7 @@ impl Effects {
     /// Takes a legal event, and the state before it.
     pub fn event(&mut self, state: &RunState, event: &Event) {
         let Event::Finished { node, outcome, .. } = event else { return };
-        let (Some(EffectReport::Proposed(offer)), Some(index)) = (outcome.effect.as_deref(), state.find(node)) else {
+        let (Some(EffectReport::Proposed(offer)), Some(index)) = (outcome.effect(), state.find(node)) else {
             return;
         };
         let (Work::Effect(effect), Some(live)) = (&state.spec(index).work, state.live(index)) else { return };
@@ -50,7 +49,7 @@ impl Effects {
             offer: offer.clone(),
             fixture: outcome.fixture,
             connector: connector.clone(),
-            target: target.fill(Values { run: state.id(), params: &state.plan().params, item: node.item() }),
+            target: target.fill(state.values(index)),
             base: state.spec(index).base.clone(),
             parent: state.source().commit,
             manifest: live.start.manifest.clone(),
@@ -88,8 +87,8 @@ impl Effects {
                 let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
                 format!("{commit} is not a commit of this run's contracts, which have: {known}")
             })?;
-            let detail = state.find(node).map(|node| state.detail(node, Cause::Ended)).ok_or("its node is unknown")?;
-            match (detail.node.status, detail.mandate.map(|mandate| mandate.approved_by)) {
+            let index = state.find(node).ok_or("its node is unknown")?;
+            match (state.phase(index).status(), state.mandate(index).map(|mandate| &mandate.approved_by)) {
                 (NodeStatus::Done, Some(Some(by))) => {
                     Ok(format!("{commit} is the commit that {by} approved, and node {node} pushed to {branch}"))
                 }

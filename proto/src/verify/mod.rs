@@ -24,7 +24,7 @@ pub use withheld::{BadWithhold, Uses, Withhold, declaration};
 
 use crate::{
     Blob, CommitId, Digest, RunId,
-    log::{Checkpoint, Event, LogKey, Merkle, Record, RecordError},
+    log::{Checkpoint, CheckpointError, Event, LogKey, Merkle, Record, RecordError},
     run::{RunState, Violation},
 };
 
@@ -164,7 +164,7 @@ impl Verifier {
             self.log.fault(format!("line {seq} of the log was changed: it is not the line that line {number} follows"));
         }
         claim.into_iter().for_each(|claim| self.seals.claim(claim));
-        self.expansions.event(&record.event);
+        self.expansions.record(&record);
         if let Event::Reused(reuse) = &record.event {
             self.handoff.checked += 1;
             if let Err(error) = self.open_earlier(&reuse.checkpoint) {
@@ -181,9 +181,9 @@ impl Verifier {
         self.replay(record, line, leaf, number);
     }
 
-    fn open_earlier(&mut self, note: &str) -> Result<(), String> {
+    fn open_earlier(&mut self, note: &str) -> Result<(), CheckpointError> {
         if self.earlier.as_deref() != Some(note) {
-            Checkpoint::open(note.as_bytes(), &self.key).map_err(|error| error.to_string())?;
+            Checkpoint::open(note.as_bytes(), &self.key)?;
             self.earlier = Some(note.to_owned());
         }
         Ok(())
@@ -195,7 +195,7 @@ impl Verifier {
             Replay::Going(state) => state,
             Replay::NotBegun => {
                 self.rules.checked += 1;
-                return match RunState::begin(record, line) {
+                return match RunState::begin(record, line, leaf) {
                     Ok(state) => self.replay = Replay::Going(Box::new(state)),
                     Err(violation) => self.stop(number, violation),
                 };
@@ -331,15 +331,15 @@ impl Verifier {
         };
         checks.commit = self.commit.map(|commit| self.effects.commit(commit, state));
         let intact = passed(&checks);
-        let summary = state.filter(|_| intact).map(RunState::summary);
+        let state = state.filter(|_| intact);
         Ok(Report {
             intact,
             tier: if intact && checks.anchor.ok == Some(true) { Tier::TamperEvident } else { Tier::TamperDetecting },
             run: self.checkpoint.map(|checkpoint| checkpoint.run),
-            status: summary.as_ref().map(|summary| summary.status),
-            complete: summary.as_ref().is_some_and(|summary| summary.status.has_ended()),
+            status: state.map(RunState::status),
+            complete: state.is_some_and(|state| state.status().has_ended()),
             size: self.tree.size(),
-            fixture: summary.is_some_and(|summary| summary.fixture),
+            fixture: state.is_some_and(RunState::has_fixture),
             withheld: self.withheld.into_iter().collect(),
             checks,
         })

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Withhold;
-use crate::{RunId, api::RunStatus};
+use crate::{RunId, RunStatus};
 
 /// How many faults a check spells out.
 const NAMED: usize = 5;

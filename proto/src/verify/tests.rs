@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    Gate, Outcome,
+    Gate, StoredOutcome,
     api::RunStatus,
     log::LogSigner,
     run::tests::{Script, blob},
@@ -160,7 +160,7 @@ fn a_signed_log_with_an_input_that_the_plan_does_not_bind_fails_handoff_alone() 
 fn a_signed_log_that_passes_a_red_gate_fails_the_rules() {
     let mut run = begun();
     run.start("b").unwrap();
-    let mut outcome = Outcome { gate: Some(Gate::Closed), ..run.success("b") };
+    let mut outcome = StoredOutcome { gate: Some(Gate::Closed), ..run.success("b") };
     outcome.check.as_mut().unwrap().exit = Some(1);
     let event = run.finish_event("b", outcome);
     Bundle::of(run, [event]).fails(&["handoff", "rules"], "line 5: the result of node b cannot count");
@@ -176,9 +176,9 @@ fn a_seal_by_another_worker_or_of_another_outcome_fails() {
 
     let mut run = begun();
     run.start("b").unwrap();
-    let mut event = run.finish_event("b", Outcome { exit: Some(1), ..run.success("b") });
+    let mut event = run.finish_event("b", StoredOutcome { exit: Some(1), ..run.success("b") });
     if let Event::Finished { outcome, .. } = &mut event {
-        outcome.exit = Some(0);
+        outcome.work.workspace_mut().unwrap().exit = Some(0);
     }
     Bundle::of(run, [event]).fails(&["seals"], "its outcome is not the log's");
 }
@@ -208,7 +208,7 @@ fn a_signed_expansion_that_drops_an_item_of_its_file_fails_handoff() {
         let file = Items::Product(Need { from: "first".parse().unwrap(), select: Product::Patch });
         let mut run = Script::of(crate::run::tests::fan_out::job(file, None, 0));
         run.start("first").unwrap();
-        run.finish("first", Outcome { patch: Some(blob("a")), ..run.success("first") }).unwrap();
+        run.finish("first", StoredOutcome { patch: Some(blob("a")), ..run.success("first") }).unwrap();
         let items = items.iter().map(|item| (*item).to_owned()).collect();
         Bundle::of(run, [Event::Expanded { node: "each".parse().unwrap(), from: Some(blob("a")), items }])
     };

@@ -10,14 +10,14 @@ use std::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, Digest, Outcome, log::Event};
+use crate::{Blob, Digest, FixPrompt, Outcome, log::Event};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Withhold {
     /// The source's pack.
     Source,
-    /// Each attempt's log, and its agents' transcripts.
+    /// Each attempt's log, its agents' transcripts, and its fix prompt if that is a blob.
     Logs,
 }
 
@@ -51,8 +51,10 @@ fn bit(kind: Withhold) -> u8 {
 }
 
 fn logs(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
-    let transcripts = outcome.agent.iter().chain(&outcome.review).map(|session| session.transcript);
-    transcripts.chain([outcome.log.blob]).map(|blob| (Withhold::Logs, blob)).collect()
+    let sessions = outcome.round().into_iter().flat_map(|round| round.session.iter().chain(&round.review));
+    let transcripts = sessions.map(|session| session.transcript);
+    let fix_prompt = outcome.fix_prompt().and_then(FixPrompt::blob);
+    transcripts.chain(fix_prompt).chain([outcome.log.blob]).map(|blob| (Withhold::Logs, blob)).collect()
 }
 
 fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
@@ -99,24 +101,35 @@ pub(super) fn read_declaration(bytes: &[u8]) -> Result<BTreeSet<Withhold>, BadWi
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Log, Session};
+    use crate::{Log, Session, StoredOutcome};
 
     #[test]
     fn a_blob_can_be_withheld_only_if_it_is_nothing_else() {
-        let [log, transcript, mission, both, seal] = [b"1", b"2", b"3", b"4", b"5"].map(|bytes| Blob::of(bytes));
+        let [log, transcript, mission, both, seal, prompt] =
+            [b"1", b"2", b"3", b"4", b"5", b"6"].map(|bytes| Blob::of(bytes));
         let agent = Some(Box::new(Session { mission, transcript, handoff: None }));
         let mut uses = Uses::default();
         for outcome in [
-            Outcome { log: Log { blob: log, cut: None }, agent, ..Outcome::default() },
-            Outcome { log: Log { blob: both, cut: None }, patch: Some(both), ..Outcome::default() },
+            StoredOutcome {
+                log: Log { blob: log, cut: None },
+                agent,
+                fix_prompt: Some(FixPrompt::Stored(prompt)),
+                ..Default::default()
+            },
+            StoredOutcome { log: Log { blob: both, cut: None }, patch: Some(both), ..Default::default() },
         ] {
-            let event = Event::Finished { node: "a".parse().unwrap(), attempt: 1, seal, outcome: outcome.into() };
+            let event = Event::Finished {
+                node: "a".parse().unwrap(),
+                attempt: 1,
+                seal,
+                outcome: Box::new(outcome.try_into().unwrap()),
+            };
             uses.event(&event, &event.blobs());
         }
         let left_out =
-            |kind| [log, transcript, mission, both, seal].map(|blob| uses.only_as(blob.digest, &[kind].into()));
-        assert_eq!(left_out(Withhold::Logs), [true, true, false, false, false]);
-        assert_eq!(left_out(Withhold::Source), [false; 5]);
+            |kind| [log, transcript, mission, both, seal, prompt].map(|blob| uses.only_as(blob.digest, &[kind].into()));
+        assert_eq!(left_out(Withhold::Logs), [true, true, false, false, false, true]);
+        assert_eq!(left_out(Withhold::Source), [false; 6]);
     }
 
     #[test]

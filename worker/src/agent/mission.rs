@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use baton_proto::{
-    Gate, Outcome, RelPath, Round, Task,
+    AgentOutcome, Gate, RelPath, Round, Task,
     handoff::{Artifact, Handoff},
     plan::{AgentWork, Command, Program, Role},
     text,
@@ -27,6 +27,8 @@ pub(crate) struct Material<'a> {
     /// Artifacts that those handoffs name, and this workspace lacks.
     pub absent: BTreeSet<String>,
     pub round: Option<&'a Round>,
+    /// The text of the round's fix prompt.
+    pub fix_prompt: Option<String>,
     /// The agent's own handoff from the round before.
     pub earlier: Option<Handoff>,
 }
@@ -126,7 +128,7 @@ pub(crate) fn mission(task: &Task, work: &AgentWork, material: &Material<'_>) ->
     if let Some(round) = material.round {
         parts.push(format!("# This is a further round\n\nThe files are as you left them. {DATA_RULE}"));
         parts.extend(material.earlier.as_ref().map(|handoff| format!("Your last handoff:\n{}", account(handoff))));
-        parts.extend(round.fix_prompt.clone());
+        parts.extend(material.fix_prompt.clone());
         for note in &round.notes {
             parts.extend(note.question.as_ref().map(|question| format!("You asked:\n{}", quoted(question))));
             parts.push(format!("The person in charge says:\n{}", text::block(&note.text)));
@@ -140,7 +142,7 @@ pub(crate) fn review_mission(
     program: &Program,
     prompt: &str,
     task: &str,
-    work: &Outcome,
+    work: &AgentOutcome,
     diff: Option<&[u8]>,
 ) -> String {
     let mut parts = vec![
@@ -177,11 +179,17 @@ pub(crate) struct Findings {
 }
 
 /// Names everything that stands between the work and a closed gate, so that one round can mend it all.
-pub(crate) fn fix_prompt(gate: Gate, task: &Task, work: &AgentWork, outcome: &Outcome, found: &Findings) -> String {
+pub(crate) fn fix_prompt(
+    gate: Gate,
+    task: &Task,
+    work: &AgentWork,
+    outcome: &AgentOutcome,
+    found: &Findings,
+) -> String {
     let mut parts = vec![format!("The gate did not close: {gate}.")];
     parts.extend(found.merge.clone());
     let handoff = outcome.handoff().map(|handoff| &handoff.document);
-    match (outcome.check.as_deref(), &task.node.verify) {
+    match (outcome.workspace.check.as_deref(), &task.node.verify) {
         (Some(check), _) if !check.passed() => {
             let ending = check.exit.map_or("was stopped at a limit".into(), |exit| format!("exited with {exit}"));
             parts.push(format!("The platform ran this check, and it {ending}:\n{}", quoted(&shown(&check.command))));
@@ -205,7 +213,7 @@ pub(crate) fn fix_prompt(gate: Gate, task: &Task, work: &AgentWork, outcome: &Ou
     let close = how_to_close(&work.agent.program);
     match &found.handoff {
         Some(why) => parts.push(format!("The handoff was not valid:\n{}\n{close}", quoted(why))),
-        None if handoff.is_none() && work.role.is_some() && outcome.agent.is_some() => {
+        None if handoff.is_none() && work.role.is_some() && outcome.session.is_some() => {
             parts.push(format!("There was no handoff. {close}"))
         }
         None => {}

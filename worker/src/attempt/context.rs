@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{
-    Amount, Blob, Code, Failure, Intent, Spend, Task,
+    Amount, Blob, Code, Failure, FixPrompt, Intent, Spend, Task, Version,
     message::{Reply, Request},
 };
 use bytes::Bytes;
@@ -56,6 +56,22 @@ impl Context {
         outage::ride_out(is_away, || Box::pin(self.blobs.get_bytes(blob))).await.map_err(|error| {
             let damaged = matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. });
             Failure::new(if damaged { Code::CorruptArtifact } else { Code::WorkerFault }, error.to_string())
+        })
+    }
+
+    /// Masks secrets in a fix prompt, and puts it where the task's version keeps it.
+    pub async fn seal_fix_prompt(&self, prompt: &str) -> Result<FixPrompt, Failure> {
+        let prompt = self.log.mask(prompt);
+        Ok(match self.task.version {
+            Version::V1 => FixPrompt::Inline(prompt),
+            Version::V2 => FixPrompt::Stored(self.store(prompt).await?),
+        })
+    }
+
+    pub async fn load_fix_prompt(&self, prompt: &FixPrompt) -> Result<String, Failure> {
+        Ok(match prompt {
+            FixPrompt::Inline(text) => text.clone(),
+            FixPrompt::Stored(blob) => String::from_utf8_lossy(&self.load(*blob).await?).into_owned(),
         })
     }
 

@@ -1,9 +1,9 @@
 //! The executor that does real work: what this machine offers every attempt, and the one choice by kind of node.
 
 use baton_backends::Blobs;
-use baton_proto::{Code, Failure, Outcome, plan::Work};
+use baton_proto::{Code, Failure, Outcome, WorkOutcome, plan::Work};
 use baton_trees::git::Trees;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use super::{Context, Executor};
 use crate::{Config, gateway::Upstreams, sandbox::Sandboxes};
@@ -34,12 +34,19 @@ impl Machine {
 
 impl Executor for Machine {
     fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+        let Outcome { work: done, fixture, .. } = outcome;
         let work = match &context.task.node.work {
-            Work::Run(command) => super::run::attempt(self, context, command, outcome).boxed(),
-            Work::Agent(work) => super::agent::attempt(self, context, work, outcome).boxed(),
-            Work::Read(work) => super::read::perform(self, context, work, outcome).boxed(),
-            Work::Effect(work) => super::effect::perform(self, context, work, outcome).boxed(),
-            Work::Merge(work) => super::merge::attempt(self, context, work, outcome).boxed(),
+            Work::Run(command) => super::run::attempt(self, context, command, done.begin_run()).boxed(),
+            Work::Agent(work) => super::agent::attempt(self, context, work, done.begin_agent(), None).boxed(),
+            Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
+            Work::Read(work) => {
+                let read = super::read::perform(self, context, work, fixture);
+                read.map_ok(|evidence| *done = WorkOutcome::Read { evidence }).boxed()
+            }
+            Work::Effect(work) => {
+                let effect = super::effect::perform(self, context, work, fixture);
+                effect.map_ok(|report| *done = WorkOutcome::Effect(Box::new(report))).boxed()
+            }
         };
         work.inspect(|_| self.trees.trim()).boxed()
     }

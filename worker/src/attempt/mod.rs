@@ -44,15 +44,18 @@ pub(crate) trait Executor: Send + Sync {
     }
 }
 
-/// Runs nothing, and reports that nothing changed: at once, or after the plan's parameter `seconds`.
+/// Runs nothing, and reports that nothing changed: at once, or after the plan's parameter `seconds`. Every result is
+/// sealed as a fixture, so the run and its proof say that no real work stands behind it.
 pub(crate) struct Hollow;
 
 impl Executor for Hollow {
     fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
-        outcome.sandbox = Some(Isolation::None);
-        outcome.exit = Some(0);
-        outcome.tree = Some(context.task.manifest.start);
-        outcome.patch = Some(Blob::of(b""));
+        outcome.fixture = true;
+        let workspace = outcome.work.begin_run();
+        workspace.sandbox = Some(Isolation::None);
+        workspace.exit = Some(0);
+        workspace.tree = Some(context.task.manifest.start);
+        workspace.patch = Some(Blob::of(b""));
         match context.task.params.get("seconds").and_then(|seconds| seconds.parse().ok()) {
             Some(seconds) => context.stop.unless_raised(tokio::time::sleep(Duration::from_secs(seconds))).boxed(),
             None => std::future::ready(Ok(())).boxed(),
@@ -96,8 +99,8 @@ pub(crate) async fn conclude(context: &Context, mut outcome: Outcome) -> Outcome
             });
         }
     }
-    if outcome.error.is_some() {
-        outcome.gate.take_if(|gate| *gate == Gate::Closed);
+    if let (Some(_), Some(workspace)) = (&outcome.error, outcome.work.workspace_mut()) {
+        workspace.gate.take_if(|gate| *gate == Gate::Closed);
     }
     outcome
 }

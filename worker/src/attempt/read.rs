@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_proto::{Code, Failure, Outcome, effect::Item, plan::Read, text};
+use baton_proto::{Blob, Code, Failure, effect::Item, plan::Read, text};
 
 use super::{Context, Machine};
 use crate::connector::Connector;
@@ -11,9 +11,9 @@ pub(super) async fn perform(
     machine: &Machine,
     context: &Context,
     read: &Read,
-    outcome: &mut Outcome,
-) -> Result<(), Failure> {
-    let connector = connector(machine, context, &read.connector, outcome)?;
+    fixture: &mut bool,
+) -> Result<Blob, Failure> {
+    let connector = connector(machine, context, &read.connector, fixture)?;
     let told = |id: &str, item: &Item| {
         context.log.note(format_args!("read {} with {}", text::line(id), text::line(&item.tool)));
         for gap in &item.gaps {
@@ -21,8 +21,7 @@ pub(super) async fn perform(
         }
     };
     let evidence = in_time(context, connector.read(read, context.task.values(), told)).await?;
-    outcome.evidence = Some(context.store(evidence.to_bytes()).await?);
-    Ok(())
+    context.store(evidence.to_bytes()).await
 }
 
 /// Finds the node's connector, and labels the attempt if it only pretends.
@@ -30,7 +29,7 @@ pub(super) fn connector<'a>(
     machine: &'a Machine,
     context: &Context,
     name: &str,
-    outcome: &mut Outcome,
+    fixture: &mut bool,
 ) -> Result<&'a Connector, Failure> {
     let connector = machine.config.connectors.get(name).ok_or_else(|| {
         let pool = &context.task.node.pool;
@@ -40,8 +39,8 @@ pub(super) fn connector<'a>(
         );
         Failure::new(Code::NotGranted, message)
     })?;
-    outcome.fixture = connector.is_fixture();
-    if outcome.fixture {
+    *fixture = connector.is_fixture();
+    if *fixture {
         context.log.note(format_args!("FIXTURE: connector {name} only pretends, and reaches no real system"));
     }
     Ok(connector)

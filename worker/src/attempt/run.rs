@@ -1,6 +1,6 @@
 //! An attempt at a `run` node: setup, the command, capture, then the check.
 
-use baton_proto::{Chooser, Code, Failure, Outcome, Tree, gate, plan::Command};
+use baton_proto::{Chooser, Code, Failure, Tree, WorkspaceOutcome, gate, plan::Command};
 
 use super::{
     Context, Machine, check,
@@ -15,7 +15,7 @@ pub(super) async fn attempt(
     machine: &Machine,
     context: &Context,
     script: &Command,
-    outcome: &mut Outcome,
+    outcome: &mut WorkspaceOutcome,
 ) -> Result<(), Failure> {
     let node = &context.task.node;
     let granted = grants::admit(machine, context)?;
@@ -32,7 +32,7 @@ pub(super) async fn attempt(
     let result = Content { tree, outputs: &outcome.outputs, kept: outcome.kept };
     let checked = check::run(machine, context, verify, (script, Chooser::Plan), result).await?;
     outcome.check = Some(checked.check);
-    outcome.gate = gate::decide(node, outcome);
+    outcome.gate = gate::of_check(outcome);
     checked.verdict
 }
 
@@ -42,7 +42,7 @@ async fn work(
     site: &Site,
     script: &Command,
     granted: &Granted,
-    outcome: &mut Outcome,
+    outcome: &mut WorkspaceOutcome,
 ) -> Result<Tree, Failure> {
     let mut env = command::environment(&context.task, &site.sandbox);
     env.extend(granted.secrets().map(|(name, value)| (name.to_owned(), value.to_owned())));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_proto::{Failure, Outcome, Step, Tree, leases};
+use baton_proto::{Failure, Step, Tree, WorkspaceOutcome, leases};
 use tokio::time::Instant;
 
 use super::{
@@ -69,7 +69,7 @@ impl Site {
 
     /// Seals the node's files into `outcome`, unless one of them holds a secret. A change outside `writes` fails, and
     /// is sealed all the same.
-    pub async fn capture(&self, secrets: &Secrets, outcome: &mut Outcome) -> Result<Tree, Failure> {
+    pub async fn capture(&self, secrets: &Secrets, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
         let capture = || Box::pin(self.workspace.capture(&self.sandbox, secrets));
         let mut record = |Captured { tree, patch, outputs, kept, .. }| {
             (outcome.tree, outcome.patch, outcome.outputs, outcome.kept) = (Some(tree), Some(patch), outputs, kept);

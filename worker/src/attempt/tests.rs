@@ -1,7 +1,7 @@
 //! `run` attempts through a whole worker, in real sandboxes.
 
 use baton_proto::{
-    Blob, Code, File, Gate, Isolation, Outcome, RelPath, Task,
+    Blob, Code, File, Gate, Isolation, Outcome, RelPath, StoredOutcome, Task,
     message::Stop,
     plan::{Agent, AgentWork, Command, Fix, Program, Verify, Work},
 };
@@ -35,7 +35,7 @@ impl Shop {
         Self { rig, worker }
     }
 
-    async fn run(&self, task: &Task) -> (Outcome, String) {
+    async fn run(&self, task: &Task) -> (StoredOutcome, String) {
         self.rig.offer(task).await;
         self.result(task).await
     }
@@ -45,20 +45,20 @@ impl Shop {
     }
 
     /// Also shows that no sandbox is left.
-    async fn result(&self, task: &Task) -> (Outcome, String) {
-        let outcome = self.rig.outcome(task).await;
+    async fn result(&self, task: &Task) -> (StoredOutcome, String) {
+        let outcome = StoredOutcome::from(self.rig.outcome(task).await);
         eventually(|| self.sandboxes() == 0).await;
         let log = self.rig.text(outcome.log.blob).await;
         (outcome, log)
     }
 
-    async fn succeeds(&self, task: &Task) -> (Outcome, String) {
+    async fn succeeds(&self, task: &Task) -> (StoredOutcome, String) {
         let (outcome, log) = self.run(task).await;
         assert_eq!((&outcome.error, outcome.exit), (&None, Some(0)), "{log}");
         (outcome, log)
     }
 
-    async fn fails(&self, task: &Task, code: Code, words: &str) -> (Outcome, String) {
+    async fn fails(&self, task: &Task, code: Code, words: &str) -> (StoredOutcome, String) {
         let (outcome, log) = self.run(task).await;
         let error = outcome.error.as_ref().unwrap_or_else(|| panic!("it succeeded: {log}"));
         assert!(error.code == code && error.message.contains(words), "{error:?}\n{log}");
@@ -116,7 +116,7 @@ async fn a_silent_node_that_changes_nothing_needs_no_blob_store() {
     std::fs::remove_dir_all(&store).unwrap();
     std::fs::write(&store, "not a folder").unwrap();
     let (outcome, _) = shop.succeeds(&task("a", "true")).await;
-    assert!(outcome.products().iter().all(|(_, blob)| blob.size == 0));
+    assert!(Outcome::try_from(outcome.clone()).unwrap().products().iter().all(|(_, blob)| blob.size == 0));
 }
 
 #[tokio::test]
@@ -225,7 +225,7 @@ async fn a_secret_reaches_setup_and_the_work_and_nothing_else() {
 
     for (name, leak) in [("patch", "echo $API_KEY > file"), ("output", "echo $API_KEY > outputs/file")] {
         let (outcome, _) = shop.fails(&with_secret(task(name, leak), "API_KEY"), Code::SecretLeaked, "API_KEY").await;
-        assert_eq!(outcome.products().len(), 1, "only the log is sealed");
+        assert_eq!(Outcome::try_from(outcome.clone()).unwrap().products().len(), 1, "only the log is sealed");
         assert!(!baton_proto::to_json(&outcome).contains(SECRET));
     }
 }

@@ -62,6 +62,7 @@ pub fn signer(token: &str) -> CoordinatorSigner {
 
 pub fn task(name: &str, script: &str) -> Task {
     Task {
+        version: baton_proto::Version::CURRENT,
         id: AttemptId { run: "r1".parse().unwrap(), node: name.parse().unwrap(), number: 1 },
         node: Node::new(Work::Run(Command::Script(script.into()))),
         params: BTreeMap::new(),

@@ -123,7 +123,7 @@ async fn serve(worker: &Shared, task: Task, allowance: Amount, handle: &Handle) 
     let context = Context { task, allowance, blobs, log: log.clone(), stop: stop.clone(), link };
     let outcome = match stop.unless_raised(cleared.cancelled()).await {
         Ok(()) => attempt::perform(&*worker.executor, &context).await,
-        Err(failure) => Outcome { error: Some(failure), ..Outcome::default() },
+        Err(failure) => failure.into(),
     };
     let code = outcome.error.as_ref().map(|error| error.code);
     tokio::select! {
@@ -146,9 +146,8 @@ async fn deliver(worker: &Shared, context: &Context, outcome: Outcome) {
     let mut tries = finish(worker, &context.task, &outcome);
     if tries.size() > MAX_MESSAGE {
         let message = format!("the node's seal is over {} MiB; put its outputs in an archive", MAX_MESSAGE >> 20);
-        let Outcome { sandbox, exit, log, usage, .. } = outcome;
-        let error = Some(Failure::new(Code::CaptureFailed, message));
-        tries = finish(worker, &context.task, &Outcome { error, sandbox, exit, log, usage, ..Outcome::default() });
+        let failure = Failure::new(Code::CaptureFailed, message);
+        tries = finish(worker, &context.task, &outcome.without_products(failure));
     }
     match worker.link.insist(tries, refusal).await {
         None => tracing::info!(error = code, "the result is accepted"),

@@ -45,12 +45,14 @@ impl Actor {
                 std::future::pending().await
             }
             "panic" => {
-                outcome.gate = Some(Gate::Closed);
+                outcome.work.begin_run().gate = Some(Gate::Closed);
                 panic!("planted")
             }
             "huge" => {
                 let file = File { blob: Blob::of(b""), executable: false };
-                outcome.outputs = (0..16_000).map(|n| (format!("{n:01000}").parse().unwrap(), file)).collect();
+                outcome.work.begin_run().outputs =
+                    (0..16_000).map(|n| (format!("{n:01000}").parse().unwrap(), file)).collect();
+                return Ok(());
             }
             "spend" => {
                 assert!(context.allowance.is_unlimited());
@@ -329,7 +331,7 @@ async fn a_panic_or_a_seal_too_large_fails_the_attempt_and_not_the_worker() {
     {
         rig.offer(&task(name, script)).await;
         let outcome = rig.outcome(&task(name, script)).await;
-        assert_eq!((outcome.error.map(|error| error.code), outcome.gate), (wanted, None));
+        assert_eq!((outcome.gate(), outcome.error.map(|error| error.code)), (None, wanted));
     }
 }
 

@@ -75,7 +75,7 @@ impl Facts {
                 })?;
                 run.finished.insert((node.clone(), attempt));
                 let asks = outcome.handoff().is_some_and(|handoff| handoff.document.question.is_some());
-                match outcome.effect.as_deref() {
+                match outcome.effect() {
                     Some(EffectReport::Proposed(offer)) if !offer.requires_approval => drop(run.approved.insert(node)),
                     None | Some(EffectReport::Verified { .. }) if outcome.error.is_none() && !asks => {
                         must(run.done.insert(node.clone()), || format!("{id}/{node} has two results"))?;

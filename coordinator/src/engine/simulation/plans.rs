@@ -82,8 +82,10 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
         return failure(Failure::new(if dice.one_in(3) { Code::WorkerFault } else { Code::Exit }, "chance"));
     }
     let empty = Blob::of(b"");
-    let mut outcome = Outcome { patch: Some(Blob::of(&[dice.below(2) as u8])), ..success() };
-    match &task.node.work {
+    let workspace =
+        WorkspaceOutcome { patch: Some(Blob::of(&[dice.below(2) as u8])), ..success().workspace().unwrap().clone() };
+    let mut round = AgentOutcome { workspace, ..Default::default() };
+    Outcome::from(match &task.node.work {
         Work::Effect(_) => {
             let contract = Blob::of(task.id.to_string().as_bytes());
             let offer = Offer {
@@ -93,20 +95,20 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
                 valid_for_ms: 90_000,
                 commit: None,
             };
-            return Outcome { effect: Some(Box::new(EffectReport::Proposed(offer))), ..Outcome::default() };
+            WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer)))
         }
-        Work::Merge(_) => outcome.merge = Some(Box::new(MergeReport::default())),
+        Work::Merge(_) => WorkOutcome::Merge(Box::new(MergeOutcome { report: MergeReport::default(), round })),
         Work::Agent(_) => {
             let question = if dice.one_in(3) { r#","question":"?""# } else { "" };
             let document = Handoff::parse(format!(r#"{{"version":1,"summary":"s"{question}}}"#).as_bytes()).unwrap();
-            outcome.agent = Some(Box::new(Session {
+            round.session = Some(Box::new(Session {
                 mission: empty,
                 transcript: empty,
                 handoff: Some(SealedHandoff { blob: empty, document }),
             }));
-            outcome.gate = gate::decide(&task.node, &outcome);
+            round.workspace.gate = gate::of_round(&task.node, &round, None);
+            WorkOutcome::Agent(Box::new(round))
         }
-        _ => {}
-    }
-    outcome
+        _ => WorkOutcome::Run(Box::new(round.workspace)),
+    })
 }

@@ -229,11 +229,12 @@ impl Worker {
             true => EffectReport::Verified { observed: Blob::of(b"") },
             false => EffectReport::Unknown { observed: None, reason: "it is not there".into() },
         };
-        self.deliver(world, task.clone(), Outcome { effect: Some(Box::new(report)), ..Outcome::default() });
+        self.deliver(world, task.clone(), WorkOutcome::Effect(Box::new(report)).into());
     }
 
-    fn deliver(&mut self, world: &mut World, task: Rc<Task>, mut outcome: Outcome) {
-        outcome.usage = (self.used > 0).then(|| Box::new(Usage { input_tokens: self.used, ..Usage::default() }));
+    fn deliver(&mut self, world: &mut World, task: Rc<Task>, outcome: Outcome) {
+        let usage = (self.used > 0).then(|| Usage { input_tokens: self.used, ..Usage::default() });
+        let outcome = StoredOutcome { usage, ..outcome.into() }.try_into().unwrap();
         self.insist(world, Slot::Delivering, Message::Finish(task, Box::new(outcome)));
     }
 

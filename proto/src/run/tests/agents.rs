@@ -24,13 +24,14 @@ impl Script {
         name: &str,
         handoff: Option<&str>,
         check: Option<i32>,
-        change: impl FnOnce(&mut Outcome),
-    ) -> Outcome {
-        let mut outcome = Outcome { agent: session(handoff), ..self.success(name) };
+        change: impl FnOnce(&mut StoredOutcome),
+    ) -> StoredOutcome {
+        let mut outcome = StoredOutcome { agent: session(handoff), ..self.success(name) };
         outcome.check = outcome.check.filter(|_| check.is_some()).map(|ran| Box::new(Check { exit: check, ..*ran }));
         change(&mut outcome);
-        outcome.gate = gate::decide(self.state.spec(self.node(name)), &outcome);
-        outcome.fix_prompt = outcome.gate.filter(|gate| *gate != Gate::Closed).map(|gate| format!("mend {gate}"));
+        outcome.gate = gate::decide(self.state.spec(self.node(name)), &typed(outcome.clone()));
+        outcome.fix_prompt =
+            outcome.gate.filter(|gate| *gate != Gate::Closed).map(|gate| FixPrompt::Inline(format!("mend {gate}")));
         outcome
     }
 
@@ -97,7 +98,8 @@ fn a_red_gate_cannot_be_sealed_as_closed() {
     let mut run = plan("role: implement, verify: t");
     run.start("a").unwrap();
     for (handoff, check) in [(Some(""), Some(1)), (Some(""), None), (None, Some(0))] {
-        let outcome = Outcome { gate: Some(Gate::Closed), fix_prompt: None, ..run.round("a", handoff, check, |_| {}) };
+        let outcome =
+            StoredOutcome { gate: Some(Gate::Closed), fix_prompt: None, ..run.round("a", handoff, check, |_| {}) };
         refused(run.finish("a", outcome), "its gate is not");
     }
 }
@@ -105,7 +107,7 @@ fn a_red_gate_cannot_be_sealed_as_closed() {
 #[test]
 fn the_agents_command_serves_only_where_the_plan_says_so() {
     let claim = Some(r#","verify":{"command":"true","exit_code":0}"#);
-    let chosen = |outcome: &mut Outcome| {
+    let chosen = |outcome: &mut StoredOutcome| {
         let (command, tree) = (plan::Command::Script("true".into()), outcome.tree.unwrap().id);
         outcome.check =
             Some(Box::new(Check { command, chosen_by: Chooser::Agent, tree, sandbox: Isolation::None, exit: Some(0) }));
@@ -121,7 +123,7 @@ fn the_agents_command_serves_only_where_the_plan_says_so() {
 fn nothing_starts_a_fix_but_a_person_or_the_plan() {
     let mut run = plan("role: implement, verify: t");
     run.work("a", Some(""), Some(1));
-    let failed_tree = run.state.nodes[0].sealed.as_ref().unwrap().tree.unwrap();
+    let failed_tree = run.state.sealed(run.node("a")).unwrap().tree().unwrap();
     assert_eq!(run.state.status(), RunStatus::Waiting);
     refused(run.start("a"), "waits for a person");
     refused(run.tell("a", Verb::Answer, Some("x"), None), "waiting for `fix`");
@@ -129,7 +131,7 @@ fn nothing_starts_a_fix_but_a_person_or_the_plan() {
     let round = run.next_round();
     assert_eq!(
         (round.tree, round.fix_prompt.unwrap(), &*round.notes[0].text),
-        (failed_tree, "mend verify_failed".into(), "try the parser")
+        (failed_tree, FixPrompt::Inline("mend verify_failed".into()), "try the parser")
     );
     assert_eq!(run.start_event("a").manifest.start.id, TreeId::EMPTY, "the patch stays cumulative");
     run.work("a", Some(""), Some(0));

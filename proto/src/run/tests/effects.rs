@@ -11,15 +11,15 @@ nodes:
   after: {run: x, needs: [w]}
 ";
 
-fn report(report: EffectReport) -> Outcome {
-    Outcome { effect: Some(Box::new(report)), ..Outcome::default() }
+fn report(report: EffectReport) -> StoredOutcome {
+    StoredOutcome { effect: Some(Box::new(report)), ..StoredOutcome::default() }
 }
 
-fn verified() -> Outcome {
+fn verified() -> StoredOutcome {
     report(EffectReport::Verified { observed: blob("after") })
 }
 
-fn unknown() -> Outcome {
+fn unknown() -> StoredOutcome {
     report(EffectReport::Unknown { observed: None, reason: "it holds something else".into() })
 }
 

@@ -103,14 +103,19 @@ fn items_come_only_from_the_bound_file_and_never_twice() {
 fn a_merge_with_a_conflict_is_never_done() {
     let conflicted = |run: &Script| {
         let conflicts = vec![Conflict { path: "f".into(), node: id("side"), against: vec![id("each[a]")] }];
-        let merge = Some(Box::new(MergeReport { conflicts, blame: None }));
-        Outcome { merge, gate: Some(Gate::Conflict), fix_prompt: Some("f".into()), ..run.success("all") }
+        let merge = Some(MergeReport { conflicts, blame: None });
+        StoredOutcome {
+            merge,
+            gate: Some(Gate::Conflict),
+            fix_prompt: Some(FixPrompt::Inline("f".into())),
+            ..run.success("all")
+        }
     };
     let mut run = expanded(&["a"], None, 0);
     run.succeed("each[a]");
     run.start("all").unwrap();
     refused(run.finish("all", conflicted(&run)), "it has a conflict");
-    refused(run.finish("all", Outcome { gate: None, ..conflicted(&run) }), "its gate is not");
+    refused(run.finish("all", StoredOutcome { gate: None, ..conflicted(&run) }), "its gate is not");
 
     let mut submission = submission(
         "agents: {bot: {kind: codex}}\nnodes: {a: {run: x}, all: {agent: bot, prompt: p, role: fix, fix: 1, verify: t}}",
@@ -153,7 +158,7 @@ impl Script {
         let (from, written) =
             (from.iter().map(|name| id(name)).collect(), self.state.written().cloned().collect::<BTreeSet<_>>());
         let rerun = Some(Rerun { of: self.state.id().clone(), from, images: BTreeMap::new(), written });
-        let mut submission = Submission { run: "r2".parse().unwrap(), rerun, ..self.state.submission.clone() };
+        let mut submission = Submission { run: "r2".parse().unwrap(), rerun, ..self.submission.clone() };
         change(&mut submission);
         Script { seals: self.seals.clone(), ..Script::of(submission) }
     }
@@ -193,7 +198,7 @@ fn a_result_is_reused_only_if_it_was_done_is_proved_and_nothing_it_covers_has_ch
 
     let mut run = first.rerun(&[], |edited| edited.plan.nodes[0].timeout_ms = 1);
     run.start("a").unwrap();
-    run.finish("a", Outcome { tree: Some(Source::EMPTY.as_tree()), ..run.success("a") }).unwrap();
+    run.finish("a", StoredOutcome { tree: Some(Source::EMPTY.as_tree()), ..run.success("a") }).unwrap();
     refused(run.apply(first.offer("b", 1)), "start tree or input");
 }
 
@@ -202,7 +207,10 @@ fn a_result_is_not_reused_once_its_images_tag_has_moved() {
     let mut first = Script::new("nodes: {a: {run: x, image: tool}}");
     first.start("a").unwrap();
     first
-        .finish("a", Outcome { sandbox: Some(Isolation::Container { image_id: "one".into() }), ..first.success("a") })
+        .finish(
+            "a",
+            StoredOutcome { sandbox: Some(Isolation::Container { image_id: "one".into() }), ..first.success("a") },
+        )
         .unwrap();
     for (now, reused) in [("one", true), ("two", false)] {
         let mut run =

@@ -72,7 +72,7 @@ fn an_output_binds_as_a_file_or_a_folder_and_a_missing_one_fails_the_node() {
     run.start("a").unwrap();
     let file = |path: &str| (path.parse().unwrap(), File { blob: blob(path), executable: false });
     let outputs = ["out.txt", "out/x", "out/y/z", "outer"].map(file).into();
-    run.finish("a", Outcome { outputs, ..run.success("a") }).unwrap();
+    run.finish("a", StoredOutcome { outputs, ..run.success("a") }).unwrap();
     assert_eq!(
         run.start_event("b").manifest.inputs.keys().map(RelPath::as_str).collect::<Vec<_>>(),
         ["in/x", "in/y/z"]
@@ -84,7 +84,7 @@ fn an_output_binds_as_a_file_or_a_folder_and_a_missing_one_fails_the_node() {
 fn a_result_that_lacks_its_proof_cannot_count() {
     let mut run = Script::new("nodes: {a: {run: x, verify: y, keep: [deps]}}");
     run.start("a").unwrap();
-    let changes: [(Change<Outcome>, &str); 9] = [
+    let changes: [(Change<StoredOutcome>, &str); 9] = [
         (|outcome| outcome.exit = Some(1), "did not exit with 0"),
         (|outcome| outcome.patch = None, "lacks a tree"),
         (|outcome| outcome.kept = None, "kept paths"),
@@ -132,7 +132,7 @@ fn lost_workers_and_rate_limits_cost_no_retry_but_have_a_bound() {
     refused(run.finish("a", run.success("a")), "is not running");
 
     run.start("b").unwrap();
-    run.finish("b", Outcome { retry_after_ms: Some(90_000), ..failed(Code::RateLimited) }).unwrap();
+    run.finish("b", StoredOutcome { retry_after_ms: Some(90_000), ..failed(Code::RateLimited) }).unwrap();
     assert_eq!(*run.state.phase(run.node("b")), Phase::Ready { not_before: Time(91_000) });
     for _ in 0..8 {
         run.now.0 += 90_000;

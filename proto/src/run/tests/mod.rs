@@ -4,19 +4,21 @@ mod agents;
 mod effects;
 pub(crate) mod fan_out;
 mod graph;
+mod versions;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::*;
 use crate::{
-    api::{NodeView, Verb},
-    log::Ruling,
+    api::NodeView,
+    log::{Event, Ruling, Start, Submission},
     plan::Work,
     seal::WorkerSigner,
     *,
 };
 
 pub(crate) struct Script {
+    pub submission: Submission,
     pub state: RunState,
     pub lines: Vec<String>,
     pub seals: Vec<String>,
@@ -28,8 +30,12 @@ pub(crate) fn blob(text: &str) -> Blob {
     Blob::of(text.as_bytes())
 }
 
-pub(crate) fn failed(code: Code) -> Outcome {
-    Outcome { error: Some(Failure::new(code, "it went wrong")), ..Outcome::default() }
+pub(crate) fn typed(outcome: StoredOutcome) -> Outcome {
+    outcome.try_into().unwrap()
+}
+
+pub(crate) fn failed(code: Code) -> StoredOutcome {
+    StoredOutcome { error: Some(Failure::new(code, "it went wrong")), ..StoredOutcome::default() }
 }
 
 pub(crate) fn submission(plan: &str, source: Source) -> Submission {
@@ -45,8 +51,19 @@ impl Script {
     }
 
     pub fn of(submission: Submission) -> Self {
-        let (state, line) = RunState::submit(submission, Time(1000)).unwrap();
-        Self { state, lines: vec![line], seals: vec![], now: Time(1000), worker: WorkerSigner::from_seed([7; 32]) }
+        Self::of_version(Version::CURRENT, submission)
+    }
+
+    pub fn of_version(version: Version, submission: Submission) -> Self {
+        let (state, line) = RunState::submit_as(version, submission.clone(), Time(1000)).unwrap();
+        Self {
+            submission,
+            state,
+            lines: vec![line],
+            seals: vec![],
+            now: Time(1000),
+            worker: WorkerSigner::from_seed([7; 32]),
+        }
     }
 
     pub fn node(&self, name: &str) -> NodeIx {
@@ -102,30 +119,31 @@ impl Script {
     }
 
     /// What a node leaves when all goes well. Each attempt has a tree and a patch of its own.
-    pub fn success(&self, name: &str) -> Outcome {
+    pub fn success(&self, name: &str) -> StoredOutcome {
         let (node, attempt) = (self.state.spec(self.node(name)), self.state.attempts(self.node(name)));
         if let Work::Read(_) = node.work {
-            return Outcome { evidence: Some(blob("evidence")), ..Outcome::default() };
+            return StoredOutcome { evidence: Some(blob("evidence")), ..StoredOutcome::default() };
         }
         let id = TreeId(Digest::of(format!("{name}{attempt}").as_bytes()).0[..20].try_into().unwrap());
         let check = node.verify.as_ref().and_then(|verify| verify.run.clone()).map(|command| {
             Box::new(Check { command, chosen_by: Chooser::Plan, tree: id, sandbox: Isolation::None, exit: Some(0) })
         });
-        let mut outcome = Outcome {
+        let mut outcome = StoredOutcome {
             sandbox: Some(Isolation::None),
             exit: Some(0),
             tree: Some(Tree { id, pack: None }),
             patch: Some(blob(name)),
             kept: (!node.keep.is_empty()).then(|| blob("kept")),
             check,
-            merge: matches!(node.work, Work::Merge(_)).then(Box::default),
-            ..Outcome::default()
+            merge: matches!(node.work, Work::Merge(_)).then(Default::default),
+            ..StoredOutcome::default()
         };
-        outcome.gate = gate::decide(node, &outcome);
+        outcome.gate = gate::decide(node, &typed(outcome.clone()));
         outcome
     }
 
-    pub fn finish_event(&mut self, name: &str, outcome: Outcome) -> Event {
+    pub fn finish_event(&mut self, name: &str, outcome: StoredOutcome) -> Event {
+        let outcome = typed(outcome);
         let (id, live) = (self.state.attempt_id(self.node(name)), self.state.live(self.node(name)));
         let manifest = live.map_or_else(|| self.start_event(name).manifest, |live| live.start.manifest.clone());
         self.seals.push(self.worker.seal(&id, &manifest, &outcome));
@@ -137,7 +155,7 @@ impl Script {
         }
     }
 
-    pub fn finish(&mut self, name: &str, outcome: Outcome) -> Result<(), String> {
+    pub fn finish(&mut self, name: &str, outcome: StoredOutcome) -> Result<(), String> {
         let event = self.finish_event(name, outcome);
         self.apply(event)
     }

@@ -23,6 +23,9 @@ pub(super) async fn mission(context: &Context, sandbox: &Sandbox, work: &AgentWo
     let mut material = Material::default();
     if let Some(Step::Round(round)) = task.manifest.step.as_deref() {
         material.round = Some(round);
+        if let Some(prompt) = &round.fix_prompt {
+            material.fix_prompt = Some(context.load_fix_prompt(prompt).await?);
+        }
         if let Some(blob) = round.handoff {
             material.earlier = Some(read(context, blob).await?);
         }

@@ -7,7 +7,8 @@ mod review;
 mod session;
 
 use baton_proto::{
-    Chooser, Code, Failure, Gate, Outcome, Tree, gate,
+    AgentOutcome, Chooser, Code, Failure, Gate, Tree, gate,
+    merge::MergeReport,
     plan::{Agent, AgentWork, Command},
 };
 use futures::FutureExt;
@@ -42,23 +43,25 @@ struct Attempt<'a> {
 
 /// Puts the usage into the outcome however the attempt ends, even if it is dropped or panics.
 struct Metered<'a> {
-    outcome: &'a mut Outcome,
+    outcome: &'a mut AgentOutcome,
     account: &'a Account,
 }
 
 impl Drop for Metered<'_> {
     fn drop(&mut self) {
-        self.outcome.usage = Some(self.account.usage()).filter(|usage| usage.requests > 0).map(Box::new);
+        self.outcome.usage = Some(self.account.usage()).filter(|usage| usage.requests > 0);
         let wait = self.account.halt().and_then(|halt| halt.retry_after);
         self.outcome.retry_after_ms = wait.map(|wait| wait.as_millis().try_into().unwrap_or(u64::MAX));
     }
 }
 
+/// `merge` is the report of the merge that the agent mends, if it mends one.
 pub(super) async fn attempt(
     machine: &Machine,
     context: &Context,
     work: &AgentWork,
-    outcome: &mut Outcome,
+    outcome: &mut AgentOutcome,
+    merge: Option<&mut MergeReport>,
 ) -> Result<(), Failure> {
     let granted = grants::admit(machine, context)?;
     let account = Account::new(context.allowance);
@@ -69,7 +72,7 @@ pub(super) async fn attempt(
         attempt.check_model(agent)?;
     }
     let metered = Metered { outcome, account: &account };
-    attempt.run(work, metered.outcome).await
+    attempt.run(work, metered.outcome, merge).await
 }
 
 impl Attempt<'_> {
@@ -82,16 +85,21 @@ impl Attempt<'_> {
         model.map_or(Ok(()), |model| self.gateway.check_price(model))
     }
 
-    async fn run(&self, work: &AgentWork, outcome: &mut Outcome) -> Result<(), Failure> {
+    async fn run(
+        &self,
+        work: &AgentWork,
+        outcome: &mut AgentOutcome,
+        mut merge: Option<&mut MergeReport>,
+    ) -> Result<(), Failure> {
         let Self { machine, context, .. } = self;
         let node = &context.task.node;
         let site = Site::open(machine, context, node.image.as_ref(), Content::work(&context.task)).await?;
-        outcome.sandbox = Some(site.sandbox.isolation().clone());
+        outcome.workspace.sandbox = Some(site.sandbox.isolation().clone());
         let mut found = Findings::default();
         let tree = self.work(&site, work, outcome, &mut found).await;
         site.close(context).await;
         let tree = tree?;
-        if let Some(report) = &mut outcome.merge {
+        if let Some(report) = &mut merge {
             context.stop.unless_raised(merge::look_again(machine, context, tree, report)).await??;
             found.merge = merge::findings(report);
         }
@@ -100,18 +108,22 @@ impl Attempt<'_> {
             context.log.note(format_args!("question: {question}"));
             return Ok(());
         }
-        if gate::decide(node, outcome) != Some(Gate::Conflict) {
+        if gate::of_round(node, outcome, merge.as_deref()) != Some(Gate::Conflict) {
             found.check = self.check(tree, outcome).await?;
         }
         // With no review yet, this gate says that nothing else stands in the way.
-        if let (Some(review), Some(Gate::ReviewFailed)) = (&work.review, gate::decide(node, outcome)) {
+        if let (Some(review), Some(Gate::ReviewFailed)) =
+            (&work.review, gate::of_round(node, outcome, merge.as_deref()))
+        {
             found.review = self.review((work, review), tree, outcome).await?;
         }
-        outcome.gate = gate::decide(node, outcome);
-        if let Some(gate) = outcome.gate {
+        outcome.workspace.gate = gate::of_round(node, outcome, merge.as_deref());
+        if let Some(gate) = outcome.workspace.gate {
             context.log.note(format_args!("gate: {gate}"));
-            let prompt = (gate != Gate::Closed).then(|| fix_prompt(gate, &context.task, work, outcome, &found));
-            outcome.fix_prompt = prompt.map(|prompt| context.log.mask(&prompt));
+            if gate != Gate::Closed {
+                let prompt = fix_prompt(gate, &context.task, work, outcome, &found);
+                outcome.fix_prompt = Some(context.seal_fix_prompt(&prompt).await?);
+            }
         }
         Ok(())
     }
@@ -129,7 +141,7 @@ impl Attempt<'_> {
         &self,
         site: &Site,
         work: &AgentWork,
-        outcome: &mut Outcome,
+        outcome: &mut AgentOutcome,
         found: &mut Findings,
     ) -> Result<Tree, Failure> {
         let Self { context, gateway, granted, .. } = self;
@@ -139,19 +151,19 @@ impl Attempt<'_> {
         let mission = context.stop.unless_raised(briefing::mission(context, sandbox, work)).await??;
         context.log.note(format_args!("agent {}", agent.name));
         let sitting = Sitting { context, gateway, sandbox, agent, is_review: false, mission, env, timeout };
-        let ended = sitting.run(&mut outcome.agent).await?;
-        outcome.exit = command::status(&ended.exit);
+        let ended = sitting.run(&mut outcome.session).await?;
+        outcome.workspace.exit = command::status(&ended.exit);
         ended.result?;
         // With no role the gate asks for no handoff, and would close on one that may have said `fail`.
         if let (None, Some(why)) = (work.role, &ended.bad_handoff) {
             return Err(Failure::new(Code::AgentFailed, format!("the agent's handoff is not valid: {why}")));
         }
         found.handoff = ended.bad_handoff;
-        context.stop.unless_raised(site.capture(&granted.hidden, outcome)).await?
+        context.stop.unless_raised(site.capture(&granted.hidden, &mut outcome.workspace)).await?
     }
 
     /// Runs the check, if there is one, and gives the end of its output.
-    async fn check(&self, tree: Tree, outcome: &mut Outcome) -> Result<String, Failure> {
+    async fn check(&self, tree: Tree, outcome: &mut AgentOutcome) -> Result<String, Failure> {
         let Self { machine, context, .. } = self;
         let Some(verify) = &context.task.node.verify else { return Ok(String::new()) };
         let claim = outcome.handoff().and_then(|handoff| handoff.document.verify.as_ref());
@@ -160,9 +172,10 @@ impl Attempt<'_> {
             (None, Some(claim)) => (Command::Script(claim.command.clone()), Chooser::Agent),
             (None, None) => return Ok(String::new()),
         };
-        let (before, result) = (context.log.size(), Content { tree, outputs: &outcome.outputs, kept: outcome.kept });
+        let (before, result) =
+            (context.log.size(), Content { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept });
         let checked = check::run(machine, context, verify, (&command, chooser), result).await?;
-        outcome.check = Some(checked.check);
+        outcome.workspace.check = Some(checked.check);
         if let Err(failure) = checked.verdict {
             context.log.note(failure);
         }

@@ -2,7 +2,7 @@
 
 use baton_backends::BlobError;
 use baton_proto::{
-    Blob, Failure, Outcome, Tree,
+    AgentOutcome, Blob, Failure, Tree,
     plan::{AgentWork, Review},
 };
 
@@ -25,15 +25,15 @@ impl Attempt<'_> {
         &self,
         (work, review): (&AgentWork, &Review),
         tree: Tree,
-        outcome: &mut Outcome,
+        outcome: &mut AgentOutcome,
     ) -> Result<Option<String>, Failure> {
         let Self { machine, context, gateway, .. } = self;
         let task = &context.task;
         context.log.note(format_args!("review by agent {}", review.agent.name));
-        let result = Content { tree, outputs: &outcome.outputs, kept: outcome.kept };
+        let result = Content { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept };
         let site = Site::open(machine, context, task.node.image.as_ref(), result).await?;
         let ended = async {
-            let patch = outcome.patch.unwrap_or(Blob::of(b""));
+            let patch = outcome.workspace.patch.unwrap_or(Blob::of(b""));
             let diff = context.stop.unless_raised(self.put_diff(&site, patch)).await??;
             let (prompt, asked) = (review.prompt.fill(task.values()), work.prompt.fill(task.values()));
             let mission = review_mission(&review.agent.program, &prompt, &asked, outcome, diff.as_deref());

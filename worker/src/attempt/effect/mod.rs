@@ -4,7 +4,7 @@ mod append;
 mod push;
 
 use baton_proto::{
-    Code, EffectReport, Failure, Mandate, Outcome, Step,
+    Code, EffectReport, Failure, Mandate, Step,
     effect::Contract,
     plan::{Action, Effect},
 };
@@ -19,9 +19,9 @@ pub(super) async fn perform(
     machine: &Machine,
     context: &Context,
     effect: &Effect,
-    outcome: &mut Outcome,
-) -> Result<(), Failure> {
-    let connector = connector(machine, context, &effect.connector, outcome)?;
+    fixture: &mut bool,
+) -> Result<EffectReport, Failure> {
+    let connector = connector(machine, context, &effect.connector, fixture)?;
     check_kind(connector, &effect.action)?;
     let work = async {
         match context.task.manifest.step.as_deref() {
@@ -30,8 +30,7 @@ pub(super) async fn perform(
             Some(Step::Round(_)) | None => propose(machine, context, connector, &effect.action).await,
         }
     };
-    outcome.effect = Some(Box::new(in_time(context, work).await?));
-    Ok(())
+    in_time(context, work).await
 }
 
 fn check_kind(connector: &Connector, action: &Action) -> Result<(), Failure> {

@@ -10,7 +10,7 @@ use std::{
 
 use baton_backends::BlobError;
 use baton_proto::{
-    Chooser, Code, Failure, Outcome, Step, Tree, TreeId, gate,
+    Chooser, Code, Failure, MergeOutcome, Step, Tree, TreeId, WorkspaceOutcome, gate,
     merge::{Blame, Conflict, Lineage, MergeReport},
     plan::{Merge, Verify, Writes},
 };
@@ -36,13 +36,12 @@ pub(super) async fn attempt(
     machine: &Machine,
     context: &Context,
     work: &Merge,
-    outcome: &mut Outcome,
+    MergeOutcome { report, round: outcome }: &mut MergeOutcome,
 ) -> Result<(), Failure> {
     let task = &context.task;
-    outcome.merge = Some(Box::default());
     if let (Some(Step::Round(round)), Some(fix)) = (task.manifest.step.as_deref(), &work.fix) {
-        outcome.merge = Some(Box::new(MergeReport { conflicts: round.conflicts.clone(), blame: round.blame.clone() }));
-        return agent::attempt(machine, context, fix, outcome).await;
+        *report = MergeReport { conflicts: round.conflicts.clone(), blame: round.blame.clone() };
+        return agent::attempt(machine, context, fix, outcome, Some(report)).await;
     }
     let Some(lineage) = task.manifest.merge.as_deref() else {
         return Err(Failure::new(Code::MissingInput, "the task names no trees to merge"));
@@ -61,10 +60,9 @@ pub(super) async fn attempt(
     };
     let (merger, Merged { listing, conflicts, taken }) = in_time(context, merging).await?;
     conflicts.iter().for_each(|conflict| context.log.note(format_args!("conflict: {conflict}")));
-    let mut report = MergeReport { conflicts: bounded(context, conflicts), blame: None };
-    outcome.merge = Some(Box::new(report.clone()));
+    report.conflicts = bounded(context, conflicts);
     let job = Job { machine, context, merger, lineage };
-    let tree = context.stop.unless_raised(job.seal(&listing, outcome)).await??;
+    let tree = context.stop.unless_raised(job.seal(&listing, &mut outcome.workspace)).await??;
 
     let (mut found, mut verdict) = (Findings::default(), Ok(()));
     // A tree with marked conflicts is not worth a check.
@@ -72,24 +70,23 @@ pub(super) async fn attempt(
         let before = context.log.size();
         let checked = job.check(verify, tree).await?;
         found.check = agent::printed_since(context, before);
-        (outcome.check, verdict) = (Some(checked.check), checked.verdict);
+        (outcome.workspace.check, verdict) = (Some(checked.check), checked.verdict);
         if let Err(failure) = &verdict {
             context.log.note(failure);
             report.blame = Some(job.blame(verify, &taken, tree.id, deadline).await?);
-            outcome.merge = Some(Box::new(report.clone()));
         }
     }
-    outcome.gate = gate::decide(&task.node, outcome);
-    if report == MergeReport::default() {
+    outcome.workspace.gate = gate::of_round(&task.node, outcome, Some(report));
+    if *report == MergeReport::default() {
         return Ok(());
     }
-    let (Some(fix), Some(gate)) = (&work.fix, outcome.gate) else {
-        return Err(words::failure(&report, outcome.check.is_some().then_some(verdict)));
+    let (Some(fix), Some(gate)) = (&work.fix, outcome.workspace.gate) else {
+        return Err(words::failure(report, outcome.workspace.check.is_some().then_some(verdict)));
     };
     report.blame.iter().for_each(|blame| context.log.note(blame));
     context.log.note(format_args!("gate: {gate}"));
-    found.merge = findings(&report);
-    outcome.fix_prompt = Some(context.log.mask(&fix_prompt(gate, task, fix, outcome, &found)));
+    found.merge = findings(report);
+    outcome.fix_prompt = Some(context.seal_fix_prompt(&fix_prompt(gate, task, fix, outcome, &found)).await?);
     Ok(())
 }
 
@@ -140,7 +137,7 @@ impl Job<'_> {
     }
 
     /// Stores the tree, and its patch from the source. A change outside `writes` fails, and is sealed all the same.
-    async fn seal(&self, listing: &Listing, outcome: &mut Outcome) -> Result<Tree, Failure> {
+    async fn seal(&self, listing: &Listing, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
         let (Merger { repo, source, .. }, Context { task, blobs, .. }) = (&self.merger, self.context);
         let (start, tree) = (task.manifest.start, self.pack(listing).await?);
         workspace::write_patch(repo, &start, &tree, &Secrets::default()).await?;

@@ -56,7 +56,7 @@ impl Rig {
         };
         let id = AttemptId { run: "run".parse().unwrap(), node: "node".parse().unwrap(), number: 1 };
         let node = Node::new(Work::Run(Command::Script(String::new())));
-        let task = Task { id, node, params: BTreeMap::new(), source, manifest };
+        let task = Task { version: baton_proto::Version::CURRENT, id, node, params: BTreeMap::new(), source, manifest };
         let sandboxes = Sandboxes::new(Config::new(bench.at("sandboxes"), "test"));
         Self { task, secrets: Secrets::default(), spec: Spec::default(), trees, sandboxes, bench }
     }

@@ -1,9 +1,9 @@
 //! A run's state as clients see it.
 
-use super::{NodeIx, Phase, RunState};
+use super::bodies::{Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
 use crate::{
-    NodeId,
-    api::{Cause, NodeDetail, NodeView, RunSummary, RunView, WaitReason, Waiting, Why},
+    FixPrompt, NodeId, Outcome, WaitReason,
+    run::{NodeIx, Phase, RunState},
     text::some_of,
 };
 
@@ -13,13 +13,13 @@ impl RunState {
             id: self.id().clone(),
             status: self.status(),
             name: self.plan().name.clone(),
-            labels: self.submission.labels.clone(),
+            labels: self.labels().clone(),
             rerun_of: self.rerun().map(|rerun| rerun.of.clone()),
-            submitted_at: self.submitted_at,
-            ended_at: self.ended.map(|_| self.now),
-            counts: self.counts.clone(),
-            usage: self.usage,
-            fixture: self.fixture,
+            submitted_at: self.submitted_at(),
+            ended_at: self.ended_at(),
+            counts: self.counts().clone(),
+            usage: self.usage(),
+            fixture: self.has_fixture(),
             anchor: None,
         }
     }
@@ -30,62 +30,59 @@ impl RunState {
     }
 
     fn node_view(&self, node: NodeIx) -> NodeView {
-        let state = &self.nodes[node.0];
-        let (status, attempt) = (state.phase.status(), state.history.last());
-        // While another attempt runs, the last one's gate would read as its verdict.
-        let sealed = state.sealed.as_deref().filter(|_| self.live(node).is_none());
-        let result = sealed.filter(|_| state.phase == Phase::Done);
+        let status = self.phase(node).status();
+        let attempt = self.history(node).last();
+        // While an attempt runs, the gate of the one before would read as this attempt's verdict.
+        let sealed = self.sealed(node).filter(|_| self.live(node).is_none());
+        let result = sealed.filter(|_| *self.phase(node) == Phase::Done);
         NodeView {
             status,
             attempts: self.attempts(node),
-            result_ref: result.and_then(|outcome| outcome.patch).map(|patch| patch.digest),
-            tree: result.and_then(|outcome| outcome.tree).map(|tree| tree.id),
-            gate: sealed.and_then(|outcome| outcome.gate),
-            fix_prompt: sealed.and_then(|outcome| outcome.fix_prompt.clone()),
+            result_ref: result.and_then(Outcome::patch).map(|patch| patch.digest),
+            tree: result.and_then(Outcome::tree).map(|tree| tree.id),
+            gate: sealed.and_then(Outcome::gate),
+            fix_prompt: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::text).map(str::to_owned),
+            fix_prompt_blob: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::blob),
             waiting: self.waiting(node),
-            error: state.error.clone(),
+            error: self.error(node).cloned(),
             worker: attempt.map(|attempt| attempt.worker.clone()),
             started_at: attempt.map(|attempt| attempt.started_at),
-            ended_at: status.has_ended().then_some(state.since),
-            usage: state.usage.as_deref().copied(),
-            fixture: state.sealed.as_ref().is_some_and(|outcome| outcome.fixture),
-            items: state.fan_out.as_ref().map(|fan_out| fan_out.counts.clone()),
+            ended_at: status.has_ended().then_some(self.since(node)),
+            usage: self.usage_of(node),
+            fixture: self.sealed(node).is_some_and(|outcome| outcome.fixture),
+            items: self.instance_counts(node).cloned(),
             left_out: self.left_out(node),
-            reused_from: state.reused_from.clone(),
+            reused_from: self.reused_from(node).cloned(),
         }
     }
 
     fn waiting(&self, node: NodeIx) -> Option<Waiting> {
-        let state = &self.nodes[node.0];
-        let Phase::Waiting(reason) = state.phase else { return None };
+        let Phase::Waiting(reason) = *self.phase(node) else { return None };
         let message = match reason {
-            WaitReason::Question => state.sealed.as_ref()?.handoff()?.document.question.clone(),
-            _ => state.error.as_ref().map(|error| error.message.clone()),
+            WaitReason::Question => self.sealed(node)?.handoff()?.document.question.clone(),
+            _ => self.error(node).map(|error| error.message.clone()),
         };
-        let digest = state.contract.as_ref().map(|contract| contract.offer.contract.digest);
-        Some(Waiting { reason, digest, message, since: state.since, expires_at: self.expires_at(node) })
+        let digest = self.offer(node).map(|offer| offer.contract.digest);
+        Some(Waiting { reason, digest, message, since: self.since(node), expires_at: self.expires_at(node) })
     }
 
     /// `held_back` is what keeps a ready node from starting, which only the coordinator knows.
     pub fn detail(&self, node: NodeIx, held_back: Cause) -> NodeDetail {
-        let state = &self.nodes[node.0];
-        let (sealed, contract) = (state.sealed.as_deref(), state.contract.as_deref());
+        let sealed = self.sealed(node);
         let products = sealed.map(|outcome| outcome.products()).unwrap_or_default().into_iter();
         NodeDetail {
             node: self.node_view(node),
             why: self.why(node, held_back),
             role: self.spec(node).agent().and_then(|work| work.role),
-            products: products
-                .chain(contract.map(|contract| ("contract".to_owned(), contract.offer.contract)))
-                .collect(),
+            products: products.chain(self.offer(node).map(|offer| ("contract".to_owned(), offer.contract))).collect(),
             source: self.source().clone(),
-            sealed_tree: sealed.and_then(|outcome| outcome.tree),
-            check: sealed.and_then(|outcome| outcome.check.as_deref().cloned()),
+            sealed_tree: sealed.and_then(Outcome::tree),
+            check: sealed.and_then(|outcome| outcome.workspace()?.check.as_deref().cloned()),
             handoff: sealed.and_then(|outcome| outcome.handoff()).map(|handoff| handoff.document.clone()),
-            offer: contract.map(|contract| contract.offer.clone()),
-            mandate: contract.and_then(|contract| contract.mandate.clone()),
-            merge: sealed.and_then(|outcome| outcome.merge.as_deref().cloned()),
-            history: state.history.clone(),
+            offer: self.offer(node).cloned(),
+            mandate: self.mandate(node).cloned(),
+            merge: sealed.and_then(|outcome| outcome.merge().cloned()),
+            history: self.history(node).to_vec(),
         }
     }
 
@@ -97,7 +94,7 @@ impl RunState {
             }
             Phase::FanningOut => Cause::Items,
             Phase::Pending => {
-                let open = self.graph.dependencies(node).iter().filter(|&&other| *self.phase(other) != Phase::Done);
+                let open = self.dependencies(node).iter().filter(|&&other| *self.phase(other) != Phase::Done);
                 Cause::Dependencies { nodes: open.map(|&other| self.name(other).clone()).collect() }
             }
             Phase::Running(live) if held_back != Cause::Dormant => Cause::Running { worker: live.start.worker.clone() },
@@ -105,24 +102,24 @@ impl RunState {
             Phase::Waiting(reason) => Cause::Person { reason: *reason },
             Phase::Done | Phase::Failed | Phase::Skipped | Phase::Cancelled => Cause::Ended,
         };
-        let (state, mut message) = (&self.nodes[node.0], format!("{} {}", self.name(node), self.explain(node, &cause)));
-        // An error from the worker has these lines already, and one from a spent `fix` has not.
-        let report = state.sealed.as_deref().filter(|outcome| outcome.error.is_none() && state.phase != Phase::Done);
-        for line in report.iter().flat_map(|outcome| &outcome.merge).flat_map(|report| report.lines()) {
+        let mut message = format!("{} {}", self.name(node), self.explain(node, &cause));
+        // A worker's error holds the merge's report already. The error for used-up fix rounds does not.
+        let report = self.sealed(node).filter(|outcome| outcome.error.is_none() && *self.phase(node) != Phase::Done);
+        for line in report.and_then(Outcome::merge).iter().flat_map(|report| report.lines()) {
             message += &format!("\n{line}");
         }
-        if let Some(run) = &state.reused_from {
+        if let Some(run) = self.reused_from(node) {
             message += &format!(", with the result that it had in run {run}");
         }
-        if let Some(items) = state.left_out.as_deref().filter(|items| !items.is_empty() && state.phase == Phase::Done) {
+        let items = self.left_out(node);
+        if !items.is_empty() && *self.phase(node) == Phase::Done {
             message += &format!("\nleft out, as they failed: {}", some_of(items.iter().map(NodeId::to_string)));
         }
         Why { message, cause }
     }
 
     fn explain(&self, node: NodeIx, cause: &Cause) -> String {
-        let state = &self.nodes[node.0];
-        let error = state.error.as_ref().map(|error| format!(" ({}): {error}", error.code)).unwrap_or_default();
+        let error = self.error(node).map(|error| format!(" ({}): {error}", error.code)).unwrap_or_default();
         match cause {
             Cause::Dependencies { nodes } => {
                 let status =
@@ -133,7 +130,7 @@ impl RunState {
             Cause::Lock { lock, run, node } => format!("waits for the lock {lock:?}, held by node {node} of run {run}"),
             Cause::Width { max_parallel } => format!("waits its turn: max_parallel is {max_parallel}"),
             Cause::Items => {
-                let counts = state.fan_out.iter().flat_map(|fan_out| &fan_out.counts);
+                let counts = self.instance_counts(node).into_iter().flatten();
                 format!(
                     "waits for its items: {}",
                     counts.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
@@ -151,8 +148,8 @@ impl RunState {
             Cause::Person { reason: WaitReason::Question } => "waits for a person to answer its question".into(),
             Cause::Person { reason: WaitReason::Fix } => format!("waits for a person to start a fix{error}"),
             Cause::Person { reason: WaitReason::Unknown } => format!("waits for a person to resolve its write{error}"),
-            Cause::Ended if state.phase == Phase::Failed => format!("failed{error}"),
-            Cause::Ended => format!("is {}{error}", state.phase.status()),
+            Cause::Ended if *self.phase(node) == Phase::Failed => format!("failed{error}"),
+            Cause::Ended => format!("is {}{error}", self.phase(node).status()),
         }
     }
 }

@@ -1,71 +1,15 @@
 //! The bodies of the HTTP API. The command line prints the same values for `--json`.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Check, Digest, Failure, Gate, Log, Mandate, NodeId, Offer, Pool, RunId, Source, Time, Tree, TreeId, Usage,
-    handoff::Handoff, merge::MergeReport,
+    Blob, Check, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId, RunStatus, Source, Time, Tree,
+    TreeId, Usage, WaitReason, handoff::Handoff, merge::MergeReport, run::AttemptView,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum RunStatus {
-    Running,
-    Waiting,
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl RunStatus {
-    pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Running | Self::Waiting)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeStatus {
-    Pending,
-    Ready,
-    Running,
-    Waiting,
-    Done,
-    Failed,
-    Skipped,
-    Cancelled,
-}
-
-impl NodeStatus {
-    pub fn has_ended(self) -> bool {
-        self >= Self::Done
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum WaitReason {
-    Approval,
-    Fix,
-    Question,
-    Unknown,
-}
-
-macro_rules! display_as_serialized {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
-
-display_as_serialized!(RunStatus, NodeStatus, WaitReason, Verb);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -172,6 +116,9 @@ pub struct NodeView {
     pub tree: Option<TreeId>,
     pub gate: Option<Gate>,
     pub fix_prompt: Option<String>,
+    /// Where the fix prompt is, if the log does not hold its text. The coordinator fills in `fix_prompt` from it.
+    #[serde(skip)]
+    pub fix_prompt_blob: Option<Blob>,
     pub waiting: Option<Waiting>,
     /// Why the node is not done. A node that will be tried again shows its last attempt's error.
     pub error: Option<Failure>,
@@ -225,16 +172,6 @@ pub struct NodeDetail {
     pub history: Vec<AttemptView>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct AttemptView {
-    pub worker: String,
-    pub started_at: Time,
-    pub ended_at: Option<Time>,
-    pub error: Option<Failure>,
-    /// Absent while the attempt runs, and if its worker was lost.
-    pub log: Option<Log>,
-}
-
 /// Why a node is where it is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Why {
@@ -284,17 +221,6 @@ pub enum Cause {
         reason: WaitReason,
     },
     Ended,
-}
-
-/// What a person can tell a waiting node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    Fix,
-    Answer,
-    Approve,
-    Reject,
-    Resolve,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -1,0 +1,33 @@
+//! The blobs that an event brings into its run.
+
+use super::event::Event;
+use crate::Blob;
+
+impl Event {
+    /// The seal of the result that this event brings, if it brings one.
+    pub fn seal(&self) -> Option<Blob> {
+        match self {
+            Self::Finished { seal, .. } => Some(*seal),
+            Self::Reused(reuse) => Some(reuse.origin()?.seal),
+            _ => None,
+        }
+    }
+
+    /// The blobs that this event brings into the run, each with a name that a person can find it by.
+    pub fn blobs(&self) -> Vec<(String, Blob)> {
+        match self {
+            Self::Submitted(submission) => {
+                submission.source.pack.map(|pack| ("the source".into(), pack)).into_iter().collect()
+            }
+            Self::Finished { node, attempt, seal, outcome } => {
+                let blobs = outcome.products().into_iter().chain([("seal".to_owned(), *seal)]);
+                blobs.map(|(name, blob)| (format!("{name} of node {node}, attempt {attempt}"), blob)).collect()
+            }
+            Self::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| {
+                let (node, attempt) = (reuse.node.clone(), origin.start.attempt);
+                Self::Finished { node, attempt, seal: origin.seal, outcome: origin.outcome }.blobs()
+            }),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The parts that outcomes are made of.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Blob, CommitId, TreeId, Version, handoff::Handoff, plan::Command};
+
+/// Where commands ran.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, tag = "isolation", rename_all = "snake_case")]
+pub enum Isolation {
+    None,
+    /// With the id of the image, as the engine gave it.
+    Container {
+        image_id: String,
+    },
+}
+
+/// An attempt's one log: its setup, work, check and review, in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub blob: Blob,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { blob: Blob::of(b""), cut: None }
+    }
+}
+
+/// A log that was too long is its first `head` bytes, a line that says so, and its last `tail` bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cut {
+    pub head: u64,
+    pub dropped: u64,
+    pub tail: u64,
+}
+
+/// The check that the platform ran.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    pub command: Command,
+    pub chosen_by: Chooser,
+    pub tree: TreeId,
+    pub sandbox: Isolation,
+    /// Absent if it was stopped: by its timeout, or for its use of memory or disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<i32>,
+}
+
+impl Check {
+    pub fn passed(&self) -> bool {
+        self.exit == Some(0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Chooser {
+    Plan,
+    Agent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    Conflict,
+    VerifyFailed,
+    Unverified,
+    ReviewFailed,
+    NoHandoff,
+    Closed,
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What an agent is told to mend. It quotes the check's output, which version 2 keeps out of the log's lines.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum FixPrompt {
+    /// The answer to a task of version 1, which is all that a worker of level 1 is given.
+    Inline(String),
+    Stored(Blob),
+}
+
+impl FixPrompt {
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Inline(text) = self { Some(text) } else { None }
+    }
+
+    pub fn blob(&self) -> Option<Blob> {
+        if let Self::Stored(blob) = self { Some(*blob) } else { None }
+    }
+
+    pub(crate) fn least_version(&self) -> Version {
+        match self {
+            Self::Inline(_) => Version::V1,
+            Self::Stored(_) => Version::V2,
+        }
+    }
+}
+
+/// One run of an agent's program.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Session {
+    pub mission: Blob,
+    pub transcript: Blob,
+    /// Only a valid handoff is here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handoff: Option<SealedHandoff>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SealedHandoff {
+    pub blob: Blob,
+    /// What the blob parses to, so that the rules need no blob.
+    pub document: Handoff,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum EffectReport {
+    /// The gate passed, and this is the contract.
+    Proposed(Offer),
+    /// A fresh re-read gave the whole expected value, and the continuity record is in place.
+    Verified { observed: Blob },
+    /// An intent is spent, and the re-read gave something else, or nothing.
+    Unknown {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        observed: Option<Blob>,
+        reason: String,
+    },
+}
+
+/// What the rules need to know of a contract. A person approves the digest of `contract`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Offer {
+    pub contract: Blob,
+    /// Writes to one target never overlap.
+    pub target: String,
+    pub requires_approval: bool,
+    /// How long after it is logged the contract may still be approved and written.
+    pub valid_for_ms: u64,
+    /// For a push: the commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitId>,
+}
+
+/// The two writes that a contract allows, once each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Write,
+    Record,
+}

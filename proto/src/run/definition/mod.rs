@@ -1,0 +1,112 @@
+//! A node's definition: a digest of all that the plan and the source say of its work.
+//!
+//! It is taken over the bytes of the log's first line, never over a value that was parsed and written again, so no
+//! change to a type or a library can alter it. It leaves out only where the node runs, how often it is tried, and which
+//! other items there are.
+
+mod inexact;
+mod run_id;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{Digest, NodeId, Version, log::Submission, plan::Work, to_json};
+
+#[derive(Debug, Clone)]
+pub(super) struct Definitions {
+    /// The stored JSON of each of the plan's nodes, less `for_each` and `retries`, and with the default `pool`.
+    nodes: Vec<Box<str>>,
+    params: Box<str>,
+}
+
+#[derive(Deserialize)]
+struct FirstLine<'a> {
+    #[serde(borrow)]
+    event: FirstEvent<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum FirstEvent<'a> {
+    Submitted {
+        #[serde(borrow)]
+        plan: StoredPlan<'a>,
+    },
+}
+
+#[derive(Deserialize)]
+struct StoredPlan<'a> {
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    nodes: IndexMap<NodeId, &'a RawValue>,
+}
+
+fn work_of(node: &RawValue) -> serde_json::Result<Box<str>> {
+    let members: IndexMap<&str, &RawValue> = serde_json::from_str(node.get())?;
+    let mut text = String::with_capacity(node.get().len());
+    for (key, value) in members {
+        let value = match key {
+            "for_each" | "retries" => continue,
+            "pool" => r#""default""#,
+            _ => value.get(),
+        };
+        text.extend([if text.is_empty() { "{\"" } else { ",\"" }, key, "\":", value]);
+    }
+    Ok((text + "}").into())
+}
+
+impl Definitions {
+    pub fn read(first_line: &[u8]) -> serde_json::Result<Self> {
+        let FirstLine { event: FirstEvent::Submitted { plan } } = serde_json::from_slice(first_line)?;
+        let nodes = plan.nodes.into_values().map(work_of).collect::<Result<_, _>>()?;
+        Ok(Self { nodes, params: plan.params.map_or("{}", RawValue::get).into() })
+    }
+
+    /// The definition of `name`, which is the plan's node at `index` or one of its instances.
+    pub fn of<'a>(&'a self, submission: &'a Submission, index: usize, name: &'a NodeId) -> Definition<'a> {
+        Definition { submission, index, name, node: &self.nodes[index], params: &self.params }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Definition<'a> {
+    submission: &'a Submission,
+    index: usize,
+    name: &'a NodeId,
+    node: &'a str,
+    params: &'a str,
+}
+
+impl Definition<'_> {
+    pub fn digest(self, version: Version) -> Digest {
+        let Self { submission: Submission { run, source, plan, .. }, node, params, .. } = self;
+        let spec = &plan.nodes[self.index];
+        let uses_run = match version {
+            Version::V1 => node.contains("run.id") || node.contains("BATON_RUN_ID"),
+            Version::V2 => run_id::is_used_by(spec),
+        };
+        // An effect is never done again, so it is reused whatever run it names, but only on the same commit.
+        let (commit, run) = match spec.work {
+            Work::Effect(_) => (source.commit, None),
+            _ => (None, uses_run.then_some(run)),
+        };
+        let [name, tree, commit, run] = [to_json(self.name), to_json(&source.tree), to_json(&commit), to_json(&run)];
+        let text = match version {
+            Version::V1 => format!("[{name},{},{params},{tree},{commit},{run}]", to_json(node)),
+            Version::V2 => format!("[2,{name},{node},{params},{tree},{commit},{run}]"),
+        };
+        Digest::of(text.as_bytes())
+    }
+
+    /// Whether a log of this version can give the node that digest.
+    pub fn has(self, version: Version, digest: Digest) -> bool {
+        let has_inexact = || Definition { node: &inexact::reread(self.node), ..self }.digest(version) == digest;
+        self.digest(version) == digest || (version == Version::V1 && has_inexact())
+    }
+
+    /// Whether a result with that digest, from a log of this version or an earlier one, is of the same work.
+    pub fn had(self, version: Version, digest: Digest) -> bool {
+        [Version::V2, Version::V1].into_iter().any(|earlier| earlier <= version && self.has(earlier, digest))
+    }
+}
