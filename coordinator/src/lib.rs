@@ -25,8 +25,9 @@ use baton_backends::{AnchorError, BlobError, telemetry::Health};
 use baton_proto::{Blob, token::Credential, wire::CoordinatorSigner};
 pub use config::{Config, Security};
 use console::Sessions;
+pub use console::TokenLifetime;
 use duties::{AnchorDuty, Duties, WebhookDuty};
-pub use duties::{Anchoring, Webhook};
+pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
 use futures::TryFutureExt as _;
 use leader::{Dispatcher, ItemReader, Leader, Responder};
 pub use mode::Mode;
@@ -177,11 +178,10 @@ impl Coordinator {
         self.tasks.spawn(self.api.clone().serve(loopback, None).map_err(Error::crashed));
     }
 
-    /// The path of a link that signs the administrator in to the console, once. If the token does not last, because it
-    /// was generated for this process, the session stays valid with the next generated token too.
-    pub fn sign_in_path(&self, token_lasts: bool) -> String {
-        let lifetime = if token_lasts { console::TokenLifetime::Lasting } else { console::TokenLifetime::ThisProcess };
-        self.sessions.sign_in_path(lifetime)
+    /// The path of a link that signs the administrator in to the console, once. If the token was generated for this
+    /// process, the session stays valid with the next generated token too.
+    pub fn sign_in_path(&self, lifetime: impl Into<TokenLifetime>) -> String {
+        self.sessions.sign_in_path(lifetime.into())
     }
 
     /// Returns only if the coordinator can no longer work. Safe to cancel.
@@ -212,3 +212,6 @@ impl Coordinator {
 pub async fn probe_database(url: &str) -> Result<(), Error> {
     Ok(store::check_connection(url).await?)
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,7 +8,7 @@ use std::{
 use baton_proto::{RunId, run::RunState};
 
 const MOST_RUNS: usize = 64;
-/// The instances of a `for_each` count too. The latest run stays whatever its size.
+/// The instances of a `for_each` count as nodes. The latest run is cached whatever its size.
 const MOST_NODES: usize = 50_000;
 
 #[derive(Default)]

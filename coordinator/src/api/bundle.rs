@@ -14,7 +14,7 @@ use futures::{StreamExt as _, TryStreamExt as _};
 use super::{
     extract::{PathParams, Query},
     problem::{ApiError, ErrorResponses, no_run},
-    stream::{self, Sink},
+    stream::{self, BodySender},
 };
 use crate::store::{Store, pages};
 
@@ -81,7 +81,7 @@ impl Bundle {
         entries.map(entry_size).fold(seal_bytes.saturating_add(2 * BLOCK), u64::saturating_add)
     }
 
-    pub async fn write(self, store: &Store, blobs: &Blobs, sink: Sink) -> Result<(), ApiError> {
+    pub async fn write(self, store: &Store, blobs: &Blobs, sink: BodySender) -> Result<(), ApiError> {
         write(store, blobs, self.note, &self.checkpoint, self.contents, TarStream(sink)).await
     }
 }
@@ -177,7 +177,7 @@ fn blob_path(digest: Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
 }
 
-struct TarStream(Sink);
+struct TarStream(BodySender);
 
 impl TarStream {
     async fn begin(&mut self, path: &str, size: u64) -> Result<(), ApiError> {

@@ -81,8 +81,8 @@ pub async fn brief(
     runs: State<Arc<Runs>>,
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
 ) -> Result<Json<Brief>, ApiError> {
-    let look = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| brief_of(state, node)));
-    Ok(Json(look.await??))
+    let found = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| brief_of(state, node)));
+    Ok(Json(found.await??))
 }
 
 fn brief_of(state: &RunState, node: NodeIx) -> Brief {
@@ -116,12 +116,14 @@ pub async fn chain(
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Chain>, ApiError> {
-    let look = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| walk(state, node, paging)));
-    Ok(Json(look.await??))
+    let found = runs.inspect(&run, move |state, _| find_node(state, &node).map(|node| walk(state, node, paging)));
+    Ok(Json(found.await??))
 }
 
 fn walk(state: &RunState, first: NodeIx, paging: Paging) -> Chain {
-    let (mut order, mut seen, mut next) = (vec![first], HashSet::from([first]), 0);
+    let mut order = vec![first];
+    let mut seen = HashSet::from([first]);
+    let mut next = 0;
     while let Some(&node) = order.get(next) {
         order.extend(origins(state, node).into_iter().map(|(from, _)| from).filter(|&from| seen.insert(from)));
         next += 1;
@@ -130,7 +132,7 @@ fn walk(state: &RunState, first: NodeIx, paging: Paging) -> Chain {
     Chain { source: state.source().clone(), total, links: paging.of(order).map(|node| link(state, node)).collect() }
 }
 
-enum Taken<'a> {
+enum InputKind<'a> {
     Tree,
     Kept,
     Instance,
@@ -138,10 +140,10 @@ enum Taken<'a> {
 }
 
 /// Order without data, as `depends_on` gives, is no part of a chain.
-fn origins(state: &RunState, node: NodeIx) -> Vec<(NodeIx, Taken<'_>)> {
+fn origins(state: &RunState, node: NodeIx) -> Vec<(NodeIx, InputKind<'_>)> {
     if state.for_each(node).is_some() {
         let done = state.instances_of(node).filter(|&instance| *state.phase(instance) == Phase::Done);
-        return done.map(|instance| (instance, Taken::Instance)).collect();
+        return done.map(|instance| (instance, InputKind::Instance)).collect();
     }
     let spec = state.spec(node);
     let merged: &[NodeId] = if let Work::Merge(merge) = &spec.work { &merge.nodes } else { &[] };
@@ -149,14 +151,16 @@ fn origins(state: &RunState, node: NodeIx) -> Vec<(NodeIx, Taken<'_>)> {
         Items::Product(need) => Some(need),
         Items::List(_) => None,
     });
-    let trees = spec.base.iter().chain(merged).map(|from| (from, Taken::Tree));
-    let products = spec.needs.values().chain(items).map(|need| (&need.from, Taken::Product(need)));
-    let all = trees.chain(products).chain(spec.restore.iter().map(|from| (from, Taken::Kept)));
-    all.filter_map(|(from, taken)| Some((state.find(from)?, taken))).collect()
+    let trees = spec.base.iter().chain(merged).map(|from| (from, InputKind::Tree));
+    let products = spec.needs.values().chain(items).map(|need| (&need.from, InputKind::Product(need)));
+    let all = trees.chain(products).chain(spec.restore.iter().map(|from| (from, InputKind::Kept)));
+    all.filter_map(|(from, kind)| Some((state.find(from)?, kind))).collect()
 }
 
 fn link(state: &RunState, node: NodeIx) -> ChainLink {
-    let (spec, sealed, origins) = (state.spec(node), state.sealed(node), origins(state, node));
+    let spec = state.spec(node);
+    let sealed = state.sealed(node);
+    let origins = origins(state, node);
     let for_each = state.for_each(node).is_some();
     ChainLink {
         node: state.name(node).clone(),
@@ -170,18 +174,18 @@ fn link(state: &RunState, node: NodeIx) -> ChainLink {
         fixture: sealed.is_some_and(|outcome| outcome.fixture),
         from_source: !for_each && spec.base.is_none() && matches!(spec.work, Work::Run(_) | Work::Agent(_)),
         more_origins: origins.len().saturating_sub(MOST_ORIGINS),
-        origins: origins.iter().take(MOST_ORIGINS).map(|(from, taken)| origin(state, *from, taken)).collect(),
+        origins: origins.iter().take(MOST_ORIGINS).map(|(from, kind)| origin(state, *from, kind)).collect(),
     }
 }
 
-fn origin(state: &RunState, from: NodeIx, taken: &Taken<'_>) -> ChainOrigin {
+fn origin(state: &RunState, from: NodeIx, kind: &InputKind<'_>) -> ChainOrigin {
     let result = state.sealed(from).filter(|_| *state.phase(from) == Phase::Done);
     let tree = result.and_then(|outcome| outcome.tree()).map(|tree| tree.id);
-    let (product, blob, tree) = match taken {
-        Taken::Tree => ("tree".to_owned(), None, tree),
-        Taken::Instance => ("instance".to_owned(), None, tree),
-        Taken::Kept => ("kept".to_owned(), result.and_then(|outcome| outcome.kept()), None),
-        Taken::Product(Need { select, .. }) => {
+    let (product, blob, tree) = match kind {
+        InputKind::Tree => ("tree".to_owned(), None, tree),
+        InputKind::Instance => ("instance".to_owned(), None, tree),
+        InputKind::Kept => ("kept".to_owned(), result.and_then(|outcome| outcome.kept()), None),
+        InputKind::Product(Need { select, .. }) => {
             (select.to_string(), result.and_then(|outcome| outcome.product(select)).map(|file| file.blob), None)
         }
     };

@@ -1,4 +1,4 @@
-//! All that waits for a person. Only runs that have not ended can, and the engine holds those, so nothing is replayed.
+//! Lists all that waits for a person. Only unfinished runs wait, and the engine holds those, so nothing is replayed.
 
 use axum::{Json, extract::State};
 use baton_proto::{
@@ -29,7 +29,7 @@ pub struct InboxItem {
     node: NodeId,
     waiting: Waiting,
     gate: Option<Gate>,
-    /// Of an effect.
+    /// The target, if the node is an effect.
     target: Option<String>,
     fixture: bool,
 }

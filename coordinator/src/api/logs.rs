@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::{
     extract::{PathParams, Query},
     problem::{ApiError, ErrorResponses, find_node},
-    stream::{self, Sink},
+    stream::{self, BodySender},
 };
 use crate::{mode::PROCESS_ENDED, runs::Runs, worker_client::WorkerClient};
 
@@ -72,7 +72,7 @@ pub async fn log(
 }
 
 async fn locate(runs: &Runs, run: &RunId, name: NodeId, number: Option<u32>) -> Result<(u32, LogLocation), ApiError> {
-    let look = runs.inspect(run, move |state, engine| {
+    let found = runs.inspect(run, move |state, engine| {
         let node = find_node(state, &name)?;
         let made = state.attempts(node);
         let status = state.phase(node).status();
@@ -98,7 +98,7 @@ async fn locate(runs: &Runs, run: &RunId, name: NodeId, number: Option<u32>) -> 
         };
         Ok((number, location))
     });
-    look.await?
+    found.await?
 }
 
 async fn send(
@@ -108,7 +108,7 @@ async fn send(
     attempt: AttemptId,
     mut location: LogLocation,
     extent: Extent,
-    mut sink: Sink,
+    mut sink: BodySender,
 ) -> Result<(), ApiError> {
     let mut sent = 0;
     let mut chunks = 0;
@@ -151,7 +151,7 @@ async fn send(
 }
 
 /// Sends what follows the first `sent` bytes of the log as it was before any cut.
-async fn send_sealed(blobs: &Blobs, log: Log, sent: u64, mut sink: Sink) -> Result<(), ApiError> {
+async fn send_sealed(blobs: &Blobs, log: Log, sent: u64, mut sink: BodySender) -> Result<(), ApiError> {
     let mut skip = stored_offset(log, sent);
     let mut reader = blobs.reader(log.blob).await?;
     while let Some(chunk) = reader.chunk().await? {

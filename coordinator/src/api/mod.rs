@@ -34,7 +34,7 @@ use baton_backends::{
 use baton_proto::token::Scope;
 pub use nodes::SelfApproval;
 use problem::ApiError;
-use scoped::Scoped;
+use scoped::ScopedRouter;
 pub use state::ApiState;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -47,13 +47,13 @@ use utoipa_axum::routes;
 /// The largest JSON body: the largest plan, with room for its escapes.
 const LARGEST_BODY: usize = 96 << 20;
 
-fn documented() -> Scoped {
+fn documented() -> ScopedRouter {
     let about = InfoBuilder::new().title("Baton").version(env!("CARGO_PKG_VERSION"));
     let mut document = OpenApiBuilder::new().info(about).build();
     let mut bearer = Http::new(HttpAuthScheme::Bearer);
     bearer.description = Some("Each operation names its scope. Every scope covers read, and admin covers all.".into());
     document.components.get_or_insert_default().add_security_scheme("token", SecurityScheme::Http(bearer));
-    Scoped::new(document)
+    ScopedRouter::new(document)
         .routes(Scope::Read, routes!(info::info))
         .routes(Scope::Read, routes!(runs::list))
         .routes(Scope::Submit, routes!(operations::submit))

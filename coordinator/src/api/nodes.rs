@@ -35,11 +35,11 @@ pub async fn detail(
     runs: State<Arc<Runs>>,
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
 ) -> Result<Json<NodeDetail>, ApiError> {
-    let look = runs.inspect(&run, move |state, engine| {
+    let found = runs.inspect(&run, move |state, engine| {
         let node = find_node(state, &node)?;
         Ok(Json(state.detail(node, engine.map_or(Cause::Dormant, |engine| engine.held_back(state, node)))))
     });
-    look.await?
+    found.await?
 }
 
 /// Each verb is a route of its own, since they differ in scope.
@@ -85,8 +85,8 @@ async fn decide(
         return Err(ApiError::bad(format!("a message has at most {LONGEST_MESSAGE} bytes")));
     }
     let name = node.clone();
-    let look = runs.inspect(&run, move |state, _| find_node(state, &name).map(|_| state.submitted_by().to_owned()));
-    let submitter = look.await??;
+    let found = runs.inspect(&run, move |state, _| find_node(state, &name).map(|_| state.submitted_by().to_owned()));
+    let submitter = found.await??;
     if *verb == Verb::Approve && self_approval == SelfApproval::Forbidden && submitter == *by {
         return Err(ApiError::forbidden(format!(
             "{by} submitted run {run}, and coordinator.forbid_self_approval is set; someone else must approve it"

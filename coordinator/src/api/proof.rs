@@ -122,8 +122,8 @@ async fn verify(
     let bundle = Bundle::gather(store, blobs, run, BTreeSet::new()).await?;
     let size = bundle.size();
     let mut read = 0;
-    let (sink, sent) = stream::channel();
-    let mut chunks = pin!(sent.along(bundle.write(store, blobs, sink)));
+    let (sink, receiver) = stream::channel();
+    let mut chunks = pin!(receiver.driving(bundle.write(store, blobs, sink)));
     let (mut writer, reader) = tokio::io::duplex(PIPE_BYTES);
     let reader = SyncIoBridge::new(reader);
     let verifier = Verifier::new(store.key().clone());

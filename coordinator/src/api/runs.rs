@@ -13,7 +13,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{
     extract::{PathParams, Query},
     problem::{ApiError, ErrorResponses},
-    stream::{self, Sink},
+    stream::{self, BodySender},
 };
 use crate::{leader::LeaderHandle, runs::Runs, store::RunFilter, tokens::Principal};
 
@@ -83,7 +83,7 @@ pub async fn watch(
     Ok(stream::respond("application/x-ndjson", |sink| async move { follow(&runs, &leader, run, sink).await }))
 }
 
-async fn follow(runs: &Runs, leader: &LeaderHandle, run: RunId, mut sink: Sink) -> Result<(), ApiError> {
+async fn follow(runs: &Runs, leader: &LeaderHandle, run: RunId, mut sink: BodySender) -> Result<(), ApiError> {
     let line = |view: &RunView| to_json(view) + "\n";
     loop {
         let id = run.clone();

@@ -7,9 +7,9 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::{auth, state::ApiState};
 
-pub struct Scoped(OpenApiRouter<ApiState>);
+pub struct ScopedRouter(OpenApiRouter<ApiState>);
 
-impl Scoped {
+impl ScopedRouter {
     pub fn new(document: OpenApi) -> Self {
         Self(OpenApiRouter::with_openapi(document))
     }

@@ -10,9 +10,9 @@ use futures::{FutureExt as _, SinkExt as _, Stream, StreamExt as _, TryStreamExt
 
 use super::problem::ApiError;
 
-pub struct Sink(mpsc::Sender<Result<Bytes, ApiError>>);
+pub struct BodySender(mpsc::Sender<Result<Bytes, ApiError>>);
 
-impl Sink {
+impl BodySender {
     /// Waits while the client is slow.
     pub async fn send(&mut self, bytes: impl Into<Bytes>) {
         // The receiver goes only together with the writer, so this cannot fail where it matters.
@@ -20,29 +20,29 @@ impl Sink {
     }
 }
 
-/// `write` runs as part of the body, so it ends when the client goes. An error breaks the connection, and a client
-/// cannot take what it got for the whole.
-pub fn respond<F>(content_type: &'static str, write: impl FnOnce(Sink) -> F) -> Response
+/// `write` runs as part of the body, so it ends when the client goes. An error breaks the connection, so that a
+/// client cannot mistake a part for the whole.
+pub fn respond<F>(content_type: &'static str, write: impl FnOnce(BodySender) -> F) -> Response
 where
     F: Future<Output = Result<(), ApiError>> + Send + 'static,
 {
     let headers = [(header::CONTENT_TYPE, content_type), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    let (sink, sent) = channel();
-    let body = sent.along(write(sink)).inspect_err(|error| tracing::warn!(%error, "broke off a response"));
+    let (sink, receiver) = channel();
+    let body = receiver.driving(write(sink)).inspect_err(|error| tracing::warn!(%error, "broke off a response"));
     (headers, Body::from_stream(body)).into_response()
 }
 
-pub fn channel() -> (Sink, Sent) {
+pub fn channel() -> (BodySender, BodyReceiver) {
     let (sender, receiver) = mpsc::channel(2);
-    (Sink(sender), Sent(receiver))
+    (BodySender(sender), BodyReceiver(receiver))
 }
 
-/// The other end of a [`Sink`].
-pub struct Sent(mpsc::Receiver<Result<Bytes, ApiError>>);
+/// The other end of a [`BodySender`].
+pub struct BodyReceiver(mpsc::Receiver<Result<Bytes, ApiError>>);
 
-impl Sent {
-    /// What `writing` sends, and its error if it has one. It runs only while this is polled.
-    pub fn along(
+impl BodyReceiver {
+    /// What `writing` sends, and its error if it has one. `writing` runs only while the stream is polled.
+    pub fn driving(
         self,
         writing: impl Future<Output = Result<(), ApiError>>,
     ) -> impl Stream<Item = Result<Bytes, ApiError>> {

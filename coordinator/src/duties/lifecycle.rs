@@ -85,3 +85,54 @@ async fn run(duty: Arc<dyn Duty>, woken: Arc<Notify>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use futures::FutureExt as _;
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    /// Reports the number of each sweep, and fails the first.
+    struct CountingDuty(AtomicUsize, mpsc::UnboundedSender<usize>);
+
+    impl Duty for CountingDuty {
+        fn wakes_on(&self) -> Wakeup {
+            Wakeup::RunEnded
+        }
+
+        fn sweep(&self) -> BoxFuture<'_, SweepResult> {
+            let number = self.0.fetch_add(1, Ordering::Relaxed) + 1;
+            self.1.send(number).unwrap();
+            async move { if number == 1 { Err("the service is down".into()) } else { Ok(Remaining::Nothing) } }.boxed()
+        }
+
+        fn failure_message(&self) -> &'static str {
+            "failed"
+        }
+
+        fn exit_warning(&self) -> &'static str {
+            "unfinished"
+        }
+    }
+
+    #[tokio::test]
+    async fn a_duty_starts_is_retried_is_woken_stops_and_is_flushed() {
+        let (sender, mut sweeps) = mpsc::unbounded_channel();
+        let mut duties = Duties::default();
+        duties.add(CountingDuty(AtomicUsize::new(0), sender));
+        let mut tasks = JoinSet::new();
+        duties.start(&mut tasks);
+        let mut next = async || timeout(baton_test_services::PATIENCE, sweeps.recv()).await.unwrap();
+        assert_eq!([next().await, next().await], [Some(1), Some(2)]);
+        duties.wake(Wakeup::RunEnded);
+        assert_eq!(next().await, Some(3));
+        tasks.shutdown().await;
+        duties.wake(Wakeup::RunEnded);
+        duties.flush().await;
+        drop(duties);
+        assert_eq!([next().await, next().await], [Some(4), None]);
+    }
+}

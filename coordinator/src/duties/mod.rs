@@ -6,4 +6,4 @@ mod webhook;
 
 pub use anchors::{AnchorDuty, Anchoring};
 pub use lifecycle::{Duties, Wakeup};
-pub use webhook::{Webhook, WebhookDuty};
+pub use webhook::{Webhook, WebhookDuty, WebhookFormat, WebhookSettingError};

@@ -1,4 +1,4 @@
-//! Tells a webhook when a run ends or needs a person: at least once, and signed as Standard Webhooks has it.
+//! Tells a webhook when a run ends or needs a person: at least once, and signed as Standard Webhooks specifies.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -11,8 +11,8 @@ use baton_proto::{
     text, to_json,
 };
 use futures::{FutureExt as _, future::BoxFuture};
-use hmac::{Hmac, KeyInit as _, Mac as _};
-use reqwest::Url;
+use reqwest::{StatusCode, Url};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use super::lifecycle::{Duty, Remaining, SweepResult, Wakeup};
@@ -25,21 +25,58 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 3600);
 const MAX_NAMED_NODES: usize = 50;
 const MIN_SECRET_BYTES: usize = 16;
 
-/// It has no `Debug`: a Slack URL is itself a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WebhookFormat {
+    Json,
+    Slack,
+}
+
+impl From<bool> for WebhookFormat {
+    fn from(is_slack: bool) -> Self {
+        if is_slack { Self::Slack } else { Self::Json }
+    }
+}
+
+/// Each message names a setting, and never quotes its value.
+#[derive(Debug, thiserror::Error)]
+pub enum WebhookSettingError {
+    #[error("webhook.url must be an http:// or https:// URL")]
+    BadUrl,
+    #[error("webhook.console_url must be an http:// or https:// URL")]
+    BadConsoleUrl,
+    #[error("after whsec_, webhook.secret must be base64")]
+    SecretNotBase64,
+    #[error("webhook.secret must have at least {MIN_SECRET_BYTES} bytes")]
+    SecretTooShort,
+    #[error("webhook.url is https://, and this machine has no CA certificates")]
+    NoCertificates,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum DeliveryError {
+    #[error(transparent)]
+    Payload(#[from] serde_json::Error),
+    /// The URL must be taken out of this error, since it may be a secret.
+    #[error(transparent)]
+    Request(reqwest::Error),
+    #[error("it answered {0}")]
+    Refused(StatusCode),
+}
+
+/// This type has no `Debug`, because a Slack URL is itself a secret.
 #[derive(Clone)]
 pub struct Webhook {
     url: Url,
-    signer: Hmac<sha2::Sha256>,
-    slack: bool,
+    key: hmac::Key,
+    format: WebhookFormat,
     console: Option<Url>,
     http: reqwest::Client,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 struct WebhookPayload {
-    /// `run.ended` or `run.waiting`.
     #[serde(rename = "type")]
-    kind: String,
+    kind: PayloadKind,
     run: RunSummary,
     /// The first of the nodes that have just begun to wait.
     waiting: Vec<WaitingNode>,
@@ -49,33 +86,43 @@ struct WebhookPayload {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+enum PayloadKind {
+    #[serde(rename = "run.ended")]
+    Ended,
+    #[serde(rename = "run.waiting")]
+    Waiting,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 struct WaitingNode {
     node: NodeId,
     reason: WaitReason,
 }
 
 impl Webhook {
-    /// The error names a setting, and quotes none.
-    pub fn new(url: &str, secret: &str, slack: bool, console: Option<&str>) -> Result<Self, &'static str> {
+    pub fn new(
+        url: &str,
+        secret: &str,
+        format: impl Into<WebhookFormat>,
+        console: Option<&str>,
+    ) -> Result<Self, WebhookSettingError> {
         let web = |url: &str| Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = web(url).ok_or("webhook.url must be an http:// or https:// URL")?;
-        let console =
-            console.map(|url| web(url).ok_or("webhook.console_url must be an http:// or https:// URL")).transpose()?;
+        let url = web(url).ok_or(WebhookSettingError::BadUrl)?;
+        let console = console.map(|url| web(url).ok_or(WebhookSettingError::BadConsoleUrl)).transpose()?;
         let key = match secret.strip_prefix("whsec_") {
-            Some(encoded) => {
-                BASE64_STANDARD.decode(encoded).map_err(|_| "after whsec_, webhook.secret must be base64")?
-            }
+            Some(encoded) => BASE64_STANDARD.decode(encoded).map_err(|_| WebhookSettingError::SecretNotBase64)?,
             None => secret.as_bytes().to_vec(),
         };
-        let signer = Hmac::new_from_slice(&key).ok().filter(|_| key.len() >= MIN_SECRET_BYTES);
-        let signer = signer.ok_or("webhook.secret must have at least 16 bytes")?;
+        if key.len() < MIN_SECRET_BYTES {
+            return Err(WebhookSettingError::SecretTooShort);
+        }
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(REQUEST_TIMEOUT);
         if url.scheme() == "http" {
             // Loading the system's authorities fails where there are none.
             http = http.tls_certs_only([]);
         }
-        let http = http.build().map_err(|_| "webhook.url is https://, and this machine has no CA certificates")?;
-        Ok(Self { url, signer, slack, console, http })
+        let http = http.build().map_err(|_| WebhookSettingError::NoCertificates)?;
+        Ok(Self { url, key: hmac::Key::new(hmac::HMAC_SHA256, &key), format: format.into(), console, http })
     }
 
     /// The call that a commit which changed these nodes must queue, if any.
@@ -87,37 +134,36 @@ impl Webhook {
         let mut waiters = changed.iter().filter_map(waiter);
         let waiting: Vec<WaitingNode> = waiters.by_ref().take(MAX_NAMED_NODES).collect();
         let kind = match state.status().has_ended() {
-            true => "run.ended",
+            true => PayloadKind::Ended,
             false if waiting.is_empty() => return None,
-            false => "run.waiting",
+            false => PayloadKind::Waiting,
         };
         let link = self
             .console
             .as_ref()
             .map(|url| format!("{}/console/runs/{}", url.as_str().trim_end_matches('/'), state.id()));
-        let news =
-            WebhookPayload { kind: kind.into(), run: state.summary(), waiting, more_waiting: waiters.count(), link };
-        Some(WebhookCall { id: format!("{}-{}", state.id(), state.size()), payload: to_json(&news), made_at: now() })
+        let payload = WebhookPayload { kind, run: state.summary(), waiting, more_waiting: waiters.count(), link };
+        Some(WebhookCall { id: format!("{}-{}", state.id(), state.size()), payload: to_json(&payload), made_at: now() })
     }
 
-    async fn send(&self, call: &WebhookCall) -> Result<(), String> {
-        let body = match self.slack {
-            true => slack(&serde_json::from_str(&call.payload).map_err(|error| error.to_string())?),
-            false => call.payload.clone(),
+    async fn send(&self, call: &WebhookCall) -> Result<(), DeliveryError> {
+        let body = match self.format {
+            WebhookFormat::Slack => slack_body(&serde_json::from_str(&call.payload)?),
+            WebhookFormat::Json => call.payload.clone(),
         };
         let seconds = (now().0 / 1000).to_string();
-        let signature =
-            self.signer.clone().chain_update(format!("{}.{seconds}.{body}", call.id)).finalize().into_bytes();
+        let signature = hmac::sign(&self.key, format!("{}.{seconds}.{body}", call.id).as_bytes());
         let request = self.http.post(self.url.clone()).header("content-type", "application/json");
         let request = request.header("webhook-id", &call.id).header("webhook-timestamp", seconds);
         let request = request.header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
-        let status = request.body(body).send().await.map_err(|error| error.without_url().to_string())?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+        let status =
+            request.body(body).send().await.map_err(|error| DeliveryError::Request(error.without_url()))?.status();
+        if status.is_success() { Ok(()) } else { Err(DeliveryError::Refused(status)) }
     }
 
     /// Gives the time of the next try, if there is to be one.
     async fn try_once(&self, call: &WebhookCall) -> Option<Time> {
-        let error = self.send(call).await.err()?;
+        let error = self.send(call).await.err()?.to_string();
         let age = now().since(call.made_at);
         if age > GIVE_UP_AFTER {
             tracing::error!(id = call.id, error, "the webhook has failed for three days; this call is given up");
@@ -129,7 +175,7 @@ impl Webhook {
 }
 
 /// Names are escaped, so that none can become a link or a mention.
-fn slack(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookPayload) -> String {
+fn slack_body(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookPayload) -> String {
     let mut nodes: Vec<String> = waiting.iter().map(|waiter| format!("{} ({})", waiter.node, waiter.reason)).collect();
     nodes.extend((*more_waiting > 0).then(|| format!("and {more_waiting} more")));
     let what = if nodes.is_empty() {
@@ -138,10 +184,10 @@ fn slack(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookPayloa
         format!("needs a person: {}", nodes.join(", "))
     };
     let fixture = if run.fixture { " [fixture]" } else { "" };
-    let said = text::line(&format!("Baton run {} ({}){fixture} {what}", run.id, run.name));
-    let said = said.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let sentence = text::line(&format!("Baton run {} ({}){fixture} {what}", run.id, run.name));
+    let sentence = sentence.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let link = link.as_ref().map(|link| format!("\n{link}")).unwrap_or_default();
-    to_json(&serde_json::json!({"text": said + &link, "mrkdwn": false}))
+    to_json(&serde_json::json!({"text": sentence + &link, "mrkdwn": false}))
 }
 
 pub struct WebhookDuty {

@@ -17,7 +17,7 @@ use crate::{
     mode::Mode,
 };
 
-/// A plan may name any pool. Past this many, idle ones are forgotten and the smallest are summed.
+/// A plan may name any pool. Past this many, idle pools are forgotten and the smallest are summed.
 const MOST_POOLS: usize = 500;
 /// No pool can have this name.
 const OTHER_POOLS: &str = "(other)";
@@ -27,14 +27,14 @@ const HOLDS: [(&str, Load); 3] =
 
 #[derive(Default)]
 pub struct Gauges {
-    /// Empty between terms.
+    /// `None` between terms.
     term: Mutex<Option<TermGauges>>,
     pub anchors_failing: AtomicBool,
 }
 
 #[derive(Default)]
 struct TermGauges {
-    /// A leader that is paused or cut off cannot know that it still leads after this.
+    /// A leader that is paused or cut off cannot know after this time that it still leads.
     safe_until: Option<Instant>,
     fleet: BTreeMap<Level, i64>,
     /// An idle pool stays, so that an autoscaler reads a zero.

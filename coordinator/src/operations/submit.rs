@@ -164,3 +164,33 @@ fn prepare(
     }
     Ok((state, line, idempotency))
 }
+
+#[cfg(test)]
+mod tests {
+    use baton_proto::log::Rerun;
+
+    use super::*;
+
+    /// The digests are those that the release with log version 1 stored for these submissions.
+    #[test]
+    fn a_repeat_has_the_fingerprint_that_the_last_release_stored() {
+        let text = "name: pinned\nparams: {who: world}\nnodes:\n  a: {run: echo hello, retries: 1}\n  \
+                    b: {run: [echo, b], depends_on: [a], for_each: [x, y]}";
+        let mut submission = Submission {
+            run: "another".parse().unwrap(),
+            by: "anyone".into(),
+            labels: [("team".into(), "a".into())].into(),
+            source: Source::EMPTY,
+            rerun: None,
+            plan: baton_plan::parse(text.as_bytes(), &Default::default()).unwrap().plan,
+        };
+        assert_eq!(fingerprint(&submission).hex(), "83470c784444976de18d47fe923478612c273c2619d8e21e329bef70d1da0e98");
+        submission.rerun = Some(Rerun {
+            of: "20261225-165012-48644e48".parse().unwrap(),
+            from: ["a".parse().unwrap()].into(),
+            images: Default::default(),
+            written: Default::default(),
+        });
+        assert_eq!(fingerprint(&submission).hex(), "6e952138d3bb7e2d10306dbf0e8c6e40955ff900ad113f13844d6db46e54f8f5");
+    }
+}

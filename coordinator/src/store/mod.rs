@@ -22,4 +22,4 @@ pub use list::RunFilter;
 pub use read::pages;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -51,7 +51,7 @@ conformance!(
     long_lines_keep_their_places_in_a_page,
 );
 
-fn signer() -> LogSigner {
+pub fn signer() -> LogSigner {
     LogSigner::generate([1; 32]).parse().unwrap()
 }
 
@@ -62,14 +62,14 @@ async fn open(url: &str) -> Result<Store, StoreError> {
     Ok(store)
 }
 
-async fn lead(url: &str) -> (Store, Epoch) {
+pub async fn lead(url: &str) -> (Store, Epoch) {
     let store = open(url).await.unwrap();
     let epoch = store.take_over(store.leader_row().await.unwrap()).await.unwrap().unwrap();
     (store, epoch)
 }
 
 /// A new run, which has ended if its time is even.
-fn write(id: &str, at: u64) -> RunWrite {
+pub fn write(id: &str, at: u64) -> RunWrite {
     let (mut state, first) = submitted(id, "nodes: {é: {run: x}}", Time(at));
     let mut lines = vec![first];
     if at.is_multiple_of(2) {
@@ -92,7 +92,8 @@ fn write(id: &str, at: u64) -> RunWrite {
 
 async fn a_run_replays_as_it_was_committed(url: &str) {
     let (store, epoch) = lead(url).await;
-    let (mut ended, id) = (write("r", 2), "r".parse().unwrap());
+    let mut ended = write("r", 2);
+    let id = "r".parse().unwrap();
     let (opened, _) = submitted("r", "nodes: {é: {run: x}}", Time(2));
     let checkpoint = signer().sign(&opened.checkpoint());
     let begun = RunWrite {
@@ -187,10 +188,12 @@ async fn runs_are_listed_newest_first_in_pages(url: &str) {
 
 async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
     let (store, epoch) = lead(url).await;
-    let (newest, sample) = (list::MAX_WALKED_RUNS + 20, write("r", 0));
+    let newest = list::MAX_WALKED_RUNS + 20;
+    let sample = write("r", 0);
     let listed = |at: u64| {
         let mut run = sample.clone();
-        (run.summary.id, run.summary.submitted_at) = (format!("r{at}").parse().unwrap(), Time(at));
+        run.summary.id = format!("r{at}").parse().unwrap();
+        run.summary.submitted_at = Time(at);
         run.summary.status = if at == 9 { RunStatus::Failed } else { RunStatus::Cancelled };
         run.summary.labels = [("rare".into(), (at < 11 || at == newest).to_string())].into();
         RunWrite { idempotency: None, ..run }
@@ -201,7 +204,8 @@ async fn a_label_is_found_behind_any_number_of_newer_runs(url: &str) {
         runs.iter().map(|run| run.submitted_at.0).collect::<Vec<_>>()
     };
     assert_eq!(list(RunFilter::default()).await, [newest, 10, 9]);
-    let (before, status) = (format!("r{newest}").parse().ok(), Some(RunStatus::Cancelled));
+    let before = format!("r{newest}").parse().ok();
+    let status = Some(RunStatus::Cancelled);
     assert_eq!(list(RunFilter { before, status, ..RunFilter::default() }).await, [10, 8, 7]);
 }
 
@@ -353,7 +357,7 @@ async fn a_reader_creates_an_empty_database_and_refuses_one_that_is_too_old(url:
 }
 
 /// An ended run as a Baton with a log of version 99 would have written and signed it.
-fn newer_run(id: &str) -> RunWrite {
+pub fn newer_run(id: &str) -> RunWrite {
     let mut run = write(id, 2);
     run.lines[0].text = r#"{"version":99,"seq":0,"anything":"new"}"#.to_owned();
     let mut tree = Merkle::default();

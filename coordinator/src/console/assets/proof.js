@@ -122,15 +122,18 @@ function underWay({ stage, read, size }) {
  * @returns {Promise<void>}
  */
 export async function proofPage(page, id) {
-  const [result, advice] = [new Region(), h("div")];
+  const result = new Region();
+  const advice = h("div");
   const show = (progress, draw) => result.show(progress, () => draw(progress));
   const when = (at) =>
     h("p.muted.checked", `Checked ${moment(at)}. `, h("a", { href: `/console${place(id)}/proof` }, "Check again"));
   const broken = ({ error, at }) => [h("p.notice.verdict.bad", h("strong", "NOT INTACT. "), error), when(at)];
+  const unsupported = ({ error }) => h("p.notice.warn", h("strong", "No verdict: this Baton is too old. "), error);
   const verify = async () => {
     for await (const progress of lines(`${place(id)}/proof/watch`, page.signal)) {
       if (progress.stage === "done") return show(progress, ({ report, at }) => findings(report, when(at)));
       if (progress.stage === "failed" && progress.status === 500) return show(progress, broken);
+      if (progress.stage === "failed" && progress.status === 422) return show(progress, unsupported);
       if (progress.stage === "failed") throw new ApiError(progress.status, progress.error);
       show(progress, underWay);
     }
@@ -139,7 +142,7 @@ export async function proofPage(page, id) {
   const advise = () =>
     get(`${place(id)}/outline`).then(
       ({ run }) => fill(advice, byYourself(run)),
-      (error) => error.status === 500 || Promise.reject(error),
+      (error) => [422, 500].includes(error.status) || Promise.reject(error),
     );
   page.title("Proof");
   fill(page.root, crumbs(link(id), "Proof"), h("h1", "Proof"), result.element, advice);
