@@ -6,6 +6,7 @@ mod bundle;
 mod chain;
 mod effects;
 mod extract;
+mod fix_prompts;
 mod inbox;
 mod info;
 mod listener;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json, extract::State};
+use baton_backends::Blobs;
 use baton_proto::{
     NodeId, RunId,
     api::{Cause, Decision, NodeDetail, RunSummary, Verb},
@@ -11,6 +12,7 @@ use baton_proto::{
 
 use super::{
     extract::{JsonBody, PathParams},
+    fix_prompts,
     problem::{ApiError, ErrorResponses, find_node},
 };
 use crate::{leader::LeaderHandle, runs::Runs, tokens::Principal};
@@ -33,13 +35,16 @@ pub enum SelfApproval {
 )]
 pub async fn detail(
     runs: State<Arc<Runs>>,
+    blobs: State<Blobs>,
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
 ) -> Result<Json<NodeDetail>, ApiError> {
     let found = runs.inspect(&run, move |state, engine| {
-        let node = find_node(state, &node)?;
-        Ok(Json(state.detail(node, engine.map_or(Cause::Dormant, |engine| engine.held_back(state, node)))))
+        let cause = |node| engine.map_or(Cause::Dormant, |engine| engine.held_back(state, node));
+        find_node(state, &node).map(|node| state.detail(node, cause(node)))
     });
-    found.await?
+    let mut detail = found.await??;
+    fix_prompts::fill(&blobs, [&mut detail.node]).await;
+    Ok(Json(detail))
 }
 
 /// Each verb is a route of its own, since they differ in scope.

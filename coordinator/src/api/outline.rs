@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{Json, extract::State};
+use baton_backends::Blobs;
 use baton_proto::{
     Code, Gate, NodeId, RunId, Time,
     api::{NodeStatus, NodeView, RunSummary},
@@ -14,6 +15,7 @@ use utoipa::ToSchema;
 
 use super::{
     extract::{PathParams, Query},
+    fix_prompts,
     paging::Paging,
     problem::{ApiError, ErrorResponses, find_node},
 };
@@ -81,36 +83,24 @@ impl NodeKind {
     }
 }
 
-/// Declares the route that gives the page of a run which `$page` makes.
-#[rustfmt::skip] // It indents the attribute further on each run.
-macro_rules! route {
-    ($name:ident, $path:literal, $page:ident($query:ident) -> $body:ident, $summary:literal) => {
-        #[utoipa::path(
-            get,
-            path = $path,
-            summary = $summary,
-            params(("run" = RunId, Path), $query),
-            responses((status = OK, description = "One page", body = $body), ErrorResponses),
-        )]
-        pub async fn $name(
-            runs: State<Arc<Runs>>,
-            PathParams(run): PathParams<RunId>,
-            Query(query): Query<$query>,
-        ) -> Result<Json<$body>, ApiError> {
-            $page(&runs, &run, query).await.map(Json)
-        }
-    };
-}
-
-route!(outline, "/v1/runs/{run}/outline", nodes_of(Selection) -> Outline,
-    "Gives a page of a run's nodes in the plan's order, with the edges between them.");
-route!(attempts, "/v1/runs/{run}/attempts", attempts_of(Paging) -> Timeline,
-    "Lists a run's attempts in the order in which they started.");
-
-async fn nodes_of(runs: &Runs, run: &RunId, selection: Selection) -> Result<Outline, ApiError> {
-    let mut outline = runs.inspect(run, move |state, _| select(state, &selection)).await??;
+/// Gives a page of a run's nodes in the plan's order, with the edges between them.
+#[utoipa::path(
+    get,
+    path = "/v1/runs/{run}/outline",
+    params(("run" = RunId, Path), Selection),
+    responses((status = OK, description = "One page", body = Outline), ErrorResponses),
+)]
+pub async fn outline(
+    runs: State<Arc<Runs>>,
+    blobs: State<Blobs>,
+    PathParams(run): PathParams<RunId>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<Outline>, ApiError> {
+    let mut outline = runs.inspect(&run, move |state, _| select(state, &selection)).await??;
     runs.add_anchor(&mut outline.run).await?;
-    Ok(outline)
+    let views: Vec<&mut NodeView> = outline.nodes.iter_mut().map(|node| &mut node.view).collect();
+    fix_prompts::fill(&blobs, views).await;
+    Ok(Json(outline))
 }
 
 fn select(state: &RunState, selection: &Selection) -> Result<Outline, ApiError> {
@@ -165,8 +155,19 @@ pub struct TimelineAttempt {
     gate: Option<Gate>,
 }
 
-async fn attempts_of(runs: &Runs, run: &RunId, paging: Paging) -> Result<Timeline, ApiError> {
-    Ok(runs.inspect(run, move |state, _| timeline(state, paging)).await?)
+/// Lists a run's attempts in the order in which they started.
+#[utoipa::path(
+    get,
+    path = "/v1/runs/{run}/attempts",
+    params(("run" = RunId, Path), Paging),
+    responses((status = OK, description = "One page", body = Timeline), ErrorResponses),
+)]
+pub async fn attempts(
+    runs: State<Arc<Runs>>,
+    PathParams(run): PathParams<RunId>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Timeline>, ApiError> {
+    Ok(Json(runs.inspect(&run, move |state, _| timeline(state, paging)).await?))
 }
 
 fn timeline(state: &RunState, paging: Paging) -> Timeline {

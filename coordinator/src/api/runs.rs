@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, Json, extract::State, response::Response};
+use baton_backends::Blobs;
 use baton_proto::{
     RunId,
     api::{RunStatus, RunSummary, RunView},
@@ -12,6 +13,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::{
     extract::{PathParams, Query},
+    fix_prompts,
     problem::{ApiError, ErrorResponses},
     stream::{self, BodySender},
 };
@@ -58,9 +60,14 @@ pub async fn list(
 
 /// Shows a run and all its nodes.
 #[utoipa::path(get, path = "/v1/runs/{run}", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunView), ErrorResponses))]
-pub async fn show(runs: State<Arc<Runs>>, PathParams(run): PathParams<RunId>) -> Result<Json<RunView>, ApiError> {
+pub async fn show(
+    runs: State<Arc<Runs>>,
+    blobs: State<Blobs>,
+    PathParams(run): PathParams<RunId>,
+) -> Result<Json<RunView>, ApiError> {
     let mut view = runs.inspect(&run, |state, _| state.view(state.nodes())).await?;
     runs.add_anchor(&mut view.summary).await?;
+    fix_prompts::fill(&blobs, view.nodes.values_mut()).await;
     Ok(Json(view))
 }
 
@@ -76,32 +83,46 @@ pub async fn show(runs: State<Arc<Runs>>, PathParams(run): PathParams<RunId>) ->
 )]
 pub async fn watch(
     runs: State<Arc<Runs>>,
+    blobs: State<Blobs>,
     leader: State<LeaderHandle>,
     PathParams(run): PathParams<RunId>,
 ) -> Result<Response, ApiError> {
     runs.inspect(&run, |_, _| ()).await?;
-    Ok(stream::respond("application/x-ndjson", |sink| async move { follow(&runs, &leader, run, sink).await }))
+    Ok(stream::respond("application/x-ndjson", |sink| async move { follow(&runs, &leader, &blobs, run, sink).await }))
 }
 
-async fn follow(runs: &Runs, leader: &LeaderHandle, run: RunId, mut sink: BodySender) -> Result<(), ApiError> {
-    let line = |view: &RunView| to_json(view) + "\n";
+async fn follow(
+    runs: &Runs,
+    leader: &LeaderHandle,
+    blobs: &Blobs,
+    run: RunId,
+    mut sink: BodySender,
+) -> Result<(), ApiError> {
     loop {
         let id = run.clone();
         let Ok(Some((whole, mut updates))) = leader.call(move |term| term.watch(&id)).await else {
-            sink.send(line(&runs.inspect(&run, |state, _| state.view(state.nodes())).await?)).await;
+            let whole = runs.inspect(&run, |state, _| state.view(state.nodes())).await?;
+            sink.send(line(blobs, Arc::new(whole)).await).await;
             return Ok(());
         };
-        sink.send(line(&whole)).await;
-        drop(whole);
+        sink.send(line(blobs, Arc::new(whole)).await).await;
         loop {
             match tokio::time::timeout(KEEP_ALIVE, updates.recv()).await {
-                Ok(Ok(update)) => sink.send(line(&update)).await,
+                Ok(Ok(update)) => sink.send(line(blobs, update).await).await,
                 Ok(Err(RecvError::Lagged(_))) => break,
                 Ok(Err(RecvError::Closed)) => return Ok(()),
                 Err(_) => sink.send("\n").await,
             }
         }
     }
+}
+
+/// All watchers share an update, so it is copied only if a fix prompt must be filled in.
+async fn line(blobs: &Blobs, mut view: Arc<RunView>) -> String {
+    if view.nodes.values().any(|node| node.fix_prompt_blob.is_some()) {
+        fix_prompts::fill(blobs, Arc::make_mut(&mut view).nodes.values_mut()).await;
+    }
+    to_json(&*view) + "\n"
 }
 
 /// Cancels a run. It ends once its running nodes have stopped. A run that has ended stays as it is.
