@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rig import Env, Rig
 
-from .row import Row
+from .row import Row, at_most
 
 MIB = 1 << 20
 REPEATS = 5
@@ -60,7 +60,7 @@ def measure(rig: Rig) -> Iterator[Row]:
     yield Row(
         f"`verify` on a bundle of {bundle.stat().st_size / (1 << 30):.1f} GiB",
         f"{ours:.2f} s; `openssl dgst -sha256` {theirs:.2f} s: "
-        f"{ours / theirs:.2f} times",
+        f"{at_most(ours / theirs)} times",
         f"within {MOST} times",
         ours <= MOST * theirs,
     )

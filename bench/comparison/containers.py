@@ -10,7 +10,7 @@ from rig import TOKEN, Rig, stop
 
 from comparison.fleet import Fleet
 from comparison.graph import Graph
-from comparison.row import Row
+from comparison.row import Row, at_least
 
 REPEATS = 3
 SLOTS = 2
@@ -70,7 +70,8 @@ def measure(rig: Rig) -> Iterator[Row]:
     yield Row(
         PACED.name,
         f"{1000 * ours:.1f} ms, and {1000 * max(waited):.1f} ms at worst; "
-        f"`docker run --rm` {1000 * theirs:.0f} ms: {theirs / ours:.1f} times faster",
+        f"`docker run --rm` {1000 * theirs:.0f} ms: "
+        f"{at_least(theirs / ours)} times faster",
         "10 times",
         theirs / ours >= 10,
     )
@@ -78,7 +79,7 @@ def measure(rig: Rig) -> Iterator[Row]:
     yield Row(
         CHAIN.name,
         f"{ours:.2f} s; a loop of `docker run --rm` {theirs:.2f} s: "
-        f"{theirs / ours:.1f} times faster",
+        f"{at_least(theirs / ours)} times faster",
         "2.5 times",
         theirs / ours >= 2.5,
     )

@@ -8,7 +8,7 @@ from rig import Rig
 from comparison.fleet import Fleet
 from comparison.graph import CHAIN, FAN_OUT, MANY, Graph
 from comparison.peers import time_peers
-from comparison.row import Row
+from comparison.row import Row, at_least
 
 TARGETS = {CHAIN: 5, FAN_OUT: 10, MANY: 10}
 REPEATS = 3
@@ -33,5 +33,5 @@ def measure(rig: Rig) -> Iterator[Row]:
         theirs = {peer: median(times[graph]) for peer, times in peers.items()}
         ratio = min(theirs.values()) / ours
         each = ", ".join(f"{peer} {graph.speed(it)}" for peer, it in theirs.items())
-        result = f"{graph.speed(ours)}; {each}: {ratio:.1f} times"
+        result = f"{graph.speed(ours)}; {each}: {at_least(ratio)} times"
         yield Row(f"Engine: {graph.name}", result, f"{target} times", ratio >= target)

@@ -8,7 +8,7 @@ from rig import Rig, high_water, wait_until
 from comparison.engine import HOLLOW_SLOTS, REPEATS, time_baton
 from comparison.fleet import Fleet, submission
 from comparison.graph import MANY, Graph
-from comparison.row import Row
+from comparison.row import Row, at_most
 
 SMALL, LARGE = Graph("10,000", 1, 1000, 10), Graph("100,000", 1, 1000, 100)
 MOST_GROWTH = 1.5
@@ -18,7 +18,7 @@ RESUME_SECONDS = 5
 
 def growth(work: str, small: float, large: float) -> Row:
     """Both are seconds for each node."""
-    result = f"{small * 1e6:.0f} to {large * 1e6:.0f} µs: {large / small:.2f} times"
+    result = f"{small * 1e6:.0f} to {large * 1e6:.0f} µs: {at_most(large / small)} times"
     return Row(work, result, f"{MOST_GROWTH} times", large / small <= MOST_GROWTH)
 
 

@@ -1,6 +1,17 @@
 """One line of the benchmark's report."""
 
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+
+def at_least(ratio: float) -> Decimal:
+    """Rounds down, so that a ratio below its target never prints as the target."""
+    return Decimal(repr(ratio)).quantize(Decimal("0.1"), ROUND_FLOOR)
+
+
+def at_most(ratio: float) -> Decimal:
+    """Rounds up, so that a ratio above its limit never prints as the limit."""
+    return Decimal(repr(ratio)).quantize(Decimal("0.01"), ROUND_CEILING)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from statistics import median
 from rig import TOKEN, Env, Rig, stop
 
 from comparison.fleet import Fleet
-from comparison.row import Row
+from comparison.row import Row, at_most
 
 REPEATS = 3
 FILES = 50_000
@@ -105,7 +105,8 @@ def measure(rig: Rig) -> Iterator[Row]:
         theirs = median(seconds for seconds, _ in clones)
         yield Row(
             f"A one-line edit among {FILES:,} files, second node, in {kind}",
-            f"{ours:.2f} s; git {theirs:.2f} s: {ours / theirs:.2f} times as long",
+            f"{ours:.2f} s; git {theirs:.2f} s: "
+            f"{at_most(ours / theirs)} times as long",
             "no slower",
             ours <= theirs,
         )
