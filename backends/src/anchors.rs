@@ -18,8 +18,8 @@ use tokio::{io::AsyncReadExt as _, sync::OnceCell};
 use crate::{BlobError, S3Settings, blobs::S3, now};
 
 /// Baton writes one version for a run. Anything larger than a note is not read.
-const MOST_VERSIONS: usize = 1000;
-const LARGEST_NOTE: u64 = 64 << 10;
+const MAX_VERSIONS: usize = 1000;
+const MAX_NOTE: u64 = 64 << 10;
 /// Long enough for any difference between two clocks that S3 accepts.
 const PROBE_LOCK: Duration = Duration::from_secs(3600);
 
@@ -31,7 +31,7 @@ pub enum AnchorError {
     #[error("the anchors' bucket cannot be used: {0}")]
     Unusable(String),
     /// Other runs are not affected.
-    #[error("{0} has more than {MOST_VERSIONS} versions, of which Baton wrote one; someone else writes to the bucket")]
+    #[error("{0} has more than {MAX_VERSIONS} versions, of which Baton wrote one; someone else writes to the bucket")]
     Flooded(String),
 }
 
@@ -52,20 +52,25 @@ pub struct Anchors {
     enforces_locks: Arc<OnceCell<()>>,
 }
 
-/// `usual` gives all that the URL does not.
-fn locate(url: &str, usual: &S3Settings) -> Option<S3Settings> {
+/// The settings for an anchor URL. Whatever the URL does not give comes from `defaults`.
+fn locate(url: &str, defaults: &S3Settings) -> Option<S3Settings> {
     let url = url::Url::parse(url).ok()?;
     let bare = url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
     let path = url.path().trim_matches('/');
     let (endpoint, (bucket, prefix)) = match url.scheme() {
-        "s3" if bare && url.port().is_none() => (usual.endpoint.clone(), (url.host_str()?, path)),
+        "s3" if bare && url.port().is_none() => (defaults.endpoint.clone(), (url.host_str()?, path)),
         "http" | "https" if bare => {
             (Some(url.origin().ascii_serialization()), path.split_once('/').unwrap_or((path, "")))
         }
         _ => return None,
     };
     let plain = S3::is_plain(bucket) && (prefix.is_empty() || prefix.split('/').all(S3::is_plain));
-    plain.then(|| S3Settings { endpoint, bucket: bucket.to_owned(), prefix: Some(prefix.to_owned()), ..usual.clone() })
+    plain.then(|| S3Settings {
+        endpoint,
+        bucket: bucket.to_owned(),
+        prefix: Some(prefix.to_owned()),
+        ..defaults.clone()
+    })
 }
 
 fn time(at: &DateTime) -> Time {
@@ -73,24 +78,25 @@ fn time(at: &DateTime) -> Time {
 }
 
 impl Anchors {
-    /// Checks the URL but sends no request. Credentials, the region and the CA file come from `usual`.
-    pub async fn open(url: &str, usual: &S3Settings) -> Result<Self, AnchorError> {
+    /// Checks the URL but sends no request. Credentials, the region and the CA file come from `defaults`.
+    pub async fn open(url: &str, defaults: &S3Settings) -> Result<Self, AnchorError> {
         let form =
             "its URL must be https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX, with no login; the prefix is optional";
-        let settings = locate(url, usual).ok_or_else(|| AnchorError::Unusable(form.to_owned()))?;
+        let settings = locate(url, defaults).ok_or_else(|| AnchorError::Unusable(form.to_owned()))?;
         Ok(Self { s3: Arc::new(S3::open(&settings).await?), enforces_locks: Arc::default() })
     }
 
-    /// As a reader names it to `verify --anchor`.
+    /// The bucket's URL, as a reader gives it to `verify --anchor`.
     pub fn url(&self) -> &str {
-        self.s3.place().trim_end_matches('/')
+        self.s3.url().trim_end_matches('/')
     }
 
     /// Locks a scratch version and tries to delete it, as some servers take the headers and enforce nothing. Once it has
     /// succeeded, it sends no more requests.
     pub async fn probe(&self) -> Result<(), AnchorError> {
         let probe = async || {
-            let (s3, key) = (&self.s3, format!("{}probe", self.s3.prefix));
+            let s3 = &self.s3;
+            let key = format!("{}probe", self.s3.prefix);
             let id = self.lock(&key, b"Baton tried to delete this version, to test the lock.\n", PROBE_LOCK).await?;
             let Err(refusal) = s3.client.delete_object().bucket(&s3.bucket).key(&key).version_id(&id).send().await
             else {
@@ -104,7 +110,7 @@ impl Anchors {
         self.enforces_locks.get_or_try_init(probe).await.copied()
     }
 
-    /// Gives the time at which the lock ends. A repeat finds the first one's version, and writes nothing.
+    /// Stores the note under a lock, and returns the time at which the lock ends. A repeat finds the first one's version, and writes nothing.
     #[tracing::instrument(level = "debug", skip(self, note))]
     pub async fn anchor(&self, run: &RunId, note: &str, retention: Duration) -> Result<Time, AnchorError> {
         self.probe().await?;
@@ -127,10 +133,12 @@ impl Anchors {
 
     /// Reads every version, those under a delete marker too.
     pub async fn history(&self, run: &RunId) -> Result<AnchorHistory, AnchorError> {
-        let (s3, key) = (&self.s3, self.key(run));
+        let s3 = &self.s3;
+        let key = self.key(run);
         let place = format!("{}/checkpoints/{run}", self.url());
         let mut history = AnchorHistory { place, read_at: now(), ..Default::default() };
-        let (mut ids, mut after) = (Vec::new(), None);
+        let mut ids = Vec::new();
+        let mut after = None;
         loop {
             let list = s3.client.list_object_versions().bucket(&s3.bucket).prefix(&key);
             let list = list.set_key_marker(after.as_ref().map(|_| key.clone())).set_version_id_marker(after.clone());
@@ -149,7 +157,7 @@ impl Anchors {
             let went_past = went_past
                 .chain(page.delete_markers().iter().map(|marker| marker.key()))
                 .any(|found| found != Some(&key));
-            if count > MOST_VERSIONS {
+            if count > MAX_VERSIONS {
                 return Err(AnchorError::Flooded(history.place));
             } else if !more || went_past {
                 break;
@@ -167,7 +175,7 @@ impl Anchors {
         format!("{}checkpoints/{run}", self.s3.prefix)
     }
 
-    /// Gives the new version's id.
+    /// Writes a locked version, and returns its id.
     async fn lock(&self, key: &str, bytes: &[u8], retention: Duration) -> Result<String, AnchorError> {
         let until = DateTime::from_secs((now().after(retention).0 / 1000).cast_signed());
         let put = self.s3.client.put_object().bucket(&self.s3.bucket).key(key).body(bytes.to_vec().into());
@@ -194,7 +202,8 @@ impl Anchors {
         let is_compliance = object.object_lock_mode == Some(ObjectLockMode::Compliance);
         let locked_until = object.object_lock_retain_until_date.as_ref().filter(|_| is_compliance).map(time);
         let stored_at = object.last_modified.as_ref().map(time).unwrap_or_default();
-        let (mut body, mut note) = (object.body.into_async_read().take(LARGEST_NOTE), Vec::new());
+        let mut body = object.body.into_async_read().take(MAX_NOTE);
+        let mut note = Vec::new();
         match tokio::time::timeout(self.s3.timeout, body.read_to_end(&mut note)).await {
             Ok(Ok(_)) => Ok(AnchorVersion { id, stored_at, locked_until, note }),
             _ => Err(AnchorError::Unreachable(format!("a download from {} broke off", self.url()))),
@@ -225,9 +234,10 @@ mod tests {
 
     #[test]
     fn a_url_names_a_bucket_and_a_prefix_and_holds_no_login() {
-        let usual =
+        let defaults =
             S3Settings { endpoint: Some("http://usual".into()), prefix: Some("blobs".into()), ..Default::default() };
-        let parts = |url| locate(url, &usual).map(|s3| [s3.endpoint.unwrap(), s3.bucket, s3.prefix.unwrap()].join(" "));
+        let parts =
+            |url| locate(url, &defaults).map(|s3| [s3.endpoint.unwrap(), s3.bucket, s3.prefix.unwrap()].join(" "));
         assert_eq!(parts("https://host:9000/audit/a/b/").unwrap(), "https://host:9000 audit a/b");
         assert_eq!(parts("s3://audit").unwrap(), "http://usual audit ");
         for bad in

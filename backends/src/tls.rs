@@ -1,10 +1,17 @@
 //! The process's one TLS provider, and the operator's own certificate authorities.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::{
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
+    pki_types::{
+        CertificateDer,
+        pem::{self, PemObject},
+    },
 };
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
@@ -18,13 +25,38 @@ pub fn install_tls() {
     let _ = Arc::unwrap_or_clone(provider()).install_default();
 }
 
-/// Reads a PEM file of authorities and checks it, because the S3 client panics on a bad one.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the CA file {}: {cause}", path.display())]
+pub(crate) struct CaFileError {
+    path: PathBuf,
+    pub cause: CaFileProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CaFileProblem {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error(transparent)]
+    NotPem(#[from] pem::Error),
+    #[error(transparent)]
+    BadCertificate(#[from] rustls::Error),
+    #[error("it holds no PEM certificate")]
+    Empty,
+}
+
+/// Reads a PEM file of authorities and checks it, because clients panic on a bad certificate or skip it.
+pub(crate) fn read_ca_file(path: &Path) -> Result<Vec<u8>, CaFileError> {
+    let read = || {
+        let pem = std::fs::read(path)?;
+        let mut roots = rustls::RootCertStore::empty();
+        for certificate in CertificateDer::pem_slice_iter(&pem) {
+            roots.add(certificate?)?;
+        }
+        if roots.is_empty() { Err(CaFileProblem::Empty) } else { Ok(pem) }
+    };
+    read().map_err(|cause| CaFileError { path: path.to_owned(), cause })
+}
+
 pub(crate) async fn read_authorities(path: &Path) -> Result<Vec<u8>, String> {
-    let unusable = |cause: &dyn std::fmt::Display| format!("cannot use the CA file {}: {cause}", path.display());
-    let pem = tokio::fs::read(path).await.map_err(|error| unusable(&error))?;
-    let mut roots = rustls::RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(&pem) {
-        roots.add(certificate.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
-    }
-    if roots.is_empty() { Err(unusable(&"it holds no PEM certificate")) } else { Ok(pem) }
+    read_ca_file(path).map_err(|error| error.to_string())
 }

@@ -10,9 +10,9 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Further connections wait in the system's queue.
-const MOST_HANDSHAKES: usize = 512;
+const MAX_HANDSHAKES: usize = 512;
 
 /// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 0x16;
@@ -51,7 +51,7 @@ impl ServerTls {
 pub struct TlsListener {
     tcp: TcpListener,
     tls: ServerTls,
-    /// They run side by side, so that a client that stalls holds up no other.
+    /// Handshakes run concurrently, so that a client that stalls holds up no other.
     handshakes: JoinSet<Option<(TlsStream, SocketAddr)>>,
 }
 
@@ -67,13 +67,13 @@ impl TlsListener {
                 Some(done) = self.handshakes.join_next() => if let Ok(Some(connection)) = done {
                     return connection;
                 },
-                accepted = self.tcp.accept(), if self.handshakes.len() < MOST_HANDSHAKES => match accepted {
+                accepted = self.tcp.accept(), if self.handshakes.len() < MAX_HANDSHAKES => match accepted {
                     Ok((socket, peer)) => {
-                        let shaken = tokio::time::timeout(HANDSHAKE_WITHIN, shake(self.tls.clone(), socket, peer));
-                        self.handshakes.spawn(async move { Some((shaken.await.ok()??, peer)) });
+                        let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(self.tls.clone(), socket, peer));
+                        self.handshakes.spawn(async move { Some((secured.await.ok()??, peer)) });
                     }
                     Err(error) => {
-                        // Such as no file descriptors left, which trying again at once will not mend.
+                        // A cause such as running out of file descriptors does not pass at once.
                         tracing::warn!(%error, "cannot accept a connection");
                         tokio::time::sleep(Duration::from_millis(100)).await;
                     }
@@ -87,12 +87,12 @@ impl TlsListener {
     }
 }
 
-async fn shake(tls: ServerTls, mut socket: TcpStream, peer: SocketAddr) -> Option<TlsStream> {
+async fn handshake(tls: ServerTls, mut socket: TcpStream, peer: SocketAddr) -> Option<TlsStream> {
     // A watch sends small writes, which must not wait for each other.
     socket.set_nodelay(true).ok()?;
     let mut first = [0];
     if socket.peek(&mut first).await.ok()? == 1 && first != [HANDSHAKE] {
-        // A client that waits for an answer would otherwise take the hang-up for an outage, and try on.
+        // A client that waits for an answer would otherwise take the hang-up for an outage, and keep retrying.
         socket.read(&mut vec![0; 16 << 10]).await.ok().filter(|count| *count > 0)?;
         socket.write_all(NOT_TLS.as_bytes()).await.ok()?;
         return None;

@@ -56,9 +56,7 @@ fn run(cli: Cli) -> Result<Exit> {
     let result = runtime.block_on(commands::run(cli));
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_secs(2));
-    if telemetry.finish() {
-        output::warn("not waiting for the collector, so the last telemetry may be lost");
-    }
+    telemetry.finish().unwrap_or_else(output::warn);
     result
 }
 

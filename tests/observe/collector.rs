@@ -4,26 +4,38 @@ use baton_test_services::Certificates;
 
 use crate::harness::*;
 
+pub const HTTP: &str = "http/protobuf";
+pub const GRPC: &str = "grpc";
+
 pub struct Collector {
     pub process: Process,
+    pub url: String,
     setup: Setup,
     _site: Local,
 }
 
 impl Collector {
     pub fn start(tls: Option<&Certificates>) -> Self {
-        let (site, port) = (Local::new(), free_port());
-        let mut args = vec![repository("tests/observe/collector.py"), port.to_string().into()];
+        Self::speaking(HTTP, tls)
+    }
+
+    pub fn speaking(protocol: &str, tls: Option<&Certificates>) -> Self {
+        let site = Local::new();
+        let port = free_port();
+        let mut args = vec![repository("tests/observe/collector.py"), protocol.into(), port.to_string().into()];
         args.extend(tls.into_iter().flat_map(|tls| [tls.certificate(), tls.key()]));
         let args: Vec<_> = args.iter().map(|arg| arg.to_str().unwrap()).collect();
         let mut process = site.program(python(), &args).spawn();
         process.wait_for_log("collecting");
-        let setup = match tls {
-            Some(tls) => sending_to(&format!("https://127.0.0.1:{port}"))
-                .env("OTEL_EXPORTER_OTLP_CERTIFICATE", tls.authority().display()),
-            None => sending_to(&format!("http://127.0.0.1:{port}")),
-        };
-        Self { process, setup, _site: site }
+        let url = format!("{}://127.0.0.1:{port}", if tls.is_some() { "https" } else { "http" });
+        let mut setup = sending_to(&url);
+        if protocol != HTTP {
+            setup = setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        }
+        if let Some(tls) = tls {
+            setup = setup.env("OTEL_EXPORTER_OTLP_CERTIFICATE", tls.authority().display());
+        }
+        Self { process, url, setup, _site: site }
     }
 
     pub fn setup(&self) -> Setup {

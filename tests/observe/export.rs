@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::TcpListener};
 
 use baton_test_services::Certificates;
 
-use super::collector::{Collector, sending_to};
+use super::collector::{Collector, GRPC, HTTP, sending_to};
 use crate::harness::*;
 
 const PLAN: &str = "name: small\nnodes: {a: {run: 'true'}}";
@@ -58,28 +58,123 @@ fn a_local_run_sends_its_trace_as_it_exits_unless_it_is_not_sampled() {
     assert!(collector.received("spans").iter().all(|span| span["trace_id"] == root["trace_id"]));
 }
 
+#[test]
+fn each_signal_arrives_over_either_protocol_with_its_headers_resource_and_scope() {
+    require!(python);
+    let certificates = Certificates::generate();
+    for (protocol, tls) in [(GRPC, Some(&certificates)), (GRPC, None), (HTTP, None)] {
+        let collector = Collector::speaking(protocol, tls);
+        let local = Local::with(without_system_authorities(collector.setup()).env("BATON_LOG", "trace"));
+        let server = local.serve();
+        local.run(PLAN).succeeds();
+        let span = collector.span("run small");
+        let metric = collector.wait_for("metrics", "a run's duration", |metric| metric["name"] == "baton.run.duration");
+        let log = collector.wait_for("logs", "a log line", |_| true);
+        assert_eq!(collector.span("execute a")["trace_id"], span["trace_id"]);
+        assert_eq!(metric["histogram"]["data_points"][0]["count"], "1");
+        assert!(log["time_unix_nano"].is_string() && log["event_name"].is_null(), "{log}");
+        for item in [span, metric, log] {
+            assert_eq!(item["authorised"], true, "{item}");
+            assert_eq!(item["resource"]["service.name"], "baton", "{item}");
+            assert_eq!(item["scope"], concat!("baton ", env!("CARGO_PKG_VERSION")), "{item}");
+        }
+        let logged = server.stderr();
+        assert!(logged.contains("TRACE") && !logged.contains("s key") && !logged.contains("s%20key"));
+    }
+}
+
+fn without_system_authorities(setup: Setup) -> Setup {
+    setup.env("SSL_CERT_FILE", "/dev/null").env("SSL_CERT_DIR", "/dev/null")
+}
+
+#[test]
+fn a_signal_can_have_a_protocol_of_its_own() {
+    require!(python);
+    let [http, grpc] = [HTTP, GRPC].map(|protocol| Collector::speaking(protocol, None));
+    let setup = http.setup().env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", GRPC);
+    let local = Local::with(setup.env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &grpc.url));
+    let _server = local.serve();
+    local.run(PLAN).succeeds();
+    grpc.span("run small");
+    http.wait_for("metrics", "a run's duration", |metric| metric["name"] == "baton.run.duration");
+    assert!(http.received("spans").is_empty() && grpc.received("metrics").is_empty());
+}
+
+/// Runs a plan, and returns the warning that its trace was dropped.
+fn warning_about_traces(setup: Setup) -> String {
+    let local = Local::with(setup);
+    let server = local.serve();
+    local.run(PLAN).succeeds();
+    let is_it = |line: &&str| line.contains("dropping telemetry") && line.contains("traces");
+    let warning = || server.stderr().lines().find(is_it).map(str::to_owned);
+    wait_until("a warning about traces", || warning().is_some());
+    warning().unwrap()
+}
+
+#[test]
+fn a_collector_is_trusted_only_if_a_named_or_system_authority_signed_it() {
+    require!(python);
+    let [signer, stranger] = [(); 2].map(|()| Certificates::generate());
+    for protocol in [HTTP, GRPC] {
+        let collector = Collector::speaking(protocol, Some(&signer));
+        let setup = collector.setup().env("SSL_CERT_FILE", signer.authority().display());
+        let distrusting = setup.clone().env("OTEL_EXPORTER_OTLP_CERTIFICATE", stranger.authority().display());
+        assert_has(&warning_about_traces(distrusting), "invalid peer certificate");
+        assert!(collector.received("spans").is_empty());
+
+        let local = Local::with(setup.env("OTEL_EXPORTER_OTLP_CERTIFICATE", ""));
+        let _server = local.serve();
+        local.run(PLAN).succeeds();
+        collector.span("run small");
+    }
+}
+
+#[test]
+fn a_redirect_is_not_followed() {
+    require!(python);
+    let collector = Collector::start(None);
+    assert_has(&warning_about_traces(sending_to(&format!("{}/moved", collector.url))), "status code: 307");
+    assert!(collector.received("spans").is_empty());
+}
+
+#[test]
+fn a_batch_is_given_up_at_the_timeout() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    for protocol in [HTTP, GRPC] {
+        let setup = sending_to(&format!("http://{}", silent.local_addr().unwrap()));
+        let setup = setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_EXPORTER_OTLP_TIMEOUT", 123);
+        assert_has(&warning_about_traces(setup), "no answer within 123ms");
+    }
+}
+
 /// An export may take a day here, so anything that waited for one would outlast the test's patience.
 #[test]
 fn a_collector_that_hangs_holds_up_neither_a_run_nor_the_exit() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let setup = sending_to(&format!("http://{}", silent.local_addr().unwrap()));
-    let local = Local::with(setup.env("OTEL_EXPORTER_OTLP_TIMEOUT", 86_400_000).env("OTEL_BSP_MAX_QUEUE_SIZE", 1));
-    local.write("plan.yaml", "nodes: {a: {run: 'true'}, b: {run: 'true', needs: [a]}}");
-    local.baton(&["run", "plan.yaml"]).ok().says("not waiting for the collector").says("queue full");
+    for protocol in [HTTP, GRPC] {
+        let setup = sending_to(&format!("http://{}", silent.local_addr().unwrap()));
+        let setup = setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_EXPORTER_OTLP_TIMEOUT", 86_400_000);
+        let local = Local::with(setup.env("OTEL_BSP_MAX_QUEUE_SIZE", 1));
+        local.write("plan.yaml", "nodes: {a: {run: 'true'}, b: {run: 'true', needs: [a]}}");
+        local.baton(&["run", "plan.yaml"]).ok().says("not waiting for the collector").says("queue full");
+    }
 }
 
 #[test]
 fn a_dead_collector_earns_one_warning_for_each_signal_that_does_not_quote_its_address() {
-    let local = Local::with(sending_to(&format!("http://user:hunter2@127.0.0.1:{}/hunter2", free_port())));
-    local.write("plan.yaml", PLAN);
-    let ran = local.baton(&["run", "plan.yaml"]).ok().says("dropping telemetry");
-    assert!(ran.stderr.matches("dropping telemetry").count() <= 3 && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+    for (protocol, path) in [(HTTP, "/hunter2"), (GRPC, "")] {
+        let setup = sending_to(&format!("http://user:hunter2@127.0.0.1:{}{path}", free_port()));
+        let local = Local::with(setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol));
+        local.write("plan.yaml", PLAN);
+        let said = local.baton(&["run", "plan.yaml"]).ok().says("dropping telemetry").says("refused").stderr;
+        assert!(said.matches("dropping telemetry").count() <= 3 && !said.contains("hunter2"), "{said}");
+    }
 }
 
 #[test]
 fn a_protocol_that_is_not_supported_is_an_error() {
-    let setup = sending_to(&format!("http://127.0.0.1:{}", free_port())).env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
-    let local = Local::with(setup);
-    local.baton(&["serve"]).exits(2).says("OTEL_EXPORTER_OTLP_PROTOCOL").says("use http/protobuf");
+    let setup = sending_to(&format!("http://127.0.0.1:{}", free_port()));
+    let local = Local::with(setup.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"));
+    local.baton(&["serve"]).exits(2).says("OTEL_EXPORTER_OTLP_PROTOCOL").says("use http/protobuf or grpc");
     local.launch(&["runs"]).env("OTEL_SDK_DISABLED", "true").run().ok();
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncBufRead;
 
-use super::{BlobError, Chunks};
+use super::{error::BlobError, file_io::Chunks};
 
 /// A blob's bytes, as a stream of chunks. Whoever has received all of its size has the right content; after an
 /// error, what came before is worthless.
@@ -57,7 +57,7 @@ impl BlobReader {
         self.try_next().await
     }
 
-    /// The same bytes for code that reads. Its `io::Error` wraps the [`BlobError`].
+    /// Adapts the stream to `AsyncRead`. Its `io::Error` wraps the [`BlobError`].
     pub fn into_async_read(self) -> impl AsyncBufRead + Send + Unpin + 'static {
         tokio_util::io::StreamReader::new(self.map_err(io::Error::other))
     }

@@ -1,39 +1,24 @@
 //! Blobs as S3 objects, at `PREFIX/sha256/HEX`.
-//!
-//! An object's key is its digest, so streamed content waits in a local file until that is known. Uploading to a
-//! scratch key instead would need a second copy on the server, and could not skip content that is there already.
 
-use std::{
-    io::{self, Seek},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use aws_sdk_s3::{
     Client,
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
-    types::{CompletedMultipartUpload, CompletedPart},
 };
-use baton_proto::{Blob, Digest};
-use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tempfile::{NamedTempFile, TempPath};
-use tokio::io::AsyncReadExt;
+use baton_proto::Digest;
+use futures::{StreamExt, stream};
 
-use super::{BlobError, Chunks, S3Settings};
-
-const PART: u64 = 8 << 20;
-const MAX_PARTS: u64 = 10_000;
-const PARTS_AT_ONCE: usize = 3;
+use super::{error::BlobError, file_io::Chunks, s3_client::S3Settings};
 
 pub(crate) struct S3 {
     pub client: Client,
     pub bucket: String,
     /// Empty, or ending in `/`.
     pub prefix: String,
-    place: String,
-    spool: PathBuf,
+    url: String,
+    pub(super) spool: PathBuf,
     pub timeout: Duration,
 }
 
@@ -54,7 +39,7 @@ impl S3 {
         let endpoint = settings.checked_endpoint()?;
         Ok(Self {
             client: settings.client(&endpoint).await?,
-            place: format!("{endpoint}/{bucket}/{prefix}"),
+            url: format!("{endpoint}/{bucket}/{prefix}"),
             bucket,
             prefix,
             spool: settings.spool.clone().unwrap_or_else(std::env::temp_dir),
@@ -66,20 +51,12 @@ impl S3 {
         !matches!(name, "" | "." | "..") && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     }
 
-    pub fn place(&self) -> &str {
-        &self.place
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     pub(super) fn key(&self, digest: Digest) -> String {
         format!("{}sha256/{}", self.prefix, digest.hex())
-    }
-
-    /// The file has no name, so it goes with the process however that ends.
-    pub fn draft(&self) -> Result<NamedTempFile, BlobError> {
-        let file = tempfile::tempfile_in(&self.spool).map_err(BlobError::at(&self.spool))?;
-        let mut shown = TempPath::try_from_path(&self.spool).map_err(BlobError::at(&self.spool))?;
-        shown.disable_cleanup(true);
-        Ok(NamedTempFile::from_parts(file, shown))
     }
 
     pub async fn size(&self, digest: Digest) -> Result<Option<u64>, BlobError> {
@@ -105,7 +82,8 @@ impl S3 {
             Err(error) if error.code() == Some("NoSuchKey") => return Err(BlobError::Missing(digest)),
             Err(error) => return Err(self.failure(error)),
         };
-        let (size, timeout) = (self.length(object.content_length)?, self.timeout);
+        let size = self.length(object.content_length)?;
+        let timeout = self.timeout;
         let chunks = stream::try_unfold(object.body, move |mut body| async move {
             let cause = match tokio::time::timeout(timeout, body.try_next()).await {
                 Ok(Ok(chunk)) => return Ok(chunk.map(|chunk| (chunk, body))),
@@ -117,111 +95,29 @@ impl S3 {
         Ok((size, chunks.boxed()))
     }
 
-    pub async fn store_bytes(&self, blob: Blob, bytes: Bytes) -> Result<(), BlobError> {
-        if self.touch(blob.digest).await? == Some(blob.size) {
-            return Ok(());
-        }
-        if blob.size <= PART {
-            return self.write(blob, bytes).await;
-        }
-        let parts = part_ranges(blob.size).map(|part| Ok(bytes.slice(part.start as usize..part.end as usize)));
-        self.write_parts(blob, stream::iter(parts.collect::<Vec<_>>())).await
-    }
-
-    pub async fn store_draft(&self, blob: Blob, draft: NamedTempFile) -> Result<(), BlobError> {
-        if self.touch(blob.digest).await? == Some(blob.size) {
-            return Ok(());
-        }
-        let mut file = draft.into_file();
-        file.rewind().map_err(BlobError::at(&self.spool))?;
-        let mut file = tokio::fs::File::from_std(file);
-        if blob.size <= PART {
-            let bytes = read_part(&mut file, blob.size).await.map_err(BlobError::at(&self.spool))?;
-            return self.write(blob, bytes).await;
-        }
-        let parts = stream::try_unfold((file, part_ranges(blob.size)), move |(mut file, mut ranges)| async move {
-            let Some(range) = ranges.next() else { return Ok(None) };
-            let part = read_part(&mut file, range.end - range.start).await.map_err(BlobError::at(&self.spool))?;
-            Ok(Some((part, (file, ranges))))
-        });
-        self.write_parts(blob, parts.boxed()).await
-    }
-
-    pub async fn write(&self, blob: Blob, bytes: Bytes) -> Result<(), BlobError> {
-        let put = self.client.put_object().bucket(&self.bucket).key(self.key(blob.digest)).body(bytes.into());
-        put.send().await.map(drop).map_err(|error| self.failure(error))
-    }
-
-    #[tracing::instrument(level = "debug", skip_all, fields(digest = %blob.digest, size = blob.size))]
-    async fn write_parts(
-        &self,
-        blob: Blob,
-        parts: impl Stream<Item = Result<Bytes, BlobError>> + Send + Unpin,
-    ) -> Result<(), BlobError> {
-        let key = self.key(blob.digest);
-        let create = self.client.create_multipart_upload().bucket(&self.bucket).key(&key);
-        let id = create.send().await.map_err(|error| self.failure(error))?.upload_id;
-        let id = id.ok_or_else(|| BlobError::Unusable(format!("{} gave an upload no id", self.place)))?;
-        let mut abort = Abort(Some(self.client.abort_multipart_upload().bucket(&self.bucket).key(&key).upload_id(&id)));
-        let sent = self.send_parts(&key, &id, parts).await;
-        if let Some(request) = abort.0.take().filter(|_| sent.is_err()) {
-            Abort::send(request).await;
-        }
-        sent
-    }
-
-    async fn send_parts(
-        &self,
-        key: &str,
-        id: &str,
-        mut parts: impl Stream<Item = Result<Bytes, BlobError>> + Send + Unpin,
-    ) -> Result<(), BlobError> {
-        let mut sending = tokio::task::JoinSet::new();
-        let (mut sent, mut number) = (Vec::new(), 0);
-        let mut more = true;
-        while more || !sending.is_empty() {
-            if more && sending.len() < PARTS_AT_ONCE {
-                let Some(bytes) = parts.try_next().await? else {
-                    more = false;
-                    continue;
-                };
-                number += 1;
-                let part = self.client.upload_part().bucket(&self.bucket).key(key).upload_id(id).part_number(number);
-                sending.spawn(async move { (number, part.body(bytes.into()).send().await) });
-            } else if let Some(done) = sending.join_next().await {
-                let (number, answer) = done.map_err(|error| BlobError::Unreachable(error.to_string()))?;
-                let tag = answer.map_err(|error| self.failure(error))?.e_tag;
-                sent.push(CompletedPart::builder().part_number(number).set_e_tag(tag).build());
-            }
-        }
-        sent.sort_by_key(|part| part.part_number);
-        let complete = self.client.complete_multipart_upload().bucket(&self.bucket).key(key).upload_id(id);
-        let complete = complete.multipart_upload(CompletedMultipartUpload::builder().set_parts(Some(sent)).build());
-        complete.send().await.map(drop).map_err(|error| self.failure(error))
-    }
-
     pub(super) fn length(&self, length: Option<i64>) -> Result<u64, BlobError> {
         let length = length.and_then(|length| u64::try_from(length).ok());
-        length.ok_or_else(|| BlobError::Unusable(format!("{} did not give an object's length", self.place)))
+        length.ok_or_else(|| BlobError::Unusable(format!("{} did not give an object's length", self.url)))
     }
 
     pub fn failure<E>(&self, error: SdkError<E, HttpResponse>) -> BlobError
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let place = &self.place;
+        let url = &self.url;
         let SdkError::ServiceError(service) = &error else {
             let cause = crate::with_causes(&error);
             // The client reports missing credentials as a failure to send, with no type of its own.
             return if cause.contains("credential") {
                 let fix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE or s3.instance_metadata";
-                BlobError::Unusable(format!("no credentials for {place} ({cause}); {fix}"))
+                BlobError::Unusable(format!("no credentials for {url} ({cause}); {fix}"))
             } else {
-                BlobError::Unreachable(format!("{place}: {cause}"))
+                BlobError::Unreachable(format!("{url}: {cause}"))
             };
         };
-        let (status, code) = (service.raw().status().as_u16(), error.code().unwrap_or("with no code"));
-        let answer = format!("{place} answered {status} {code}");
+        let status = service.raw().status().as_u16();
+        let code = error.code().unwrap_or("with no code");
+        let answer = format!("{url} answered {status} {code}");
         match (status, code) {
             // An upload can also fail after its 200, or be forgotten by a server that restarted.
             (200 | 408 | 409 | 429 | 500.., _) | (_, "RequestTimeout" | "NoSuchUpload") => {
@@ -235,38 +131,4 @@ impl S3 {
             )),
         }
     }
-}
-
-type AbortRequest = aws_sdk_s3::operation::abort_multipart_upload::builders::AbortMultipartUploadFluentBuilder;
-
-/// Aborts an upload whose future was dropped, since its parts would be kept and billed for ever.
-struct Abort(Option<AbortRequest>);
-
-impl Abort {
-    async fn send(request: AbortRequest) {
-        if let Err(error) = request.send().await {
-            tracing::warn!(error = crate::with_causes(&error), "cannot abort an unfinished upload");
-        }
-    }
-}
-
-impl Drop for Abort {
-    fn drop(&mut self) {
-        // Nobody is left to await this; the client's timeouts end it.
-        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(Self::send(request));
-        }
-    }
-}
-
-fn part_ranges(size: u64) -> std::vec::IntoIter<std::ops::Range<u64>> {
-    let part = PART.max(size.div_ceil(MAX_PARTS));
-    let ranges: Vec<_> = (0..size.div_ceil(part)).map(|index| index * part..size.min((index + 1) * part)).collect();
-    ranges.into_iter()
-}
-
-async fn read_part(file: &mut tokio::fs::File, size: u64) -> io::Result<Bytes> {
-    let mut part = vec![0; size as usize];
-    file.read_exact(&mut part).await?;
-    Ok(part.into())
 }

@@ -17,7 +17,7 @@ use aws_sdk_s3::config::{
 };
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
 
-use super::BlobError;
+use super::error::BlobError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TRIES: u32 = 3;
@@ -26,9 +26,9 @@ const TRIES: u32 = 3;
 #[derive(Clone)]
 pub struct S3Settings {
     pub bucket: String,
-    /// Else `AWS_ENDPOINT_URL_S3`, else `AWS_ENDPOINT_URL`. One of them is required, for AWS too.
+    /// Defaults to `AWS_ENDPOINT_URL_S3`, then `AWS_ENDPOINT_URL`. An endpoint is required, for AWS too.
     pub endpoint: Option<String>,
-    /// Else `AWS_REGION`, else the profile's, else `us-east-1`.
+    /// Defaults to `AWS_REGION`, then the profile's region, then `us-east-1`.
     pub region: Option<String>,
     /// A folder inside the bucket.
     pub prefix: Option<String>,
@@ -91,7 +91,7 @@ impl S3Settings {
             .build();
         let config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
-            .http_client(self.http_client().await?)
+            .http_client(self.http_client()?)
             .region(region.clone())
             .endpoint_url(endpoint)
             .force_path_style(true)
@@ -112,9 +112,9 @@ impl S3Settings {
         Ok(aws_sdk_s3::Client::from_conf(config.build()))
     }
 
-    async fn http_client(&self) -> Result<SharedHttpClient, BlobError> {
+    fn http_client(&self) -> Result<SharedHttpClient, BlobError> {
         let Some(path) = &self.ca_file else { return Ok(https(TlsContext::default())) };
-        let pem = crate::tls::read_authorities(path).await.map_err(BlobError::Unusable)?;
+        let pem = crate::tls::read_ca_file(path).map_err(|error| BlobError::Unusable(error.to_string()))?;
         let context = TlsContext::builder().with_trust_store(TrustStore::empty().with_pem_certificate(pem)).build();
         Ok(https(context.map_err(|error| BlobError::Unusable(crate::with_causes(&error)))?))
     }

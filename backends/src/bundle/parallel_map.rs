@@ -12,17 +12,17 @@ const BATCH: usize = 512 << 10;
 /// What a job and its result take beside the job's bytes, so that a batch of empty jobs is bounded too.
 const OVERHEAD: usize = 512;
 
-/// It starts no thread until a batch is full.
-pub struct Crew<J, R> {
+/// An ordered map over threads, which starts no thread until a batch is full.
+pub struct ParallelMap<J, R> {
     work: fn(J) -> R,
     threads: usize,
     batch: Vec<J>,
     bytes: usize,
-    /// Oldest first.
+    /// The threads at work, oldest first.
     running: VecDeque<JoinHandle<Vec<R>>>,
 }
 
-impl<J: Send + 'static, R: Send + 'static> Crew<J, R> {
+impl<J: Send + 'static, R: Send + 'static> ParallelMap<J, R> {
     pub fn new(threads: usize, work: fn(J) -> R) -> Self {
         Self { work, threads, batch: Vec::new(), bytes: 0, running: VecDeque::new() }
     }
@@ -35,7 +35,7 @@ impl<J: Send + 'static, R: Send + 'static> Crew<J, R> {
             // No two large jobs are ever in memory at once.
             self.finish(take);
         } else if self.bytes >= BATCH {
-            self.hand_out(take);
+            self.spawn_batch(take);
         }
     }
 
@@ -48,13 +48,14 @@ impl<J: Send + 'static, R: Send + 'static> Crew<J, R> {
         self.bytes = 0;
     }
 
-    fn hand_out(&mut self, take: impl FnMut(R)) {
-        let (work, (give, given)) = (self.work, mpsc::sync_channel::<Vec<J>>(1));
-        let Ok(thread) = thread::Builder::new().spawn(move || given.iter().flatten().map(work).collect()) else {
+    fn spawn_batch(&mut self, take: impl FnMut(R)) {
+        let work = self.work;
+        let (sender, receiver) = mpsc::sync_channel::<Vec<J>>(1);
+        let Ok(thread) = thread::Builder::new().spawn(move || receiver.iter().flatten().map(work).collect()) else {
             return self.finish(take);
         };
-        give.send(mem::take(&mut self.batch)).expect("the thread waits for its batch");
-        drop(give);
+        sender.send(mem::take(&mut self.batch)).expect("the thread waits for its batch");
+        drop(sender);
         self.bytes = 0;
         self.running.push_back(thread);
         if self.running.len() > self.threads {
@@ -67,7 +68,7 @@ fn results<R>(thread: JoinHandle<Vec<R>>) -> Vec<R> {
     thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
-impl<J, R> Drop for Crew<J, R> {
+impl<J, R> Drop for ParallelMap<J, R> {
     fn drop(&mut self) {
         self.running.drain(..).for_each(|thread| drop(thread.join()));
     }
@@ -81,14 +82,15 @@ mod tests {
     fn every_result_comes_once_and_in_order_and_few_jobs_are_ever_out() {
         let here = thread::current().id();
         for threads in [1, 2, 8] {
-            let (mut crew, mut done) = (Crew::new(threads, |job| (job, thread::current().id())), Vec::new());
+            let mut parallel_map = ParallelMap::new(threads, |job| (job, thread::current().id()));
+            let mut done = Vec::new();
             for job in 0..30_000 {
                 let is_large = job == 20_000;
-                crew.add(job, if is_large { BATCH + 1 } else { 0 }, |result| done.push(result));
+                parallel_map.add(job, if is_large { BATCH + 1 } else { 0 }, |result| done.push(result));
                 let out = job + 1 - done.len();
                 assert!(out <= if is_large { 0 } else { (threads + 1) * BATCH / OVERHEAD }, "{out} at {job}");
             }
-            crew.finish(|result| done.push(result));
+            parallel_map.finish(|result| done.push(result));
             assert!(done.iter().map(|(job, _)| *job).eq(0..30_000));
             assert_eq!(done.iter().any(|(_, thread)| *thread != here), threads > 1);
         }

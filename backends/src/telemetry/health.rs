@@ -20,59 +20,60 @@ use tokio::time::Instant;
 
 use super::{metrics, prometheus};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
-/// However many ask, the services are asked no more often than this.
-const FRESH: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long results are reused, so that many requests do not load the services.
+const CACHE_FOR: Duration = Duration::from_secs(1);
 /// Checks run only on request. An export leaves older results out.
-const STALE: Duration = Duration::from_secs(60);
+const EXPORT_FOR: Duration = Duration::from_secs(60);
 
-/// A name, and a way to learn what is wrong.
-pub type Check<'a> = (&'static str, BoxFuture<'a, Result<(), String>>);
+/// A check's name, and a future that gives the cause of its failure, for the log.
+pub type HealthCheck<'a> = (&'static str, BoxFuture<'a, Result<(), String>>);
 
 /// A coordinator or a worker.
-pub trait Subject: Send + Sync + 'static {
-    fn checks(&self) -> Vec<Check<'_>>;
+pub trait Monitored: Send + Sync + 'static {
+    fn checks(&self) -> Vec<HealthCheck<'_>>;
 
-    /// Whether it leads, if it is a coordinator.
+    /// Whether a coordinator leads. A worker gives `None`.
     fn leads(&self) -> Option<bool> {
         None
     }
 }
 
-type Results = BTreeMap<&'static str, bool>;
+type CheckResults = BTreeMap<&'static str, bool>;
 
 pub struct Health {
-    subject: Arc<dyn Subject>,
-    latest: Mutex<Option<(Instant, Results)>>,
-    turn: tokio::sync::Mutex<()>,
+    process: Arc<dyn Monitored>,
+    latest: Mutex<Option<(Instant, CheckResults)>>,
+    /// Held while the checks run.
+    checking: tokio::sync::Mutex<()>,
 }
 
 impl Health {
-    pub fn new(subject: Arc<dyn Subject>) -> Arc<Self> {
-        let health = Arc::new(Self { subject, latest: Mutex::default(), turn: Default::default() });
+    pub fn new(process: Arc<dyn Monitored>) -> Arc<Self> {
+        let health = Arc::new(Self { process, latest: Mutex::default(), checking: Default::default() });
         metrics::gauge("baton.ready", "Whether each check of /readyz passes", &health, |health| {
-            let results = health.within(STALE).into_iter().flatten();
+            let results = health.results_within(EXPORT_FOR).into_iter().flatten();
             results.map(|(name, ok)| (vec![KeyValue::new("check", name)], ok.into())).collect()
         });
         health
     }
 
-    fn within(&self, age: Duration) -> Option<Results> {
+    fn results_within(&self, age: Duration) -> Option<CheckResults> {
         let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         latest.as_ref().filter(|(at, _)| at.elapsed() < age).map(|(_, results)| results.clone())
     }
 
-    async fn check(&self) -> Results {
-        let _turn = self.turn.lock().await;
-        if let Some(results) = self.within(FRESH) {
+    async fn check(&self) -> CheckResults {
+        let _checking = self.checking.lock().await;
+        if let Some(results) = self.results_within(CACHE_FOR) {
             return results;
         }
-        let before = self.within(Duration::MAX).unwrap_or_default();
-        let mut results = Results::new();
-        let (names, checks): (Vec<_>, Vec<_>) = self.subject.checks().into_iter().unzip();
-        let answers = join_all(checks.into_iter().map(|check| tokio::time::timeout(ANSWER_WITHIN, check))).await;
+        let before = self.results_within(Duration::MAX).unwrap_or_default();
+        let mut results = CheckResults::new();
+        let (names, checks): (Vec<_>, Vec<_>) = self.process.checks().into_iter().unzip();
+        let answers = join_all(checks.into_iter().map(|check| tokio::time::timeout(CHECK_TIMEOUT, check))).await;
         for (check, answer) in names.into_iter().zip(answers) {
-            let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {ANSWER_WITHIN:?}")));
+            let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {CHECK_TIMEOUT:?}")));
             match (before.get(check), &answer) {
                 (None | Some(true), Err(cause)) => tracing::warn!(check, cause, "not ready"),
                 (Some(false), Ok(())) => tracing::info!(check, "the check passes again"),
@@ -97,12 +98,12 @@ async fn readiness(State(health): State<Arc<Health>>) -> Response {
         ready: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         leader: Option<bool>,
-        checks: Results,
+        checks: CheckResults,
     }
     let checks = health.check().await;
     let ready = checks.values().all(|ok| *ok);
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, Json(Readiness { ready, leader: health.subject.leads(), checks })).into_response()
+    (status, Json(Readiness { ready, leader: health.process.leads(), checks })).into_response()
 }
 
 async fn scrape(State(health): State<Arc<Health>>) -> Response {

@@ -13,49 +13,50 @@ use opentelemetry_sdk::{
     Resource,
     error::{OTelSdkError, OTelSdkResult},
     metrics::{
-        InstrumentKind, ManualReader, Pipeline, SdkMeterProvider, Temporality, data::ResourceMetrics,
-        reader::MetricReader,
+        InstrumentKind, ManualReader, MeterProviderBuilder, Pipeline, SdkMeterProvider, Temporality,
+        data::ResourceMetrics, exporter::PushMetricExporter, reader::MetricReader,
     },
 };
 
-use super::otlp::Exporter;
+use super::export::scope;
 
-/// In seconds: from a commit to an agent's long day.
+/// Bucket bounds in seconds, wide enough for both a commit and a day-long attempt.
 const BUCKETS: [f64; 19] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0,
     86400.0,
 ];
 
-static METERS: OnceLock<(SdkMeterProvider, Scrapes)> = OnceLock::new();
+static METERS: OnceLock<(SdkMeterProvider, ScrapeReader)> = OnceLock::new();
 
-fn meters(exporter: Option<Exporter>) -> &'static (SdkMeterProvider, Scrapes) {
-    METERS.get_or_init(|| {
-        let scrapes = Scrapes(ManualReader::builder().build().into());
-        let builder = SdkMeterProvider::builder().with_resource(Resource::builder_empty().build());
-        let builder = builder.with_reader(scrapes.clone());
-        (exporter.into_iter().fold(builder, |builder, to| builder.with_periodic_exporter(to)).build(), scrapes)
-    })
+fn build(builder: MeterProviderBuilder) -> (SdkMeterProvider, ScrapeReader) {
+    let scrapes = ScrapeReader(ManualReader::builder().build().into());
+    (builder.with_reader(scrapes.clone()).build(), scrapes)
+}
+
+fn meters() -> &'static (SdkMeterProvider, ScrapeReader) {
+    METERS.get_or_init(|| build(SdkMeterProvider::builder()))
 }
 
 fn meter() -> Meter {
-    meters(None).0.meter("baton")
+    meters().0.meter_with_scope(scope())
 }
 
-/// It must come before the first instrument.
-pub(super) fn export_to(exporter: Exporter) -> SdkMeterProvider {
-    meters(Some(exporter)).0.clone()
+/// Call this before the first instrument is made.
+pub(super) fn export_to(exporter: impl PushMetricExporter, resource: Resource) -> SdkMeterProvider {
+    let exporting = || build(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter));
+    METERS.get_or_init(exporting).0.clone()
 }
 
 pub(super) fn collect() -> Result<ResourceMetrics, OTelSdkError> {
     let mut metrics = ResourceMetrics::default();
-    meters(None).1.collect(&mut metrics).map(|()| metrics)
+    meters().1.collect(&mut metrics).map(|()| metrics)
 }
 
 pub struct Counter(metrics::Counter<f64>);
 
 impl Counter {
-    pub fn new(name: &'static str, about: &'static str) -> Self {
-        Self(meter().f64_counter(name).with_description(about).build())
+    pub fn new(name: &'static str, description: &'static str) -> Self {
+        Self(meter().f64_counter(name).with_description(description).build())
     }
 
     /// Add 0 at the start for each series that an alert watches: a rate misses a series' first value.
@@ -64,12 +65,19 @@ impl Counter {
     }
 }
 
-/// Of durations.
+/// A histogram of durations.
 pub struct Histogram(metrics::Histogram<f64>);
 
 impl Histogram {
-    pub fn new(name: &'static str, about: &'static str) -> Self {
-        Self(meter().f64_histogram(name).with_description(about).with_unit("s").with_boundaries(BUCKETS.into()).build())
+    pub fn new(name: &'static str, description: &'static str) -> Self {
+        Self(
+            meter()
+                .f64_histogram(name)
+                .with_description(description)
+                .with_unit("s")
+                .with_boundaries(BUCKETS.into())
+                .build(),
+        )
     }
 
     pub fn record(&self, took: Duration, labels: &[KeyValue]) {
@@ -78,14 +86,14 @@ impl Histogram {
 }
 
 /// One series of a gauge, and its value now.
-pub type Reading = (Vec<KeyValue>, u64);
+pub type GaugeValue = (Vec<KeyValue>, u64);
 
 /// Reads `source` at each scrape or export for as long as it lives. A series that `read` leaves out is absent, not stale.
 pub fn gauge<T: Send + Sync + 'static>(
     name: &'static str,
-    about: &'static str,
+    description: &'static str,
     source: &Arc<T>,
-    read: impl Fn(&T) -> Vec<Reading> + Send + Sync + 'static,
+    read: impl Fn(&T) -> Vec<GaugeValue> + Send + Sync + 'static,
 ) {
     let source = Arc::downgrade(source);
     let observe = move |gauge: &dyn metrics::AsyncInstrument<f64>| {
@@ -93,14 +101,14 @@ pub fn gauge<T: Send + Sync + 'static>(
             gauge.observe(value as f64, &labels);
         }
     };
-    meter().f64_observable_gauge(name).with_description(about).with_callback(observe).build();
+    meter().f64_observable_gauge(name).with_description(description).with_callback(observe).build();
 }
 
-/// The provider wants to own its reader.
+/// Shares one reader between the provider, which must own it, and `/metrics`.
 #[derive(Debug, Clone)]
-struct Scrapes(Arc<ManualReader>);
+struct ScrapeReader(Arc<ManualReader>);
 
-impl MetricReader for Scrapes {
+impl MetricReader for ScrapeReader {
     fn register_pipeline(&self, pipeline: Weak<Pipeline>) {
         self.0.register_pipeline(pipeline);
     }

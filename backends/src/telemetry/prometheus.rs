@@ -24,7 +24,8 @@ fn family(metric: &Metric) -> String {
         AggregatedMetrics::F64(MetricData::Histogram(histogram)) => {
             let series = histogram.data_points().map(|point| {
                 let bounds = point.bounds().map(|bound| bound.to_string()).chain(["+Inf".to_owned()]);
-                let (mut lines, mut so_far) = (String::new(), 0);
+                let mut lines = String::new();
+                let mut so_far = 0;
                 for (bound, count) in bounds.zip(point.bucket_counts()) {
                     so_far += count;
                     let bound = KeyValue::new("le", bound);

@@ -2,12 +2,15 @@
 
 use std::{fmt, ops::RangeInclusive, time::Duration};
 
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
-use reqwest::{
-    Certificate,
-    header::{HeaderMap, HeaderName, HeaderValue},
-};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
+
+use crate::{
+    causes::with_causes,
+    tls::{CaFileProblem, read_ca_file},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MILLISECONDS: RangeInclusive<u64> = 1..=86_400_000;
@@ -22,12 +25,12 @@ const SAMPLERS: [&str; 6] = [
     "traceidratio",
 ];
 
-/// It never quotes the value, which may hold a credential.
+/// An `OTEL_*` variable that cannot be used. The message never quotes the value, which may hold a credential.
 #[derive(Debug, thiserror::Error)]
-#[error("{name} {fault}")]
+#[error("{name} {problem}")]
 pub struct BadVariable {
-    pub(super) name: String,
-    pub(super) fault: String,
+    name: String,
+    problem: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,18 +50,35 @@ impl fmt::Display for Signal {
     }
 }
 
-pub(super) struct Settings {
+pub(super) struct TelemetrySettings {
     pub service: Option<String>,
-    pub targets: Vec<Target>,
+    pub destinations: Vec<Destination>,
 }
 
 /// Where one signal goes.
-pub(super) struct Target {
+pub(super) struct Destination {
     pub signal: Signal,
+    pub protocol: OtlpProtocol,
+    /// The name of the variable that gave the URL.
+    variable: String,
+    /// Holds no login: that becomes a header.
     pub url: Url,
     pub headers: HeaderMap,
     pub timeout: Duration,
-    pub authorities: Option<Vec<Certificate>>,
+    /// PEM certificates to trust in place of the system's.
+    pub authorities: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum OtlpProtocol {
+    Http,
+    Grpc,
+}
+
+impl Destination {
+    pub fn unusable(&self, cause: &dyn std::error::Error) -> BadVariable {
+        BadVariable { name: self.variable.clone(), problem: format!("cannot be used: {}", with_causes(cause)) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -70,16 +90,16 @@ struct Variable {
     value: String,
 }
 
-impl Settings {
+impl TelemetrySettings {
     pub fn read(variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, BadVariable> {
         let from = Environment(variable);
-        let mut targets = Vec::new();
+        let mut destinations = Vec::new();
         if !from.get("OTEL_SDK_DISABLED").is_some_and(|disabled| disabled.is("true")) {
             for signal in [Signal::Traces, Signal::Metrics, Signal::Logs] {
-                targets.extend(from.target(signal)?);
+                destinations.extend(from.destination(signal)?);
             }
         }
-        Ok(Self { service: from.get("OTEL_SERVICE_NAME").map(|name| name.value), targets })
+        Ok(Self { service: from.get("OTEL_SERVICE_NAME").map(|name| name.value), destinations })
     }
 }
 
@@ -89,7 +109,7 @@ impl Environment<'_> {
         (!value.is_empty()).then(|| Variable { name: name.to_owned(), value })
     }
 
-    fn target(self, signal: Signal) -> Result<Option<Target>, BadVariable> {
+    fn destination(self, signal: Signal) -> Result<Option<Destination>, BadVariable> {
         let upper = signal.to_string().to_uppercase();
         let own = |key: &str| self.get(&format!("OTEL_EXPORTER_OTLP_{upper}_{key}"));
         let option = |key: &str| own(key).or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{key}")));
@@ -98,27 +118,41 @@ impl Environment<'_> {
             return Ok(None);
         };
         let mut url = endpoint.url()?;
-        if own("ENDPOINT").is_none() {
-            url.set_path(&format!("{}/v1/{signal}", url.path().trim_end_matches('/')));
-        }
         one_of(exporter, &["otlp", "none"])?;
-        one_of(option("PROTOCOL"), &["http/protobuf"])?;
+        one_of(option("PROTOCOL"), &["http/protobuf", "grpc"])?;
+        let protocol = match option("PROTOCOL") {
+            Some(protocol) if protocol.is("grpc") => OtlpProtocol::Grpc,
+            _ => OtlpProtocol::Http,
+        };
+        match protocol {
+            OtlpProtocol::Grpc if url.path() != "/" || url.query().is_some() => {
+                return Err(endpoint.bad("has a path or a query, which gRPC cannot send; give only the host and port"));
+            }
+            OtlpProtocol::Http if own("ENDPOINT").is_none() => {
+                url.set_path(&format!("{}/v1/{signal}", url.path().trim_end_matches('/')));
+            }
+            _ => {}
+        }
         one_of(option("COMPRESSION"), &["none"])?;
         if let Some(identity) = option("CLIENT_CERTIFICATE").or_else(|| option("CLIENT_KEY")) {
             return Err(identity.bad("is not supported; send to a collector beside Baton that holds the certificate"));
         }
         self.check_tuning(signal)?;
         let timeout = option("TIMEOUT").map(|timeout| timeout.number(MILLISECONDS)).transpose()?;
-        Ok(Some(Target {
+        let mut headers = option("HEADERS").map(|headers| headers.headers()).transpose()?.unwrap_or_default();
+        headers.extend(take_login(&mut url).map(|login| (AUTHORIZATION, login)));
+        Ok(Some(Destination {
             signal,
+            protocol,
+            variable: endpoint.name,
             url,
-            headers: option("HEADERS").map(|headers| headers.headers()).transpose()?.unwrap_or_default(),
+            headers,
             timeout: timeout.map_or(TIMEOUT, Duration::from_millis),
             authorities: option("CERTIFICATE").map(|file| file.authorities()).transpose()?,
         }))
     }
 
-    /// The SDK reads these itself, and would pass over a bad one.
+    /// Checks the variables that the SDK reads itself, because it would ignore a bad value.
     fn check_tuning(self, signal: Signal) -> Result<(), BadVariable> {
         let number = |name: &str, range| self.get(name).map(|it| it.number(range)).transpose().map(drop);
         let batches = |prefix: &str| {
@@ -148,6 +182,16 @@ impl Environment<'_> {
     }
 }
 
+/// Removes the URL's login, and returns it as HTTP Basic credentials. The exporters would ignore it.
+fn take_login(url: &mut Url) -> Option<HeaderValue> {
+    let login = Some(format!("{}:{}", url.username(), url.password().unwrap_or_default())).filter(|it| it != ":")?;
+    url.set_username("").and(url.set_password(None)).ok()?;
+    let encoded = BASE64_STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
+    let mut value = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
 fn one_of(variable: Option<Variable>, supported: &[&str]) -> Result<(), BadVariable> {
     match variable.filter(|variable| !supported.contains(&variable.value.as_str())) {
         Some(other) => Err(other.bad(format!("has a value that is not supported; use {}", supported.join(" or ")))),
@@ -160,13 +204,15 @@ impl Variable {
         self.value.eq_ignore_ascii_case(word)
     }
 
-    fn bad(&self, fault: impl Into<String>) -> BadVariable {
-        BadVariable { name: self.name.clone(), fault: fault.into() }
+    fn bad(&self, problem: impl Into<String>) -> BadVariable {
+        BadVariable { name: self.name.clone(), problem: problem.into() }
     }
 
     fn url(&self) -> Result<Url, BadVariable> {
         let url = Url::parse(&self.value).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| self.bad("must be an http:// or https:// URL; a collector takes OTLP over HTTP on port 4318"))
+        // The exporters parse the URL again, more strictly, and their error would quote it.
+        let url = url.filter(|url| url.as_str().parse::<axum::http::Uri>().is_ok());
+        url.ok_or_else(|| self.bad("must be an http:// or https:// URL; the usual port is 4318, or 4317 for gRPC"))
     }
 
     fn number(&self, range: RangeInclusive<u64>) -> Result<u64, BadVariable> {
@@ -185,10 +231,11 @@ impl Variable {
         headers.ok_or_else(|| self.bad("must be NAME=VALUE pairs, with commas between them"))
     }
 
-    fn authorities(&self) -> Result<Vec<Certificate>, BadVariable> {
-        let pem = std::fs::read(&self.value).map_err(|error| self.bad(format!("names no readable file: {error}")))?;
-        let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
-        found.ok_or_else(|| self.bad("names a file that holds no PEM certificate"))
+    fn authorities(&self) -> Result<Vec<u8>, BadVariable> {
+        read_ca_file(self.value.as_ref()).map_err(|error| match error.cause {
+            CaFileProblem::Unreadable(cause) => self.bad(format!("names no readable file: {cause}")),
+            _ => self.bad("names a file that holds no PEM certificate, or a damaged one"),
+        })
     }
 }
 
@@ -198,9 +245,9 @@ mod tests {
 
     const ENDPOINT: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:4318/base/");
 
-    fn read(variables: &[(&str, &str)]) -> Result<Vec<Target>, BadVariable> {
+    fn read(variables: &[(&str, &str)]) -> Result<Vec<Destination>, BadVariable> {
         let find = |name: &str| variables.iter().rfind(|(key, _)| *key == name).map(|(_, value)| value.to_string());
-        Settings::read(&find).map(|settings| settings.targets)
+        TelemetrySettings::read(&find).map(|settings| settings.destinations)
     }
 
     #[test]
@@ -211,14 +258,14 @@ mod tests {
 
     #[test]
     fn a_signals_own_variable_wins_and_its_url_is_used_as_it_is() {
-        let targets = read(&[
+        let destinations = read(&[
             ENDPOINT,
             ("OTEL_EXPORTER_OTLP_HEADERS", "a=1"),
             ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", "http://127.0.0.1:1/in"),
             ("OTEL_EXPORTER_OTLP_LOGS_HEADERS", "b = x%20y=, c=2,"),
             ("OTEL_METRICS_EXPORTER", "none"),
         ]);
-        let [traces, logs] = &targets.unwrap()[..] else { panic!("two signals are on") };
+        let [traces, logs] = &destinations.unwrap()[..] else { panic!("two signals are on") };
         assert_eq!(traces.url.as_str(), "http://127.0.0.1:4318/base/v1/traces");
         assert_eq!(logs.url.as_str(), "http://127.0.0.1:1/in");
         assert_eq!((traces.headers.len(), logs.headers.len()), (1, 2));
@@ -226,10 +273,29 @@ mod tests {
     }
 
     #[test]
+    fn each_signal_has_its_own_protocol_and_grpc_takes_no_path() {
+        let grpc = ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+        let logs_over_http = ("OTEL_EXPORTER_OTLP_LOGS_PROTOCOL", "http/protobuf");
+        let destinations = read(&[(ENDPOINT.0, "http://127.0.0.1:1"), grpc, logs_over_http]).unwrap();
+        let [traces, _, logs] = &destinations[..] else { panic!("three signals are on") };
+        assert_eq!((traces.protocol, traces.url.as_str()), (OtlpProtocol::Grpc, "http://127.0.0.1:1/"));
+        assert_eq!((logs.protocol, logs.url.as_str()), (OtlpProtocol::Http, "http://127.0.0.1:1/v1/logs"));
+        let error = read(&[ENDPOINT, grpc]).err().unwrap().to_string();
+        assert!(error.starts_with("OTEL_EXPORTER_OTLP_ENDPOINT has a path"), "{error}");
+    }
+
+    #[test]
+    fn a_login_in_the_url_becomes_a_header() {
+        let traces = &read(&[(ENDPOINT.0, "http://me:a%20b@127.0.0.1:1")]).unwrap()[0];
+        assert_eq!(traces.url.as_str(), "http://127.0.0.1:1/v1/traces");
+        assert_eq!(traces.headers[AUTHORIZATION], "Basic bWU6YSBi");
+    }
+
+    #[test]
     fn what_is_not_supported_is_refused_by_name_and_not_quoted() {
         for (name, value) in [
             ("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:4317"),
-            ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "thrift"),
             ("OTEL_EXPORTER_OTLP_LOGS_PROTOCOL", "http/json"),
             ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
             ("OTEL_EXPORTER_OTLP_HEADERS", "Bearer hunter2"),

@@ -8,53 +8,55 @@ use std::{
 
 use baton_proto::{AttemptId, Digest, NodeId, RunId, Time};
 use opentelemetry::{
-    Context, InstrumentationScope, KeyValue, SpanId, TraceFlags, TraceId,
+    Context, KeyValue, SpanId, TraceFlags, TraceId,
     propagation::TextMapPropagator as _,
     trace::{SpanContext, SpanKind, Status, TraceContextExt as _},
 };
 use opentelemetry_sdk::{
+    Resource,
     error::OTelSdkResult,
     propagation::TraceContextPropagator,
     trace::{
         BatchSpanProcessor, Config, Sampler, SamplingDecision, SdkTracerProvider, ShouldSample, Span, SpanData,
-        SpanProcessor,
+        SpanExporter, SpanProcessor,
     },
 };
 use tracing_opentelemetry::OpenTelemetrySpanExt as _;
 
-use super::otlp::Exporter;
+use super::export::scope;
 
 const TRACEPARENT: &str = "traceparent";
 
-static TRACING: OnceLock<Tracing> = OnceLock::new();
+static TRACE_EXPORT: OnceLock<TraceExport> = OnceLock::new();
 
-struct Tracing {
-    queue: Queue,
-    /// The operator's choice of runs.
+struct TraceExport {
+    processor: SharedProcessor,
+    /// Chooses which runs are traced.
     sampler: Box<dyn ShouldSample>,
 }
 
-pub(super) fn export_to(exporter: Exporter) -> SdkTracerProvider {
-    let tracing = TRACING.get_or_init(|| Tracing {
-        queue: Queue(BatchSpanProcessor::builder(exporter).build().into()),
-        sampler: Config::default().sampler,
+pub(super) fn export_to(exporter: impl SpanExporter + 'static, resource: Resource) -> SdkTracerProvider {
+    let tracing = TRACE_EXPORT.get_or_init(|| {
+        let mut processor = BatchSpanProcessor::builder(exporter).build();
+        processor.set_resource(&resource);
+        TraceExport { processor: SharedProcessor(processor.into()), sampler: Config::default().sampler }
     });
     // A span outside a run would be a trace of its own, which nobody could find.
     let within_runs = Sampler::ParentBased(Box::new(Sampler::AlwaysOff));
-    SdkTracerProvider::builder().with_sampler(within_runs).with_span_processor(tracing.queue.clone()).build()
+    SdkTracerProvider::builder().with_sampler(within_runs).with_span_processor(tracing.processor.clone()).build()
 }
 
 /// A span that the coordinator makes.
 #[derive(Debug, Clone, Copy)]
-pub enum Part<'a> {
+pub enum RunSpan<'a> {
     Run,
     Queued(&'a NodeId, u32),
     Attempt(&'a NodeId, u32),
-    /// For a person, after this many attempts.
+    /// A wait for a person, after this many attempts.
     Waiting(&'a NodeId, u32),
 }
 
-impl Part<'_> {
+impl RunSpan<'_> {
     fn id(self, run: &RunId) -> SpanId {
         SpanId::from_bytes(hash(&match self {
             Self::Run => format!("run {run}"),
@@ -70,12 +72,12 @@ fn hash<const N: usize>(text: &str) -> [u8; N] {
     std::array::from_fn(|index| digest.0[index])
 }
 
-impl Tracing {
-    fn context(&self, run: &RunId, part: Part<'_>) -> SpanContext {
+impl TraceExport {
+    fn context(&self, run: &RunId, span: RunSpan<'_>) -> SpanContext {
         let trace = TraceId::from_bytes(hash(run.as_str()));
         let decision = self.sampler.should_sample(None, trace, "run", &SpanKind::Internal, &[], &[]).decision;
         let flags = TraceFlags::default().with_sampled(decision == SamplingDecision::RecordAndSample);
-        SpanContext::new(trace, part.id(run), flags, false, Default::default())
+        SpanContext::new(trace, span.id(run), flags, false, Default::default())
     }
 }
 
@@ -85,15 +87,15 @@ pub struct PastSpan {
     pub start: Time,
     pub end: Time,
     pub attributes: Vec<KeyValue>,
-    /// A code, never a message: that might quote anything.
+    /// An error code, never a message, which might quote anything.
     pub error: Option<String>,
 }
 
 impl PastSpan {
     /// Calls `describe` only if this run is traced.
-    pub fn emit(run: &RunId, part: Part<'_>, describe: impl FnOnce() -> Self) {
-        let Some(tracing) = TRACING.get() else { return };
-        let span_context = tracing.context(run, part);
+    pub fn emit(run: &RunId, span: RunSpan<'_>, describe: impl FnOnce() -> Self) {
+        let Some(tracing) = TRACE_EXPORT.get() else { return };
+        let span_context = tracing.context(run, span);
         if !span_context.is_sampled() {
             return;
         }
@@ -101,11 +103,11 @@ impl PastSpan {
         attributes.push(KeyValue::new("baton.run.id", run.to_string()));
         attributes.extend(error.clone().map(|code| KeyValue::new("error.type", code)));
         let [start_time, end_time] = [start, end].map(|time| UNIX_EPOCH + Duration::from_millis(time.0));
-        tracing.queue.on_end(SpanData {
+        tracing.processor.on_end(SpanData {
             span_context,
-            parent_span_id: if matches!(part, Part::Run) { SpanId::INVALID } else { Part::Run.id(run) },
+            parent_span_id: if matches!(span, RunSpan::Run) { SpanId::INVALID } else { RunSpan::Run.id(run) },
             parent_span_is_remote: false,
-            span_kind: if matches!(part, Part::Attempt(..)) { SpanKind::Producer } else { SpanKind::Internal },
+            span_kind: if matches!(span, RunSpan::Attempt(..)) { SpanKind::Producer } else { SpanKind::Internal },
             name: name.into(),
             start_time,
             end_time,
@@ -114,14 +116,14 @@ impl PastSpan {
             events: Default::default(),
             links: Default::default(),
             status: error.map_or(Status::Unset, Status::error),
-            instrumentation_scope: InstrumentationScope::default(),
+            instrumentation_scope: scope(),
         });
     }
 }
 
 /// The W3C context of the coordinator's span for an attempt, if this process traces.
 pub fn traceparent(attempt: &AttemptId) -> Option<String> {
-    let span = TRACING.get()?.context(&attempt.run, Part::Attempt(&attempt.node, attempt.number));
+    let span = TRACE_EXPORT.get()?.context(&attempt.run, RunSpan::Attempt(&attempt.node, attempt.number));
     let mut fields = HashMap::<String, String>::new();
     TraceContextPropagator::new().inject_context(&Context::new().with_remote_span_context(span), &mut fields);
     fields.remove(TRACEPARENT)
@@ -132,7 +134,7 @@ pub fn traceparent(attempt: &AttemptId) -> Option<String> {
 pub fn join_trace(span: &tracing::Span, attempt: &AttemptId, given: Option<String>) {
     if let Some(parent) = given.or_else(|| traceparent(attempt)) {
         let parent = TraceContextPropagator::new().extract(&HashMap::from([(TRACEPARENT.to_owned(), parent)]));
-        // It fails only if this process does not trace.
+        // Setting the parent fails only if this process does not trace.
         let _ = span.set_parent(parent);
     }
 }
@@ -149,11 +151,11 @@ pub fn fail_span(span: &tracing::Span, code: baton_proto::Code) {
     span.set_status(Status::error(code.to_string()));
 }
 
-/// The SDK's tracer chooses its own ids, so past spans go straight to the queue that it feeds.
+/// The SDK's tracer chooses its own ids, so past spans go straight to the processor that it feeds.
 #[derive(Debug, Clone)]
-struct Queue(Arc<BatchSpanProcessor>);
+struct SharedProcessor(Arc<BatchSpanProcessor>);
 
-impl SpanProcessor for Queue {
+impl SpanProcessor for SharedProcessor {
     fn on_start(&self, _: &mut Span, _: &Context) {}
 
     fn on_end(&self, span: SpanData) {

@@ -14,24 +14,24 @@ use futures::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Fate, named};
+use super::outcome::{Removal, SweepMode};
 use crate::{
-    blobs::{BlobError, s3::S3},
+    blobs::{error::BlobError, s3::S3},
     now, random,
 };
 
 /// A blob that was uploaded this lately needs no mark.
 const FRESH: Duration = Duration::from_secs(600);
 /// A sweep sends nothing once its batch has taken this long.
-const LONGEST_BATCH: Duration = Duration::from_secs(60);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// A sweep's mark of this age is from one that died, and its last delete has had time to arrive.
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
-const LOOK: Duration = Duration::from_millis(200);
-const AT_ONCE: usize = 8;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const CONCURRENT_REMOVALS: usize = 8;
 
-struct Object {
+struct ObjectHead {
     size: u64,
-    /// By the server's clock.
+    /// When the object was written, by the server's clock.
     written: Time,
     tag: Option<String>,
 }
@@ -47,19 +47,20 @@ impl S3 {
 
     /// Notes a use of the blob, and gives its size.
     pub(in crate::blobs) async fn touch(&self, digest: Digest) -> Result<Option<u64>, BlobError> {
-        let (key, used) = (self.key(digest), self.used_key(digest));
-        let found = self.look(&key).await?;
+        let key = self.key(digest);
+        let used = self.used_key(digest);
+        let found = self.head_object(&key).await?;
         if found.as_ref().is_none_or(|blob| now().since(blob.written) < FRESH) {
             return Ok(found.map(|blob| blob.size));
         }
         self.mark(&used).await?;
         self.wait_for_batch(Some(&used)).await?;
-        Ok(self.look(&key).await?.map(|blob| blob.size))
+        Ok(self.head_object(&key).await?.map(|blob| blob.size))
     }
 
     pub(super) async fn keep(&self, digest: Digest) -> Result<Option<u64>, BlobError> {
         match self.touch(digest).await? {
-            // That tells a missing blob from a missing bucket.
+            // `size` tells a missing blob from a missing bucket.
             None => self.size(digest).await,
             size => Ok(size),
         }
@@ -68,14 +69,14 @@ impl S3 {
     /// Waits for the batch that is under way, and for no later one. `clock` is an object that was written just now.
     async fn wait_for_batch(&self, clock: Option<&str>) -> Result<(), BlobError> {
         let key = self.sweeping_key();
-        let Some(batch) = self.look(&key).await? else { return Ok(()) };
+        let Some(batch) = self.head_object(&key).await? else { return Ok(()) };
         let mut age = Duration::ZERO;
         if let Some(clock) = clock {
-            age = self.look(clock).await?.map_or(age, |clock| clock.written.since(batch.written));
+            age = self.head_object(clock).await?.map_or(age, |clock| clock.written.since(batch.written));
         }
         let end = Instant::now() + ABANDONED_AFTER.saturating_sub(age);
-        while Instant::now() < end && self.look(&key).await?.is_some_and(|latest| latest.tag == batch.tag) {
-            sleep(LOOK).await;
+        while Instant::now() < end && self.head_object(&key).await?.is_some_and(|latest| latest.tag == batch.tag) {
+            sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
@@ -88,7 +89,7 @@ impl S3 {
         let blobs = pages.map(move |page| {
             let page = page.map_err(|error| self.failure(error))?;
             let blobs = page.contents().iter().filter_map(|object| {
-                let digest = named(object.key()?.strip_prefix(&folder)?)?;
+                let digest = Digest::from_hex(object.key()?.strip_prefix(&folder)?).ok()?;
                 Some(self.length(object.size).map(|size| Blob { digest, size }))
             });
             blobs.collect()
@@ -97,9 +98,15 @@ impl S3 {
     }
 
     /// After a failure the mark stays, since a delete may still be on its way.
-    pub(super) async fn sweep(&self, blobs: Vec<Blob>, before: Time, dry_run: bool) -> Result<Vec<Fate>, BlobError> {
-        let removals = stream::iter(blobs).map(|blob| self.remove(blob.digest, before, dry_run)).buffered(AT_ONCE);
-        if dry_run {
+    pub(super) async fn sweep(
+        &self,
+        blobs: Vec<Blob>,
+        before: Time,
+        mode: SweepMode,
+    ) -> Result<Vec<Removal>, BlobError> {
+        let removals =
+            stream::iter(blobs).map(|blob| self.remove(blob.digest, before, mode)).buffered(CONCURRENT_REMOVALS);
+        if mode == SweepMode::DryRun {
             return removals.try_collect().await;
         }
         // A new mark would tell those who wait for an interrupted batch that it is over.
@@ -109,48 +116,50 @@ impl S3 {
             self.mark(&key).await?;
             removals.try_collect().await
         };
-        let late = |_| BlobError::Unreachable(format!("{} took over {LONGEST_BATCH:?} to delete", self.place()));
-        let fates = timeout(LONGEST_BATCH, batch).await.map_err(late)??;
+        let late = |_| BlobError::Unreachable(format!("{} took over {BATCH_TIMEOUT:?} to delete", self.url()));
+        let results = timeout(BATCH_TIMEOUT, batch).await.map_err(late)??;
         self.delete(&key).await?;
-        Ok(fates)
+        Ok(results)
     }
 
-    async fn remove(&self, digest: Digest, before: Time, dry_run: bool) -> Result<Fate, BlobError> {
-        let (key, used) = (self.key(digest), self.used_key(digest));
-        let Some(blob) = self.look(&key).await? else { return Ok(Fate::Absent) };
-        let mark = self.look(&used).await?;
+    async fn remove(&self, digest: Digest, before: Time, mode: SweepMode) -> Result<Removal, BlobError> {
+        let key = self.key(digest);
+        let used = self.used_key(digest);
+        let Some(blob) = self.head_object(&key).await? else { return Ok(Removal::Absent) };
+        let mark = self.head_object(&used).await?;
         if mark.iter().chain([&blob]).any(|object| object.written >= before) {
-            return Ok(Fate::Spared);
-        } else if dry_run {
-            return Ok(Fate::Removed { versioned: false });
+            return Ok(Removal::Spared);
+        } else if mode == SweepMode::DryRun {
+            return Ok(Removal::Removed { versioned: false });
         }
         let versioned = self.delete(&key).await?;
         if mark.is_some() {
             self.delete(&used).await?;
         }
-        Ok(Fate::Removed { versioned })
+        Ok(Removal::Removed { versioned })
     }
 
-    async fn look(&self, key: &str) -> Result<Option<Object>, BlobError> {
+    async fn head_object(&self, key: &str) -> Result<Option<ObjectHead>, BlobError> {
         let head = match self.client.head_object().bucket(&self.bucket).key(key).send().await {
             Ok(head) => head,
             Err(error) if error.as_service_error().is_some_and(|error| error.is_not_found()) => return Ok(None),
             Err(error) => return Err(self.failure(error)),
         };
         let written = head.last_modified.and_then(|time| time.to_millis().ok()?.try_into().ok());
-        let timeless = || BlobError::Unusable(format!("{} did not give an object's time", self.place()));
-        let (size, written) = (self.length(head.content_length)?, Time(written.ok_or_else(timeless)?));
-        Ok(Some(Object { size, written, tag: head.e_tag }))
+        let no_time = || BlobError::Unusable(format!("{} did not give an object's time", self.url()));
+        let size = self.length(head.content_length)?;
+        let written = Time(written.ok_or_else(no_time)?);
+        Ok(Some(ObjectHead { size, written, tag: head.e_tag }))
     }
 
-    /// Each has a content, and so a tag, of its own.
+    /// Writes a mark with random content, so that each mark has its own ETag.
     async fn mark(&self, key: &str) -> Result<(), BlobError> {
         let put =
             self.client.put_object().bucket(&self.bucket).key(key).body(Nonce(random()).hex().into_bytes().into());
         put.send().await.map(drop).map_err(|error| self.failure(error))
     }
 
-    /// It names no version, so a bucket that keeps versions only hides the object. The result says if it did.
+    /// Deletes without naming a version, so a bucket that keeps versions only hides the object. Returns whether the bucket did that.
     async fn delete(&self, key: &str) -> Result<bool, BlobError> {
         // A second try could hit a copy that was uploaded after the first had worked.
         let once = aws_sdk_s3::Config::builder().retry_config(RetryConfig::disabled());

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use baton_backends::{Swept, now};
+use baton_backends::{SweepMode, Swept, now};
 use baton_proto::{Blob, Time};
 use futures::TryStreamExt as _;
 
@@ -49,8 +49,11 @@ pub async fn a_sweep_takes_only_what_was_not_used_lately(store: Fixture) {
     let [unused, kept, put, streamed] = [&b"unused"[..], b"kept", b"put again", &large].map(|bytes| store.old(bytes));
     let all = [unused, kept, put, streamed, blobs.put_bytes("new").await.unwrap(), Blob::of(b"absent")];
     let within_the_hour = NEW_YEAR_2020.after(Duration::from_secs(3599));
-    assert_eq!(blobs.sweep(&all, within_the_hour, false).await.unwrap(), Swept { spared: 5, ..Swept::default() });
-    assert_eq!(blobs.sweep(&all, now(), true).await.unwrap().blobs, 4);
+    assert_eq!(
+        blobs.sweep(&all, within_the_hour, SweepMode::Remove).await.unwrap(),
+        Swept { spared: 5, ..Swept::default() }
+    );
+    assert_eq!(blobs.sweep(&all, now(), SweepMode::DryRun).await.unwrap().blobs, 4);
 
     assert_eq!(blobs.keep(kept.digest).await.unwrap(), Some(4));
     assert_eq!(blobs.keep(all[5].digest).await.unwrap(), None);
@@ -58,13 +61,13 @@ pub async fn a_sweep_takes_only_what_was_not_used_lately(store: Fixture) {
     let mut writer = blobs.writer();
     writer.write(&large).await.unwrap();
     writer.finish().await.unwrap();
-    for dry_run in [true, false] {
-        let swept = blobs.sweep(&all, now(), dry_run).await.unwrap();
+    for mode in [SweepMode::DryRun, SweepMode::Remove] {
+        let swept = blobs.sweep(&all, now(), mode).await.unwrap();
         assert_eq!(swept, Swept { blobs: 1, bytes: 6, spared: 4, versioned: false });
-        assert_eq!(store.has(unused).await, dry_run);
+        assert_eq!(store.has(unused).await, mode == SweepMode::DryRun);
     }
 
-    assert_eq!(blobs.sweep(&all, now().after(Duration::from_secs(7200)), false).await.unwrap().blobs, 4);
+    assert_eq!(blobs.sweep(&all, now().after(Duration::from_secs(7200)), SweepMode::Remove).await.unwrap().blobs, 4);
     if let Some(minio) = &store.minio {
         assert!(!minio.request("GET", "baton", &[], b"").1.contains("<Key>"), "marks are left");
     }
@@ -80,7 +83,7 @@ pub async fn a_put_that_races_a_sweep_never_loses_its_blob(store: Fixture) {
             futures::future::try_join_all(puts).await.unwrap();
         }
     };
-    let (swept, ()) = tokio::join!(store.blobs.sweep(&old, now(), false), puts);
+    let (swept, ()) = tokio::join!(store.blobs.sweep(&old, now(), SweepMode::Remove), puts);
     assert_eq!(swept.map(|swept| swept.blobs + swept.spared).unwrap(), 80);
     for blob in old {
         assert!(store.has(blob).await);

@@ -1,0 +1,23 @@
+//! Content-addressed storage, in a directory or an S3 bucket. Every read is hashed again.
+
+mod backend;
+mod directory;
+mod error;
+mod file_io;
+mod reader;
+mod s3;
+mod s3_client;
+mod s3_upload;
+mod store;
+mod sweep;
+mod writer;
+
+pub(crate) use self::s3::S3;
+pub use self::{
+    error::BlobError,
+    reader::BlobReader,
+    s3_client::S3Settings,
+    store::Blobs,
+    sweep::{SweepMode, Swept},
+    writer::BlobWriter,
+};
