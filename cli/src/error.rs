@@ -63,14 +63,14 @@ pub enum Kind {
     Corrupt,
     Unreachable,
     Interrupted,
-    /// Whoever read the bytes has seen enough.
+    /// The reader of stdout closed it, which is no failure.
     ClosedPipe,
 }
 
 /// How a request failed, when sending it again may work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Passing {
-    /// It reached no one.
+pub enum Transient {
+    /// The request reached no server.
     Unsent,
     /// The server said "not now", or said nothing for too long.
     Unavailable,
@@ -86,7 +86,7 @@ pub struct Error {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Located>,
     #[serde(skip)]
-    pub passing: Option<Passing>,
+    pub transient: Option<Transient>,
 }
 
 impl fmt::Display for Located {
@@ -95,20 +95,20 @@ impl fmt::Display for Located {
     }
 }
 
-/// A fault at a place in a file.
+/// An error at a position in a file.
 #[derive(Debug, Serialize)]
 pub struct Located {
     pub file: String,
     #[serde(flatten)]
     pub diagnostic: Diagnostic,
-    /// The line, with a mark under the place. It is safe for a terminal.
+    /// The line, with a mark under the position. It is safe for a terminal.
     #[serde(skip)]
     pub excerpt: String,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None, problems: Vec::new(), passing: None }
+        Self { kind, message: message.to_string(), hint: None, problems: Vec::new(), transient: None }
     }
 
     pub fn input(message: impl fmt::Display) -> Self {
@@ -119,11 +119,11 @@ impl Error {
         Self::new(Kind::Settings, message)
     }
 
-    pub fn passing(how: Passing, message: impl fmt::Display) -> Self {
-        Self { passing: Some(how), ..Self::new(Kind::Unreachable, message) }
+    pub fn transient(how: Transient, message: impl fmt::Display) -> Self {
+        Self { transient: Some(how), ..Self::new(Kind::Unreachable, message) }
     }
 
-    /// For `map_err`. `action` follows "cannot".
+    /// Makes a function for `map_err`. `action` follows "cannot".
     pub fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| {
             let kind = if cause.kind() == io::ErrorKind::BrokenPipe { Kind::ClosedPipe } else { Kind::Io };
@@ -132,7 +132,7 @@ impl Error {
     }
 
     pub fn was_not_sent(&self) -> bool {
-        self.passing == Some(Passing::Unsent)
+        self.transient == Some(Transient::Unsent)
     }
 
     pub fn hint(self, hint: impl fmt::Display) -> Self {

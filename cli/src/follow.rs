@@ -12,19 +12,19 @@ use baton_proto::{
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::{
-    client::Client,
-    error::{Error, Exit, Kind, Passing, Result},
+    client::{Client, LogRead},
+    error::{Error, Exit, Kind, Result, Transient},
     output::{self, Output},
     session::{Outage, Session},
     show::{
         filter::{Colours, Filter},
-        progress::Progress,
+        progress::ProgressDisplay,
         report,
     },
 };
 
 const REDRAW: Duration = Duration::from_millis(100);
-/// How long a node sits ready before the coordinator is asked why, and between askings.
+/// How long a node sits ready before the coordinator is asked why, and between such requests.
 const STALL: Duration = Duration::from_secs(3);
 /// How many failed nodes have the end of their log shown, and how much of it.
 const TAILS: usize = 5;
@@ -69,12 +69,19 @@ pub async fn redo(client: &Client, run: &RunView) -> String {
 
 pub async fn follow(session: &mut Session, run: &RunId) -> Result<RunView> {
     session.set_following(run);
-    let mut follower = Follower { view: None, progress: Progress::start(), stalls: Stalls::default() };
+    let mut follower = Follower { view: None, progress: ProgressDisplay::start(), stalls: Stalls::default() };
     let mut outage = Outage::default();
     loop {
-        let (client, is_local) = (session.client().clone(), session.is_local());
+        let client = session.client().clone();
+        let is_local = session.is_local();
+        let watch = async {
+            if is_local {
+                resume(&client, run).await?;
+            }
+            follower.watch(&client, run, &mut outage).await
+        };
         let watched = tokio::select! {
-            watched = follower.watch(&client, run, is_local, &mut outage) => watched,
+            watched = watch => watched,
             error = session.failed() => Err(error),
         };
         match watched {
@@ -87,21 +94,22 @@ pub async fn follow(session: &mut Session, run: &RunId) -> Result<RunView> {
     }
 }
 
+/// A local holder carries on only the runs that it is asked to, and the holder may have just changed.
+async fn resume(client: &Client, run: &RunId) -> Result<()> {
+    match client.resume(run).await {
+        Err(error) if error.kind != Kind::Conflict => Err(error),
+        _ => Ok(()),
+    }
+}
+
 struct Follower {
     view: Option<RunView>,
-    progress: Progress,
+    progress: ProgressDisplay,
     stalls: Stalls,
 }
 
 impl Follower {
-    async fn watch(&mut self, client: &Client, run: &RunId, is_local: bool, outage: &mut Outage) -> Result<RunView> {
-        if is_local {
-            // A local holder carries on only the runs that it is asked to, and this one may be new.
-            match client.resume(run).await {
-                Err(error) if error.kind != Kind::Conflict => return Err(error),
-                _ => {}
-            }
-        }
+    async fn watch(&mut self, client: &Client, run: &RunId, outage: &mut Outage) -> Result<RunView> {
         let mut watch = client.watch(run).await?;
         let mut redraw = tokio::time::interval(REDRAW);
         redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -109,7 +117,7 @@ impl Follower {
         loop {
             tokio::select! {
                 next = watch.next() => {
-                    let closed = || Error::passing(Passing::Unavailable, "the coordinator stopped reporting on the run");
+                    let closed = || Error::transient(Transient::Unavailable, "the coordinator stopped reporting on the run");
                     self.merge(next?.ok_or_else(closed)?);
                     if let Some(view) = self.view.take_if(|view| view.summary.status != RunStatus::Running) {
                         return Ok(view);
@@ -133,12 +141,12 @@ impl Follower {
         let view = self.view.get_or_insert_with(empty);
         view.summary = update.summary;
         for (name, node) in update.nodes {
-            let (place, before) = view.nodes.insert_full(name.clone(), node);
-            let node = &view.nodes[place];
-            self.progress.changed(place, &name, before.as_ref(), node);
+            let (index, before) = view.nodes.insert_full(name.clone(), node);
+            let node = &view.nodes[index];
+            self.progress.changed(index, &name, before.as_ref(), node);
             let is_new = before.is_none_or(|before| (before.status, before.attempts) != (node.status, node.attempts));
             if is_new && node.status == NodeStatus::Ready {
-                self.stalls.due.push_back((Instant::now() + STALL, place, node.attempts));
+                self.stalls.due.push_back((Instant::now() + STALL, index, node.attempts));
             }
         }
     }
@@ -147,7 +155,7 @@ impl Follower {
 /// Says why nodes that are ready do not start.
 #[derive(Default)]
 struct Stalls {
-    /// When to ask, about the node at which place in the plan, after how many attempts.
+    /// Each entry has the time to ask, the node's index in the plan, and its number of attempts.
     due: VecDeque<(Instant, usize, u32)>,
     /// The cause last given for each node or pool.
     said: HashMap<String, Cause>,
@@ -155,12 +163,12 @@ struct Stalls {
 
 impl Stalls {
     async fn explain_one(&mut self, client: &Client, run: &RunView) {
-        while let Some((_, place, attempts)) = self.due.pop_front_if(|(when, ..)| *when <= Instant::now()) {
-            let Some((name, node)) = run.nodes.get_index(place) else { continue };
+        while let Some((_, index, attempts)) = self.due.pop_front_if(|(when, ..)| *when <= Instant::now()) {
+            let Some((name, node)) = run.nodes.get_index(index) else { continue };
             if (node.status, node.attempts) != (NodeStatus::Ready, attempts) {
                 continue;
             }
-            self.due.push_back((Instant::now() + STALL, place, attempts));
+            self.due.push_back((Instant::now() + STALL, index, attempts));
             // The watch notices a coordinator that is gone.
             if let Ok(Ok(detail)) = tokio::time::timeout(STALL, client.node(&run.summary.id, name)).await
                 && self.is_news(name, &detail.why.cause)
@@ -190,7 +198,7 @@ impl Stalls {
 async fn tail(client: &Client, run: &RunId, node: &NodeId, attempt: u32) -> Result<String> {
     let mut end = Vec::new();
     if attempt > 0 {
-        let mut log = client.log(run, node, attempt, false).await?;
+        let mut log = client.log(run, node, attempt, LogRead::SoFar).await?;
         while let Some(chunk) = log.chunk().await? {
             end.extend_from_slice(&chunk);
             end.drain(..end.len().saturating_sub(TAIL_BYTES));
@@ -208,7 +216,8 @@ mod tests {
 
     #[test]
     fn a_cause_is_said_once_for_all_the_nodes_it_holds_and_again_when_it_changes() {
-        let (mut stalls, pool) = (Stalls::default(), baton_proto::Pool::default);
+        let mut stalls = Stalls::default();
+        let pool = baton_proto::Pool::default;
         let [a, b]: [NodeId; 2] = ["a", "b"].map(|name| name.parse().unwrap());
         assert!(stalls.is_news(&a, &Cause::Queued { pool: pool(), slots: 2 }));
         assert!(!stalls.is_news(&b, &Cause::Queued { pool: pool(), slots: 2 }));

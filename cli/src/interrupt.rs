@@ -1,4 +1,4 @@
-//! Turns SIGINT and SIGTERM into steps: stop, stop now, and exit without tidying up.
+//! Turns SIGINT and SIGTERM into steps: stop, stop now, and exit without cleaning up.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::error::{Error, Exit, Result};
 
 /// How long the process may linger after the second signal, for instance in a write to a full pipe.
-const LAST_CHANCE: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Interrupts {
     first: CancellationToken,
@@ -20,7 +20,8 @@ impl Interrupts {
     pub fn listen() -> Result<Self> {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::io("listen for signals"))?;
         let mut terminate = signal(SignalKind::terminate()).map_err(Error::io("listen for signals"))?;
-        let (first, second) = (CancellationToken::new(), CancellationToken::new());
+        let first = CancellationToken::new();
+        let second = CancellationToken::new();
         let steps = [first.clone(), second.clone()];
         let listener = tokio::spawn(async move {
             for step in steps {
@@ -32,7 +33,7 @@ impl Interrupts {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
-                () = tokio::time::sleep(LAST_CHANCE) => {}
+                () = tokio::time::sleep(EXIT_TIMEOUT) => {}
             }
             std::process::exit(Exit::Interrupted as i32);
         });

@@ -1,34 +1,36 @@
 //! The file that holds the coordinator's signing key.
 
 use std::{
+    fmt::Display,
     fs,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::Path,
 };
 
 use baton_proto::log::LogSigner;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    saved_file,
+};
 
-const LARGEST: u64 = 4096;
+const MAX_BYTES: u64 = 4096;
 
-/// The start of a file that should hold a key, public or private.
+/// Reads a file that should hold a key, public or private.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(LARGEST).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    saved_file::read(path, MAX_BYTES)
 }
 
 pub fn load(path: &Path) -> Result<Option<LogSigner>> {
+    let unusable = |cause: &dyn Display| {
+        Error::settings(format!("cannot use the key file {}: {cause}", path.display()))
+            .hint("restore it from a backup, or check coordinator.key_file")
+    };
     match read_text(path) {
+        Ok(text) => text.parse().map(Some).map_err(|cause| unusable(&cause)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => {
-            let text = read.map_err(Error::io(format_args!("read the key file {}", path.display())))?;
-            text.parse().map(Some).map_err(|cause| {
-                Error::settings(format!("cannot use the key file {}: {cause}", path.display()))
-                    .hint("restore it from a backup, or check coordinator.key_file")
-            })
-        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(unusable(&error)),
+        Err(error) => Err(Error::io(format_args!("read the key file {}", path.display()))(error)),
     }
 }
 
@@ -70,6 +72,17 @@ mod tests {
         assert!(keys.iter().all(|key| *key == keys[0]));
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_key_reads_the_same_however_it_was_saved() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let private = LogSigner::generate([1; 32]);
+        for bytes in saved_file::tests::marked_forms(&private) {
+            fs::write(file.path(), bytes).unwrap();
+            let loaded = load(file.path()).unwrap().unwrap();
+            assert_eq!(loaded.key().to_string(), private.parse::<LogSigner>().unwrap().key().to_string());
+        }
     }
 
     #[test]

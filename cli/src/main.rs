@@ -1,4 +1,6 @@
 //! The `baton` program: parses the arguments, runs one command, and picks the exit code.
+//!
+//! This crate is internal to Baton, and has no stable interface. The command line is the interface.
 
 mod client;
 mod commands;
@@ -10,6 +12,7 @@ mod links;
 mod local;
 mod output;
 mod plan_file;
+mod saved_file;
 mod services;
 mod session;
 mod settings;
@@ -51,7 +54,7 @@ fn run(cli: Cli) -> Result<Exit> {
     let telemetry = Telemetry::start(cli.command.service_name()).map_err(|cause| {
         Error::settings(cause.to_string()).hint("see docs/observability.md, or set OTEL_SDK_DISABLED=true")
     })?;
-    output::start_tracing(cli.command.is_service(), &telemetry)?;
+    output::start_tracing(cli.command.default_log_filter(), &telemetry)?;
     let runtime = tokio::runtime::Runtime::new().map_err(Error::io("start threads"))?;
     let result = runtime.block_on(commands::run(cli));
     // A name look-up that hangs must not hold up the exit.
@@ -68,7 +71,7 @@ fn usage(error: &clap::Error, out: Output) -> Result<Exit> {
     } else if out.json {
         out.text(&text)?;
     } else {
-        // Nobody is left to tell if this fails.
+        // A failure to print has nowhere to be reported.
         let _ = error.print();
     }
     Ok(if error.use_stderr() { Exit::BadInput } else { Exit::Success })

@@ -19,7 +19,7 @@ use tracing_subscriber::{
 
 use crate::error::{Error, Exit, Kind, Result};
 
-/// The live rows at the foot of the terminal, which step aside for every other line.
+/// The live rows at the foot of the terminal, which are erased and drawn again around every other line.
 static LIVE: Mutex<String> = Mutex::new(String::new());
 
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +54,7 @@ impl Output {
             if let Some(hint) = &error.hint {
                 raw_note(&format!("{} {}\n", style("hint:").for_stderr().cyan(), text::block(hint)));
             }
-            // It has been said on stderr, so a failure here loses nothing.
+            // The error is on stderr already, so a failure here loses nothing.
             let _ = self.result(&json!({"error": error}), String::new);
         }
         error.kind.into()
@@ -74,7 +74,7 @@ fn safe_json(value: &impl Serialize) -> String {
     safe + "\n"
 }
 
-/// One line on stderr.
+/// Prints one line on stderr.
 pub fn note(message: impl Display) {
     raw_note(&(text::line(&message.to_string()) + "\n"));
 }
@@ -83,9 +83,9 @@ pub fn warn(message: impl Display) {
     raw_note(&format!("{} {}\n", style("warning:").for_stderr().yellow().bold(), text::line(&message.to_string())));
 }
 
-/// Whole lines on stderr, which the caller has made safe.
+/// Prints whole lines on stderr, which the caller has made safe.
 pub fn raw_note(lines: &str) {
-    // Nobody is left to tell if this fails.
+    // A failure to print has nowhere to be reported.
     let _ = Stderr.write_all(lines.as_bytes());
 }
 
@@ -119,10 +119,10 @@ impl Write for Stderr {
     }
 }
 
-pub fn start_tracing(service: bool, telemetry: &Telemetry) -> Result<()> {
-    let default = if service { "warn,baton=info" } else { "error,baton=warn,opentelemetry_sdk=warn" };
+/// `default_filter` applies unless `BATON_LOG` is set.
+pub fn start_tracing(default_filter: &str, telemetry: &Telemetry) -> Result<()> {
     let filter = std::env::var("BATON_LOG").ok().filter(|filter| !filter.is_empty());
-    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or(default)).map_err(|cause| {
+    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or(default_filter)).map_err(|cause| {
         Error::settings(format!("BATON_LOG is not a filter: {cause}")).hint("try BATON_LOG=baton=debug")
     })?;
     // The MCP library quotes a server's words as they came, and those can hold a connector's secret.

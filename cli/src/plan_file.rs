@@ -1,4 +1,4 @@
-//! A plan on disk: reads it, places its faults, and seals the source that it names.
+//! A plan on disk: reads it, locates its errors, and seals the source that it names.
 
 use std::{
     fs,
@@ -17,9 +17,17 @@ use crate::{
     show,
 };
 
-pub const USUAL_NAME: &str = "plan.yaml";
+pub const DEFAULT_FILE_NAME: &str = "plan.yaml";
 /// How many characters of a long line are shown on each side of a fault.
 const CONTEXT: usize = 60;
+
+/// Why a plan is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PlanUse {
+    /// Required parameters may be missing.
+    Validate,
+    Run,
+}
 
 pub struct PlanFile {
     pub path: PathBuf,
@@ -28,9 +36,9 @@ pub struct PlanFile {
 }
 
 impl PlanFile {
-    /// `path` is the file, or the folder that has it under the usual name. Warnings go to stderr.
+    /// `path` is the file, or the folder that has it under the default name. Warnings go to stderr.
     pub fn load(path: &Path, options: Options) -> Result<Self> {
-        let path = if path.is_dir() { path.join(USUAL_NAME) } else { path.to_owned() };
+        let path = if path.is_dir() { path.join(DEFAULT_FILE_NAME) } else { path.to_owned() };
         let mut bytes = Vec::new();
         let read = fs::File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
         if let Err(cause) = read {
@@ -41,14 +49,15 @@ impl PlanFile {
         Self::parse(path, &bytes, options)
     }
 
-    /// For a plan that is, or would be, at `path`.
+    /// Parses a plan that is, or would be, at `path`.
     pub fn parse(path: PathBuf, bytes: &[u8], options: Options) -> Result<Self> {
         let parsed = baton_plan::parse(bytes, &Options { name: default_name(&path), ..options });
-        let text = baton_plan::text(bytes).into_owned();
+        // Bytes that are not text have been refused above, and their error gets no excerpt.
+        let text = text::decode(bytes).unwrap_or_default().into_owned();
         if parsed.is_err() && pangolin::is_plan(&text) {
             let file = path.display().to_string();
             return Err(Error::new(Kind::Plan, format!("{file} is a Pangolin plan; nothing was stored"))
-                .hint(format!("convert it first: baton import {} > {USUAL_NAME}", show::word(&file))));
+                .hint(format!("convert it first: baton import {} > {DEFAULT_FILE_NAME}", show::word(&file))));
         }
         let parsed = parsed.map_err(|faults| refusal(&path, &text, faults.0))?;
         for warning in &parsed.warnings {
@@ -106,7 +115,7 @@ impl PlanFile {
     }
 }
 
-/// The file's name, or its folder's where the file's says nothing.
+/// The file's name, or its folder's name if the file is just called `plan`.
 fn default_name(path: &Path) -> String {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let name = path.file_stem().filter(|stem| *stem != "plan").or_else(|| path.parent()?.file_name());
@@ -115,7 +124,7 @@ fn default_name(path: &Path) -> String {
 }
 
 fn refusal(path: &Path, text: &str, faults: Vec<Diagnostic>) -> Error {
-    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').lines().collect();
+    let lines: Vec<&str> = text.lines().collect();
     let file = path.display().to_string();
     let message = format!("{file} has {}; nothing was stored", show::count(faults.len() as u64, "error"));
     let locate = |diagnostic: Diagnostic| {
@@ -144,7 +153,7 @@ mod tests {
     use crate::settings::tests::settings;
 
     fn load(folder: &Path, plan: &str) -> Result<PlanFile> {
-        fs::write(folder.join(USUAL_NAME), plan).unwrap();
+        fs::write(folder.join(DEFAULT_FILE_NAME), plan).unwrap();
         PlanFile::load(folder, Options::default())
     }
 
@@ -169,7 +178,8 @@ mod tests {
 
     #[tokio::test]
     async fn the_state_folder_and_the_key_are_never_sealed() {
-        let (folder, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let scratch = tempfile::tempdir().unwrap();
         let plan = load(folder.path(), "source: .\nnodes: {a: {run: ls}}\n").unwrap();
         let seal = async |home: &Path| {
             let key = folder.path().join("key");

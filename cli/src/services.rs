@@ -55,10 +55,23 @@ pub fn signer(settings: &Settings) -> Result<LogSigner> {
     keyfile::load_or_create(&path)
 }
 
-/// `is_public` is false for a process that listens only for the commands of its own user.
-pub async fn security(settings: &Settings, is_public: bool) -> Result<Security> {
+/// Whom a coordinator listens for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Public,
+    /// Only the commands of its own user, which need no TLS.
+    OwnUser,
+}
+
+impl From<bool> for Audience {
+    fn from(is_public: bool) -> Self {
+        if is_public { Self::Public } else { Self::OwnUser }
+    }
+}
+
+pub async fn security(settings: &Settings, audience: impl Into<Audience>) -> Result<Security> {
     let mut security = Security { forbid_self_approval: settings.forbid_self_approval, ..Security::default() };
-    if let Some((certificate, key)) = settings.tls.as_ref().filter(|_| is_public) {
+    if let Some((certificate, key)) = settings.tls.as_ref().filter(|_| audience.into() == Audience::Public) {
         let unusable = |error| Error::settings(error).hint("check coordinator.tls.certificate and coordinator.tls.key");
         security.tls = Some(ServerTls::load(certificate, key).await.map_err(unusable)?);
     }
@@ -90,7 +103,7 @@ pub async fn serve_vitals(
     Ok(Some(AbortOnDropHandle::new(tokio::spawn(vitals.serve(listener)))))
 }
 
-/// Scripts wait for this line, so its form stays as it is.
+/// Prints the address. Scripts wait for that line, so its form must not change.
 pub fn announce(address: SocketAddr, settings: &Settings) {
     if settings.tls.is_none() && !address.ip().is_loopback() {
         tracing::warn!("tokens reach this address in the clear; set coordinator.tls.certificate, or use a TLS proxy");
@@ -101,7 +114,7 @@ pub fn announce(address: SocketAddr, settings: &Settings) {
     output::note(format_args!("listening on {}://{address}", if settings.tls.is_some() { "https" } else { "http" }));
 }
 
-/// Also gives the names in `worker.secrets` that the environment lacks.
+/// The worker's configuration, and the names in `worker.secrets` that the environment lacks.
 pub fn worker_config(settings: &Settings, token: &Secret, folder: PathBuf) -> (baton_worker::Config, Vec<String>) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let mut config = baton_worker::Config::new(settings.worker.clone(), token.expose().to_owned(), folder);

@@ -1,13 +1,14 @@
-//! A command's link to a coordinator: a remote one, the holder of the local state, or one in this very process.
+//! A command's connection to a coordinator: a remote one, the holder of the local state, or one in this very process.
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ConstantBuilder, ExponentialBackoff, ExponentialBuilder, Retryable as _};
 use baton_proto::RunId;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     client::Client,
-    error::{Error, Kind, Passing, Result},
+    error::{Error, Kind, Result, Transient},
     interrupt::Interrupts,
     local::{Holder, Part, Station},
     output,
@@ -20,41 +21,56 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How often a coordinator that is otherwise well may break off one answer.
-const MOST_BREAKS: u32 = 3;
+const MAX_BREAKS: u32 = 3;
 /// An attempt that has reported its result still counts as running for a moment.
-const TIDYING: Duration = Duration::from_millis(500);
+const CLEANUP_GRACE: Duration = Duration::from_millis(500);
 
 /// What a command needs of the local state, if no other process holds it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum StateAccess {
     Read,
     Write,
     Work,
 }
 
+pub use StateAccess as Need;
+
 pub struct Session {
     settings: Settings,
-    need: Need,
+    need: StateAccess,
     client: Client,
-    link: Link,
+    route: CoordinatorRoute,
     has_answered: bool,
     following: Option<RunId>,
 }
 
-enum Link {
-    /// With its place in the list of servers.
+/// Where requests go.
+enum CoordinatorRoute {
+    /// To the server at this index in the settings.
     Remote(usize),
-    Through(Holder),
-    Own(Box<Station>),
+    /// To the other process that holds the local state.
+    Holder(Holder),
+    /// To a coordinator in this process.
+    InProcess(Box<Station>),
+    /// Nowhere, because reconnecting failed.
     Lost,
 }
 
-/// A spell of failed requests.
-#[derive(Default)]
+/// A series of failed requests.
 pub struct Outage {
     since: Option<Instant>,
+    pauses: ExponentialBackoff,
     breaks: u32,
     announced: bool,
+}
+
+impl Default for Outage {
+    fn default() -> Self {
+        // Each pause is about a quarter of the outage so far, so a short outage is soon seen to end.
+        let pauses = ExponentialBuilder::new().with_factor(1.25).without_max_times();
+        let pauses = pauses.with_min_delay(SHORTEST_PAUSE).with_max_delay(LONGEST_PAUSE).build();
+        Self { since: None, pauses, breaks: 0, announced: false }
+    }
 }
 
 impl Outage {
@@ -66,17 +82,17 @@ impl Outage {
 }
 
 impl Session {
-    pub async fn open(settings: &Settings, need: Need) -> Result<Self> {
-        let (client, link) =
+    pub async fn open(settings: &Settings, need: StateAccess) -> Result<Self> {
+        let (client, route) =
             if settings.servers.is_empty() { local(settings, need).await? } else { remote(settings, 0)? };
         let has_answered = settings.servers.is_empty();
-        Ok(Self { settings: settings.clone(), need, client, link, has_answered, following: None })
+        Ok(Self { settings: settings.clone(), need, client, route, has_answered, following: None })
     }
 
-    pub async fn require(&mut self, need: Need) -> Result<()> {
+    pub async fn require(&mut self, need: StateAccess) -> Result<()> {
         if need > self.need {
             self.need = need;
-            if matches!(self.link, Link::Own(_)) {
+            if matches!(self.route, CoordinatorRoute::InProcess(_)) {
                 self.reconnect().await?;
             }
         }
@@ -93,8 +109,8 @@ impl Session {
 
     /// The other process that holds the local state.
     pub fn holder(&self) -> Option<&Holder> {
-        match &self.link {
-            Link::Through(holder) => Some(holder),
+        match &self.route {
+            CoordinatorRoute::Holder(holder) => Some(holder),
             _ => None,
         }
     }
@@ -119,22 +135,21 @@ impl Session {
         }
     }
 
-    /// Gets ready for another try, or gives the error to end with.
+    /// Waits and reconnects for another try, or returns the error if there should be none.
     pub async fn recover(&mut self, error: Error, outage: &mut Outage) -> Result<()> {
-        let Some(how) = error.passing else { return Err(error) };
-        if how == Passing::Broken && self.client.answers().await {
+        let Some(how) = error.transient else { return Err(error) };
+        if how == Transient::Broken && self.client.answers().await {
             outage.breaks += 1;
-            if outage.breaks >= MOST_BREAKS {
+            if outage.breaks >= MAX_BREAKS {
                 return Err(Error::new(Kind::Corrupt, error.message).hint(
                     "it answers other requests, so a stored blob may be missing or corrupt; its log has the cause",
                 ));
             }
         }
         let lasted = outage.since.get_or_insert_with(Instant::now).elapsed();
-        let is_there = self.has_answered || how != Passing::Unsent;
+        let is_there = self.has_answered || how != Transient::Unsent;
         let patience = if is_there { self.settings.patience } else { self.settings.patience.min(FIRST_PATIENCE) };
-        let next_is_untried =
-            matches!(self.link, Link::Remote(at) if !self.has_answered && at + 1 < self.settings.servers.len());
+        let next_is_untried = matches!(self.route, CoordinatorRoute::Remote(index) if !self.has_answered && index + 1 < self.settings.servers.len());
         if lasted >= patience && !next_is_untried {
             return Err(error.hint(if self.is_local() {
                 "run `baton doctor`"
@@ -145,35 +160,35 @@ impl Session {
         if is_there && lasted >= LONGEST_PAUSE && !std::mem::replace(&mut outage.announced, true) {
             output::note(format_args!("{}; trying again for up to {}", error.message, show::duration(patience)));
         }
-        sleep((lasted / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        match &self.link {
-            Link::Own(station) if station.holds() => Ok(()),
+        sleep(outage.pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+        match &self.route {
+            CoordinatorRoute::InProcess(station) if station.holds() => Ok(()),
             _ => self.reconnect().await,
         }
     }
 
     /// Moves on to the next server, or to whoever holds the local state now, which may be this process.
     pub async fn reconnect(&mut self) -> Result<()> {
-        let was_through = self.holder().is_some();
-        (self.client, self.link) = match std::mem::replace(&mut self.link, Link::Lost) {
-            Link::Remote(at) => remote(&self.settings, (at + 1) % self.settings.servers.len())?,
-            link => {
-                if let Link::Own(station) = link {
+        let had_holder = self.holder().is_some();
+        (self.client, self.route) = match std::mem::replace(&mut self.route, CoordinatorRoute::Lost) {
+            CoordinatorRoute::Remote(index) => remote(&self.settings, (index + 1) % self.settings.servers.len())?,
+            route => {
+                if let CoordinatorRoute::InProcess(station) = route {
                     station.stop().await;
                 }
                 local(&self.settings, self.need).await?
             }
         };
-        if was_through && self.holder().is_none() && self.following.is_some() {
+        if had_holder && self.holder().is_none() && self.following.is_some() {
             output::note("the process that held the local state has left; this one carries on");
         }
         Ok(())
     }
 
-    /// Waits for a part of this process to fail. Safe to cancel.
+    /// Waits for a part of this process to fail. This method is safe to cancel.
     pub async fn failed(&mut self) -> Error {
-        match &mut self.link {
-            Link::Own(station) => station.failed().await,
+        match &mut self.route {
+            CoordinatorRoute::InProcess(station) => station.failed().await,
             _ => std::future::pending().await,
         }
     }
@@ -183,9 +198,9 @@ impl Session {
         let run = self.following.as_ref()?;
         let stopped = |message: String| Error::new(Kind::Interrupted, message);
         let watch = format!("follow it with `baton watch {run}`, or end it with `baton cancel {run}`");
-        Some(match &self.link {
-            Link::Remote(_) => stopped(format!("run {run} goes on")).hint(watch),
-            Link::Through(holder) => {
+        Some(match &self.route {
+            CoordinatorRoute::Remote(_) => stopped(format!("run {run} goes on")).hint(watch),
+            CoordinatorRoute::Holder(holder) => {
                 stopped(format!("run {run} goes on while process {} does", holder.pid)).hint(watch)
             }
             _ => stopped(format!("run {run} keeps its finished nodes; those that were running will start again"))
@@ -195,10 +210,11 @@ impl Session {
 
     /// Lets other runs' attempts finish first, unless there is an interrupt.
     pub async fn close(self, interrupts: &Interrupts) {
-        let Link::Own(mut station) = self.link else { return };
+        let CoordinatorRoute::InProcess(mut station) = self.route else { return };
         let drained = async {
-            if tokio::time::timeout(TIDYING, station.drain()).await.is_err() && station.running() > 0 {
-                let (attempts, most) = (show::count(station.running() as u64, "attempt"), self.settings.worker.drain);
+            if tokio::time::timeout(CLEANUP_GRACE, station.drain()).await.is_err() && station.running() > 0 {
+                let attempts = show::count(station.running() as u64, "attempt");
+                let most = self.settings.worker.drain;
                 output::note(format_args!(
                     "waiting up to {} for {attempts} of other runs in this process; Ctrl-C hands them back",
                     show::duration(most)
@@ -215,46 +231,57 @@ impl Session {
     }
 }
 
-pub fn remote_client(settings: &Settings, at: usize) -> Result<Client> {
+pub fn remote_client(settings: &Settings, index: usize) -> Result<Client> {
     let token = settings.token.clone().ok_or_else(|| {
         Error::settings("a server is set, but no token").hint("set BATON_TOKEN, or unset BATON_SERVER to work locally")
     })?;
-    Client::new(&settings.servers[at], token, settings.ca_file.as_deref())
+    Client::new(&settings.servers[index], token, settings.ca_file.as_deref())
 }
 
-fn remote(settings: &Settings, at: usize) -> Result<(Client, Link)> {
-    Ok((remote_client(settings, at)?, Link::Remote(at)))
+fn remote(settings: &Settings, index: usize) -> Result<(Client, CoordinatorRoute)> {
+    Ok((remote_client(settings, index)?, CoordinatorRoute::Remote(index)))
 }
 
-async fn local(settings: &Settings, need: Need) -> Result<(Client, Link)> {
-    let (home, began, mut announced) = (settings.home()?, Instant::now(), false);
-    let part = loop {
-        let holder = home.holder();
-        let pid = holder.as_ref().map_or("another process".to_owned(), |holder| format!("process {}", holder.pid));
-        if let Some(holder) = holder {
-            let client = holder.client()?;
-            if client.answers().await {
-                return Ok((client, Link::Through(holder)));
-            }
+/// Connects to the process that holds the local state, or else starts what `need` calls for in this one.
+async fn local(settings: &Settings, need: StateAccess) -> Result<(Client, CoordinatorRoute)> {
+    let began = Instant::now();
+    let mut announced = false;
+    let announce = |busy: &Error, _| {
+        if began.elapsed() >= FIRST_PATIENCE && !std::mem::replace(&mut announced, true) {
+            output::note(format_args!("{}; waiting for it", busy.message));
         }
-        if need == Need::Read && !home.database().exists() {
+    };
+    (|| try_local(settings, need))
+        .retry(ConstantBuilder::new().with_delay(SHORTEST_PAUSE).without_max_times())
+        .when(|error| error.was_not_sent() && began.elapsed() < settings.patience)
+        .notify(announce)
+        .await
+}
+
+async fn try_local(settings: &Settings, need: StateAccess) -> Result<(Client, CoordinatorRoute)> {
+    let home = settings.home()?;
+    let holder = home.holder();
+    let pid = holder.as_ref().map_or("another process".to_owned(), |holder| format!("process {}", holder.pid));
+    if let Some(holder) = holder {
+        let client = holder.client()?;
+        if client.answers().await {
+            return Ok((client, CoordinatorRoute::Holder(holder)));
+        }
+    }
+    let part = if need == StateAccess::Read {
+        if !home.database().exists() {
             return Err(Error::new(Kind::NotFound, format!("there are no runs in {}", home.0.display()))
                 .hint("start one with `baton run PLAN`, or set BATON_SERVER to reach a coordinator"));
-        } else if need == Need::Read {
-            break Part::Reader;
         }
+        Part::Reader
+    } else {
         home.create()?;
-        if let Some(lock) = home.try_lock()? {
-            break if need == Need::Work { Part::Runner(lock) } else { Part::Writer(lock) };
-        }
-        let silent = format!("{pid} holds the state in {} and does not answer", home.0.display());
-        if began.elapsed() >= settings.patience {
-            return Err(Error::new(Kind::Unreachable, silent).hint("if it is suspended, continue it or end it"));
-        } else if began.elapsed() >= FIRST_PATIENCE && !std::mem::replace(&mut announced, true) {
-            output::note(format_args!("{silent}; waiting for it"));
-        }
-        sleep(SHORTEST_PAUSE).await;
+        let Some(lock) = home.try_lock()? else {
+            let silent = format!("{pid} holds the state in {} and does not answer", home.0.display());
+            return Err(Error::transient(Transient::Unsent, silent).hint("if it is suspended, continue it or end it"));
+        };
+        if need == StateAccess::Work { Part::Runner(lock) } else { Part::Writer(lock) }
     };
     let station = Station::start(settings, part).await?;
-    Ok((station.client.clone(), Link::Own(Box::new(station))))
+    Ok((station.client.clone(), CoordinatorRoute::InProcess(Box::new(station))))
 }

@@ -28,7 +28,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slip_gets_one_name_and_anything_else_a_bounded_list() {
+    fn a_typo_gets_one_name_and_anything_else_a_bounded_list() {
         assert_eq!(hint("Pacth", &["log", "patch"]), "did you mean patch?");
         assert_eq!(hint("zebra", &["log", "patch"]), "choose from log, patch");
         assert!(hint("zebra", &["n"; 20]).ends_with("n and 8 more"));

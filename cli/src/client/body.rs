@@ -7,32 +7,33 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use crate::error::{Error, Kind, Passing, Result};
+use super::cause::root_cause;
+use crate::error::{Error, Kind, Result, Transient};
 
 const LARGEST_VALUE: usize = 256 << 20;
 
-pub struct Body {
+pub struct ResponseBody {
     response: reqwest::Response,
     longest_silence: Duration,
     /// When the wait for the next chunk began. It outlives a wait that is dropped.
     waiting_since: Option<Instant>,
 }
 
-impl Body {
+impl ResponseBody {
     pub(super) fn new(response: reqwest::Response, longest_silence: Duration) -> Self {
         Self { response, longest_silence, waiting_since: None }
     }
 
-    /// Safe to cancel.
+    /// This method is safe to cancel.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         let left = self.longest_silence.saturating_sub(self.waiting_since.get_or_insert_with(Instant::now).elapsed());
         let chunk = tokio::time::timeout(left, self.response.chunk()).await.map_err(|_| {
             let message = format!("the coordinator sent nothing for {} s", self.longest_silence.as_secs());
-            Error::passing(Passing::Unavailable, message)
+            Error::transient(Transient::Unavailable, message)
         })?;
         self.waiting_since = None;
         chunk.map_err(|error| {
-            Error::passing(Passing::Broken, format!("the coordinator broke off: {}", super::cause(&error)))
+            Error::transient(Transient::Broken, format!("the coordinator broke off: {}", root_cause(&error)))
         })
     }
 
@@ -47,17 +48,17 @@ impl Body {
 
 /// The values of a watch, as they come.
 pub struct Watch {
-    body: Body,
+    body: ResponseBody,
     line: Vec<u8>,
     unread: Bytes,
 }
 
 impl Watch {
-    pub(super) fn new(body: Body) -> Self {
+    pub(super) fn new(body: ResponseBody) -> Self {
         Self { body, line: Vec::new(), unread: Bytes::new() }
     }
 
-    /// Safe to cancel.
+    /// This method is safe to cancel.
     pub async fn next(&mut self) -> Result<Option<RunView>> {
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {

@@ -1,6 +1,7 @@
 //! The HTTP client for a coordinator, whether it is across a network or in this process.
 
 mod body;
+mod cause;
 mod server_url;
 
 use std::{path::Path, time::Duration};
@@ -14,22 +15,30 @@ use baton_proto::{
     verify::Withhold,
 };
 use baton_worker::Secret;
-use reqwest::{Method, RequestBuilder, StatusCode, Url, header::CONTENT_LENGTH};
+use reqwest::{ClientBuilder, Method, RequestBuilder, StatusCode, Url, header::CONTENT_LENGTH};
 use serde::de::DeserializeOwned;
 use tokio_util::io::ReaderStream;
 
-pub use self::body::{Body, Watch};
+pub use self::body::{ResponseBody, Watch};
+use self::cause::root_cause;
 pub use self::server_url::ServerUrl;
-use crate::error::{Error, Kind, Passing, Result};
+use crate::error::{Error, Kind, Result, Transient};
 
-const CONNECT: Duration = Duration::from_secs(5);
-const ANSWER: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A watch says something every ten seconds.
 const WATCH_SILENCE: Duration = Duration::from_secs(35);
 const DOWNLOAD_SILENCE: Duration = Duration::from_secs(300);
-const LONGEST_GC: Duration = Duration::from_secs(24 * 3600);
-/// In bytes a second.
+const GC_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// The slowest upload that is waited for, in bytes a second.
 const SLOWEST_UPLOAD: u64 = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogRead {
+    SoFar,
+    /// Until the attempt ends.
+    Follow,
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -40,23 +49,21 @@ pub struct Client {
 
 impl Client {
     pub fn new(server: &ServerUrl, token: Secret, ca_file: Option<&Path>) -> Result<Self> {
-        Self::build(server, token, ca_file, server.is_loopback())
+        let builder = reqwest::Client::builder();
+        Self::build(if server.is_loopback() { builder.no_proxy() } else { builder }, server, token, ca_file)
     }
 
-    /// For a process on this machine, whichever of its addresses it listens on.
+    /// A client for a process on this machine, whichever of its addresses it listens on.
     pub fn local(server: &ServerUrl, token: Secret) -> Result<Self> {
-        Self::build(server, token, None, true)
+        Self::build(reqwest::Client::builder().no_proxy(), server, token, None)
     }
 
-    fn build(server: &ServerUrl, token: Secret, ca_file: Option<&Path>, direct: bool) -> Result<Self> {
-        let mut builder = reqwest::Client::builder()
+    fn build(builder: ClientBuilder, server: &ServerUrl, token: Secret, ca_file: Option<&Path>) -> Result<Self> {
+        let mut builder = builder
             .user_agent(concat!("baton/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT)
+            .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(Duration::from_secs(15));
-        if direct {
-            builder = builder.no_proxy();
-        }
         if server.url().scheme() == "http" {
             // Loading the system's authorities takes time, and fails where there are none.
             builder = builder.tls_certs_only([]);
@@ -66,7 +73,8 @@ impl Client {
             let none = || Error::settings(format!("the CA file {} holds no PEM certificate", path.display()));
             builder = builder.tls_certs_only(found.ok_or_else(none)?);
         }
-        let http = builder.build().map_err(|error| Error::settings(format!("cannot set up TLS: {}", cause(&error))))?;
+        let http =
+            builder.build().map_err(|error| Error::settings(format!("cannot set up TLS: {}", root_cause(&error))))?;
         Ok(Self { http, base: server.url().clone(), token })
     }
 
@@ -80,7 +88,7 @@ impl Client {
 
     /// Whether the coordinator is there and serving.
     pub async fn answers(&self) -> bool {
-        matches!(tokio::time::timeout(CONNECT, self.info()).await, Ok(Ok(_)))
+        matches!(tokio::time::timeout(CONNECT_TIMEOUT, self.info()).await, Ok(Ok(_)))
     }
 
     pub async fn submit(&self, submit: &Submit) -> Result<Submitted> {
@@ -90,10 +98,14 @@ impl Client {
     /// A worker may have to pull an image before the coordinator can answer.
     pub async fn rerun(&self, run: &RunId, request: &Resubmit) -> Result<Submitted> {
         let request = self.request(Method::POST, &["runs", run.as_str(), "rerun"]).json(request);
-        body::parse(&Body::new(self.send(request, ANSWER + DOWNLOAD_SILENCE).await?, ANSWER).whole().await?)
+        body::parse(
+            &ResponseBody::new(self.send(request, RESPONSE_TIMEOUT + DOWNLOAD_SILENCE).await?, RESPONSE_TIMEOUT)
+                .whole()
+                .await?,
+        )
     }
 
-    /// One page, newest first.
+    /// One page of runs, newest first.
     pub async fn runs(&self, query: &[(&str, String)]) -> Result<Vec<RunSummary>> {
         self.json(self.request(Method::GET, &["runs"]).query(query)).await
     }
@@ -104,7 +116,7 @@ impl Client {
 
     pub async fn watch(&self, run: &RunId) -> Result<Watch> {
         let request = self.request(Method::GET, &["runs", run.as_str(), "watch"]);
-        Ok(Watch::new(Body::new(self.send(request, ANSWER).await?, WATCH_SILENCE)))
+        Ok(Watch::new(ResponseBody::new(self.send(request, RESPONSE_TIMEOUT).await?, WATCH_SILENCE)))
     }
 
     pub async fn cancel(&self, run: &RunId) -> Result<RunSummary> {
@@ -115,10 +127,10 @@ impl Client {
         self.json(self.request(Method::POST, &["runs", run.as_str(), "resume"])).await
     }
 
-    pub async fn bundle(&self, run: &RunId, withhold: &[Withhold]) -> Result<Body> {
+    pub async fn bundle(&self, run: &RunId, withhold: &[Withhold]) -> Result<ResponseBody> {
         let request = self.request(Method::GET, &["runs", run.as_str(), "bundle"]);
         let request = withhold.iter().fold(request, |request, kind| request.query(&[("withhold", kind)]));
-        Ok(Body::new(self.send(request, DOWNLOAD_SILENCE).await?, DOWNLOAD_SILENCE))
+        Ok(ResponseBody::new(self.send(request, DOWNLOAD_SILENCE).await?, DOWNLOAD_SILENCE))
     }
 
     pub async fn node(&self, run: &RunId, node: &NodeId) -> Result<NodeDetail> {
@@ -132,38 +144,42 @@ impl Client {
 
     pub async fn recover(&self, request: &RecoveryRequest) -> Result<Recovery> {
         let response = self.send(self.request(Method::POST, &["recover"]).json(request), DOWNLOAD_SILENCE).await?;
-        body::parse(&Body::new(response, ANSWER).whole().await?)
+        body::parse(&ResponseBody::new(response, RESPONSE_TIMEOUT).whole().await?)
     }
 
-    pub async fn log(&self, run: &RunId, node: &NodeId, attempt: u32, follow: bool) -> Result<Body> {
+    pub async fn log(&self, run: &RunId, node: &NodeId, attempt: u32, read: LogRead) -> Result<ResponseBody> {
+        let follow = read == LogRead::Follow;
         let request = self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str(), "log"]);
         let request = request.query(&[("attempt", attempt.to_string()), ("follow", follow.to_string())]);
         // A node may be silent until its own timeout. TCP keep-alive notices a server that is gone.
-        Ok(Body::new(self.send(request, ANSWER).await?, if follow { Duration::MAX } else { DOWNLOAD_SILENCE }))
+        Ok(ResponseBody::new(
+            self.send(request, RESPONSE_TIMEOUT).await?,
+            if follow { Duration::MAX } else { DOWNLOAD_SILENCE },
+        ))
     }
 
     /// The bytes as the server has them. The caller checks them.
-    pub async fn blob(&self, blob: Blob) -> Result<Body> {
+    pub async fn blob(&self, blob: Blob) -> Result<ResponseBody> {
         let request = self.request(Method::GET, &["blobs", &blob.digest.to_string()]);
-        Ok(Body::new(self.send(request, ANSWER).await?, DOWNLOAD_SILENCE))
+        Ok(ResponseBody::new(self.send(request, RESPONSE_TIMEOUT).await?, DOWNLOAD_SILENCE))
     }
 
     /// Sends the file unless the server has it.
     pub async fn upload(&self, blob: Blob, file: &Path) -> Result<()> {
         let path = ["blobs", &blob.digest.to_string()];
-        match self.send(self.request(Method::HEAD, &path), ANSWER).await {
+        match self.send(self.request(Method::HEAD, &path), RESPONSE_TIMEOUT).await {
             Err(error) if error.kind == Kind::NotFound => {}
             found => return found.map(drop),
         }
         let file = tokio::fs::File::open(file).await.map_err(Error::io("read the source's pack"))?;
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
         let request = self.request(Method::PUT, &path).header(CONTENT_LENGTH, blob.size).body(body);
-        self.send(request, ANSWER + Duration::from_secs(blob.size / SLOWEST_UPLOAD)).await.map(drop)
+        self.send(request, RESPONSE_TIMEOUT + Duration::from_secs(blob.size / SLOWEST_UPLOAD)).await.map(drop)
     }
 
     pub async fn collect(&self, request: &Collect) -> Result<Collected> {
-        let response = self.send(self.request(Method::POST, &["gc"]).json(request), LONGEST_GC).await?;
-        body::parse(&Body::new(response, ANSWER).whole().await?)
+        let response = self.send(self.request(Method::POST, &["gc"]).json(request), GC_TIMEOUT).await?;
+        body::parse(&ResponseBody::new(response, RESPONSE_TIMEOUT).whole().await?)
     }
 
     pub async fn create_token(&self, new: &NewToken) -> Result<CreatedToken> {
@@ -188,7 +204,7 @@ impl Client {
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        body::parse(&Body::new(self.send(request, ANSWER).await?, ANSWER).whole().await?)
+        body::parse(&ResponseBody::new(self.send(request, RESPONSE_TIMEOUT).await?, RESPONSE_TIMEOUT).whole().await?)
     }
 
     async fn send(&self, request: RequestBuilder, within: Duration) -> Result<reqwest::Response> {
@@ -196,27 +212,31 @@ impl Client {
         let response = match tokio::time::timeout(within, request.send()).await {
             Ok(Ok(response)) => response,
             // rustls's own type is hidden inside two layers of `io::Error`.
-            Ok(Err(error)) if cause(&error).starts_with("invalid peer certificate") => {
-                return Err(Error::settings(format!("cannot trust {server}: {}", cause(&error))).hint(
+            Ok(Err(error)) if root_cause(&error).starts_with("invalid peer certificate") => {
+                return Err(Error::settings(format!("cannot trust {server}: {}", root_cause(&error))).hint(
                     "set client.ca_file to the authority that signed its certificate, and use a name that it has",
                 ));
             }
             Ok(Err(error)) if error.is_connect() => {
-                return Err(Error::passing(Passing::Unsent, format!("cannot reach {server}: {}", cause(&error))));
+                return Err(Error::transient(
+                    Transient::Unsent,
+                    format!("cannot reach {server}: {}", root_cause(&error)),
+                ));
             }
             Ok(Err(error)) => {
-                return Err(Error::passing(Passing::Broken, format!("{server} broke off: {}", cause(&error))));
+                return Err(Error::transient(Transient::Broken, format!("{server} broke off: {}", root_cause(&error))));
             }
             Err(_) => {
                 let message = format!("{server} did not answer within {} s", within.as_secs());
-                return Err(Error::passing(Passing::Unavailable, message));
+                return Err(Error::transient(Transient::Unavailable, message));
             }
         };
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let problem = Body::new(response, CONNECT).whole().await.and_then(|bytes| body::parse::<Problem>(&bytes));
+        let problem =
+            ResponseBody::new(response, CONNECT_TIMEOUT).whole().await.and_then(|bytes| body::parse::<Problem>(&bytes));
         Err(refusal(server, status, problem.ok()))
     }
 }
@@ -231,7 +251,7 @@ fn refusal(server: &str, status: StatusCode, problem: Option<Problem>) -> Error 
         401 | 403 => {
             return Error::new(Kind::Denied, format!("{server} refused the request: {message}"));
         }
-        429 | 502..=504 => return Error::passing(Passing::Unavailable, message),
+        429 | 502..=504 => return Error::transient(Transient::Unavailable, message),
         404 => Error::new(Kind::NotFound, message),
         409 => Error::new(Kind::Conflict, message),
         400..=499 => Error::input(message),
@@ -239,11 +259,6 @@ fn refusal(server: &str, status: StatusCode, problem: Option<Problem>) -> Error 
         _ => Error::new(Kind::Unreachable, message),
     };
     if is_foreign { error.hint("check that BATON_SERVER is the address of a Baton coordinator") } else { error }
-}
-
-/// The innermost cause, which is the one that says what happened.
-fn cause(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -31,12 +31,16 @@ impl ServerUrl {
     }
 }
 
-impl FromStr for ServerUrl {
-    type Err = ();
+/// Holds nothing of the text, which may have a password.
+#[derive(Debug, PartialEq, Eq)]
+pub struct BadServerUrl;
 
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let url = Url::parse(text).map_err(drop)?;
+impl FromStr for ServerUrl {
+    type Err = BadServerUrl;
+
+    fn from_str(text: &str) -> Result<Self, BadServerUrl> {
+        let url = Url::parse(text).map_err(|_| BadServerUrl)?;
         let is_plain = url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
-        if is_plain && matches!(url.scheme(), "http" | "https") { Ok(Self(url)) } else { Err(()) }
+        if is_plain && matches!(url.scheme(), "http" | "https") { Ok(Self(url)) } else { Err(BadServerUrl) }
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::*;
 use crate::{
     commands::download,
-    session::{Need, Session},
+    session::{Session, StateAccess},
     settings::tests::settings,
 };
 
@@ -36,7 +36,7 @@ async fn server(script: Vec<String>) -> (String, AbortOnDropHandle<()>) {
 async fn session(servers: &str, patience: &str) -> Session {
     baton_backends::install_tls();
     let variables = [("BATON_SERVER", servers), ("BATON_TOKEN", "t"), ("BATON_CLIENT__PATIENCE", patience)];
-    Session::open(&settings("", &variables).unwrap(), Need::Read).await.unwrap()
+    Session::open(&settings("", &variables).unwrap(), StateAccess::Read).await.unwrap()
 }
 
 async fn downloaded(script: Vec<String>) -> (Result<(), Kind>, String) {
@@ -70,7 +70,8 @@ async fn patience_runs_out_and_a_refusal_is_not_tried_again() {
 
 #[tokio::test]
 async fn a_download_goes_on_after_a_break_and_gives_up_on_a_blob_that_always_breaks() {
-    let (whole, info) = (response(200, "sealed"), response(200, INFO));
+    let whole = response(200, "sealed");
+    let info = response(200, INFO);
     let broken = whole.strip_suffix("led").unwrap().to_owned();
     assert_eq!(downloaded(vec![broken.clone(), info.clone(), whole]).await, (Ok(()), "sealed".into()));
     assert_eq!(downloaded(vec![[broken, info]; 3].concat()).await.0, Err(Kind::Corrupt));

@@ -23,7 +23,7 @@ use crate::{
     client::Client,
     error::{Error, Exit, Result},
     keyfile, output, services,
-    session::Need,
+    session::StateAccess,
     show,
 };
 
@@ -40,7 +40,7 @@ pub struct Export {
 }
 
 #[derive(Args)]
-pub struct Verify {
+pub struct VerifyArgs {
     /// The bundle, or `-` for stdin
     file: PathBuf,
     /// The key to trust, as `baton key` prints it, or a file that holds it [default: the local key]
@@ -58,14 +58,16 @@ pub struct Verify {
 }
 
 pub(super) async fn export(cx: &mut Context, args: &Export) -> Result<Exit> {
-    let (out, path, to_stdout) = (cx.out, &args.out, args.out == Path::new("-"));
+    let out = cx.out;
+    let path = &args.out;
+    let to_stdout = args.out == Path::new("-");
     if to_stdout && (out.json || io::stdout().is_terminal()) {
         return Err(Error::input("a bundle is a tar, which suits neither a terminal nor --json").hint("name a file"));
     } else if !to_stdout && fs::metadata(path).is_ok_and(|found| !found.is_file()) {
         return Err(Error::input(format!("{} is not a file", path.display())).hint("name a file, or `-` for stdout"));
     }
     let run = args.run.find(cx).await?;
-    let session = cx.session(Need::Read).await?;
+    let session = cx.session(StateAccess::Read).await?;
     let summary = session.call(async |client| client.run(&run).await).await?.summary;
     let status = summary.status;
     if !status.has_ended() {
@@ -103,7 +105,8 @@ pub(super) async fn export(cx: &mut Context, args: &Export) -> Result<Exit> {
 }
 
 async fn copy_bundle(client: &Client, run: &RunId, withhold: &[Withhold], to: &mut impl Write) -> Result<u64> {
-    let (mut body, mut size) = (client.bundle(run, withhold).await?, 0);
+    let mut body = client.bundle(run, withhold).await?;
+    let mut size = 0;
     while let Some(chunk) = body.chunk().await? {
         to.write_all(&chunk).map_err(Error::io("write the bundle"))?;
         size += chunk.len() as u64;
@@ -116,13 +119,13 @@ pub(super) async fn key(cx: &mut Context) -> Result<Exit> {
     let key = if cx.settings()?.servers.is_empty() {
         services::signer(cx.settings()?)?.key().to_string()
     } else {
-        cx.session(Need::Read).await?.call(async |client| client.info().await).await?.key
+        cx.session(StateAccess::Read).await?.call(async |client| client.info().await).await?.key
     };
     cx.out.result(&json!({"key": key}), || text::line(&key) + "\n")?;
     Ok(Exit::Success)
 }
 
-pub(super) async fn verify(cx: &mut Context, args: &Verify) -> Result<Exit> {
+pub(super) async fn verify(cx: &mut Context, args: &VerifyArgs) -> Result<Exit> {
     let key = match &args.key {
         Some(key) => given_key(key)?,
         None => local_key(cx)?,
@@ -224,6 +227,10 @@ mod tests {
         let path = file.path().to_str().unwrap();
         fs::write(path, format!("{public}\r\n")).unwrap();
         assert_eq!([&public, path].map(|given| given_key(given).unwrap().to_string()), [public.as_str(); 2]);
+        for bytes in crate::saved_file::tests::marked_forms(&format!("{public}\n")) {
+            fs::write(path, bytes).unwrap();
+            assert_eq!(given_key(path).unwrap().to_string(), public);
+        }
 
         fs::write(path, &private).unwrap();
         for given in [path, private.trim()] {
@@ -243,7 +250,8 @@ mod tests {
             (RunStatus::Failed, "THE RUN DID NOT"),
             (RunStatus::Waiting, "INCOMPLETE"),
         ] {
-            let (run, complete) = ("r".parse().ok(), status.has_ended());
+            let run = "r".parse().ok();
+            let complete = status.has_ended();
             let report = Report { intact: true, run, status: Some(status), complete, ..broken.clone() };
             assert!(last_line(&report).starts_with(said), "{status}");
         }

@@ -6,24 +6,26 @@ use super::{Context, names::RunName};
 use crate::{
     error::{Exit, Result},
     follow, output,
-    session::Need,
+    session::StateAccess,
     show::report,
 };
 
 /// How long `cancel` waits for the attempts to stop.
-const STOPPING: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A fleet carries on every run, and following a local one resumes it. So this is `resume` as well.
 pub(super) async fn watch(cx: &mut Context, run: &RunName) -> Result<Exit> {
-    let (out, run) = (cx.out, run.find(cx).await?);
-    follow::to_the_end(cx.session(Need::Work).await?, &run, out).await
+    let out = cx.out;
+    let run = run.find(cx).await?;
+    follow::to_the_end(cx.session(StateAccess::Work).await?, &run, out).await
 }
 
 pub(super) async fn cancel(cx: &mut Context, run: &RunName) -> Result<Exit> {
-    let (out, run) = (cx.out, run.find(cx).await?);
-    let session = cx.session(Need::Write).await?;
+    let out = cx.out;
+    let run = run.find(cx).await?;
+    let session = cx.session(StateAccess::Write).await?;
     session.call(async |client| client.cancel(&run).await).await?;
-    let view = match tokio::time::timeout(STOPPING, follow::follow(session, &run)).await {
+    let view = match tokio::time::timeout(STOP_TIMEOUT, follow::follow(session, &run)).await {
         Ok(view) => view?,
         Err(_) => {
             output::note(format_args!("some attempts are still being stopped; see `baton status {run}`"));

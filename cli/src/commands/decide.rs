@@ -8,12 +8,12 @@ use clap::Args;
 
 use super::{
     Context,
-    names::{Found, NodeName},
+    names::{FoundNode, NodeName},
 };
 use crate::{
     error::{Exit, Kind, Result},
     follow, output,
-    session::{Need, Outage},
+    session::{Outage, StateAccess},
     show::{self, report},
 };
 
@@ -27,7 +27,7 @@ pub struct Comment {
 }
 
 #[derive(Args)]
-pub struct Answer {
+pub struct AnswerArgs {
     #[command(flatten)]
     pub node: NodeName,
     /// The answer
@@ -57,7 +57,7 @@ pub(super) async fn decide(
 
 pub(super) async fn send(
     cx: &mut Context,
-    found: Found,
+    found: FoundNode,
     verb: Verb,
     message: Option<String>,
     digest: Option<Digest>,
@@ -65,9 +65,11 @@ pub(super) async fn send(
     if matches!(verb, Verb::Approve | Verb::Resolve) {
         super::approve::check_equipped(cx, &found).await?;
     }
-    let (out, Found { run, node, .. }) = (cx.out, found);
-    let session = cx.session(Need::Work).await?;
-    let (decision, mut outage) = (Decision { message, digest }, Outage::default());
+    let out = cx.out;
+    let FoundNode { run, node, .. } = found;
+    let session = cx.session(StateAccess::Work).await?;
+    let decision = Decision { message, digest };
+    let mut outage = Outage::default();
     // A decision that may have arrived is never sent again: by then the node may be waiting for another.
     while let Err(error) = session.client().decide(&run, &node, verb, &decision).await {
         match error.kind {

@@ -14,7 +14,7 @@ use crate::{
     client::Client,
     error::{Exit, Result},
     output,
-    session::Need,
+    session::StateAccess,
     show,
 };
 
@@ -34,14 +34,15 @@ fn retention(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub(super) async fn gc(cx: &mut Context, args: &Gc) -> Result<Exit> {
-    let (out, request) = (cx.out, Collect { older_than_ms: Time(0).after(args.older_than).0, dry_run: args.dry_run });
+    let out = cx.out;
+    let request = Collect { older_than_ms: Time(0).after(args.older_than).0, dry_run: args.dry_run };
     let mut may_have_begun = false;
     let collect = async |client: &Client| {
         let report = client.collect(&request).await;
-        may_have_begun |= report.as_ref().is_err_and(|error| error.passing.is_some() && !error.was_not_sent());
+        may_have_begun |= report.as_ref().is_err_and(|error| error.transient.is_some() && !error.was_not_sent());
         report
     };
-    let report = cx.session(Need::Write).await?.call(collect).await;
+    let report = cx.session(StateAccess::Write).await?.call(collect).await;
     if may_have_begun && !args.dry_run {
         output::warn("a try was turned away or broke off; the coordinator's log names any runs that it removed");
     }
@@ -57,7 +58,8 @@ fn render(report: &Collected) -> String {
         Reason::BeingRerun => format!("Run {} stays until its rerun ends", kept.run),
         Reason::NotAnchored => format!("Run {} stays until it is anchored", kept.run),
     }));
-    let (runs, blobs) = (show::count(report.runs.len() as u64, "run"), show::count(report.blobs, "blob"));
+    let runs = show::count(report.runs.len() as u64, "run");
+    let blobs = show::count(report.blobs, "blob");
     lines.push(format!("{verb} {runs} and {blobs} of {}", show::count(report.bytes, "byte")));
     if report.recent_blobs > 0 {
         let blobs = show::count(report.recent_blobs, "unreferenced blob");

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Context;
 use crate::{
     error::{Error, Exit, Kind, Result},
-    plan_file::USUAL_NAME,
+    plan_file::DEFAULT_FILE_NAME,
 };
 
 const STARTER: &str = include_str!("starter.yaml");
@@ -21,13 +21,13 @@ const STARTER: &str = include_str!("starter.yaml");
 #[derive(Args)]
 pub struct Init {
     /// The .yaml file to write, or the folder to write plan.yaml in
-    #[arg(default_value = USUAL_NAME)]
+    #[arg(default_value = DEFAULT_FILE_NAME)]
     path: PathBuf,
 }
 
 pub(super) fn init(cx: &Context, args: &Init) -> Result<Exit> {
     let is_file = args.path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
-    let path = if is_file { args.path.clone() } else { args.path.join(USUAL_NAME) };
+    let path = if is_file { args.path.clone() } else { args.path.join(DEFAULT_FILE_NAME) };
     let shown = path.display().to_string();
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder).map_err(Error::io(format_args!("make the folder {}", folder.display())))?;
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn the_starter_plan_is_valid_and_nothing_is_overwritten() {
         let folder = tempfile::tempdir().unwrap();
-        let cx = Context { out: Output { json: true }, config: None, settings: None, session: None };
+        let cx = Context::new(Output { json: true }, None);
         let args = Init { path: folder.path().join("new") };
         init(&cx, &args).unwrap();
         let plan = PlanFile::load(&args.path, Default::default()).unwrap();

@@ -10,12 +10,12 @@ use clap::Args;
 
 use super::{
     Context,
-    names::{self, Found, NodeName, RunName},
+    names::{self, FoundNode, NodeName, RunName},
 };
 use crate::{
     error::{Exit, Kind, Result},
     follow, links, output,
-    session::Need,
+    session::StateAccess,
     show::{self, report},
 };
 
@@ -37,7 +37,7 @@ pub(super) async fn runs(cx: &mut Context, args: &Runs) -> Result<Exit> {
     let filter: Vec<_> =
         status.chain(args.label.iter().map(|(key, value)| ("label", format!("{key}={value}")))).collect();
     let limit = args.limit.map(NonZeroUsize::get);
-    let mut runs = match cx.session(Need::Read).await {
+    let mut runs = match cx.session(StateAccess::Read).await {
         // There is no local state yet.
         Err(error) if error.kind == Kind::NotFound => Vec::new(),
         session => names::list(session?, &filter, limit.map(|limit| limit.saturating_add(1))).await?,
@@ -83,8 +83,9 @@ fn listing(runs: &[RunSummary]) -> String {
 }
 
 pub(super) async fn status(cx: &mut Context, run: &RunName) -> Result<Exit> {
-    let (out, run) = (cx.out, run.find(cx).await?);
-    let session = cx.session(Need::Read).await?;
+    let out = cx.out;
+    let run = run.find(cx).await?;
+    let session = cx.session(StateAccess::Read).await?;
     let view = session.call(async |client| client.run(&run).await).await?;
     let active = view.nodes.iter().find(|(_, node)| matches!(node.status, NodeStatus::Ready | NodeStatus::Running));
     let mut dormant = String::new();
@@ -107,7 +108,7 @@ pub(super) async fn status(cx: &mut Context, run: &RunName) -> Result<Exit> {
 }
 
 pub(super) async fn why(cx: &mut Context, node: &NodeName) -> Result<Exit> {
-    let Found { run, node, detail } = node.find(cx).await?;
+    let FoundNode { run, node, detail } = node.find(cx).await?;
     cx.out.result(&detail.why, || {
         let mut said = detail.why.message.lines();
         let mut lines = text::line(said.next().unwrap_or_default()) + "\n";
@@ -125,6 +126,6 @@ pub(super) async fn why(cx: &mut Context, node: &NodeName) -> Result<Exit> {
         );
         lines
     })?;
-    links::node(cx.session(Need::Read).await?, &run, &node);
+    links::node(cx.session(StateAccess::Read).await?, &run, &node);
     Ok(Exit::Success)
 }

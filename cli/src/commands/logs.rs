@@ -10,19 +10,19 @@ use clap::Args;
 
 use super::{
     Context,
-    names::{Found, NodeName},
+    names::{FoundNode, NodeName},
 };
 use crate::{
-    client::Client,
+    client::{Client, LogRead},
     error::{Error, Exit, Kind, Result},
     output,
-    session::{Need, Outage, Session},
+    session::{Outage, Session, StateAccess},
     show::{self, filter::Colours, payload::Payload},
 };
 
-const PAUSE: Duration = Duration::from_millis(200);
-/// How many pauses a run may be without a process, as it is while the local state changes hands.
-const DORMANT_PAUSES: u32 = 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// For how many polls a run may be without a process, as it is while the local state changes hands.
+const MAX_DORMANT_POLLS: u32 = 10;
 
 #[derive(Args)]
 pub struct Logs {
@@ -37,22 +37,23 @@ pub struct Logs {
 }
 
 pub(super) async fn logs(cx: &mut Context, args: &Logs) -> Result<Exit> {
-    let (out, Found { run, node, detail }) = (cx.out, args.node.find(cx).await?);
+    let out = cx.out;
+    let FoundNode { run, node, detail } = args.node.find(cx).await?;
     let attempt = args.attempt.map_or(detail.node.attempts.max(1), NonZeroU32::get);
-    let session = cx.session(Need::Read).await?;
-    let mut log = Log { run, node, attempt, shown: 0, payload: Payload::new(out, Colours::Keep) };
+    let session = cx.session(StateAccess::Read).await?;
+    let mut log = LogPrinter { run, node, attempt, shown: 0, payload: Payload::new(out, Colours::Keep) };
     if args.follow {
-        log.follow(session, detail, args.attempt.is_none()).await?;
+        log.follow(session, detail, args.attempt).await?;
     } else if attempt > detail.node.attempts {
         log.copy_reused(session, &detail).await?;
     } else {
-        session.call(async |client| log.copy(client, false).await).await?;
+        session.call(async |client| log.copy(client, LogRead::SoFar).await).await?;
     }
     log.payload.finish()?;
     Ok(Exit::Success)
 }
 
-struct Log {
+struct LogPrinter {
     run: RunId,
     node: NodeId,
     attempt: u32,
@@ -61,10 +62,10 @@ struct Log {
     payload: Payload,
 }
 
-impl Log {
+impl LogPrinter {
     /// Prints what has not been printed yet.
-    async fn copy(&mut self, client: &Client, follow: bool) -> Result<()> {
-        let mut body = client.log(&self.run, &self.node, self.attempt, follow).await?;
+    async fn copy(&mut self, client: &Client, read: LogRead) -> Result<()> {
+        let mut body = client.log(&self.run, &self.node, self.attempt, read).await?;
         let mut old = self.shown;
         while let Some(chunk) = body.chunk().await? {
             let new = &chunk[old.min(chunk.len())..];
@@ -75,7 +76,7 @@ impl Log {
         Ok(())
     }
 
-    /// For an attempt that was never made. Only a node that was reused has a log all the same.
+    /// Handles an attempt that was never made. Only a node that was reused has a log then.
     async fn copy_reused(&mut self, session: &mut Session, detail: &NodeDetail) -> Result<()> {
         if detail.node.items.is_some() {
             let error =
@@ -87,16 +88,19 @@ impl Log {
         };
         output::note(format_args!("{} was reused, so this is its log from run {run}", self.node));
         self.attempt = 0;
-        session.call(async |client| self.copy(client, false).await).await
+        session.call(async |client| self.copy(client, LogRead::SoFar).await).await
     }
 
-    async fn follow(&mut self, session: &mut Session, mut detail: NodeDetail, across_retries: bool) -> Result<()> {
-        let (first, mut outage, mut dormant_for) = (self.attempt, Outage::default(), 0);
+    /// Follows the node through its retries, unless `only` names one attempt.
+    async fn follow(&mut self, session: &mut Session, mut detail: NodeDetail, only: Option<NonZeroU32>) -> Result<()> {
+        let first = self.attempt;
+        let mut outage = Outage::default();
+        let mut dormant_for = 0;
         loop {
-            let rests = detail.node.status.has_ended() || detail.node.status == NodeStatus::Waiting;
+            let is_idle = detail.node.status.has_ended() || detail.node.status == NodeStatus::Waiting;
             if self.attempt <= detail.node.attempts {
                 match self.follow_attempt(session.client(), &mut detail, &mut outage).await {
-                    Ok(true) if !across_retries => return Ok(()),
+                    Ok(true) if only.is_some() => return Ok(()),
                     Ok(true) => {
                         (self.attempt, self.shown) = (self.attempt + 1, 0);
                         continue;
@@ -104,24 +108,25 @@ impl Log {
                     Ok(false) => {}
                     Err(error) => session.recover(error, &mut outage).await?,
                 }
-            } else if rests {
+            } else if is_idle {
                 return if self.attempt == first { self.copy_reused(session, &detail).await } else { Ok(()) };
             }
             dormant_for = if detail.why.cause == Cause::Dormant { dormant_for + 1 } else { 0 };
-            if dormant_for > DORMANT_PAUSES {
+            if dormant_for > MAX_DORMANT_POLLS {
                 return Err(Error::new(Kind::Unreachable, &detail.why.message));
             } else if dormant_for > 0 {
                 session.reconnect().await?;
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             detail = self.detail(session).await?;
         }
     }
 
-    /// Whether the attempt is over and all of its log is printed.
+    /// Follows one attempt, and returns whether it is over and all of its log is printed.
     async fn follow_attempt(&mut self, client: &Client, detail: &mut NodeDetail, outage: &mut Outage) -> Result<bool> {
-        let (attempt, shown_before) = (self.attempt, self.shown);
-        let copied = self.copy(client, true).await;
+        let attempt = self.attempt;
+        let shown_before = self.shown;
+        let copied = self.copy(client, LogRead::Follow).await;
         if self.shown > shown_before {
             outage.end();
         }
@@ -136,8 +141,10 @@ impl Log {
         match ended.log {
             None => {}
             // The live stream may have closed early, and the attempt ended since.
-            Some(log) if log.cut.is_none() && (self.shown as u64) < log.blob.size => self.copy(client, false).await?,
-            Some(_) if is_missing => self.copy(client, false).await?,
+            Some(log) if log.cut.is_none() && (self.shown as u64) < log.blob.size => {
+                self.copy(client, LogRead::SoFar).await?
+            }
+            Some(_) if is_missing => self.copy(client, LogRead::SoFar).await?,
             Some(log) if log.cut.is_some() && shown_before > 0 => {
                 output::warn("the log was cut while the connection was down; without -f you get it as it was sealed");
             }

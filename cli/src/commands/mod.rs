@@ -1,7 +1,8 @@
-//! The commands, and what they share while one runs.
+//! Declares the commands, and runs the one that was named.
 
 mod approve;
 mod bundle;
+mod context;
 mod control;
 mod decide;
 mod doctor;
@@ -25,15 +26,17 @@ use std::path::PathBuf;
 use baton_proto::api::Verb;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::names::{NodeName, RunName};
 #[cfg(test)]
 pub use self::products::download;
+use self::{
+    context::Context,
+    names::{NodeName, RunName},
+};
 use crate::{
     error::{Error, Exit, Kind, Result},
     interrupt::Interrupts,
     output::Output,
-    session::{Need, Session},
-    settings::Settings,
+    session::Session,
 };
 
 const AFTER_HELP: &str = "\
@@ -63,9 +66,9 @@ pub enum Command {
     /// Check a plan without running it
     Validate(run::PlanArgs),
     /// Run a plan and follow it
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Run again what failed or changed, reusing the results that still hold
-    Rerun(rerun::Rerun),
+    Rerun(rerun::RerunArgs),
     /// Print the Baton plan for a Pangolin plan
     Import(import::Import),
     /// List runs, newest first
@@ -91,7 +94,7 @@ pub enum Command {
     /// Start another round of a node whose gate did not close
     Fix(decide::Comment),
     /// Answer an agent's question
-    Answer(decide::Answer),
+    Answer(decide::AnswerArgs),
     /// Show the contract of a write, and approve it
     Approve(approve::Approve),
     /// Fail a waiting node
@@ -103,7 +106,7 @@ pub enum Command {
     /// Write a run's proof to a file
     Export(bundle::Export),
     /// Check an exported bundle, offline
-    Verify(bundle::Verify),
+    Verify(bundle::VerifyArgs),
     /// Print the public key that verifies bundles
     Key,
     /// Create, list and revoke named tokens
@@ -134,6 +137,10 @@ impl Command {
         matches!(self, Self::Serve(_) | Self::Coordinator(_) | Self::Worker(_))
     }
 
+    pub fn default_log_filter(&self) -> &'static str {
+        if self.is_service() { "warn,baton=info" } else { "error,baton=warn,opentelemetry_sdk=warn" }
+    }
+
     /// The process's name in telemetry.
     pub fn service_name(&self) -> &'static str {
         match self {
@@ -144,35 +151,10 @@ impl Command {
     }
 }
 
-struct Context {
-    out: Output,
-    config: Option<PathBuf>,
-    /// Read at first use, so that a command which needs none works with broken settings.
-    settings: Option<Settings>,
-    session: Option<Session>,
-}
-
-impl Context {
-    fn settings(&mut self) -> Result<&Settings> {
-        let settings = self.settings.take().map_or_else(|| Settings::load(self.config.as_deref()), Ok)?;
-        Ok(self.settings.insert(settings))
-    }
-
-    async fn session(&mut self, need: Need) -> Result<&mut Session> {
-        let session = match self.session.take() {
-            Some(session) => session,
-            None => Session::open(self.settings()?, need).await?,
-        };
-        let session = self.session.insert(session);
-        session.require(need).await?;
-        Ok(session)
-    }
-}
-
 pub async fn run(cli: Cli) -> Result<Exit> {
     let out = Output { json: cli.json };
-    let mut cx = Context { out, config: cli.config, settings: None, session: None };
-    // These read files and pipes with blocking calls, which only a signal's default action can end.
+    let mut cx = Context::new(out, cli.config);
+    // These commands read files and pipes with blocking calls, which only a signal's default action can end.
     match &cli.command {
         Command::Verify(args) => return bundle::verify(&mut cx, args).await,
         Command::Validate(args) => return run::validate(&cx, args),

@@ -9,7 +9,7 @@ use clap::Args;
 use super::Context;
 use crate::{
     error::{Error, Kind, Result},
-    session::{Need, Session},
+    session::{Session, StateAccess},
     suggest,
 };
 
@@ -29,15 +29,17 @@ pub struct NodeName {
     node: String,
 }
 
-pub struct Found {
+pub struct FoundNode {
     pub run: RunId,
     pub node: NodeId,
     pub detail: NodeDetail,
 }
 
+pub use FoundNode as Found;
+
 impl RunName {
     pub(super) async fn find(&self, cx: &mut Context) -> Result<RunId> {
-        let session = cx.session(Need::Read).await?;
+        let session = cx.session(StateAccess::Read).await?;
         let is_whole = self.run.split('-').map(str::len).eq([8, 6, 8]);
         if let Some(run) = self.run.parse().ok().filter(|_| is_whole) {
             return Ok(run);
@@ -48,13 +50,13 @@ impl RunName {
 }
 
 impl NodeName {
-    pub(super) async fn find(&self, cx: &mut Context) -> Result<Found> {
+    pub(super) async fn find(&self, cx: &mut Context) -> Result<FoundNode> {
         let run = self.run.find(cx).await?;
-        let session = cx.session(Need::Read).await?;
+        let session = cx.session(StateAccess::Read).await?;
         if let Ok(node) = self.node.parse() {
             match session.call(async |client| client.node(&run, &node).await).await {
                 Err(error) if error.kind == Kind::NotFound => {}
-                detail => return Ok(Found { run, node, detail: detail? }),
+                detail => return Ok(FoundNode { run, node, detail: detail? }),
             }
         }
         let view = session.call(async |client| client.run(&run).await).await?;
@@ -64,11 +66,11 @@ impl NodeName {
     }
 }
 
-/// Newest first, from as many pages as it takes.
-pub async fn list(session: &mut Session, filter: &[(&str, String)], most: Option<usize>) -> Result<Vec<RunSummary>> {
+/// Lists runs, newest first, from as many pages as it takes.
+pub async fn list(session: &mut Session, filter: &[(&str, String)], limit: Option<usize>) -> Result<Vec<RunSummary>> {
     let mut runs: Vec<RunSummary> = Vec::new();
     loop {
-        let wanted = most.map_or(PAGE, |most| PAGE.min(most.saturating_sub(runs.len())));
+        let wanted = limit.map_or(PAGE, |limit| PAGE.min(limit.saturating_sub(runs.len())));
         if wanted == 0 {
             return Ok(runs);
         }

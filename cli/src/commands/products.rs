@@ -10,12 +10,12 @@ use tempfile::TempDir;
 
 use super::{
     Context,
-    names::{Found, NodeName},
+    names::{FoundNode, NodeName},
 };
 use crate::{
     error::{Error, Exit, Kind, Result},
     output,
-    session::{Need, Session},
+    session::{Session, StateAccess},
     show::{filter::Colours, payload::Payload},
     suggest,
 };
@@ -48,14 +48,14 @@ pub(super) async fn get(cx: &mut Context, args: &Get) -> Result<Exit> {
         warn_unless_done(&found);
     }
     let mut payload = Payload::new(cx.out, if args.product == "log" { Colours::Keep } else { Colours::Reveal });
-    download(cx.session(Need::Read).await?, blob, &mut payload).await?;
+    download(cx.session(StateAccess::Read).await?, blob, &mut payload).await?;
     payload.finish()?;
     Ok(Exit::Success)
 }
 
 pub(super) async fn diff(cx: &mut Context, node: &NodeName) -> Result<Exit> {
     let found = node.find(cx).await?;
-    let fetched = Fetched::tree(cx, &found).await?;
+    let fetched = FetchedTree::tree(cx, &found).await?;
     let mut payload = Payload::new(cx.out, Colours::Reveal);
     let written = source::diff(&found.detail.source, &fetched.tree, fetched.packs(), &mut payload).await;
     if !payload.closed {
@@ -65,21 +65,22 @@ pub(super) async fn diff(cx: &mut Context, node: &NodeName) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub(super) async fn write_diff(cx: &mut Context, found: &Found, out: &mut impl Write) -> Result<()> {
-    let fetched = Fetched::tree(cx, found).await?;
+pub(super) async fn write_diff(cx: &mut Context, found: &FoundNode, out: &mut impl Write) -> Result<()> {
+    let fetched = FetchedTree::tree(cx, found).await?;
     Ok(source::diff(&found.detail.source, &fetched.tree, fetched.packs(), out).await?)
 }
 
 pub(super) async fn checkout(cx: &mut Context, args: &Checkout) -> Result<Exit> {
     let found = args.node.find(cx).await?;
-    let fetched = Fetched::tree(cx, &found).await?;
+    let fetched = FetchedTree::tree(cx, &found).await?;
     source::checkout(&found.detail.source, &fetched.tree, fetched.packs(), &args.dir).await?;
-    let (tree, path) = (fetched.tree.id, args.dir.display().to_string());
+    let tree = fetched.tree.id;
+    let path = args.dir.display().to_string();
     cx.out.result(&json!({"tree": tree, "path": path}), || format!("Wrote tree {tree} to {}\n", text::line(&path)))?;
     Ok(Exit::Success)
 }
 
-fn warn_unless_done(Found { node, detail, .. }: &Found) {
+fn warn_unless_done(FoundNode { node, detail, .. }: &FoundNode) {
     let status = detail.node.status;
     if status != NodeStatus::Done {
         output::warn(format_args!("{node} is not done but {status}; this is what its last sealed attempt left"));
@@ -90,14 +91,14 @@ fn warn_unless_done(Found { node, detail, .. }: &Found) {
 }
 
 /// The packs of a node's tree, in temporary files.
-struct Fetched {
+struct FetchedTree {
     tree: Tree,
     files: [PathBuf; 2],
     _folder: TempDir,
 }
 
-impl Fetched {
-    async fn tree(cx: &mut Context, found: &Found) -> Result<Self> {
+impl FetchedTree {
+    async fn tree(cx: &mut Context, found: &FoundNode) -> Result<Self> {
         let none = || Error::new(Kind::NotFound, format!("{} has sealed no tree", found.node));
         let tree = found.detail.sealed_tree.ok_or_else(|| none().hint(&found.detail.why.message))?;
         warn_unless_done(found);
@@ -106,7 +107,7 @@ impl Fetched {
         for (blob, path) in [found.detail.source.pack, tree.pack].into_iter().zip(&files) {
             if let Some(blob) = blob {
                 let mut file = File::create(path).map_err(Error::io("make a temporary file"))?;
-                download(cx.session(Need::Read).await?, blob, &mut file).await?;
+                download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
             }
         }
         Ok(Self { tree, files, _folder: folder })
@@ -117,12 +118,14 @@ impl Fetched {
     }
 }
 
-/// Goes on after a broken connection. The last chunk is written only once the digest has matched.
+/// Downloads a blob, and resumes after a broken connection. The last chunk is written only once the digest has matched.
 pub async fn download(session: &mut Session, blob: Blob, out: &mut impl Write) -> Result<()> {
-    let (mut hasher, mut written) = (Hasher::default(), 0u64);
+    let mut hasher = Hasher::default();
+    let mut written = 0u64;
     let corrupt = || Error::new(Kind::Corrupt, format!("what came is not the sealed {}; discard it", blob.digest));
     let fetch = async |client: &crate::client::Client| {
-        let (mut body, mut old) = (client.blob(blob).await?, written);
+        let mut body = client.blob(blob).await?;
+        let mut old = written;
         while let Some(chunk) = body.chunk().await? {
             let new = &chunk[old.min(chunk.len() as u64) as usize..];
             old = old.saturating_sub(chunk.len() as u64);
@@ -136,7 +139,7 @@ pub async fn download(session: &mut Session, blob: Blob, out: &mut impl Write) -
         if hasher.clone().finish() == blob { Ok(()) } else { Err(corrupt()) }
     };
     session.call(fetch).await.map_err(|error| match error.kind {
-        // The log names it, so it should be there.
+        // The log names the blob, so it should be there.
         Kind::NotFound => Error::new(Kind::Corrupt, error.message),
         _ => error,
     })

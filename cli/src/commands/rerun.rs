@@ -21,12 +21,12 @@ use crate::{
     error::{Error, Exit, Kind, Result},
     follow, output,
     plan_file::PlanFile,
-    session::Need,
+    session::StateAccess,
     suggest,
 };
 
 #[derive(Args)]
-pub struct Rerun {
+pub struct RerunArgs {
     #[command(flatten)]
     run: RunName,
     /// Run this node or NODE[ITEM] again, and all that comes after it, even if nothing has changed
@@ -46,12 +46,14 @@ pub struct Rerun {
     new_source: bool,
 }
 
-pub(super) async fn rerun(cx: &mut Context, args: Rerun) -> Result<Exit> {
-    let (out, params, image) = (cx.out, once_each("--param", &args.param)?, args.image);
+pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
+    let out = cx.out;
+    let params = once_each("--param", &args.param)?;
+    let image = args.image;
     let options = Options { params: params.clone(), image: image.clone(), ..Options::default() };
     let plan = args.plan.map(|path| PlanFile::load(&path, options)).transpose()?;
     let first = args.run.find(cx).await?;
-    let view = cx.session(Need::Read).await?.call(async |client| client.run(&first).await).await?;
+    let view = cx.session(StateAccess::Read).await?.call(async |client| client.run(&first).await).await?;
     let planned = plan.iter().flat_map(|plan| plan.parsed.plan.nodes.keys());
     let names: Vec<&str> = view.nodes.keys().chain(planned).map(NodeId::as_str).collect();
     if let Some(unknown) = args.from.iter().map(NodeId::as_str).find(|node| !names.contains(node)) {
@@ -65,7 +67,8 @@ pub(super) async fn rerun(cx: &mut Context, args: Rerun) -> Result<Exit> {
         if args.new_source {
             source = Some(submit_source(cx, plan, scratch.path()).await?);
         } else {
-            let detail = cx.session(Need::Read).await?.call(async |client| client.node(&first, node).await).await?;
+            let detail =
+                cx.session(StateAccess::Read).await?.call(async |client| client.node(&first, node).await).await?;
             keep_source(cx, plan, (&first, &detail.source), scratch.path()).await?;
         }
     }
@@ -73,7 +76,7 @@ pub(super) async fn rerun(cx: &mut Context, args: Rerun) -> Result<Exit> {
     let plan = plan.map(|plan| plan.text);
     let request = Resubmit { from: args.from, plan, params, image, source, idempotency_key, ..Resubmit::default() };
     // The coordinator asks a worker where each image's tag points now.
-    let session = cx.session(Need::Work).await?;
+    let session = cx.session(StateAccess::Work).await?;
     let run = session.call(async |client| client.rerun(&first, &request).await).await?.id;
     output::note(format_args!("run {run}, a rerun of {first}"));
     follow::to_the_end(session, &run, out).await
@@ -83,7 +86,7 @@ async fn submit_source(cx: &mut Context, plan: &PlanFile, scratch: &Path) -> Res
     let pack = scratch.join("now");
     let source = plan.seal_source(cx.settings()?, &pack).await?.unwrap_or(Source::EMPTY);
     if let Some(blob) = source.pack {
-        cx.session(Need::Work).await?.call(async |client| client.upload(blob, &pack).await).await?;
+        cx.session(StateAccess::Work).await?.call(async |client| client.upload(blob, &pack).await).await?;
     }
     Ok(source)
 }
@@ -117,9 +120,10 @@ async fn changes(cx: &mut Context, plan: &PlanFile, kept: &Source, scratch: &Pat
     let Some(now) = now.filter(|now| now.tree != kept.tree) else { return Ok(Vec::new()) };
     if let Some(blob) = kept.pack {
         let mut file = File::create(&then_pack).map_err(Error::io("make a temporary file"))?;
-        download(cx.session(Need::Read).await?, blob, &mut file).await?;
+        download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
     }
-    let (mut paths, own) = (source::differences([(kept, &then_pack), (&now, &now_pack)]).await?, plan.path_in_source());
+    let mut paths = source::differences([(kept, &then_pack), (&now, &now_pack)]).await?;
+    let own = plan.path_in_source();
     paths.retain(|path| own.as_ref().is_none_or(|own| own.as_os_str().as_bytes() != path));
     Ok(paths)
 }

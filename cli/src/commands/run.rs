@@ -16,15 +16,15 @@ use crate::{
     error::{Error, Exit, Kind, Result},
     follow,
     output::{self, Output},
-    plan_file::{PlanFile, USUAL_NAME},
-    session::{Need, Session},
+    plan_file::{DEFAULT_FILE_NAME, PlanFile, PlanUse},
+    session::{Session, StateAccess},
     show,
 };
 
 #[derive(Args)]
 pub struct PlanArgs {
     /// The plan, or a folder with a plan.yaml
-    #[arg(default_value = USUAL_NAME)]
+    #[arg(default_value = DEFAULT_FILE_NAME)]
     plan: PathBuf,
     /// Set one of the plan's params
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
@@ -35,7 +35,7 @@ pub struct PlanArgs {
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
     plan: PlanArgs,
     /// Print the run's id and return at once
@@ -63,14 +63,16 @@ pub fn once_each(flag: &str, pairs: &[(String, String)]) -> Result<BTreeMap<Stri
 }
 
 impl PlanArgs {
-    fn load(&self, allow_missing_params: bool) -> Result<PlanFile> {
-        let (params, image) = (once_each("--param", &self.param)?, self.image.clone());
+    fn load(&self, purpose: PlanUse) -> Result<PlanFile> {
+        let allow_missing_params = purpose == PlanUse::Validate;
+        let params = once_each("--param", &self.param)?;
+        let image = self.image.clone();
         PlanFile::load(&self.plan, Options { params, image, allow_missing_params, ..Options::default() })
     }
 }
 
 pub(super) fn validate(cx: &Context, args: &PlanArgs) -> Result<Exit> {
-    let PlanFile { path, parsed, .. } = args.load(true)?;
+    let PlanFile { path, parsed, .. } = args.load(PlanUse::Validate)?;
     let nodes = parsed.plan.nodes.len() as u64;
     let value = json!({"valid": true, "name": parsed.plan.name, "nodes": nodes, "warnings": parsed.warnings});
     let file = text::line(&path.display().to_string());
@@ -78,10 +80,12 @@ pub(super) fn validate(cx: &Context, args: &PlanArgs) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub(super) async fn run(cx: &mut Context, args: Run) -> Result<Exit> {
-    let (out, plan) = (cx.out, args.plan.load(false)?);
+pub(super) async fn run(cx: &mut Context, args: RunArgs) -> Result<Exit> {
+    let out = cx.out;
+    let plan = args.plan.load(PlanUse::Run)?;
     let labels = once_each("--label", &args.label)?;
-    let (is_users_key, need) = (args.idempotency_key.is_some(), if args.detach { Need::Write } else { Need::Work });
+    let is_users_key = args.idempotency_key.is_some();
+    let need = if args.detach { StateAccess::Write } else { StateAccess::Work };
     let given = (once_each("--param", &args.plan.param)?, args.plan.image);
     let submitted = submit(cx, plan, given, labels, args.idempotency_key, need).await?;
     let session = cx.session(need).await?;
@@ -102,7 +106,7 @@ pub(super) async fn submit(
     (params, image): (BTreeMap<String, String>, Option<String>),
     labels: BTreeMap<String, String>,
     key: Option<String>,
-    need: Need,
+    need: StateAccess,
 ) -> Result<Submitted> {
     let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     let pack = scratch.path().join("source.pack");
@@ -167,7 +171,7 @@ mod tests {
     #[test]
     fn the_example_orders_its_nodes_by_the_patch_alone() {
         let plan = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/handoff-dag"));
-        let plan = PlanArgs { plan, param: Vec::new(), image: None }.load(false).unwrap().parsed.plan;
+        let plan = PlanArgs { plan, param: Vec::new(), image: None }.load(PlanUse::Run).unwrap().parsed.plan;
         let apply = &plan.nodes[1];
         assert!(apply.depends_on.is_empty() && apply.references().map(ToString::to_string).eq(["edit-a"]));
     }

@@ -10,7 +10,7 @@ use super::Context;
 use crate::{
     error::{Exit, Kind, Result},
     output,
-    session::Need,
+    session::StateAccess,
     show,
 };
 
@@ -46,13 +46,14 @@ pub(super) async fn token(cx: &mut Context, command: Token) -> Result<Exit> {
     match command {
         Token::Create { name, scope, pool } => {
             let new = NewToken { name, scopes: scope.into_iter().collect(), pools: pool.into_iter().collect() };
-            let created = cx.session(Need::Write).await?.call(async |client| client.create_token(&new).await).await?;
+            let created =
+                cx.session(StateAccess::Write).await?.call(async |client| client.create_token(&new).await).await?;
             out.result(&created, || text::line(&created.token) + "\n")?;
             let variable = if new.pools.is_empty() { "BATON_TOKEN" } else { "BATON_WORKER__TOKEN" };
             output::note(format_args!("its holder sets {variable} to this; it cannot be shown again"));
         }
         Token::List => {
-            let tokens = match cx.session(Need::Read).await {
+            let tokens = match cx.session(StateAccess::Read).await {
                 // There is no local state yet.
                 Err(error) if error.kind == Kind::NotFound => Vec::new(),
                 session => session?.call(async |client| client.tokens().await).await?,
@@ -62,7 +63,8 @@ pub(super) async fn token(cx: &mut Context, command: Token) -> Result<Exit> {
             out.result(&tokens, || show::table("", &rows))?;
         }
         Token::Revoke { name } => {
-            let revoked = cx.session(Need::Write).await?.call(async |client| client.revoke_token(&name).await).await?;
+            let revoked =
+                cx.session(StateAccess::Write).await?.call(async |client| client.revoke_token(&name).await).await?;
             out.result(&revoked, || format!("The token {name} is revoked\n"))?;
         }
     }

@@ -4,7 +4,7 @@ mod connectors;
 mod reader;
 
 use std::{
-    io::{self, Read},
+    io,
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -19,12 +19,13 @@ use crate::{
     client::ServerUrl,
     error::{Error, Result},
     local::Home,
+    saved_file,
 };
 
 const LARGEST_FILE: u64 = 1 << 20;
 const LISTEN: ([u8; 4], u16) = ([127, 0, 0, 1], 7411);
 
-/// It has no `Debug`, because URLs in it may hold passwords.
+/// All settings. The type has no `Debug`, because URLs in it may hold passwords.
 #[derive(Clone)]
 pub struct Settings {
     /// The file that was read.
@@ -50,7 +51,7 @@ pub struct Settings {
     pub webhook: Option<Webhook>,
     /// How S3 is reached, whether or not blobs are kept there.
     pub s3_client: S3Settings,
-    /// Without the secrets, which only a process that starts a worker reads.
+    /// The worker's settings, without the secrets, which only a process that starts a worker reads.
     pub worker: baton_worker::Settings,
     pub worker_pools_are_set: bool,
     pub worker_listen: Option<SocketAddr>,
@@ -65,7 +66,7 @@ impl Settings {
         let usual = user_folder(&variables, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("baton.toml"));
         let mut file = None;
         if let Some(path) = named.as_ref().or(usual.as_ref()) {
-            match read(path) {
+            match saved_file::read(path, LARGEST_FILE) {
                 Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => return Err(Error::settings(format!("cannot read {}: {cause}", path.display()))),
                 Ok(text) => file = Some((path.as_path(), text)),
@@ -154,9 +155,10 @@ fn names(value: config::Value) -> Option<Vec<String>> {
 }
 
 fn webhook(from: &mut Reader) -> Result<Option<Webhook>> {
-    let (url, secret) = (from.text("webhook.url")?, from.text("webhook.secret")?);
+    let url = from.text("webhook.url")?;
+    let secret = from.text("webhook.secret")?;
     let is_slack = |value: config::Value| ["json", "slack"].iter().position(|format| value.to_string() == *format);
-    let slack = from.get("webhook.format", "json or slack", is_slack)?.map(|place| place == 1);
+    let slack = from.get("webhook.format", "json or slack", is_slack)?.map(|index| index == 1);
     match (url, secret, slack, from.text("webhook.console_url")?) {
         (None, None, None, None) => Ok(None),
         (Some(url), Some(secret), slack, console) => {
@@ -179,28 +181,28 @@ fn nats(from: &mut Reader) -> Result<Option<NatsSettings>> {
     Ok(url.map(|url| NatsSettings { url, namespace, replicas, ca_file }))
 }
 
-/// Nobody can shorten a lock, so a slip of the finger must not make one of a thousand years.
+/// Nobody can shorten a lock, so a typo must not make one of a thousand years.
 fn retention(value: config::Value) -> Option<Duration> {
     let allowed = Duration::from_secs(3600)..=Duration::from_secs(36525 * 24 * 3600);
     humantime::parse_duration(&value.into_string().ok()?).ok().filter(|time| allowed.contains(time))
 }
 
 fn s3(from: &mut Reader) -> Result<S3Settings> {
-    let usual = S3Settings::default();
+    let defaults = S3Settings::default();
     Ok(S3Settings {
         bucket: from.text("s3.bucket")?.unwrap_or_default(),
         endpoint: from.text("s3.endpoint")?,
         region: from.text("s3.region")?,
         prefix: from.text("s3.prefix")?,
-        instance_metadata: from.flag("s3.instance_metadata")?.unwrap_or(usual.instance_metadata),
+        instance_metadata: from.flag("s3.instance_metadata")?.unwrap_or(defaults.instance_metadata),
         ca_file: from.path("s3.ca_file")?,
         spool: from.path("s3.spool")?,
-        timeout: from.duration("s3.timeout", 1)?.unwrap_or(usual.timeout),
-        ..usual
+        timeout: from.duration("s3.timeout", 1)?.unwrap_or(defaults.timeout),
+        ..defaults
     })
 }
 
-/// Also says whether the pools were set.
+/// The worker's settings, and whether its pools were set.
 fn worker(from: &mut Reader) -> Result<(baton_worker::Settings, bool)> {
     let mut worker = baton_worker::Settings::default();
     let pools = from.list("worker.pools", "pool names, of ASCII letters, digits, `_` and `-`")?;
@@ -252,14 +254,6 @@ fn variables() -> Result<Variables> {
 fn user_folder(variables: &Variables, name: &str, below_home: &str) -> Option<PathBuf> {
     let absolute = |name| variables.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(absolute(name).or_else(|| Some(absolute("HOME")?.join(below_home)))?.join("baton"))
-}
-
-fn read(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    if std::fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)? as u64 > LARGEST_FILE {
-        return Err(io::Error::other("a settings file has at most 1 MiB"));
-    }
-    Ok(text)
 }
 
 #[cfg(test)]

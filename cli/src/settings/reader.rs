@@ -18,15 +18,15 @@ use crate::{
 };
 
 /// The keys outside any section.
-const TOP: [&str; 3] = ["BATON_SERVER", "BATON_TOKEN", "BATON_HOME"];
+const TOP_LEVEL: [&str; 3] = ["BATON_SERVER", "BATON_TOKEN", "BATON_HOME"];
 
 pub type Variables = BTreeMap<String, String>;
 
 pub struct Reader<'a> {
     file: Option<&'a Path>,
     variables: &'a Variables,
-    /// What nobody has asked for yet.
-    left: Map<String, Value>,
+    /// The values that have not been read yet.
+    unread: Map<String, Value>,
     /// Every key that was asked for.
     pub known: Vec<&'static str>,
 }
@@ -34,16 +34,17 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(file: Option<(&'a Path, &str)>, variables: &'a Variables) -> Result<Self> {
         // A node's parameters are in its environment, and a node may run Baton.
-        let is_setting = |name: &str| TOP.contains(&name) || (name.contains("__") && !name.starts_with("BATON_PARAM_"));
+        let is_setting =
+            |name: &str| TOP_LEVEL.contains(&name) || (name.contains("__") && !name.starts_with("BATON_PARAM_"));
         let ours = variables.iter().filter(|(name, _)| name.starts_with("BATON_") && is_setting(name));
         let ours = ours.map(|(name, value)| (name.clone(), value.clone())).collect();
         let (file, text) = file.unzip();
         let merged = Config::builder()
-            .add_source(File::from_str(text.unwrap_or_default().trim_start_matches('\u{feff}'), FileFormat::Toml))
+            .add_source(File::from_str(text.unwrap_or_default(), FileFormat::Toml))
             .add_source(Environment::with_prefix("BATON").prefix_separator("_").separator("__").source(Some(ours)))
             .build()
             .and_then(|config| config.collect());
-        let left = merged.map_err(|error| match (error, file) {
+        let unread = merged.map_err(|error| match (error, file) {
             (ConfigError::FileParse { cause, .. }, Some(file)) => {
                 let cause = cause.to_string();
                 let in_margin = |c: char| c == ' ' || c.is_ascii_digit();
@@ -53,19 +54,19 @@ impl<'a> Reader<'a> {
             }
             _ => Error::settings("the settings cannot be merged").hint("check the names of the BATON_* variables"),
         })?;
-        Ok(Self { file, variables, left, known: Vec::new() })
+        Ok(Self { file, variables, unread, known: Vec::new() })
     }
 
     fn take(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
-        remove(&mut self.left, key)
+        remove(&mut self.unread, key)
     }
 
     fn in_environment(&self, key: &str) -> bool {
         self.file.is_none() || self.variables.contains_key(&variable(key))
     }
 
-    fn place(&self, key: &str) -> String {
+    fn origin(&self, key: &str) -> String {
         match self.file {
             Some(file) if !self.in_environment(key) => format!("{key} in {}", file.display()),
             _ => variable(key),
@@ -80,7 +81,7 @@ impl<'a> Reader<'a> {
         convert: impl FnOnce(Value) -> Option<T>,
     ) -> Result<Option<T>> {
         let Some(value) = self.take(key) else { return Ok(None) };
-        convert(value).map(Some).ok_or_else(|| Error::settings(format!("{} must be {expected}", self.place(key))))
+        convert(value).map(Some).ok_or_else(|| Error::settings(format!("{} must be {expected}", self.origin(key))))
     }
 
     pub fn parsed<T: FromStr>(&mut self, key: &'static str, expected: &str) -> Result<Option<T>> {
@@ -123,17 +124,18 @@ impl<'a> Reader<'a> {
     /// Refuses whatever was set and never asked for.
     pub fn finish(&self) -> Result<()> {
         for key in &self.known {
-            let (right, slip) = (variable(key), variable(key).replace("__", "_"));
-            if slip != right && self.variables.contains_key(&slip) && !self.variables.contains_key(&right) {
-                return Err(Error::settings(format!("{slip} is not a setting")).hint(format!("did you mean {right}?")));
+            let right = variable(key);
+            let typo = variable(key).replace("__", "_");
+            if typo != right && self.variables.contains_key(&typo) && !self.variables.contains_key(&right) {
+                return Err(Error::settings(format!("{typo} is not a setting")).hint(format!("did you mean {right}?")));
             }
         }
-        let unknown = self.left.iter().map(|(name, value)| first_key(name, value));
+        let unknown = self.unread.iter().map(|(name, value)| first_key(name, value));
         let Some(key) = unknown.min() else { return Ok(()) };
         let name = key.rsplit('.').next();
         let meant = suggest::nearest(&key, self.known.iter().copied())
             .or_else(|| self.known.iter().copied().find(|known| known.rsplit('.').next() == name));
-        Err(Error::settings(format!("{} is not a setting", self.place(&key))).hint(match meant {
+        Err(Error::settings(format!("{} is not a setting", self.origin(&key))).hint(match meant {
             Some(meant) if self.in_environment(&key) => format!("did you mean {}?", variable(meant)),
             Some(meant) => format!("did you mean {meant}?"),
             None => "docs/settings.md lists every setting".to_owned(),
@@ -150,7 +152,7 @@ pub fn items(value: Value) -> Option<Vec<String>> {
     }
 }
 
-/// A section goes with its last key.
+/// Removes a key, and its section if that is then empty.
 fn remove(table: &mut Map<String, Value>, key: &str) -> Option<Value> {
     let Some((section, rest)) = key.split_once('.') else { return table.remove(key) };
     let ValueKind::Table(inner) = &mut table.get_mut(section)?.kind else { return None };

@@ -17,8 +17,18 @@ fn refusal(file: &str, variables: &[(&str, &str)]) -> String {
 }
 
 #[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for bytes in saved_file::tests::marked_forms("token = 'hunter2'\n[worker]\nname = 'é'\n") {
+        std::fs::write(file.path(), bytes).unwrap();
+        let read = settings(&saved_file::read(file.path(), LARGEST_FILE).unwrap(), &[]).unwrap();
+        assert_eq!((read.token.unwrap().expose(), read.worker.name.as_deref()), ("hunter2", Some("é")));
+    }
+}
+
+#[test]
 fn the_environment_wins_over_the_file_key_by_key() {
-    let file = "\u{feff}[worker]\r\nslots = 2\r\npools = ['a']\r\nallow_host = true\r\nlimits.cpus = 0.5\r\n[nats]";
+    let file = "[worker]\r\nslots = 2\r\npools = ['a']\r\nallow_host = true\r\nlimits.cpus = 0.5\r\n[nats]";
     let variables = [("BATON_WORKER__POOLS", "b, c"), ("BATON_TOKEN", "007\n"), ("BATON_PARAM_A__B", "not a setting")];
     let Settings { worker, token, worker_pools_are_set, .. } = settings(file, &variables).unwrap();
     assert_eq!((worker.slots, worker.allow_host, worker.limits.cpus), (Some(2), true, 0.5));

@@ -26,7 +26,8 @@ pub fn duration(time: Duration) -> String {
 }
 
 pub fn usage(usage: &Usage) -> String {
-    let (tokens, dollars) = (usage.tokens(), usage.micro_usd as f64 / 1e6);
+    let tokens = usage.tokens();
+    let dollars = usage.micro_usd as f64 / 1e6;
     let cost = match usage.micro_usd {
         1..100 => "under $0.0001".to_owned(),
         100..1_000_000 => format!("${dollars:.4}"),

@@ -14,39 +14,39 @@ use console::Term;
 
 use crate::output;
 
-const MOST_ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 /// Off a terminal, the least time between two lines with the counts of one `for_each`.
 const BETWEEN_COUNTS: Duration = Duration::from_secs(5);
 
-pub struct Progress {
-    /// Each node's place in the plan, with the most interesting nodes first. Only a terminal needs it.
+pub struct ProgressDisplay {
+    /// Each node's index in the plan, with the most interesting nodes first. Only a terminal needs it.
     order: Option<BTreeSet<(u8, usize)>>,
-    /// When the counts of the `for_each` at each place were last said.
+    /// When the counts of the `for_each` at each index were last said.
     counted: HashMap<usize, Instant>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn start() -> Self {
         let is_live = Term::stderr().is_term() && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb");
         Self { order: is_live.then(BTreeSet::new), counted: HashMap::new() }
     }
 
     /// `before` is absent at the first sight of a node.
-    pub fn changed(&mut self, place: usize, name: &NodeId, before: Option<&NodeView>, node: &NodeView) {
+    pub fn changed(&mut self, index: usize, name: &NodeId, before: Option<&NodeView>, node: &NodeView) {
         let is_instance = name.item().is_some();
         if let Some(order) = self.order.as_mut().filter(|_| !is_instance) {
             if let Some(before) = before {
-                order.remove(&(rank(before.status), place));
+                order.remove(&(rank(before.status), index));
             }
-            order.insert((rank(node.status), place));
+            order.insert((rank(node.status), index));
         }
         // On a terminal only setbacks get a line of their own, as the rows will soon show something else.
         let is_setback = matches!(node.status, NodeStatus::Ready | NodeStatus::Failed) && node.error.is_some();
         let is_wanted = if is_instance { node.status == NodeStatus::Waiting } else { self.order.is_none() };
         if node.items.is_some() && !node.status.has_ended() {
-            let is_due = self.counted.get(&place).is_none_or(|said| said.elapsed() >= BETWEEN_COUNTS);
+            let is_due = self.counted.get(&index).is_none_or(|said| said.elapsed() >= BETWEEN_COUNTS);
             if is_wanted && is_due && before.is_none_or(|before| before.items != node.items) {
-                self.counted.insert(place, Instant::now());
+                self.counted.insert(index, Instant::now());
                 output::note(format_args!("{name}: {}", super::report::items(node).unwrap_or_default()));
             }
         } else if let Some(line) = change(name, before, node).filter(|_| is_wanted || is_setback) {
@@ -61,7 +61,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         output::set_live(String::new());
     }
@@ -83,14 +83,15 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
         return None;
     }
     let error = node.error.as_ref().map(|error| format!(" ({}): {}", error.code, headline(&error.message)));
-    let (status, attempts) = (node.status, node.attempts);
+    let status = node.status;
+    let attempts = node.attempts;
     let worker = node.worker.as_deref().unwrap_or_default();
     let line = match status {
         NodeStatus::Pending => return None,
         NodeStatus::Ready => format!("attempt {attempts} ended{}; it will be tried again", error?),
         NodeStatus::Running if attempts > 1 => format!("running on {worker}, attempt {attempts}"),
         NodeStatus::Running => format!("running on {worker}"),
-        // Old news, which the report will give.
+        // The node was already in this state when watching began, and the report shows it.
         _ if before.is_none() => return None,
         NodeStatus::Waiting => "waiting for a person".to_owned(),
         NodeStatus::Done if node.items.is_some() => format!("done, {}", super::report::items(node)?),
@@ -100,17 +101,17 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
     Some(format!("{name}: {line}{}", if node.fixture { " [fixture]" } else { "" }))
 }
 
-/// The start of a message whose whole the report gives.
+/// The start of a message. The report has all of it.
 fn headline(message: &str) -> String {
     let first: String = message.lines().next().unwrap_or_default().chars().take(200).collect();
     if first.len() < message.trim_end().len() { first + " ..." } else { first }
 }
 
 pub(super) fn frame(run: &RunView, order: &BTreeSet<(u8, usize)>, now: Time, height: usize, width: usize) -> String {
-    let room = height.saturating_sub(4).min(MOST_ROWS);
-    let mut places: Vec<usize> = order.iter().take(room).map(|(_, place)| *place).collect();
-    places.sort_unstable();
-    let rows = places.iter().filter_map(|place| run.nodes.get_index(*place)).map(|(name, node)| {
+    let room = height.saturating_sub(4).min(MAX_ROWS);
+    let mut indices: Vec<usize> = order.iter().take(room).map(|(_, index)| *index).collect();
+    indices.sort_unstable();
+    let rows = indices.iter().filter_map(|index| run.nodes.get_index(*index)).map(|(name, node)| {
         let running = node.status == NodeStatus::Running;
         let end = if running { Some(now) } else { node.ended_at };
         let time = end.zip(node.started_at).map(|(end, start)| super::duration(end.since(start)));
@@ -120,8 +121,8 @@ pub(super) fn frame(run: &RunView, order: &BTreeSet<(u8, usize)>, now: Time, hei
         [name.to_string(), status.to_string(), time.unwrap_or_default(), notes.join(", ")]
     });
     let mut lines = super::table("  ", &rows.collect::<Vec<_>>());
-    if order.len() > places.len() {
-        lines += &format!("  and {} more\n", order.len() - places.len());
+    if order.len() > indices.len() {
+        lines += &format!("  and {} more\n", order.len() - indices.len());
     }
     lines +=
         &format!("{}  {}", super::duration(now.since(run.summary.submitted_at)), super::counts(&run.summary.counts));

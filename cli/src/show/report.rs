@@ -12,7 +12,7 @@ use baton_proto::{
 use super::{count, counts, duration, node_style, quoted, run_style, table, usage, word};
 
 /// How many instances of one `for_each` get a row, and how many of all get a paragraph for having failed.
-const MOST_INSTANCES: usize = 20;
+const MAX_INSTANCES: usize = 20;
 
 pub fn heading(run: &RunView) -> String {
     let reused = run.nodes.values().filter(|node| node.reused_from.is_some()).count();
@@ -51,7 +51,8 @@ pub fn nodes(run: &RunView) -> String {
     }
     let mut rows = Vec::new();
     for (name, node) in run.nodes.iter().filter(|(name, _)| name.item().is_none()) {
-        let (mut own, mut below) = (row((name, node)), instances.remove(name).unwrap_or_default());
+        let mut own = row((name, node));
+        let mut below = instances.remove(name).unwrap_or_default();
         let reused = below.iter().filter(|(_, node)| node.reused_from.is_some()).count();
         own[3].extend((reused > 0).then(|| format!(", {reused} reused")));
         let spent = below.iter().filter_map(|(_, node)| node.usage).reduce(|mut sum, used| {
@@ -64,8 +65,8 @@ pub fn nodes(run: &RunView) -> String {
             is_flagged || matches!(node.status, NodeStatus::Running | NodeStatus::Waiting | NodeStatus::Failed)
         });
         rows.push(own);
-        rows.extend(below.iter().copied().take(MOST_INSTANCES).map(row));
-        let more = below.len().saturating_sub(MOST_INSTANCES);
+        rows.extend(below.iter().copied().take(MAX_INSTANCES).map(row));
+        let more = below.len().saturating_sub(MAX_INSTANCES);
         rows.extend((more > 0).then(|| [format!("  and {more} more"), String::new(), String::new(), String::new()]));
     }
     table("  ", &rows)
@@ -122,11 +123,12 @@ pub(super) fn notes(node: &NodeView) -> Vec<String> {
 
 /// What failed and what waits, each with the command to try next. `tails` has the ends of some nodes' logs.
 pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
-    let (id, mut lines) = (&run.summary.id, String::new());
+    let id = &run.summary.id;
+    let mut lines = String::new();
     let failed = run.nodes.iter().filter(|(_, node)| node.status == NodeStatus::Failed);
     let (instances, planned): (Vec<_>, Vec<_>) = failed.partition(|(name, _)| name.item().is_some());
     // Items come first, so that what failed the run is nearest to its last line.
-    for &(name, node) in instances.iter().take(MOST_INSTANCES).chain(&planned) {
+    for &(name, node) in instances.iter().take(MAX_INSTANCES).chain(&planned) {
         let shown = text::line(name.as_str());
         lines += &match &node.error {
             Some(error) => format!("\n{shown} failed ({}):{}", error.code, message(&error.message)),
@@ -138,8 +140,8 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
         let has_log = tails.get(name).is_none_or(|tail| !tail.is_empty()) && node.attempts > 0;
         lines += &format!("  Next: baton {} {id} {}\n", if has_log { "logs" } else { "why" }, word(name));
     }
-    if instances.len() > MOST_INSTANCES {
-        let more = count((instances.len() - MOST_INSTANCES) as u64, "more item");
+    if instances.len() > MAX_INSTANCES {
+        let more = count((instances.len() - MAX_INSTANCES) as u64, "more item");
         lines += &format!("\n{more} failed; `baton status {id} --json` names all\n");
     }
     for (name, node) in &run.nodes {

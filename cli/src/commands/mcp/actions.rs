@@ -11,76 +11,80 @@ use baton_proto::{
 };
 use serde_json::{Value, json};
 
-use super::tools::{Agent, Plan, Product, Request, Run};
+use super::tools::{AgentArguments, PlanArguments, ProductArguments, RunArguments, ToolRequest};
 use crate::{
     commands::{Context, products::download, run::submit},
     error::{Error, Kind, Result},
-    plan_file::{PlanFile, USUAL_NAME},
-    session::Need,
+    plan_file::{DEFAULT_FILE_NAME, PlanFile, PlanUse},
+    session::StateAccess,
 };
 
-const NODES_A_PAGE: usize = 100;
-const BYTES_A_PAGE: usize = 64 << 10;
+const NODES_PER_PAGE: usize = 100;
+const BYTES_PER_PAGE: usize = 64 << 10;
 
-pub struct Desk<'a> {
+pub struct ToolRunner<'a> {
     cx: &'a mut Context,
-    /// Locally, these are carried on here if the process that held them leaves.
-    ours: HashSet<RunId>,
+    /// The runs that these tools started. In local mode, this process resumes them if their holder exits.
+    started: HashSet<RunId>,
 }
 
 fn id<T: FromStr<Err = BadId>>(text: &str) -> Result<T> {
     text.parse().map_err(Error::input)
 }
 
-impl<'a> Desk<'a> {
+impl<'a> ToolRunner<'a> {
     pub fn new(cx: &'a mut Context) -> Self {
-        Self { cx, ours: HashSet::new() }
+        Self { cx, started: HashSet::new() }
     }
 
-    pub async fn act(&mut self, request: Request) -> Result<Value> {
+    pub async fn execute(&mut self, request: ToolRequest) -> Result<Value> {
         match request {
-            Request::ValidatePlan(plan) => {
-                let parsed = load(&plan, true)?.parsed;
+            ToolRequest::ValidatePlan(plan) => {
+                let parsed = load(&plan, PlanUse::Validate)?.parsed;
                 Ok(json!({"valid": true, "nodes": parsed.plan.nodes.len(), "warnings": parsed.warnings}))
             }
-            Request::SubmitPlan(plan) => self.submit(plan).await,
-            Request::StartAgent(agent) => self.submit(one_node(*agent)).await,
-            Request::GetRun(run) => self.run(&run).await,
-            Request::GetNode(node) => Ok(json!(self.node(&node.run, &node.node).await?)),
-            Request::StartFix(fix) => {
-                let (run, node, decision) =
-                    (id(&fix.run)?, id(&fix.node)?, Decision { message: fix.message, digest: None });
-                let session = self.cx.session(Need::Work).await?;
-                // Only this may be repeated: a second decision could start a second round.
+            ToolRequest::SubmitPlan(plan) => self.submit(plan).await,
+            ToolRequest::StartAgent(agent) => self.submit(one_node(*agent)).await,
+            ToolRequest::GetRun(run) => self.run(&run).await,
+            ToolRequest::GetNode(node) => Ok(json!(self.node(&node.run, &node.node).await?)),
+            ToolRequest::StartFix(fix) => {
+                let run = id(&fix.run)?;
+                let node = id(&fix.node)?;
+                let decision = Decision { message: fix.message, digest: None };
+                let session = self.cx.session(StateAccess::Work).await?;
+                // Only `resume` may be repeated: a second decision could start a second round.
                 session.call(async |client| client.resume(&run).await).await?;
                 let summary = session.client().decide(&run, &node, Verb::Fix, &decision).await?;
-                self.ours.insert(run);
+                self.started.insert(run);
                 Ok(json!(summary))
             }
-            Request::ReadProduct(product) => self.read(&product).await,
-            Request::CancelRun(cancel) => {
-                let (run, session) = (id(&cancel.run)?, self.cx.session(Need::Work).await?);
+            ToolRequest::ReadProduct(product) => self.read(&product).await,
+            ToolRequest::CancelRun(cancel) => {
+                let run = id(&cancel.run)?;
+                let session = self.cx.session(StateAccess::Work).await?;
                 Ok(json!(session.call(async |client| client.cancel(&run).await).await?))
             }
         }
     }
 
-    async fn submit(&mut self, plan: Plan) -> Result<Value> {
-        let file = load(&plan, false)?;
+    async fn submit(&mut self, plan: PlanArguments) -> Result<Value> {
+        let file = load(&plan, PlanUse::Run)?;
         let warnings = json!(file.parsed.warnings);
-        let run = submit(self.cx, file, (plan.params, plan.image), Default::default(), None, Need::Work).await?.id;
-        self.ours.insert(run.clone());
+        let run =
+            submit(self.cx, file, (plan.params, plan.image), Default::default(), None, StateAccess::Work).await?.id;
+        self.started.insert(run.clone());
         Ok(json!({"run": run, "warnings": warnings}))
     }
 
-    async fn run(&mut self, asked: &Run) -> Result<Value> {
-        let (run, session) = (id(&asked.run)?, self.cx.session(Need::Read).await?);
-        if session.is_local() && self.ours.contains(&run) {
+    async fn run(&mut self, asked: &RunArguments) -> Result<Value> {
+        let run = id(&asked.run)?;
+        let session = self.cx.session(StateAccess::Read).await?;
+        if session.is_local() && self.started.contains(&run) {
             session.call(async |client| client.resume(&run).await).await?;
         }
         let mut view = session.call(async |client| client.run(&run).await).await?;
-        let next = Some(asked.offset.saturating_add(NODES_A_PAGE)).filter(|next| *next < view.nodes.len());
-        view.nodes = view.nodes.into_iter().skip(asked.offset).take(NODES_A_PAGE).collect();
+        let next = Some(asked.offset.saturating_add(NODES_PER_PAGE)).filter(|next| *next < view.nodes.len());
+        view.nodes = view.nodes.into_iter().skip(asked.offset).take(NODES_PER_PAGE).collect();
         let mut page = json!(view);
         page["next_offset"] = json!(next);
         Ok(page)
@@ -88,18 +92,18 @@ impl<'a> Desk<'a> {
 
     async fn node(&mut self, run: &str, node: &str) -> Result<NodeDetail> {
         let (run, node): (RunId, NodeId) = (id(run)?, id(node)?);
-        self.cx.session(Need::Read).await?.call(async |client| client.node(&run, &node).await).await
+        self.cx.session(StateAccess::Read).await?.call(async |client| client.node(&run, &node).await).await
     }
 
     /// The whole blob is read each time, so that no part is given before its digest has matched.
-    async fn read(&mut self, asked: &Product) -> Result<Value> {
+    async fn read(&mut self, asked: &ProductArguments) -> Result<Value> {
         let detail = self.node(&asked.run, &asked.node).await?;
         let Some(&blob) = detail.products.get(&asked.product) else {
             let none = Error::new(Kind::NotFound, format!("{} has sealed no {:?}", asked.node, asked.product));
             return Err(none.hint("get_node lists its products"));
         };
-        let mut page = Page { skip: asked.offset, bytes: Vec::new() };
-        download(self.cx.session(Need::Read).await?, blob, &mut page).await?;
+        let mut page = PageWriter { skip: asked.offset, bytes: Vec::new() };
+        download(self.cx.session(StateAccess::Read).await?, blob, &mut page).await?;
         let is_cut = asked.offset.saturating_add(page.bytes.len() as u64) < blob.size;
         if let Err(error) = std::str::from_utf8(&page.bytes)
             && is_cut
@@ -108,7 +112,8 @@ impl<'a> Desk<'a> {
             page.bytes.truncate(error.valid_up_to());
         }
         let next = is_cut.then(|| asked.offset + page.bytes.len() as u64);
-        let (status, fixture) = (detail.node.status, detail.node.fixture);
+        let status = detail.node.status;
+        let fixture = detail.node.fixture;
         let mut answer = json!({"digest": blob.digest, "size": blob.size, "next_offset": next, "node_status": status, "fixture": fixture});
         match String::from_utf8(page.bytes) {
             Ok(text) => answer["text"] = json!(text),
@@ -118,12 +123,13 @@ impl<'a> Desk<'a> {
     }
 }
 
-fn load(plan: &Plan, allow_missing_params: bool) -> Result<PlanFile> {
+fn load(plan: &PlanArguments, purpose: PlanUse) -> Result<PlanFile> {
+    let allow_missing_params = purpose == PlanUse::Validate;
     let options =
         Options { params: plan.params.clone(), image: plan.image.clone(), allow_missing_params, ..Options::default() };
     match (&plan.text, &plan.path) {
         (Some(text), folder) => PlanFile::parse(
-            folder.clone().unwrap_or_else(|| PathBuf::from(".")).join(USUAL_NAME),
+            folder.clone().unwrap_or_else(|| PathBuf::from(".")).join(DEFAULT_FILE_NAME),
             text.as_bytes(),
             options,
         ),
@@ -132,7 +138,7 @@ fn load(plan: &Plan, allow_missing_params: bool) -> Result<PlanFile> {
     }
 }
 
-fn one_node(mut asked: Agent) -> Plan {
+fn one_node(mut asked: AgentArguments) -> PlanArguments {
     asked.prompt = asked.prompt.replace("{{", &format!("{{{{ {} }}}}", Template::BRACES));
     let mut node = json!(asked);
     node["agent"] = json!("agent");
@@ -140,20 +146,20 @@ fn one_node(mut asked: Agent) -> Plan {
     if let Some(source) = asked.source {
         plan["source"] = json!(source);
     }
-    Plan { path: None, text: Some(format!("{plan:#}")), params: Default::default(), image: None }
+    PlanArguments { path: None, text: Some(format!("{plan:#}")), params: Default::default(), image: None }
 }
 
 /// Keeps one page of all that is written to it.
-struct Page {
+struct PageWriter {
     skip: u64,
     bytes: Vec<u8>,
 }
 
-impl io::Write for Page {
+impl io::Write for PageWriter {
     fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
         let skipped = self.skip.min(chunk.len() as u64);
         self.skip -= skipped;
-        let room = BYTES_A_PAGE - self.bytes.len();
+        let room = BYTES_PER_PAGE - self.bytes.len();
         self.bytes.extend(chunk[skipped as usize..].iter().take(room));
         Ok(chunk.len())
     }

@@ -19,29 +19,29 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use self::{actions::Desk, tools::Request};
+use self::{actions::ToolRunner, tools::ToolRequest};
 use super::Context;
 use crate::error::{Error, Exit, Result};
 
 /// Clients commonly give a call one minute.
-const LONGEST_WAIT: u32 = 50;
-const LOOK: Duration = Duration::from_millis(250);
+const MAX_WAIT_SECONDS: u32 = 50;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-type Job = (Request, oneshot::Sender<Result<Value>>);
+type PendingCall = (ToolRequest, oneshot::Sender<Result<Value>>);
 
 pub(super) async fn serve(cx: &mut Context) -> Result<Exit> {
     if cx.out.json {
         return Err(Error::input("`baton mcp` speaks MCP on stdout, so it takes no --json"));
     }
     cx.settings()?;
-    let (sender, mut jobs) = mpsc::channel::<Job>(16);
-    let server = Handler(sender).serve(rmcp::transport::stdio()).await;
+    let (sender, mut calls) = mpsc::channel::<PendingCall>(16);
+    let server = McpHandler(sender).serve(rmcp::transport::stdio()).await;
     let server = server.map_err(|error| Error::input(format!("no MCP client spoke on stdin: {error}")))?;
     // The session belongs to this task, so calls take turns here.
-    let mut desk = Desk::new(cx);
+    let mut runner = ToolRunner::new(cx);
     let work = async {
-        while let Some((request, answer)) = jobs.recv().await {
-            let _ = answer.send(desk.act(request).await);
+        while let Some((request, answer)) = calls.recv().await {
+            let _ = answer.send(runner.execute(request).await);
         }
     };
     tokio::select! {
@@ -51,33 +51,33 @@ pub(super) async fn serve(cx: &mut Context) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-struct Handler(mpsc::Sender<Job>);
+struct McpHandler(mpsc::Sender<PendingCall>);
 
-impl Handler {
-    async fn act(&self, request: Request) -> Result<Value> {
+impl McpHandler {
+    async fn execute(&self, request: ToolRequest) -> Result<Value> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send((request, answer)).await;
         answered.await.map_err(|_| Error::input("the server is stopping"))?
     }
 
-    /// A wait is spent here, so that other calls go on meanwhile.
-    async fn answer(&self, request: Request) -> Result<Value> {
-        let Request::GetRun(run) = request else { return self.act(request).await };
-        if run.wait_seconds > LONGEST_WAIT {
-            return Err(Error::input(format!("wait_seconds is at most {LONGEST_WAIT}; call again to wait longer")));
+    /// Waits here and not in the runner, so that other calls go on meanwhile.
+    async fn answer(&self, request: ToolRequest) -> Result<Value> {
+        let ToolRequest::GetRun(run) = request else { return self.execute(request).await };
+        if run.wait_seconds > MAX_WAIT_SECONDS {
+            return Err(Error::input(format!("wait_seconds is at most {MAX_WAIT_SECONDS}; call again to wait longer")));
         }
         let until = Instant::now() + Duration::from_secs(run.wait_seconds.into());
         loop {
-            let seen = self.act(Request::GetRun(run.clone())).await?;
+            let seen = self.execute(ToolRequest::GetRun(run.clone())).await?;
             if seen["status"] != "running" || Instant::now() >= until {
                 return Ok(seen);
             }
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-impl ServerHandler for Handler {
+impl ServerHandler for McpHandler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("baton", env!("CARGO_PKG_VERSION")))
