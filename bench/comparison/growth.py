@@ -18,7 +18,9 @@ RESUME_SECONDS = 5
 
 def growth(work: str, small: float, large: float) -> Row:
     """Both are seconds for each node."""
-    result = f"{small * 1e6:.0f} to {large * 1e6:.0f} µs: {at_most(large / small)} times"
+    result = (
+        f"{small * 1e6:.0f} to {large * 1e6:.0f} µs: {at_most(large / small)} times"
+    )
     return Row(work, result, f"{MOST_GROWTH} times", large / small <= MOST_GROWTH)
 
 

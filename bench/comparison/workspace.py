@@ -105,8 +105,7 @@ def measure(rig: Rig) -> Iterator[Row]:
         theirs = median(seconds for seconds, _ in clones)
         yield Row(
             f"A one-line edit among {FILES:,} files, second node, in {kind}",
-            f"{ours:.2f} s; git {theirs:.2f} s: "
-            f"{at_most(ours / theirs)} times as long",
+            f"{ours:.2f} s; git {theirs:.2f} s: {at_most(ours / theirs)} times as long",
             "no slower",
             ours <= theirs,
         )

@@ -78,7 +78,7 @@ mod tests {
     fn a_key_reads_the_same_however_it_was_saved() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let private = LogSigner::generate([1; 32]);
-        for bytes in saved_file::tests::marked_forms(&private) {
+        for bytes in saved_file::marked_forms(&private) {
             fs::write(file.path(), bytes).unwrap();
             let loaded = load(file.path()).unwrap().unwrap();
             assert_eq!(loaded.key().to_string(), private.parse::<LogSigner>().unwrap().key().to_string());

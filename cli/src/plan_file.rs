@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, Parsed, PlanSource, SourceSpec, pangolin};
+use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, SourceSpec, pangolin};
 use baton_proto::{Source, text};
 use baton_trees::source;
 
@@ -32,7 +32,7 @@ pub enum PlanUse {
 pub struct PlanFile {
     pub path: PathBuf,
     pub text: String,
-    pub parsed: Parsed,
+    pub parsed: ParsedPlan,
 }
 
 impl PlanFile {

@@ -19,16 +19,17 @@ pub fn read(path: &Path, max_bytes: u64) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
+/// The text with Windows line ends and a byte order mark, in UTF-8 and in both kinds of UTF-16.
 #[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
+pub fn marked_forms(text: &str) -> [Vec<u8>; 3] {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
+    [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), text.clone().into()]
+}
 
-    /// The text with Windows line ends and a byte order mark, in UTF-8 and in both kinds of UTF-16.
-    pub(crate) fn marked_forms(text: &str) -> [Vec<u8>; 3] {
-        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-        [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), text.clone().into()]
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
     #[test]
     fn a_file_that_is_too_large_or_not_text_is_refused_and_not_quoted() {

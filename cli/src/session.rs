@@ -251,7 +251,7 @@ async fn local(settings: &Settings, need: StateAccess) -> Result<(Client, Coordi
             output::note(format_args!("{}; waiting for it", busy.message));
         }
     };
-    (|| try_local(settings, need))
+    (|| Box::pin(try_local(settings, need)))
         .retry(ConstantBuilder::new().with_delay(SHORTEST_PAUSE).without_max_times())
         .when(|error| error.was_not_sent() && began.elapsed() < settings.patience)
         .notify(announce)

@@ -6,36 +6,37 @@ use baton_proto::text::quoted;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use crate::{
-    diagnostic::{Place, Report},
+    diagnostic::{DiagnosticSink, Position},
     limits::MAX_ENTRIES,
-    yaml::{Entry, Shape, Value},
+    scalar_error::ScalarError,
+    yaml::{MapEntry, Shape, Value},
 };
 
 pub(crate) trait Decode: Sized {
-    /// Whether `value` has the shape of this type. It chooses between the forms of a key.
+    /// Whether a value of this shape can be this type. The answer chooses between the forms of a key.
     fn fits(shape: &Shape) -> bool;
-    /// That shape in words.
+    /// Describes the shape that fits, for an error.
     fn expected() -> String;
     /// Reads a value that fits. `None` means that an error was reported.
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self>;
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self>;
     fn schema(generator: &mut SchemaGenerator) -> Schema;
 }
 
-/// Where a value stands: the key that holds it, and the place to report.
+/// Where a value stands: the key that holds it, and the position to report.
 #[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
+pub(crate) struct KeyContext<'a> {
     pub key: &'a str,
-    pub at: Place,
+    pub at: Position,
 }
 
 /// A value and where it was written.
 #[derive(Clone)]
-pub(crate) struct At<T> {
-    pub at: Place,
+pub(crate) struct Positioned<T> {
+    pub at: Position,
     pub value: T,
 }
 
-impl<T> Deref for At<T> {
+impl<T> Deref for Positioned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -43,9 +44,13 @@ impl<T> Deref for At<T> {
     }
 }
 
-pub(crate) fn decode<T: Decode>(value: &Value, site: Site<'_>, report: &mut Report) -> Option<At<T>> {
+pub(crate) fn decode<T: Decode>(
+    value: &Value,
+    context: KeyContext<'_>,
+    report: &mut DiagnosticSink,
+) -> Option<Positioned<T>> {
     if T::fits(&value.shape) {
-        return Some(At { at: site.at, value: T::read(value, site, report)? });
+        return Some(Positioned { at: context.at, value: T::read(value, context, report)? });
     }
     let (found, hint) = match &value.shape {
         Shape::Empty => ("nothing", Some("give it a value, or remove it")),
@@ -54,11 +59,11 @@ pub(crate) fn decode<T: Decode>(value: &Value, site: Site<'_>, report: &mut Repo
         Shape::List(_) => ("a list", None),
         Shape::Map(_) => ("a mapping", Some("put text that holds `: ` or starts with `{` in quotes")),
     };
-    let message = format!("{}: expected {}, found {found}", quoted(site.key), T::expected());
+    let message = format!("{}: expected {}, found {found}", quoted(context.key), T::expected());
     let takes_text = T::fits(&Shape::Scalar { text: "".into(), plain: false });
     match hint.filter(|_| takes_text || matches!(value.shape, Shape::Empty | Shape::Scalar { .. })) {
-        Some(hint) => report.hinted(site.at, message, hint),
-        None => report.error(site.at, message),
+        Some(hint) => report.hinted(context.at, message, hint),
+        None => report.error(context.at, message),
     }
     None
 }
@@ -66,8 +71,7 @@ pub(crate) fn decode<T: Decode>(value: &Value, site: Site<'_>, report: &mut Repo
 /// A type that is written as one scalar, whatever YAML would make of its spelling.
 pub(crate) trait Scalar: Sized {
     const EXPECTED: &str = "text";
-    /// The error is a whole message.
-    fn parse(text: &str) -> Result<Self, String>;
+    fn parse(text: &str) -> Result<Self, ScalarError>;
     fn schema() -> Schema {
         json_schema!({"type": ["string", "number", "boolean"]})
     }
@@ -82,9 +86,9 @@ impl<T: Scalar> Decode for T {
         T::EXPECTED.to_owned()
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         let Shape::Scalar { text, .. } = &value.shape else { return None };
-        T::parse(text).map_err(|why| report.error(site.at, format!("{}: {why}", quoted(site.key)))).ok()
+        T::parse(text).map_err(|why| report.error(context.at, format!("{}: {why}", quoted(context.key)))).ok()
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
@@ -92,7 +96,7 @@ impl<T: Scalar> Decode for T {
     }
 }
 
-/// A value, or `null` for none. Writing nothing is a slip unless `EMPTY`: it must not switch off a default check.
+/// A value, or `null` for none. Writing nothing is a mistake unless `EMPTY`: it must not switch off a default check.
 pub(crate) struct Nullable<T, const EMPTY: bool = false>(pub Option<T>);
 
 impl<T: Decode, const EMPTY: bool> Decode for Nullable<T, EMPTY> {
@@ -104,8 +108,8 @@ impl<T: Decode, const EMPTY: bool> Decode for Nullable<T, EMPTY> {
         format!("{} or null", T::expected())
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
-        Some(Self(if T::fits(&value.shape) { Some(T::read(value, site, report)?) } else { None }))
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
+        Some(Self(if T::fits(&value.shape) { Some(T::read(value, context, report)?) } else { None }))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
@@ -128,11 +132,11 @@ impl<A: Decode, B: Decode> Decode for Either<A, B> {
         format!("{} or {}", A::expected(), B::expected())
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         if A::fits(&value.shape) {
-            A::read(value, site, report).map(Self::Short)
+            A::read(value, context, report).map(Self::Short)
         } else {
-            B::read(value, site, report).map(Self::Long)
+            B::read(value, context, report).map(Self::Long)
         }
     }
 
@@ -141,9 +145,9 @@ impl<A: Decode, B: Decode> Decode for Either<A, B> {
     }
 }
 
-pub(crate) struct List<T, const MOST: usize = MAX_ENTRIES>(pub Vec<At<T>>);
+pub(crate) struct List<T, const MAX: usize = MAX_ENTRIES>(pub Vec<Positioned<T>>);
 
-impl<T: Decode, const MOST: usize> Decode for List<T, MOST> {
+impl<T: Decode, const MAX: usize> Decode for List<T, MAX> {
     fn fits(shape: &Shape) -> bool {
         matches!(shape, Shape::List(_))
     }
@@ -152,21 +156,23 @@ impl<T: Decode, const MOST: usize> Decode for List<T, MOST> {
         "a list".to_owned()
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         let Shape::List(items) = &value.shape else { return None };
-        within(items.get(MOST).map(|extra| extra.at), MOST, site, report)?;
-        Some(Self(items.iter().filter_map(|item| decode(item, Site { at: item.at, ..site }, report)).collect()))
+        within(items.get(MAX).map(|extra| extra.at), MAX, context, report)?;
+        Some(Self(
+            items.iter().filter_map(|item| decode(item, KeyContext { at: item.at, ..context }, report)).collect(),
+        ))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "array", "items": T::schema(generator), "maxItems": MOST})
+        json_schema!({"type": "array", "items": T::schema(generator), "maxItems": MAX})
     }
 }
 
 /// A mapping whose keys the user chooses, in the order of the file.
-pub(crate) struct Map<K, V, const MOST: usize = MAX_ENTRIES>(pub Vec<(K, At<V>)>);
+pub(crate) struct Map<K, V, const MAX: usize = MAX_ENTRIES>(pub Vec<(K, Positioned<V>)>);
 
-impl<K: Scalar, V: Decode, const MOST: usize> Decode for Map<K, V, MOST> {
+impl<K: Scalar, V: Decode, const MAX: usize> Decode for Map<K, V, MAX> {
     fn fits(shape: &Shape) -> bool {
         matches!(shape, Shape::Map(_))
     }
@@ -175,24 +181,24 @@ impl<K: Scalar, V: Decode, const MOST: usize> Decode for Map<K, V, MOST> {
         "a mapping".to_owned()
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         let Shape::Map(entries) = &value.shape else { return None };
-        within(entries.get(MOST).map(|extra| extra.at), MOST, site, report)?;
-        let pairs = entries.iter().filter_map(|Entry { at, key, value }| {
-            let name = K::parse(key).map_err(|why| report.error(*at, format!("{}: {why}", quoted(site.key))));
-            name.ok().zip(decode(value, Site { key, at: *at }, report))
+        within(entries.get(MAX).map(|extra| extra.at), MAX, context, report)?;
+        let pairs = entries.iter().filter_map(|MapEntry { at, key, value }| {
+            let name = K::parse(key).map_err(|why| report.error(*at, format!("{}: {why}", quoted(context.key))));
+            name.ok().zip(decode(value, KeyContext { key, at: *at }, report))
         });
         Some(Self(pairs.collect()))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "additionalProperties": V::schema(generator), "maxProperties": MOST})
+        json_schema!({"type": "object", "additionalProperties": V::schema(generator), "maxProperties": MAX})
     }
 }
 
-fn within(extra: Option<Place>, most: usize, site: Site<'_>, report: &mut Report) -> Option<()> {
+fn within(extra: Option<Position>, most: usize, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<()> {
     let Some(at) = extra else { return Some(()) };
-    report.error(at, format!("{} has more than the limit of {most} entries", quoted(site.key)));
+    report.error(at, format!("{} has more than the limit of {most} entries", quoted(context.key)));
     None
 }
 
@@ -208,8 +214,8 @@ impl<T: Decode> Decode for Boxed<T> {
         T::expected()
     }
 
-    fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
-        T::read(value, site, report).map(|value| Self(Box::new(value)))
+    fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
+        T::read(value, context, report).map(|value| Self(Box::new(value)))
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
@@ -229,7 +235,7 @@ impl Decode for Verbatim {
         "a mapping".to_owned()
     }
 
-    fn read(value: &Value, _: Site<'_>, _: &mut Report) -> Option<Self> {
+    fn read(value: &Value, _: KeyContext<'_>, _: &mut DiagnosticSink) -> Option<Self> {
         Some(Self(value.clone()))
     }
 

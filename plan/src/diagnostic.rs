@@ -1,4 +1,4 @@
-//! What is wrong with a plan, where, and how to mend it.
+//! What is wrong with a plan, where, and how to fix it.
 
 use std::fmt;
 
@@ -10,9 +10,9 @@ use crate::limits::MAX_DIAGNOSTICS;
 /// One finding. Its text is one line, and safe to print on a terminal.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
-    /// From 1.
+    /// Counts from 1.
     pub line: usize,
-    /// From 1, in characters.
+    /// Counts characters, from 1.
     pub column: usize,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,41 +40,41 @@ impl fmt::Display for Diagnostics {
 impl std::error::Error for Diagnostics {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct Position {
     pub line: u32,
     pub column: u32,
 }
 
-impl Place {
+impl Position {
     pub const START: Self = Self { line: 1, column: 1 };
 }
 
 /// Collects findings.
 #[derive(Default)]
-pub(crate) struct Report {
-    errors: Findings,
-    warnings: Findings,
+pub(crate) struct DiagnosticSink {
+    errors: DiagnosticList,
+    warnings: DiagnosticList,
     /// Pairs of characters compared for suggestions so far.
     effort: usize,
 }
 
-impl Report {
-    pub fn error(&mut self, at: Place, message: impl AsRef<str>) {
+impl DiagnosticSink {
+    pub fn error(&mut self, at: Position, message: impl AsRef<str>) {
         self.errors.add(at, message.as_ref(), None);
     }
 
-    pub fn hinted(&mut self, at: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+    pub fn hinted(&mut self, at: Position, message: impl AsRef<str>, hint: impl AsRef<str>) {
         self.errors.add(at, message.as_ref(), Some(hint.as_ref()));
     }
 
-    pub fn warn(&mut self, at: Place, message: impl AsRef<str>, hint: impl AsRef<str>) {
+    pub fn warn(&mut self, at: Position, message: impl AsRef<str>, hint: impl AsRef<str>) {
         self.warnings.add(at, message.as_ref(), Some(hint.as_ref()));
     }
 
     /// Reports a name that is none of `known`, with the one that was likely meant, or else with all if they are few.
     pub fn unknown<'a>(
         &mut self,
-        at: Place,
+        at: Position,
         message: impl AsRef<str>,
         name: &str,
         known: impl Iterator<Item = &'a str> + Clone,
@@ -89,13 +89,13 @@ impl Report {
 
     fn nearest<'a>(&mut self, name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         // Keeps many mistakes in a plan of many nodes from taking quadratic time.
-        const MOST_EFFORT: usize = 20_000_000;
+        const MAX_EFFORT: usize = 20_000_000;
         let name = name.to_lowercase();
         let reach = (name.len() / 3).clamp(1, 3);
         let mut best = None;
         for candidate in known {
             self.effort += (name.len() + 1) * (candidate.len() + 1);
-            if self.effort > MOST_EFFORT {
+            if self.effort > MAX_EFFORT {
                 break;
             }
             let distance = strsim::osa_distance(&name, &candidate.to_lowercase());
@@ -126,14 +126,15 @@ impl Report {
 }
 
 #[derive(Default)]
-struct Findings(Vec<Diagnostic>);
+struct DiagnosticList(Vec<Diagnostic>);
 
-impl Findings {
-    fn add(&mut self, at: Place, message: &str, hint: Option<&str>) {
+impl DiagnosticList {
+    fn add(&mut self, at: Position, message: &str, hint: Option<&str>) {
         if self.0.len() > MAX_DIAGNOSTICS {
             return;
         }
-        let (line, column) = (at.line as usize, at.column as usize);
+        let line = at.line as usize;
+        let column = at.column as usize;
         let finding = Diagnostic { line, column, message: text::line(message), hint: hint.map(text::line) };
         // An alias or a default shows one mistake many times.
         if !self.0.contains(&finding) {

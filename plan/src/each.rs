@@ -1,4 +1,4 @@
-//! Resolves a node's `for_each`, and holds its use of `{{ item }}` against it.
+//! Resolves a node's `for_each`, and checks the node's use of `{{ item }}`.
 
 use baton_proto::{
     NodeId, items,
@@ -7,15 +7,15 @@ use baton_proto::{
 
 use crate::{
     decode::Either,
-    diagnostic::Place,
+    diagnostic::Position,
     file::NodeFile,
-    graph::{Link, Use},
-    node::Resolver,
+    graph::{NodeReference, ReferenceUse},
+    resolver::Resolver,
 };
 
 impl Resolver<'_> {
-    /// `node` has its settings already.
-    pub fn for_each(&mut self, file: &NodeFile, node: &Node, links: &mut Vec<Link>) -> Option<ForEach> {
+    /// `node` must have its settings already.
+    pub fn for_each(&mut self, file: &NodeFile, node: &Node, links: &mut Vec<NodeReference>) -> Option<ForEach> {
         let Some(each) = &file.for_each else {
             let bounds = [
                 ("max_parallel", file.max_parallel.as_ref().map(|key| key.at)),
@@ -34,7 +34,11 @@ impl Resolver<'_> {
                     self.report.hinted(each.at, format!("a node's {} is not a list of items", need.select), hint);
                     return None;
                 }
-                links.push(Link { at: each.at, to: need.from.clone(), purpose: Use::Items(need.select.clone()) });
+                links.push(NodeReference {
+                    at: each.at,
+                    to: need.from.clone(),
+                    purpose: ReferenceUse::Items(need.select.clone()),
+                });
                 Items::Product(need)
             }
             Either::Long(list) => {
@@ -54,19 +58,20 @@ impl Resolver<'_> {
     }
 
     /// Refuses now a listed item whose instance could only fail.
-    fn check_writes(&mut self, node: &Node, item: &str, at: Place) {
-        let usual = self.params.as_values();
+    fn check_writes(&mut self, node: &Node, item: &str, at: Position) {
+        let placeholders = self.params.as_values();
         for entry in node.writes.iter().flatten().filter(|entry| entry.has_item()) {
-            if let Err(error) = globs(entry, Values { item: Some(item), ..usual })
-                && globs(entry, usual).is_ok()
+            if let Err(error) = globs(entry, Values { item: Some(item), ..placeholders })
+                && globs(entry, placeholders).is_ok()
             {
                 return self.report.error(at, error.to_string());
             }
         }
     }
 
-    /// For a node with no `for_each`. Its own templates are checked where they stand; these came from the defaults.
-    pub fn refuse_inherited_item(&mut self, name: &NodeId, at: Place, file: &NodeFile, node: &Node) {
+    /// Refuses a default that uses `{{ item }}` on a node with no `for_each`. The node's own templates are checked
+    /// where they stand.
+    pub fn refuse_inherited_item(&mut self, name: &NodeId, at: Position, file: &NodeFile, node: &Node) {
         let own = &file.settings;
         let own_env = own.env.iter().flat_map(|env| &env.0).flat_map(|env| &env.0);
         let mut env = node.env.iter().filter(|(variable, _)| own_env.clone().all(|(own, _)| own.0 != **variable));

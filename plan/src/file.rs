@@ -9,30 +9,30 @@ use baton_proto::{
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 
 use crate::{
-    decode::{At, Boxed, Decode, Either, List, Map, Nullable, Site, Verbatim},
-    diagnostic::{Place, Report},
+    decode::{Boxed, Decode, Either, KeyContext, List, Map, Nullable, Positioned, Verbatim},
+    diagnostic::{DiagnosticSink, Position},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::MAX_NODES,
     scalar::*,
-    yaml::{Entry, Shape, Value},
+    yaml::{MapEntry, Shape, Value},
 };
 
 /// The JSON Schema of a plan's file, for editors. It covers keys and shapes; [`parse`](super::parse) checks the rest.
 pub fn schema() -> serde_json::Value {
-    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<PlanFile>().to_value();
+    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<PlanDocument>().to_value();
     schema.sort_all_objects();
     schema
 }
 
-type Key<T> = Option<At<T>>;
+type Key<T> = Option<Positioned<T>>;
 pub(crate) type CommandFile = Either<Argument, List<Argument>>;
-pub(crate) type NeedsFile = Either<List<NodeId, MAX_NODES>, Map<Path, Either<Reference, NeedFile>, MAX_NODES>>;
+pub(crate) type NeedsFile = Either<List<NodeId, MAX_NODES>, Map<PathValue, Either<Reference, NeedFile>, MAX_NODES>>;
 
 keys! {
     /// A graph of steps that Baton runs and seals.
-    struct PlanFile as "Baton plan" {
+    struct PlanDocument as "Baton plan" {
         /// The version of the plan format. The default is 1.
-        version: Key<Version>,
+        version: Key<PlanVersion>,
         /// The name that lists of runs show. The default is the file's name.
         name: Key<Line>,
         /// The files that nodes start from: a folder, relative to the plan, or a git revision. The default is none.
@@ -40,19 +40,19 @@ keys! {
         /// Parameters and their default values. null makes one required.
         params: Key<Map<ParamName, Nullable<Text, true>>>,
         /// Values for each node that does not set the key itself, where the key applies to its kind.
-        defaults: Key<Settings>,
+        defaults: Key<SettingsFile>,
         /// The most that all agents of a run may spend together.
         budget: Key<BudgetFile>,
         /// The agents that nodes can name.
         agents: Key<Map<Word, AgentFile>>,
         /// The steps, by name.
-        nodes: At<Map<NodeId, Boxed<NodeFile>, MAX_NODES>>,
+        nodes: Positioned<Map<NodeId, Boxed<NodeFile>, MAX_NODES>>,
     }
 
     /// A revision of a git repository.
     struct GitFile as "GitSource" {
         /// A URL, or a path relative to the plan.
-        git: At<Operand>,
+        git: Positioned<Operand>,
         /// A branch, tag or commit. The default is the repository's HEAD.
         rev: Key<Operand>,
     }
@@ -68,9 +68,9 @@ keys! {
     /// An agent program.
     struct AgentFile as "Agent" {
         /// Which program it is.
-        kind: At<AgentKind>,
+        kind: Positioned<AgentKind>,
         /// The model. The default is the program's own.
-        model: Key<Token>,
+        model: Key<Identifier>,
         /// For the kind `command`: the script or argument vector. It finds its mission in the file $BATON_MISSION.
         run: Key<CommandFile>,
     }
@@ -90,9 +90,9 @@ keys! {
         /// Runs the node once for each item: of a list, or of a file such as NODE.outputs/PATH.
         for_each: Key<Either<Reference, List<Text, MOST_ITEMS>>>,
         /// How many items may run at once. The default is all.
-        max_parallel: Key<Width>,
+        max_parallel: Key<MaxParallel>,
         /// How many items may fail, and be left out, before the node does. The default is 0.
-        max_failures: Key<Tolerance>,
+        max_failures: Key<MaxFailures>,
         /// Products of other nodes, by the name that each gets below inputs/. A list means `depends_on`.
         needs: Key<NeedsFile>,
         /// Nodes that must be done first.
@@ -100,7 +100,7 @@ keys! {
         /// Start from the tree that this node left, not from the source.
         base: Key<NodeId>,
         /// Paths to seal outside the patch, for other nodes to `restore`.
-        keep: Key<List<Path>>,
+        keep: Key<List<PathValue>>,
         /// What the agent is for. It fixes the brief, and what the gate asks.
         role: Key<Role>,
         /// What the agent is to do. A template.
@@ -111,20 +111,20 @@ keys! {
         review: Key<ReviewFile>,
         /// When the gate does not close: `ask` a person, the default, or run up to this many more rounds. On
         /// a merge: the agent that mends a conflict or a failed check.
-        fix: Key<Either<FixRule, MendFile>>,
-        ..settings: Settings
+        fix: Key<Either<FixRule, MergeFixFile>>,
+        ..settings: SettingsFile
     }
 
     /// Who mends a merge.
-    struct MendFile as "MergeFix" {
+    struct MergeFixFile as "MergeFix" {
         /// An entry of `agents`.
-        agent: At<Word>,
+        agent: Positioned<Word>,
         /// The most rounds that it gets.
-        rounds: At<Count>,
+        rounds: Positioned<Count>,
     }
 
     /// The keys that `defaults` can hold. In a node, null sets the default aside.
-    struct Settings as "Defaults" {
+    struct SettingsFile as "Defaults" {
         /// A script or argument vector that runs before the work. Its changes are part of the patch.
         setup: Key<Nullable<CommandFile>>,
         /// Nodes whose kept paths are put into each sandbox of this one.
@@ -140,7 +140,7 @@ keys! {
         /// The time for setup and work together, such as 90s or 1h30m. The default is 1h.
         timeout: Key<Nullable<Millis>>,
         /// Environment variables, added to the default ones; null removes one. Templates.
-        env: Key<Nullable<Map<Variable, Nullable<Template>>>>,
+        env: Key<Nullable<Map<VariableName, Nullable<Template>>>>,
         /// The container image. It can use params. With none, the node runs on the worker's host, not isolated.
         image: Key<Nullable<Template>>,
         /// The user in the container: NAME or UID, with an optional :GROUP.
@@ -152,7 +152,7 @@ keys! {
         /// The container's memory, such as 512MiB or 4GiB.
         memory: Key<Nullable<Bytes>>,
         /// Secrets that the worker's operator grants, set as environment variables.
-        secrets: Key<Nullable<List<Variable>>>,
+        secrets: Key<Nullable<List<VariableName>>>,
         /// Hosts that the node may reach: NAME or NAME:PORT, where a name may start with `*.`.
         network: Key<Nullable<List<Host>>>,
         /// The most that an agent node may spend, over all its attempts.
@@ -162,17 +162,17 @@ keys! {
     /// A product of another node.
     struct NeedFile as "Need" {
         /// The node.
-        from: At<NodeId>,
+        from: Positioned<NodeId>,
         /// The product.
-        select: At<SelectFile>,
+        select: Positioned<SelectFile>,
     }
 
     /// One of a node's products.
     struct SelectFile as "Select" {
         /// Which product it is.
-        kind: At<ProductKind>,
+        kind: Positioned<ProductKind>,
         /// For the kind `output`: a file or folder below outputs/.
-        path: Key<Path>,
+        path: Key<PathValue>,
     }
 
     /// A check, with exactly one of `run` and `from`.
@@ -192,7 +192,7 @@ keys! {
     /// Further attempts, and the waits between them.
     struct RetriesFile as "Retries" {
         /// How many.
-        count: At<Count>,
+        count: Positioned<Count>,
         /// The first wait, which doubles with each failure. The default is 1s.
         backoff: Key<Wait>,
         /// The longest wait. The default is 1m, or `backoff` if that is longer.
@@ -202,7 +202,7 @@ keys! {
     /// A file in the workspace.
     struct ArtifactFile as "Artifact" {
         /// Relative to the workspace.
-        path: At<Line>,
+        path: Positioned<Line>,
         /// A plain git revision.
         rev: Key<Line>,
         /// Why it matters.
@@ -212,7 +212,7 @@ keys! {
     /// A review, run after the check in a fresh sandbox.
     struct ReviewFile as "Review" {
         /// The entry of `agents` that reviews.
-        agent: At<Word>,
+        agent: Positioned<Word>,
         /// What to look for. A template.
         prompt: Key<Template>,
     }
@@ -220,15 +220,15 @@ keys! {
     /// Reads through a connector.
     struct ReadFile as "Read" {
         /// A connector in the worker's settings.
-        connector: At<Word>,
+        connector: Positioned<Word>,
         /// The calls, in order, by evidence id.
-        calls: At<Map<Word, CallFile>>,
+        calls: Positioned<Map<Word, CallFile>>,
     }
 
     /// One call of a read tool.
     struct CallFile as "Call" {
         /// The tool's name.
-        tool: At<Token>,
+        tool: Positioned<Identifier>,
         /// Its arguments. Each string is a template.
         args: Key<Verbatim>,
     }
@@ -236,7 +236,7 @@ keys! {
     /// A write: `append` with `target`, or `push` with `branch` and `message`.
     struct EffectFile as "Effect" {
         /// A connector in the worker's settings.
-        connector: At<Word>,
+        connector: Positioned<Word>,
         /// NODE.handoff: the handoff whose proposal is appended.
         append: Key<Reference>,
         /// What to append to. A template.

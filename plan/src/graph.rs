@@ -10,33 +10,33 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::{
-    decode::At,
-    diagnostic::{Place, Report},
-    kind::Kind,
+    decode::Positioned,
+    diagnostic::{DiagnosticSink, Position},
+    kind::NodeKind,
     limits::{MAX_NODE_BYTES, MAX_PLAN_BYTES},
 };
 
 const WITH_TREES: &str = "`run`, `agent` and `merge`";
 
 /// A node that lacks only what depends on other nodes.
-pub(crate) struct Draft {
+pub(crate) struct UnlinkedNode {
     pub node: Node,
-    pub kind: Kind,
-    pub links: Vec<Link>,
+    pub kind: NodeKind,
+    pub links: Vec<NodeReference>,
     pub takes_default_restore: bool,
 }
 
 /// A reference to a node.
-pub(crate) struct Link {
-    pub at: Place,
+pub(crate) struct NodeReference {
+    pub at: Position,
     pub to: NodeId,
-    pub purpose: Use,
+    pub purpose: ReferenceUse,
 }
 
-pub(crate) enum Use {
+pub(crate) enum ReferenceUse {
     Order,
     Product(Product),
-    /// As the list of a `for_each`.
+    /// The product is the list of a `for_each`.
     Items(Product),
     Tree,
     Merged,
@@ -46,40 +46,54 @@ pub(crate) enum Use {
 }
 
 #[derive(Default)]
-pub(crate) struct Graph {
+pub(crate) struct Linker {
     /// A node that is wrong is `None`, so that references to it add no errors.
-    drafts: IndexMap<NodeId, At<Option<Draft>>>,
-    size: Meter,
+    drafts: IndexMap<NodeId, Positioned<Option<UnlinkedNode>>>,
+    size: SizeCounter,
     /// The evidence that each proposer needs, found once however many effects name it.
     evidence: HashMap<NodeId, Vec<(String, Need)>>,
 }
 
 /// For each node, the nodes that it depends on and where it says so.
-type Edges = Vec<Vec<(usize, Place)>>;
+type Edges = Vec<Vec<(usize, Position)>>;
 
-impl Graph {
+impl Linker {
     pub fn with_capacity(nodes: usize) -> Self {
         Self { drafts: IndexMap::with_capacity(nodes), ..Self::default() }
     }
 
     /// `None` means that there is no point in going on.
-    pub fn add(&mut self, name: &NodeId, at: Place, draft: Option<Draft>, report: &mut Report) -> Option<()> {
+    pub fn add(
+        &mut self,
+        name: &NodeId,
+        at: Position,
+        draft: Option<UnlinkedNode>,
+        report: &mut DiagnosticSink,
+    ) -> Option<()> {
         let before = self.size.0;
         self.size.add(&(name, draft.as_ref().map(|draft| &draft.node)), at, report)?;
         if self.size.0 - before > MAX_NODE_BYTES {
             report.error(at, format!("`{name}` is larger than the limit of {} MiB for a node", MAX_NODE_BYTES >> 20));
         }
-        self.drafts.insert(name.clone(), At { at, value: draft });
+        self.drafts.insert(name.clone(), Positioned { at, value: draft });
         (!report.is_full()).then_some(())
     }
 
-    pub fn link(mut self, default_restore: &[At<NodeId>], report: &mut Report) -> Option<IndexMap<NodeId, Node>> {
+    pub fn link(
+        mut self,
+        default_restore: &[Positioned<NodeId>],
+        report: &mut DiagnosticSink,
+    ) -> Option<IndexMap<NodeId, Node>> {
         let mut edges: Edges = Vec::with_capacity(self.drafts.len());
         for draft in self.drafts.values() {
             let links = draft.iter().flat_map(|draft| &draft.links);
             edges.push(links.filter_map(|link| Some((self.follow(link, report)?, link.at))).collect());
         }
-        let kept = default_restore.iter().map(|to| Link { at: to.at, to: to.value.clone(), purpose: Use::Kept });
+        let kept = default_restore.iter().map(|to| NodeReference {
+            at: to.at,
+            to: to.value.clone(),
+            purpose: ReferenceUse::Kept,
+        });
         let kept: Vec<_> = kept.filter_map(|link| Some((self.follow(&link, report)?, link.at))).collect();
         self.refuse_cycle(&edges, report);
         report.clean()?;
@@ -93,37 +107,46 @@ impl Graph {
     }
 
     /// The index of the node that a link names.
-    fn follow(&self, link: &Link, report: &mut Report) -> Option<usize> {
-        let Link { at, to, purpose } = link;
+    fn follow(&self, link: &NodeReference, report: &mut DiagnosticSink) -> Option<usize> {
+        let NodeReference { at, to, purpose } = link;
         let Some((index, _, target)) = self.drafts.get_full(to) else {
             report.unknown(*at, format!("unknown node `{to}`"), to.as_str(), self.drafts.keys().map(NodeId::as_str));
             return None;
         };
-        let Some(Draft { node, kind, .. }) = &target.value else { return Some(index) };
+        let Some(UnlinkedNode { node, kind, .. }) = &target.value else { return Some(index) };
         let single = match purpose {
-            Use::Tree | Use::Push => Some(("tree", "join its trees with a `merge` node, and name that")),
-            Use::Kept => Some(("set of kept paths", "keep them in a node that runs once")),
-            Use::Items(_) | Use::Proposal => Some(("product", "gather its products in a node that `needs` them")),
-            Use::Order | Use::Product(_) | Use::Merged => None,
+            ReferenceUse::Tree | ReferenceUse::Push => {
+                Some(("tree", "join its trees with a `merge` node, and name that"))
+            }
+            ReferenceUse::Kept => Some(("set of kept paths", "keep them in a node that runs once")),
+            ReferenceUse::Items(_) | ReferenceUse::Proposal => {
+                Some(("product", "gather its products in a node that `needs` them"))
+            }
+            ReferenceUse::Order | ReferenceUse::Product(_) | ReferenceUse::Merged => None,
         };
         if let Some((what, hint)) = single.filter(|_| node.for_each.is_some()) {
             report.hinted(*at, format!("`{to}` has a `for_each`, so it has no one {what}"), hint);
             return Some(index);
         }
         let (lacks, makers) = match purpose {
-            Use::Kept if node.keep.is_empty() => {
+            ReferenceUse::Kept if node.keep.is_empty() => {
                 report.hinted(*at, format!("`{to}` keeps nothing to restore"), format!("give `{to}` a `keep`"));
                 return Some(index);
             }
-            Use::Product(Product::Handoff) | Use::Proposal if *kind != Kind::Agent => ("handoff".to_owned(), "`agent`"),
-            Use::Product(Product::Evidence) if *kind != Kind::Read => ("evidence".to_owned(), "`read`"),
-            Use::Product(product @ Product::Output { .. }) | Use::Items(product @ Product::Output { .. })
+            ReferenceUse::Product(Product::Handoff) | ReferenceUse::Proposal if *kind != NodeKind::Agent => {
+                ("handoff".to_owned(), "`agent`")
+            }
+            ReferenceUse::Product(Product::Evidence) if *kind != NodeKind::Read => ("evidence".to_owned(), "`read`"),
+            ReferenceUse::Product(product @ Product::Output { .. })
+            | ReferenceUse::Items(product @ Product::Output { .. })
                 if !kind.has_command() =>
             {
                 (product.to_string(), "`run` and `agent`")
             }
-            Use::Product(Product::Patch) if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
-            Use::Tree | Use::Merged | Use::Push if !kind.has_tree() => ("tree".to_owned(), WITH_TREES),
+            ReferenceUse::Product(Product::Patch) if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
+            ReferenceUse::Tree | ReferenceUse::Merged | ReferenceUse::Push if !kind.has_tree() => {
+                ("tree".to_owned(), WITH_TREES)
+            }
             _ => return Some(index),
         };
         report.hinted(
@@ -135,7 +158,7 @@ impl Graph {
     }
 
     /// Walks depth first on a stack of its own, as a chain can be as long as the plan.
-    fn refuse_cycle(&self, edges: &Edges, report: &mut Report) {
+    fn refuse_cycle(&self, edges: &Edges, report: &mut DiagnosticSink) {
         #[derive(Clone, Copy)]
         enum Mark {
             New,
@@ -160,7 +183,7 @@ impl Graph {
                     }
                     Mark::OnPath(depth) => {
                         let cycle = path[depth..].iter().map(|step| step.0).chain([next]);
-                        let message = format!("the nodes form a cycle: {}", self.spell(cycle));
+                        let message = format!("the nodes form a cycle: {}", self.describe_path(cycle));
                         return report.hinted(at, message, "each waits for the next: remove one reference");
                     }
                 }
@@ -168,7 +191,7 @@ impl Graph {
         }
     }
 
-    fn spell(&self, path: impl Iterator<Item = usize>) -> String {
+    fn describe_path(&self, path: impl Iterator<Item = usize>) -> String {
         const SHOWN: usize = 20;
         let mut names: Vec<_> = path.map(|index| self.drafts.keys()[index].to_string()).collect();
         if names.len() > 2 * SHOWN + 1 {
@@ -179,7 +202,13 @@ impl Graph {
     }
 
     /// Gives `keeper` to each node that takes the default, but not to those that it waits for, so no cycle can form.
-    fn restore_by_default(&mut self, keeper: usize, at: Place, edges: &mut Edges, report: &mut Report) -> Option<()> {
+    fn restore_by_default(
+        &mut self,
+        keeper: usize,
+        at: Position,
+        edges: &mut Edges,
+        report: &mut DiagnosticSink,
+    ) -> Option<()> {
         let mut awaited = vec![false; edges.len()];
         let mut pending = vec![keeper];
         while let Some(index) = pending.pop() {
@@ -200,13 +229,15 @@ impl Graph {
     }
 
     /// Gives an effect what it takes from the node that it names.
-    fn bind_effect(&mut self, index: usize, report: &mut Report) -> Option<()> {
+    fn bind_effect(&mut self, index: usize, report: &mut DiagnosticSink) -> Option<()> {
         let links = &self.drafts[index].as_ref()?.links;
-        let Some(link) = links.iter().find(|link| matches!(link.purpose, Use::Proposal | Use::Push)) else {
+        let Some(link) = links.iter().find(|link| matches!(link.purpose, ReferenceUse::Proposal | ReferenceUse::Push))
+        else {
             return Some(());
         };
-        let (at, from) = (link.at, link.to.clone());
-        if matches!(link.purpose, Use::Push) {
+        let at = link.at;
+        let from = link.to.clone();
+        if matches!(link.purpose, ReferenceUse::Push) {
             self.drafts[index].value.as_mut()?.node.base = Some(from);
             return Some(());
         }
@@ -241,10 +272,10 @@ impl Graph {
 
 /// Counts the bytes of the resolved plan as it grows, so that a default copied into many nodes is stopped in time.
 #[derive(Default)]
-struct Meter(usize);
+struct SizeCounter(usize);
 
-impl Meter {
-    fn add(&mut self, part: &impl Serialize, at: Place, report: &mut Report) -> Option<()> {
+impl SizeCounter {
+    fn add(&mut self, part: &impl Serialize, at: Position, report: &mut DiagnosticSink) -> Option<()> {
         if serde_json::to_writer(&mut *self, part).is_err() {
             let message =
                 format!("with its defaults copied in, the plan passes the limit of {} MiB", MAX_PLAN_BYTES >> 20);
@@ -255,7 +286,7 @@ impl Meter {
     }
 }
 
-impl io::Write for Meter {
+impl io::Write for SizeCounter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 += bytes.len();
         if self.0 > MAX_PLAN_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes.len()) }

@@ -4,21 +4,21 @@ use baton_proto::text::quoted;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use crate::{
-    decode::{At, Decode, Site, decode},
-    diagnostic::{Place, Report},
-    yaml::{Entry, Shape, Value},
+    decode::{Decode, KeyContext, Positioned, decode},
+    diagnostic::{DiagnosticSink, Position},
+    yaml::{MapEntry, Shape, Value},
 };
 
-/// A key of a mapping whose keys are fixed: `At<T>` if it is required, else `Option<At<T>>`.
+/// A key of a mapping whose keys are fixed: `Positioned<T>` if it is required, else `Option<Positioned<T>>`.
 pub(crate) trait Field: Sized {
     const REQUIRED: bool;
     type Value: Decode;
-    fn from_value(value: Option<At<Self::Value>>) -> Option<Self>;
-    fn place(&self) -> Option<Place>;
+    fn from_value(value: Option<Positioned<Self::Value>>) -> Option<Self>;
+    fn position(&self) -> Option<Position>;
 
-    fn pick(key: &str, entries: &[Entry], owner: Site<'_>, report: &mut Report) -> Option<Self> {
+    fn pick(key: &str, entries: &[MapEntry], owner: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         match entries.iter().find(|entry| &*entry.key == key) {
-            Some(entry) => Self::from_value(Some(decode(&entry.value, Site { key, at: entry.at }, report)?)),
+            Some(entry) => Self::from_value(Some(decode(&entry.value, KeyContext { key, at: entry.at }, report)?)),
             None => {
                 if Self::REQUIRED {
                     report.error(owner.at, format!("{} lacks the key `{key}`", quoted(owner.key)));
@@ -29,28 +29,28 @@ pub(crate) trait Field: Sized {
     }
 }
 
-impl<T: Decode> Field for At<T> {
+impl<T: Decode> Field for Positioned<T> {
     const REQUIRED: bool = true;
     type Value = T;
 
-    fn from_value(value: Option<At<T>>) -> Option<Self> {
+    fn from_value(value: Option<Positioned<T>>) -> Option<Self> {
         value
     }
 
-    fn place(&self) -> Option<Place> {
+    fn position(&self) -> Option<Position> {
         Some(self.at)
     }
 }
 
-impl<T: Decode> Field for Option<At<T>> {
+impl<T: Decode> Field for Option<Positioned<T>> {
     const REQUIRED: bool = false;
     type Value = T;
 
-    fn from_value(value: Option<At<T>>) -> Option<Self> {
+    fn from_value(value: Option<Positioned<T>>) -> Option<Self> {
         Some(value)
     }
 
-    fn place(&self) -> Option<Place> {
+    fn position(&self) -> Option<Position> {
         self.as_ref().map(|value| value.at)
     }
 }
@@ -59,23 +59,23 @@ impl<T: Decode> Field for Option<At<T>> {
 pub(crate) trait Keys: Sized {
     fn names() -> impl Iterator<Item = &'static str> + Clone;
     /// The keys that the file has.
-    fn given(&self) -> impl Iterator<Item = (&'static str, Place)>;
-    fn pick(entries: &[Entry], site: Site<'_>, report: &mut Report) -> Option<Self>;
+    fn given(&self) -> impl Iterator<Item = (&'static str, Position)>;
+    fn pick(entries: &[MapEntry], context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self>;
     /// Each key's name and schema, and whether it is required.
     fn describe(generator: &mut SchemaGenerator) -> Vec<(&'static str, Schema, bool)>;
 }
 
-pub(crate) fn read_keys<T: Keys>(value: &Value, site: Site<'_>, report: &mut Report) -> Option<T> {
+pub(crate) fn read_keys<T: Keys>(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<T> {
     let Shape::Map(entries) = &value.shape else { return None };
-    for Entry { at, key, .. } in entries.iter().filter(|entry| !T::names().any(|name| name == &*entry.key)) {
-        let message = format!("unknown key {} in {}", quoted(key), quoted(site.key));
+    for MapEntry { at, key, .. } in entries.iter().filter(|entry| !T::names().any(|name| name == &*entry.key)) {
+        let message = format!("unknown key {} in {}", quoted(key), quoted(context.key));
         if key.contains('\u{a0}') {
             report.hinted(*at, message, "it has a no-break space: use a plain one");
         } else {
             report.unknown(*at, message, key, T::names().map(|name| -> &str { name }));
         }
     }
-    T::pick(entries, site, report)
+    T::pick(entries, context, report)
 }
 
 pub(crate) fn describe_keys<T: Keys>(doc: &str, generator: &mut SchemaGenerator) -> Schema {
@@ -114,14 +114,14 @@ macro_rules! keys {
                 [$(stringify!($key)),+].iter().copied()$(.chain(<$more>::names()))?
             }
 
-            fn given(&self) -> impl Iterator<Item = (&'static str, Place)> {
-                let places = [$((stringify!($key), self.$key.place())),+];
-                places.into_iter().filter_map(|(key, at)| Some((key, at?)))$(.chain(self.$rest.given()))?
+            fn given(&self) -> impl Iterator<Item = (&'static str, Position)> {
+                let positions = [$((stringify!($key), self.$key.position())),+];
+                positions.into_iter().filter_map(|(key, at)| Some((key, at?)))$(.chain(self.$rest.given()))?
             }
 
-            fn pick(entries: &[Entry], site: Site<'_>, report: &mut Report) -> Option<Self> {
-                $(let $key = <$field>::pick(stringify!($key), entries, site, report);)+
-                $(let $rest = <$more>::pick(entries, site, report);)?
+            fn pick(entries: &[MapEntry], context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
+                $(let $key = <$field>::pick(stringify!($key), entries, context, report);)+
+                $(let $rest = <$more>::pick(entries, context, report);)?
                 Some(Self { $($key: $key?,)+ $($rest: $rest?,)? })
             }
 
@@ -154,8 +154,8 @@ macro_rules! keys {
                 "a mapping".to_owned()
             }
 
-            fn read(value: &Value, site: Site<'_>, report: &mut Report) -> Option<Self> {
-                read_keys(value, site, report)
+            fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
+                read_keys(value, context, report)
             }
 
             fn schema(generator: &mut SchemaGenerator) -> Schema {

@@ -3,30 +3,46 @@
 use baton_proto::NodeId;
 
 use crate::{
-    diagnostic::{Place, Report},
+    diagnostic::{DiagnosticSink, Position},
     file::NodeFile,
     keys::Keys,
+    settings::CheckedSettings,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum NodeKind {
     Run,
     Agent,
-    /// It has a sandbox only for its check, and for the agent that mends it.
+    /// A merge has a sandbox only for its check, and for the agent that fixes it.
     Merge {
-        checked: bool,
-        mended: bool,
+        has_check: bool,
+        has_fixer: bool,
     },
     Read,
     Effect,
 }
 
-impl Kind {
-    /// `checked` says whether the node has a check, of its own or by default. `None` means that an error was reported.
-    pub fn of(name: &NodeId, at: Place, file: &NodeFile, checked: bool, report: &mut Report) -> Option<Self> {
+impl NodeKind {
+    /// `None` means that an error was reported.
+    pub fn of(
+        name: &NodeId,
+        at: Position,
+        file: &NodeFile,
+        defaults: &CheckedSettings,
+        report: &mut DiagnosticSink,
+    ) -> Option<Self> {
         const HINT: &str = "a node has exactly one of `run`, `agent`, `merge`, `read` and `effect`";
-        let all =
-            [Self::Run, Self::Agent, Self::Merge { checked, mended: file.fix.is_some() }, Self::Read, Self::Effect];
+        let has_check = match &file.settings.verify {
+            Some(own) => own.0.is_some(),
+            None => defaults.verify.iter().flat_map(|verify| verify.iter()).any(|check| check.run.is_some()),
+        };
+        let all = [
+            Self::Run,
+            Self::Agent,
+            Self::Merge { has_check, has_fixer: file.fix.is_some() },
+            Self::Read,
+            Self::Effect,
+        ];
         let given: Vec<_> = file.given().collect();
         let mut kinds =
             given.iter().filter_map(|(key, at)| Some((all.into_iter().find(|kind| kind.key() == *key)?, *at)));
@@ -45,15 +61,15 @@ impl Kind {
         Some(kind)
     }
 
-    fn refuse(self, key: &str, at: Place, report: &mut Report) {
-        let (checked, mended) =
-            (Self::Merge { checked: true, mended: false }, Self::Merge { checked: true, mended: true });
-        if matches!(self, Self::Merge { .. }) && mended.takes(key) {
-            let lacks = if checked.takes(key) { "verify" } else { "fix" };
+    fn refuse(self, key: &str, at: Position, report: &mut DiagnosticSink) {
+        let with_check = Self::Merge { has_check: true, has_fixer: false };
+        let with_fixer = Self::Merge { has_check: true, has_fixer: true };
+        if matches!(self, Self::Merge { .. }) && with_fixer.takes(key) {
+            let lacks = if with_check.takes(key) { "verify" } else { "fix" };
             let message = format!("`{key}` means nothing on a merge with no `{lacks}`");
             return report.hinted(at, message, "the merge itself runs no command");
         }
-        let takers = [Self::Run, Self::Agent, mended, Self::Read].into_iter().filter(|kind| kind.takes(key));
+        let takers = [Self::Run, Self::Agent, with_fixer, Self::Read].into_iter().filter(|kind| kind.takes(key));
         let mut takers: Vec<_> = takers.map(|kind| format!("`{}`", kind.key())).collect();
         let last = takers.pop().unwrap_or_default();
         let takers = if takers.is_empty() { last } else { format!("{} and {last}", takers.join(", ")) };
@@ -71,13 +87,13 @@ impl Kind {
         }
     }
 
-    /// Whether its work is a command, which can leave outputs.
+    /// Whether the node's work is a command, which can leave outputs.
     pub fn has_command(self) -> bool {
         matches!(self, Self::Run | Self::Agent)
     }
 
     pub fn has_sandbox(self) -> bool {
-        self.has_command() || matches!(self, Self::Merge { checked, mended } if checked || mended)
+        self.has_command() || matches!(self, Self::Merge { has_check, has_fixer } if has_check || has_fixer)
     }
 
     pub fn has_tree(self) -> bool {
@@ -85,13 +101,13 @@ impl Kind {
     }
 
     pub fn takes(self, key: &str) -> bool {
-        let is_mended = matches!(self, Self::Merge { mended: true, .. });
+        let has_fixer = matches!(self, Self::Merge { has_fixer: true, .. });
         match key {
             "needs" | "depends_on" | "locks" | "retries" | "timeout" | "pool" => true,
             "for_each" | "max_parallel" | "max_failures" => self.has_command() || self == Self::Read,
             "role" | "prompt" | "consumes" | "review" => self == Self::Agent,
-            "fix" | "budget" => self == Self::Agent || is_mended,
-            "secrets" | "network" => self.has_command() || is_mended,
+            "fix" | "budget" => self == Self::Agent || has_fixer,
+            "secrets" | "network" => self.has_command() || has_fixer,
             "base" | "setup" | "keep" => self.has_command(),
             "verify" | "writes" => self.has_tree(),
             _ => key == self.key() || self.has_sandbox(),

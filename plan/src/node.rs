@@ -1,103 +1,41 @@
 //! Resolves one node: its own values over the defaults, and its references to other nodes.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
 use baton_proto::{
     NodeId, RelPath,
-    plan::{Agent, Need, Node, Product, Role, Verify},
+    plan::{Need, Node, Product, Role, Verify},
     text::quoted,
 };
-use indexmap::IndexMap;
 
 use crate::{
-    Options,
-    decode::{At, Either},
-    diagnostic::{Place, Report},
-    file::{NeedsFile, NodeFile, PlanFile},
-    graph::{Draft, Link, Use},
-    keys::Keys,
-    kind::Kind,
-    limits::MAX_DEFAULT_RESTORES,
-    params::{Params, check_image},
+    decode::{Either, Positioned},
+    diagnostic::Position,
+    file::{NeedsFile, NodeFile},
+    graph::{NodeReference, ReferenceUse, UnlinkedNode},
+    kind::NodeKind,
+    resolver::Resolver,
     scalar::ProductKind,
-    settings::{Check, Checked, Setting, check, distinct},
-    work::agents,
+    settings::{CheckSettings, CheckedSettings, Setting, check, distinct},
 };
 
-pub(crate) struct Resolver<'a> {
-    pub params: &'a Params,
-    pub report: &'a mut Report,
-    /// An entry that is wrong is `None`, so that the nodes that name it add no errors.
-    pub agents: IndexMap<String, At<Option<Agent>>>,
-    pub used_agents: HashSet<String>,
-    pub has_source: bool,
-    defaults: Checked,
-    used_defaults: HashSet<&'static str>,
-}
-
-impl<'a> Resolver<'a> {
-    pub fn new(file: &PlanFile, options: &Options, params: &'a Params, report: &'a mut Report) -> Self {
-        let mut defaults = file.defaults.as_ref().map(|file| check(file, params, report)).unwrap_or_default();
-        if let Some(At { value: Some(env), .. }) = &mut defaults.env {
-            env.retain(|_, value| value.is_some());
-        }
-        if let Some(image) = &options.image {
-            let at = defaults.image.map_or(Place::START, |image| image.at);
-            check_image(image, "--image", at, report);
-            defaults.image = Some(At { at, value: Some(image.clone()) });
-        }
-        let (agents, has_source) = (agents(file, report), file.source.is_some());
-        Self {
-            params,
-            report,
-            agents,
-            used_agents: HashSet::new(),
-            has_source,
-            defaults,
-            used_defaults: HashSet::new(),
-        }
-    }
-
-    /// Warns of what no node used, and gives the default `restore`.
-    pub fn finish(self, file: &PlanFile, options: &Options) -> Vec<At<NodeId>> {
-        let unused = |key: &str| !self.used_defaults.contains(key);
-        for (key, at) in file.defaults.iter().flat_map(|defaults| defaults.given()).filter(|(key, _)| unused(key)) {
-            let what = if key == "budget" { "has no agent to apply to" } else { "applies to no node" };
-            self.report.warn(at, format!("the default `{key}` {what}"), "each node sets its own, or does not take it");
-        }
-        if options.image.is_some() && unused("image") {
-            self.report.warn(Place::START, "--image applies to no node", "it replaces only `defaults.image`");
-        }
-        for (name, agent) in self.agents.iter().filter(|(name, _)| !self.used_agents.contains(*name)) {
-            self.report.warn(agent.at, format!("no node uses the agent `{name}`"), "name it in a node, or remove it");
-        }
-        let restore = self.defaults.restore.and_then(|restore| restore.value).unwrap_or_default();
-        if let Some(extra) = restore.get(MAX_DEFAULT_RESTORES) {
-            let message = format!("the default `restore` has more than the limit of {MAX_DEFAULT_RESTORES} entries");
-            self.report.error(extra.at, message);
-        }
-        restore
-    }
-
+impl Resolver<'_> {
     /// `None` means that an error was reported.
-    pub fn node(&mut self, name: &NodeId, at: Place, file: &NodeFile) -> Option<Draft> {
-        let checked = match &file.settings.verify {
-            Some(own) => own.0.is_some(),
-            None => self.defaults.verify.iter().flat_map(|verify| verify.iter()).any(|check| check.run.is_some()),
-        };
-        let kind = Kind::of(name, at, file, checked, self.report)?;
-        self.params.start_node(file.for_each.is_some());
+    pub fn node(&mut self, name: &NodeId, at: Position, file: &NodeFile) -> Option<UnlinkedNode> {
+        let kind = NodeKind::of(name, at, file, &self.defaults, self.report)?;
+        self.params.start_node(file);
         let mut links = Vec::new();
         let mut node = Node::new(self.work(kind, file, &mut links)?);
         let own = check(&file.settings, self.params, self.report);
-        self.settle(&mut node, kind, name, &own);
+        self.apply_settings(&mut node, kind, name, &own);
         if matches!(node.agent().and_then(|work| work.role), Some(Role::Implement | Role::Fix)) && node.verify.is_none()
         {
-            let (message, hint) = (format!("`{name}` has no check, so its gate can never close"), "give it a `verify`");
-            match file.fix.as_ref().filter(|_| kind != Kind::Agent) {
+            let message = format!("`{name}` has no check, so its gate can never close");
+            let hint = "give it a `verify`";
+            match file.fix.as_ref().filter(|_| kind != NodeKind::Agent) {
                 Some(fix) => self.report.hinted(fix.at, message, hint),
                 None => self.report.warn(at, message, hint),
             }
@@ -109,8 +47,8 @@ impl<'a> Resolver<'a> {
             self.refuse_inherited_item(name, at, file, &node);
         }
 
-        let mut link = |to: &At<NodeId>, purpose| {
-            links.push(Link { at: to.at, to: to.value.clone(), purpose });
+        let mut link = |to: &Positioned<NodeId>, purpose| {
+            links.push(NodeReference { at: to.at, to: to.value.clone(), purpose });
             to.value.clone()
         };
         let listed = file.needs.as_ref().and_then(|needs| match &needs.value {
@@ -118,10 +56,10 @@ impl<'a> Resolver<'a> {
             Either::Long(_) => None,
         });
         let order = listed.into_iter().chain(file.depends_on.as_deref()).flat_map(|list| &list.0);
-        node.depends_on = distinct(order.map(|to| link(to, Use::Order)));
-        node.base = file.base.as_ref().map(|to| link(to, Use::Tree));
+        node.depends_on = distinct(order.map(|to| link(to, ReferenceUse::Order)));
+        node.base = file.base.as_ref().map(|to| link(to, ReferenceUse::Tree));
         let restore = own.restore.iter().flat_map(|restore| restore.iter().flatten());
-        node.restore = distinct(restore.map(|to| link(to, Use::Kept)));
+        node.restore = distinct(restore.map(|to| link(to, ReferenceUse::Kept)));
         if let Some(needs) = &file.needs {
             node.needs = self.needs(kind, needs, &mut links);
         }
@@ -131,11 +69,11 @@ impl<'a> Resolver<'a> {
         if takes_default_restore {
             self.used_defaults.insert("restore");
         }
-        Some(Draft { node, kind, links, takes_default_restore })
+        Some(UnlinkedNode { node, kind, links, takes_default_restore })
     }
 
     /// Gives a node its own settings, or else the defaults that have meaning for it.
-    fn settle(&mut self, node: &mut Node, kind: Kind, name: &NodeId, own: &Checked) {
+    fn apply_settings(&mut self, node: &mut Node, kind: NodeKind, name: &NodeId, own: &CheckedSettings) {
         let Self { defaults, used_defaults, report, .. } = self;
         macro_rules! pick {
             ($key:ident) => {
@@ -151,7 +89,7 @@ impl<'a> Resolver<'a> {
             }};
         }
         node.setup = pick!(setup);
-        // The nodes that a merge joins have each kept to their own.
+        // A merge takes no default `writes`, because each node that it joins was held to its own.
         node.writes = pick!(writes if kind.has_command());
         node.locks = pick!(locks).unwrap_or_default();
         node.retries = pick!(retries).filter(|retries| retries.count > 0);
@@ -161,21 +99,21 @@ impl<'a> Resolver<'a> {
         node.network = pick!(network).unwrap_or_default();
         node.budget = pick!(budget).unwrap_or_default();
         node.image = pick!(image);
-        // `image: null` leaves the container behind, and with it the defaults that describe one.
+        // With `image: null` there is no container, so the defaults that describe one do not apply.
         let contained = own.image.as_ref().is_none_or(|image| image.is_some());
         node.user = pick!(user if contained);
         node.millicpus = pick!(cpus if contained);
         node.memory_bytes = pick!(memory if contained);
 
-        let from_agent = |verify: &Setting<Check>| {
+        let from_agent = |verify: &Setting<CheckSettings>| {
             verify.as_ref().filter(|verify| verify.as_ref().is_some_and(|check| check.run.is_none())).map(|set| set.at)
         };
-        if let Some(at) = from_agent(&own.verify).filter(|_| kind.has_tree() && kind != Kind::Agent) {
+        if let Some(at) = from_agent(&own.verify).filter(|_| kind.has_tree() && kind != NodeKind::Agent) {
             let message = format!("`from: agent` means nothing on `{}` nodes", kind.key());
             report.hinted(at, message, "give the check as a script");
         }
         node.verify =
-            pick!(verify if kind == Kind::Agent || from_agent(&defaults.verify).is_none()).map(|check| Verify {
+            pick!(verify if kind == NodeKind::Agent || from_agent(&defaults.verify).is_none()).map(|check| Verify {
                 run: check.run,
                 image: check.image.or_else(|| node.image.clone()),
                 network: check.network,
@@ -193,14 +131,14 @@ impl<'a> Resolver<'a> {
         node.env = env.into_iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
         if let Some(secret) = node.secrets.iter().find(|secret| node.env.contains_key(*secret)) {
             let message = format!("`{secret}` is in both `env` and `secrets` of `{name}`");
-            report.hinted(place(&own.secrets, &defaults.secrets), message, "remove one");
+            report.hinted(position(&own.secrets, &defaults.secrets), message, "remove one");
         }
 
         if node.image.is_none() {
             let bounds = [
-                ("user", node.user.is_some(), place(&own.user, &defaults.user)),
-                ("cpus", node.millicpus.is_some(), place(&own.cpus, &defaults.cpus)),
-                ("memory", node.memory_bytes.is_some(), place(&own.memory, &defaults.memory)),
+                ("user", node.user.is_some(), position(&own.user, &defaults.user)),
+                ("cpus", node.millicpus.is_some(), position(&own.cpus, &defaults.cpus)),
+                ("memory", node.memory_bytes.is_some(), position(&own.memory, &defaults.memory)),
             ];
             for (key, _, at) in bounds.into_iter().filter(|(_, set, _)| *set) {
                 let message = format!("`{key}` applies to a container, and `{name}` has no image");
@@ -208,12 +146,17 @@ impl<'a> Resolver<'a> {
             }
             if !node.network.is_empty() {
                 let message = format!("`network` does not confine `{name}`, which has no image");
-                report.warn(place(&own.network, &defaults.network), message, "it can reach all that its host can");
+                report.warn(position(&own.network, &defaults.network), message, "it can reach all that its host can");
             }
         }
     }
 
-    fn needs(&mut self, kind: Kind, needs: &At<NeedsFile>, links: &mut Vec<Link>) -> BTreeMap<RelPath, Need> {
+    fn needs(
+        &mut self,
+        kind: NodeKind,
+        needs: &Positioned<NeedsFile>,
+        links: &mut Vec<NodeReference>,
+    ) -> BTreeMap<RelPath, Need> {
         let mut resolved = BTreeMap::new();
         let Either::Long(named) = &needs.value else { return resolved };
         if !kind.has_sandbox() {
@@ -222,7 +165,7 @@ impl<'a> Resolver<'a> {
             self.report.hinted(needs.at, message, "use `depends_on`");
         }
         self.refuse_overlaps("needs", named.0.iter().map(|(name, need)| (&name.0, need.at)));
-        for (name, At { at, value }) in &named.0 {
+        for (name, Positioned { at, value }) in &named.0 {
             let need = match value {
                 Either::Short(reference) => reference.0.clone(),
                 Either::Long(long) => {
@@ -238,7 +181,11 @@ impl<'a> Resolver<'a> {
                     Need { from: long.from.value.clone(), select }
                 }
             };
-            links.push(Link { at: *at, to: need.from.clone(), purpose: Use::Product(need.select.clone()) });
+            links.push(NodeReference {
+                at: *at,
+                to: need.from.clone(),
+                purpose: ReferenceUse::Product(need.select.clone()),
+            });
             resolved.insert(name.0.clone(), need);
         }
         resolved
@@ -259,7 +206,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Refuses two paths that are the same, or of which one lies inside the other.
-    fn refuse_overlaps<'p>(&mut self, key: &str, paths: impl Iterator<Item = (&'p RelPath, Place)> + Clone) {
+    fn refuse_overlaps<'p>(&mut self, key: &str, paths: impl Iterator<Item = (&'p RelPath, Position)> + Clone) {
         let mut lines = HashMap::new();
         for (path, at) in paths.clone() {
             if let Some(line) = lines.insert(path.as_str(), at.line) {
@@ -279,6 +226,6 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn place<T>(own: &Setting<T>, default: &Setting<T>) -> Place {
-    own.as_ref().or(default.as_ref()).map_or(Place::START, |setting| setting.at)
+fn position<T>(own: &Setting<T>, default: &Setting<T>) -> Position {
+    own.as_ref().or(default.as_ref()).map_or(Position::START, |setting| setting.at)
 }

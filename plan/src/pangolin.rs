@@ -11,24 +11,24 @@ type Others = BTreeMap<String, Value>;
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `items`")]
-struct Plan {
+struct PangolinPlan {
     id: Option<String>,
     queue: Option<String>,
-    items: Vec<Item>,
+    items: Vec<PangolinItem>,
     #[serde(flatten)]
     others: Others,
 }
 
 #[derive(Deserialize)]
 #[serde(expecting = "an item, which is an object with an `id`")]
-struct Item {
+struct PangolinItem {
     id: String,
     executor: Option<String>,
     inputs: Option<Inputs>,
     depends_on: Option<Vec<String>>,
     #[serde(rename = "resourceLocks")]
     locks: Option<Vec<String>>,
-    needs: Option<BTreeMap<String, Need>>,
+    needs: Option<BTreeMap<String, PangolinNeed>>,
     #[serde(flatten)]
     others: Others,
 }
@@ -45,7 +45,7 @@ struct Inputs {
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with `from` and `select`")]
-struct Need {
+struct PangolinNeed {
     from: String,
     select: Select,
     #[serde(flatten)]
@@ -70,21 +70,29 @@ pub fn is_plan(text: &str) -> bool {
     serde_json::from_str::<Value>(text).is_ok_and(|plan| plan["items"].is_array() && plan.get("nodes").is_none())
 }
 
-/// The error says why the text is not a Pangolin plan.
-pub fn convert(text: &str) -> Result<Converted, String> {
-    let plan: Plan =
-        serde_json::from_str(text).map_err(|error| format!("it is not a Pangolin plan in JSON: {error}"))?;
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("it is not a Pangolin plan in JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("two items have the id {0:?}")]
+    DuplicateId(String),
+    #[error("{owner} names {id:?}, which is no item's id")]
+    UnknownId { owner: String, id: String },
+}
+
+pub fn convert(text: &str) -> Result<Converted, ImportError> {
+    let plan: PangolinPlan = serde_json::from_str(text)?;
     let mut ids = HashSet::new();
     if let Some(item) = plan.items.iter().find(|item| !ids.insert(&item.id)) {
-        return Err(format!("two items have the id {:?}", item.id));
+        return Err(ImportError::DuplicateId(item.id.clone()));
     }
     let mut warnings = Vec::new();
     let subagents = plan.items.iter().filter_map(|item| item.inputs.as_ref()?.subagent.as_deref());
     let agents = names("subagent", subagents, &mut warnings);
     let nodes = names("item", plan.items.iter().map(|item| &*item.id), &mut warnings);
-    let mut writer = Writer { agents, nodes, warnings, lines: Vec::new() };
+    let mut writer = PlanWriter { agents, nodes, warnings, lines: Vec::new() };
     writer.plan(&plan)?;
-    let Writer { warnings, lines, .. } = writer;
+    let PlanWriter { warnings, lines, .. } = writer;
     let notes = warnings.iter().map(|warning| format!("# Note: {}", text::line(warning).replace(is_unprintable, "?")));
     Ok(Converted { plan: notes.chain(lines).map(|line| line + "\n").collect(), warnings })
 }
@@ -95,13 +103,13 @@ fn names<'a>(what: &str, ids: impl Iterator<Item = &'a str>, warnings: &mut Vec<
     let (fit, unfit): (Vec<&str>, Vec<&str>) = ids.partition(is_name);
     let mut names: BTreeMap<&str, String> = fit.into_iter().map(|id| (id, id.to_owned())).collect();
     let mut taken: HashSet<String> = names.values().cloned().collect();
-    for (place, id) in unfit.into_iter().enumerate() {
+    for (index, id) in unfit.into_iter().enumerate() {
         names.entry(id).or_insert_with(|| {
             let plain = id.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
             let plain = plain[..plain.floor_char_boundary(100)].trim_matches('-');
             let mut name = if plain.is_empty() { what } else { plain }.to_owned();
             while !taken.insert(name.clone()) {
-                name += &format!("-{}", place + 2);
+                name += &format!("-{}", index + 2);
             }
             warnings
                 .push(format!("the {what} {id:?} is called {name}, as a name has only letters, digits, `_` and `-`"));
@@ -131,14 +139,14 @@ fn literal(text: &str) -> String {
     text.replace("{{", r#"{{ "{{" }}"#)
 }
 
-struct Writer<'a> {
+struct PlanWriter<'a> {
     agents: BTreeMap<&'a str, String>,
     nodes: BTreeMap<&'a str, String>,
     warnings: Vec<String>,
     lines: Vec<String>,
 }
 
-impl Writer<'_> {
+impl PlanWriter<'_> {
     fn line(&mut self, line: impl Into<String>) {
         self.lines.push(line.into());
     }
@@ -147,7 +155,7 @@ impl Writer<'_> {
         self.warnings.extend(keys.into_iter().map(|key| format!("{owner}: `{prefix}{key}` is not carried over")));
     }
 
-    fn plan(&mut self, plan: &Plan) -> Result<(), String> {
+    fn plan(&mut self, plan: &PangolinPlan) -> Result<(), ImportError> {
         self.leave_out("the plan", "", plan.others.keys());
         self.line("version: 1");
         self.lines.extend(plan.id.iter().map(|id| format!("name: {}", quoted(id))));
@@ -158,8 +166,8 @@ impl Writer<'_> {
         let pool: Pool = queue.parse().unwrap_or_default();
         self.line(format!("  pool: {}", bare(pool.as_str())));
         if queue != "default" {
-            let fate = format!("its nodes run in the pool {pool}, whose workers' slots bound them");
-            self.warnings.push(format!("the limit of the queue {queue:?} is not carried over: {fate}"));
+            let effect = format!("its nodes run in the pool {pool}, whose workers' slots bound them");
+            self.warnings.push(format!("the limit of the queue {queue:?} is not carried over: {effect}"));
         }
         if !self.agents.is_empty() {
             self.line(
@@ -172,11 +180,14 @@ impl Writer<'_> {
         plan.items.iter().try_for_each(|item| self.item(item))
     }
 
-    fn node(&self, owner: &str, id: &str) -> Result<String, String> {
-        self.nodes.get(id).map(|name| bare(name)).ok_or_else(|| format!("{owner} names {id:?}, which is no item's id"))
+    fn node(&self, owner: &str, id: &str) -> Result<String, ImportError> {
+        self.nodes
+            .get(id)
+            .map(|name| bare(name))
+            .ok_or_else(|| ImportError::UnknownId { owner: owner.into(), id: id.into() })
     }
 
-    fn item(&mut self, item: &Item) -> Result<(), String> {
+    fn item(&mut self, item: &PangolinItem) -> Result<(), ImportError> {
         let owner = format!("item {:?}", item.id);
         self.line(format!("  {}:", self.node(&owner, &item.id)?));
         self.work(&owner, item);
@@ -184,7 +195,7 @@ impl Writer<'_> {
         let after = item.depends_on.iter().flatten().map(|id| self.node(&owner, id));
         let mut after = after.collect::<Result<Vec<_>, _>>()?;
         let mut needs = Vec::new();
-        for (name, Need { from, select, others }) in item.needs.iter().flatten() {
+        for (name, PangolinNeed { from, select, others }) in item.needs.iter().flatten() {
             let from = self.node(&owner, from)?;
             let chosen = match (select.kind.as_str(), &select.path) {
                 ("patch", None) => "kind: patch".to_owned(),
@@ -208,17 +219,17 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn work(&mut self, owner: &str, item: &Item) {
+    fn work(&mut self, owner: &str, item: &PangolinItem) {
         let executor = item.executor.as_deref().unwrap_or("dispatch");
         let inputs = item.inputs.as_ref();
         let Some((inputs, agent)) = inputs.zip(inputs.and_then(|inputs| self.agents.get(inputs.subagent.as_deref()?)))
         else {
-            // Leaving it out would let those after it run without it.
+            // Leaving the item out would let the items after it run without it.
             self.line("    run: echo 'Fill in what this item did.'; exit 1");
-            let fate = "its node fails until you fill it in";
+            let effect = "its node fails until you fill it in";
             return self
                 .warnings
-                .push(format!("{owner} has no subagent, and {executor:?} is not carried over: {fate}"));
+                .push(format!("{owner} has no subagent, and {executor:?} is not carried over: {effect}"));
         };
         self.line(format!("    agent: {}", bare(agent)));
         let prompt = literal(&match &inputs.worker_input {
@@ -269,9 +280,10 @@ mod tests {
             params: &parsed.params,
             item: None,
         };
-        let prompt = |place: usize| parsed.nodes[place].agent().unwrap().prompt.fill(values);
+        let prompt = |index: usize| parsed.nodes[index].agent().unwrap().prompt.fill(values);
         assert_eq!((serde_json::from_str::<Value>(&prompt(0)).unwrap(), prompt(2)), (input, odd.to_owned()));
-        let (first, last) = (&parsed.nodes[0], &parsed.nodes[2]);
+        let first = &parsed.nodes[0];
+        let last = &parsed.nodes[2];
         assert_eq!((first.locks[0].fill(values).as_str(), first.pool.as_str()), ("src/{{x}}.ts", "gpu"));
         assert_eq!((last.needs.len(), last.depends_on.len(), parsed.name.as_str()), (2, 2, "a: b"));
         let lost = ["code edit", "edit.a", "`pattern`", "queue", "`inputs.env`", "\"shell\"", "`retry", "`needs.z`"];
@@ -290,7 +302,7 @@ mod tests {
             (r#"{"items": [{"id": "a", "depends_on": [], "depends_on": []}]}"#, "duplicate field"),
         ];
         for (text, why) in cases {
-            assert!(convert(text).is_err_and(|error| error.contains(why)), "{text}");
+            assert!(convert(text).is_err_and(|error| error.to_string().contains(why)), "{text}");
         }
     }
 }

@@ -12,35 +12,21 @@ use baton_proto::{
 };
 
 use crate::{
-    Options,
-    decode::At,
-    diagnostic::{Place, Report},
-    file::PlanFile,
+    decode::Positioned,
+    diagnostic::{DiagnosticSink, Position},
+    file::{NodeFile, PlanDocument},
     limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES, MAX_NODE_BYTES, MAX_PARAMS_BYTES},
-    scalar::{braced, is_image},
+    options::Options,
+    scalar::is_image,
+    variables::{braced, openings},
 };
 use baton_proto::plan::param_variable;
 
-/// The first of Baton's own variables that stands in double braces. Other tools' braces are none of its business.
-pub(crate) fn variable_in(text: &str) -> Option<&str> {
-    openings(text).find_map(|(name, rest)| rest.trim_start().starts_with("}}").then_some(name))
-}
-
-/// Each of Baton's variables that follows two opening braces, with the text after it.
-fn openings(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.match_indices('{').filter_map(|(open, _)| {
-        let inside = text[open..].strip_prefix("{{")?.trim_start();
-        let end = inside.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(inside.len());
-        let (name, rest) = inside.split_at(end);
-        (matches!(name, "item" | "run.id") || name.starts_with("params.")).then_some((name, rest))
-    })
-}
-
 pub(crate) struct Params {
     pub values: BTreeMap<String, String>,
-    /// Required, and not given. Their values are empty.
+    /// The parameters that are required and were not given. Their values are empty.
     unset: BTreeSet<String>,
-    /// Stands in for the id of a run, which has the same length and letters.
+    /// A placeholder for the id of a run, with the same length and letters.
     run: RunId,
     /// The length of the present node's templates, once filled.
     filled: Cell<usize>,
@@ -49,7 +35,7 @@ pub(crate) struct Params {
 }
 
 impl Params {
-    pub fn resolve(file: &PlanFile, options: &Options, report: &mut Report) -> Self {
+    pub fn resolve(file: &PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Self {
         let mut params = Self {
             values: BTreeMap::new(),
             unset: BTreeSet::new(),
@@ -59,7 +45,8 @@ impl Params {
         };
         let mut variables = HashMap::new();
         for (name, default) in file.params.iter().flat_map(|params| &params.0) {
-            let (name, at) = (&name.0, default.at);
+            let name = &name.0;
+            let at = default.at;
             if let Some(other) = variables.insert(param_variable(name), name) {
                 let message = format!("the parameters `{other}` and `{name}` are both ${}", param_variable(name));
                 report.hinted(at, message, "rename one");
@@ -85,7 +72,7 @@ impl Params {
             }
             params.values.insert(name.clone(), value.cloned().unwrap_or_default());
         }
-        let at = file.params.as_ref().map_or(Place::START, |params| params.at);
+        let at = file.params.as_ref().map_or(Position::START, |params| params.at);
         for name in options.params.keys().filter(|name| !params.values.contains_key(*name)) {
             let message = format!("--param {} is not among the plan's `params`", quoted(name));
             report.unknown(at, message, name, params.values.keys().map(String::as_str));
@@ -96,19 +83,20 @@ impl Params {
         params
     }
 
-    pub fn start_node(&self, has_item: bool) {
-        self.has_item.set(has_item);
+    pub fn start_node(&self, file: &NodeFile) {
+        self.has_item.set(file.for_each.is_some());
         self.filled.set(0);
     }
 
-    /// With a stand-in for the item.
+    /// The values that fill a template, with placeholders for the run and the item.
     pub fn as_values(&self) -> Values<'_> {
         Values { version: baton_proto::Version::CURRENT, run: &self.run, params: &self.values, item: Some("item") }
     }
 
-    /// Checks a template's variables, and its length once filled. Says whether its every value is known.
-    pub fn check(&self, template: &Template, at: Place, longest: usize, report: &mut Report) -> bool {
-        let (mut known, mut length) = (true, template.0.len());
+    /// Checks a template's variables, and its length once filled. Returns whether all its values are known.
+    pub fn check(&self, template: &Template, at: Position, longest: usize, report: &mut DiagnosticSink) -> bool {
+        let mut known = true;
+        let mut length = template.0.len();
         for name in template.variables().filter(|name| *name != Template::BRACES) {
             let param = name.strip_prefix("params.");
             match param.and_then(|param| self.values.get_key_value(param)) {
@@ -142,7 +130,7 @@ impl Params {
         known
     }
 
-    fn refuse(&self, name: &str, at: Place, report: &mut Report) {
+    fn refuse(&self, name: &str, at: Position, report: &mut DiagnosticSink) {
         let message = format!("unknown template variable {}", braced(name));
         match name.strip_prefix("params.") {
             Some(_) if self.values.is_empty() => report.hinted(at, message, "declare it under `params`"),
@@ -155,11 +143,16 @@ impl Params {
     }
 
     /// Checks a template, and gives its text as a run would fill it, if that can be known.
-    pub fn preview(&self, template: &At<Template>, longest: usize, report: &mut Report) -> Option<String> {
+    pub fn preview(
+        &self,
+        template: &Positioned<Template>,
+        longest: usize,
+        report: &mut DiagnosticSink,
+    ) -> Option<String> {
         self.check(template, template.at, longest, report).then(|| template.fill(self.as_values()))
     }
 
-    pub fn image(&self, template: &Template, at: Place, report: &mut Report) -> String {
+    pub fn image(&self, template: &Template, at: Position, report: &mut DiagnosticSink) -> String {
         if let Some(name) = template.variables().find(|name| matches!(*name, "run.id" | "item")) {
             report.error(at, format!("`image` takes params only, not {}", braced(name)));
             return template.0.clone();
@@ -173,7 +166,7 @@ impl Params {
     }
 }
 
-pub(crate) fn check_image(image: &str, origin: &str, at: Place, report: &mut Report) {
+pub(crate) fn check_image(image: &str, origin: &str, at: Position, report: &mut DiagnosticSink) {
     if !is_image(image) {
         let hint = "use [REGISTRY/]NAME[:TAG][@sha256:HEX], with the name in lower case";
         report.hinted(at, format!("{origin}: {} is not an image", quoted(image)), hint);

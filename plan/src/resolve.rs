@@ -1,37 +1,23 @@
 //! Takes a plan from its bytes to its resolved form.
 
-use std::collections::BTreeMap;
-
 use baton_proto::plan::Plan;
 use indexmap::IndexMap;
 
 use crate::{
-    Diagnostic, Diagnostics,
-    decode::{At, Either, Site, decode},
-    diagnostic::{Place, Report},
-    file::PlanFile,
-    graph::Graph,
-    node::Resolver,
+    decode::{Either, KeyContext, Positioned, decode},
+    diagnostic::{Diagnostic, DiagnosticSink, Diagnostics, Position},
+    file::PlanDocument,
+    graph::Linker,
+    options::Options,
     params::Params,
-    scalar::Version,
+    resolver::Resolver,
+    scalar::PlanVersion,
     settings::budget,
     yaml::{self, Shape},
 };
 
-/// What the command line adds to a plan's file.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// The plan's name, if it has none.
-    pub name: String,
-    pub params: BTreeMap<String, String>,
-    /// Replaces `defaults.image`.
-    pub image: Option<String>,
-    /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
-    pub allow_missing_params: bool,
-}
-
 #[derive(Debug, Clone, PartialEq)]
-pub struct Parsed {
+pub struct ParsedPlan {
     pub plan: Plan,
     pub source: Option<PlanSource>,
     pub warnings: Vec<Diagnostic>,
@@ -53,51 +39,52 @@ pub enum SourceSpec {
 }
 
 /// Reads a plan in YAML or JSON, checks it and resolves its defaults.
-pub fn parse(text: &[u8], options: &Options) -> Result<Parsed, Diagnostics> {
-    let mut report = Report::default();
+pub fn parse(text: &[u8], options: &Options) -> Result<ParsedPlan, Diagnostics> {
+    let mut report = DiagnosticSink::default();
     let resolved = read(text, &mut report)
         .and_then(|mut file| Some((resolve(&mut file.value, options, &mut report)?, source(&file))));
     let ((plan, source), warnings) = report.finish(resolved)?;
-    Ok(Parsed { plan, source, warnings })
+    Ok(ParsedPlan { plan, source, warnings })
 }
 
-fn read(text: &[u8], report: &mut Report) -> Option<At<PlanFile>> {
+fn read(text: &[u8], report: &mut DiagnosticSink) -> Option<Positioned<PlanDocument>> {
     let root = yaml::read(text, report)?;
     report.clean()?;
     match &root.shape {
-        Shape::Empty | Shape::Null => return empty(Place::START, report),
+        Shape::Empty | Shape::Null => return empty(Position::START, report),
         // A newer plan has keys that would only be reported as unknown.
         Shape::Map(entries) => {
             if let Some(entry) = entries.iter().find(|entry| &*entry.key == "version") {
-                decode::<Version>(&entry.value, Site { key: "version", at: entry.at }, report)?;
+                decode::<PlanVersion>(&entry.value, KeyContext { key: "version", at: entry.at }, report)?;
             }
         }
         _ => {}
     }
-    let file = decode(&root, Site { key: "plan", at: root.at }, report);
+    let file = decode(&root, KeyContext { key: "plan", at: root.at }, report);
     report.clean().and(file)
 }
 
-fn empty<T>(at: Place, report: &mut Report) -> Option<T> {
+fn empty<T>(at: Position, report: &mut DiagnosticSink) -> Option<T> {
     report.hinted(at, "the plan is empty", "add a node, such as `nodes: {hello: {run: echo hello}}`");
     None
 }
 
-fn resolve(file: &mut PlanFile, options: &Options, report: &mut Report) -> Option<Plan> {
+fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Option<Plan> {
     if file.nodes.0.is_empty() {
         return empty(file.nodes.at, report);
     }
     // Each node is freed once it is resolved, as a large plan's are most of a coordinator's peak memory.
-    let (written, file) = (std::mem::take(&mut file.nodes.value.0), &*file);
+    let written = std::mem::take(&mut file.nodes.value.0);
+    let file = &*file;
     let params = Params::resolve(file, options, report);
     let mut resolver = Resolver::new(file, options, &params, report);
-    let mut graph = Graph::with_capacity(written.len());
+    let mut linker = Linker::with_capacity(written.len());
     for (name, node) in written {
         let draft = resolver.node(&name, node.at, &node.0);
-        graph.add(&name, node.at, draft, resolver.report)?;
+        linker.add(&name, node.at, draft, resolver.report)?;
     }
     let default_restore = resolver.finish(file, options);
-    let nodes: IndexMap<_, _> = graph.link(&default_restore, report)?;
+    let nodes: IndexMap<_, _> = linker.link(&default_restore, report)?;
     if let Some(budget) = file.budget.as_ref().filter(|_| nodes.values().all(|node| node.agent().is_none())) {
         report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
     }
@@ -110,8 +97,8 @@ fn resolve(file: &mut PlanFile, options: &Options, report: &mut Report) -> Optio
     })
 }
 
-fn source(file: &PlanFile) -> Option<PlanSource> {
-    let At { at, value } = file.source.as_ref()?;
+fn source(file: &PlanDocument) -> Option<PlanSource> {
+    let Positioned { at, value } = file.source.as_ref()?;
     let spec = match value {
         Either::Short(folder) => SourceSpec::Folder(folder.0.clone()),
         Either::Long(git) => SourceSpec::Git { url: git.git.0.clone(), rev: git.rev.as_ref().map(|rev| rev.0.clone()) },

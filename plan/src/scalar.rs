@@ -1,17 +1,17 @@
 //! The single values of a plan's file: names, amounts and choices, each checked as it is read.
 
 use baton_proto::{
-    BadId, NodeId, Pool, RelPath,
+    NodeId, Pool, RelPath,
     items::MOST_ITEMS,
     plan::{Fix, Need, Product, Role, Template, param_variable},
-    text::quoted,
 };
 use schemars::{Schema, json_schema};
 
 use crate::{
     decode::Scalar,
     limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
-    params::variable_in,
+    scalar_error::ScalarError,
+    variables::variable_in,
 };
 
 /// Declares a value that `$parse` reads, and that is refused as "not `$what`: use `$rule`".
@@ -22,10 +22,14 @@ macro_rules! scalar {
         impl Scalar for $name {
             const EXPECTED: &str = $what;
 
-            fn parse(text: &str) -> Result<Self, String> {
+            fn parse(text: &str) -> Result<Self, ScalarError> {
                 unfilled(text)?;
                 let parse: fn(&str) -> Option<$inner> = $parse;
-                parse(text).map(Self).ok_or_else(|| format!("{} is not {}: use {}", quoted(text), $what, $rule))
+                parse(text).map(Self).ok_or_else(|| ScalarError::Invalid {
+                    text: text.into(),
+                    what: $what,
+                    rule: $rule,
+                })
             }
 
             fn schema() -> Schema {
@@ -39,10 +43,10 @@ macro_rules! scalar {
 macro_rules! choice {
     ($name:ty { $($word:literal => $value:expr),+ }) => {
         impl Scalar for $name {
-            fn parse(text: &str) -> Result<Self, String> {
+            fn parse(text: &str) -> Result<Self, ScalarError> {
                 match text {
                     $($word => Ok($value),)+
-                    _ => Err(format!("{} is not known: use {}", quoted(text), [$($word),+].join(" or "))),
+                    _ => Err(ScalarError::UnknownChoice { text: text.into(), choices: &[$($word),+] }),
                 }
             }
 
@@ -54,19 +58,15 @@ macro_rules! choice {
 }
 
 /// Refuses a template variable in text that is never filled.
-pub(crate) fn unfilled(text: &str) -> Result<(), String> {
-    variable_in(text).map_or(Ok(()), |name| Err(format!("{} is not filled here: write the value", braced(name))))
-}
-
-pub(crate) fn braced(name: &str) -> String {
-    quoted(&format!("{{{{ {name} }}}}"))
+pub(crate) fn unfilled(text: &str) -> Result<(), ScalarError> {
+    variable_in(text).map_or(Ok(()), |name| Err(ScalarError::Unfilled(name.into())))
 }
 
 /// Any text.
 pub(crate) struct Text(pub String);
 
 impl Scalar for Text {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         unfilled(text).map(|()| Self(text.to_owned()))
     }
 }
@@ -75,9 +75,9 @@ impl Scalar for Text {
 pub(crate) struct Argument(pub String);
 
 impl Scalar for Argument {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         if text.len() > MAX_ARGUMENT_BYTES {
-            return Err(format!("the text is longer than the limit of {MAX_ARGUMENT_BYTES} bytes"));
+            return Err(ScalarError::TooLong);
         }
         let Some(name) = variable_in(text) else { return Ok(Self(text.to_owned())) };
         let instead = match name.strip_prefix("params.") {
@@ -85,12 +85,12 @@ impl Scalar for Argument {
             None if name == "item" => "read \"$BATON_ITEM\" in a script".to_owned(),
             None => "pass the value through `env`".to_owned(),
         };
-        Err(format!("{} is not filled here, where a value could act as code: {instead}", braced(name)))
+        Err(ScalarError::UnfilledInCode { variable: name.into(), instead })
     }
 }
 
 impl Scalar for Template {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         Ok(text.into())
     }
 }
@@ -98,30 +98,30 @@ impl Scalar for Template {
 impl Scalar for NodeId {
     const EXPECTED: &str = "a node's name";
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let node: NodeId = text.parse().map_err(|error: BadId| error.to_string())?;
+    fn parse(text: &str) -> Result<Self, ScalarError> {
+        let node: NodeId = text.parse()?;
         match node.item() {
-            Some(_) => Err(format!("a plan cannot name one item of a `for_each`; use `{}`", node.plan_node())),
+            Some(_) => Err(ScalarError::NamesItem(node.plan_node())),
             None => Ok(node),
         }
     }
 }
 
 impl Scalar for Pool {
-    fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|error: BadId| error.to_string())
+    fn parse(text: &str) -> Result<Self, ScalarError> {
+        Ok(text.parse()?)
     }
 }
 
-pub(crate) struct Path(pub RelPath);
+pub(crate) struct PathValue(pub RelPath);
 
-impl Scalar for Path {
+impl Scalar for PathValue {
     const EXPECTED: &str = "a path";
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         unfilled(text)?;
         let bare = text.strip_prefix("./").unwrap_or(text);
-        bare.strip_suffix('/').unwrap_or(bare).parse().map(Self).map_err(|error: BadId| error.to_string())
+        Ok(Self(bare.strip_suffix('/').unwrap_or(bare).parse()?))
     }
 }
 
@@ -131,18 +131,15 @@ pub(crate) struct Reference(pub Need);
 impl Scalar for Reference {
     const EXPECTED: &str = "NODE.PRODUCT";
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         let (node, product) = text.split_once('.').unwrap_or((text, ""));
         let select = match (product, product.strip_prefix("outputs/")) {
             ("patch", _) => Product::Patch,
             ("handoff", _) => Product::Handoff,
             ("evidence", _) => Product::Evidence,
             ("log", _) => Product::Log,
-            (_, Some(path)) => Product::Output { path: Path::parse(path)?.0 },
-            _ => {
-                let forms = "NODE.patch, NODE.handoff, NODE.evidence, NODE.log or NODE.outputs/PATH";
-                return Err(format!("{} names no product: use {forms}", quoted(text)));
-            }
+            (_, Some(path)) => Product::Output { path: PathValue::parse(path)?.0 },
+            _ => return Err(ScalarError::NoProduct(text.into())),
         };
         Ok(Self(Need { from: Scalar::parse(node)?, select }))
     }
@@ -152,16 +149,16 @@ impl Scalar for Reference {
     }
 }
 
-pub(crate) struct Version;
+pub(crate) struct PlanVersion;
 
-impl Scalar for Version {
+impl Scalar for PlanVersion {
     const EXPECTED: &str = "the number 1";
 
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, ScalarError> {
         match decimal(text, 0) {
             Some(1) => Ok(Self),
-            Some(newer @ 2..) => Err(format!("version {newer} is unsupported: this Baton reads 1, so upgrade it")),
-            _ => Err(format!("{} is not a version: use 1", quoted(text))),
+            Some(newer @ 2..) => Err(ScalarError::NewerVersion(newer)),
+            _ => Err(ScalarError::Invalid { text: text.into(), what: "a version", rule: "1" }),
         }
     }
 
@@ -199,7 +196,7 @@ scalar!(Line(String), "a line of text", "1 to 1024 bytes with no control charact
 scalar!(Operand(String), "a git address or revision", "one line of up to 1024 bytes that does not start with `-`",
     {"type": ["string", "number"]},
     |text| (is_line(text, 1024) && !text.starts_with('-')).then(|| text.to_owned()));
-scalar!(Token(String), "a name", "up to 256 bytes with no space, not starting with `-`", {"type": "string"},
+scalar!(Identifier(String), "a name", "up to 256 bytes with no space, not starting with `-`", {"type": "string"},
     |text| (is_line(text, 256) && !text.starts_with('-') && !text.contains(char::is_whitespace))
         .then(|| text.to_owned()));
 scalar!(Word(String), "a name", "up to 128 bytes of letters, digits, `_` and `-`, not starting with `-`",
@@ -208,7 +205,7 @@ scalar!(Word(String), "a name", "up to 128 bytes of letters, digits, `_` and `-`
 scalar!(ParamName(String), "a parameter's name", "up to 64 ASCII letters, digits, `_` and `-`, not starting with `-`",
     {"type": "string"},
     |text| is_ascii_name(text, 64, "_-").then(|| text.to_owned()));
-scalar!(Variable(String), "a variable's name",
+scalar!(VariableName(String), "a variable's name",
 "up to 256 ASCII letters, digits and `_`, starting with neither a digit nor `BATON_`",
 {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"},
 |text| {
@@ -221,9 +218,9 @@ scalar!(Host(String), "a host", "NAME or NAME:PORT with no scheme or path, where
     {"type": "string"}, host);
 scalar!(Count(u32), "a count", "a whole number from 0 to the limit of 100",
     {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}, count);
-scalar!(Width(u32), "a number of items", "a whole number from 1 to the limit of 100000",
+scalar!(MaxParallel(u32), "a number of items", "a whole number from 1 to the limit of 100000",
     {"type": "integer", "minimum": 1, "maximum": MOST_ITEMS}, |text| item_count(text).filter(|width| *width > 0));
-scalar!(Tolerance(u32), "a number of items", "a whole number from 0 to the limit of 100000",
+scalar!(MaxFailures(u32), "a number of items", "a whole number from 0 to the limit of 100000",
     {"type": "integer", "minimum": 0, "maximum": MOST_ITEMS}, item_count);
 scalar!(FixRule(Fix), "`ask` or a number of rounds", "`ask`, or a whole number from 0 to the limit of 100",
     {"anyOf": [{"const": "ask"}, {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}]},

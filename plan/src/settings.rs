@@ -9,24 +9,23 @@ use baton_proto::{
 use indexmap::IndexSet;
 
 use crate::{
-    decode::{At, Either, Nullable},
-    diagnostic::{Place, Report},
-    file::{BudgetFile, CommandFile, RetriesFile, Settings, VerifyFile},
+    decode::{Either, Nullable, Positioned},
+    diagnostic::{DiagnosticSink, Position},
+    file::{BudgetFile, CommandFile, RetriesFile, SettingsFile, VerifyFile},
     limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES},
     params::Params,
     scalar::{Count, is_line},
-    work::command,
 };
 
-/// A key of [`Settings`]: absent, null, or a value.
-pub(crate) type Setting<T> = Option<At<Option<T>>>;
+/// A key of [`SettingsFile`]: absent, null, or a value.
+pub(crate) type Setting<T> = Option<Positioned<Option<T>>>;
 
-/// [`Settings`], checked. The defaults are checked once, however many nodes take them.
+/// [`SettingsFile`], checked. The defaults are checked once, however many nodes take them.
 #[derive(Default)]
-pub(crate) struct Checked {
+pub(crate) struct CheckedSettings {
     pub setup: Setting<Command>,
-    pub restore: Setting<Vec<At<NodeId>>>,
-    pub verify: Setting<Check>,
+    pub restore: Setting<Vec<Positioned<NodeId>>>,
+    pub verify: Setting<CheckSettings>,
     pub writes: Setting<Vec<Template>>,
     pub locks: Setting<Vec<Template>>,
     pub retries: Setting<Retries>,
@@ -44,7 +43,7 @@ pub(crate) struct Checked {
 
 /// A check that has yet to take the node's image and timeout.
 #[derive(Clone, Default)]
-pub(crate) struct Check {
+pub(crate) struct CheckSettings {
     pub run: Option<Command>,
     pub image: Option<String>,
     pub network: Vec<String>,
@@ -55,12 +54,12 @@ pub(crate) fn distinct<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) 
     items.collect::<IndexSet<_>>().into_iter().collect()
 }
 
-fn setting<T, U>(key: &Option<At<Nullable<T>>>, check: impl FnOnce(&T, Place) -> U) -> Setting<U> {
-    key.as_ref().map(|key| At { at: key.at, value: key.0.as_ref().map(|value| check(value, key.at)) })
+fn setting<T, U>(key: &Option<Positioned<Nullable<T>>>, check: impl FnOnce(&T, Position) -> U) -> Setting<U> {
+    key.as_ref().map(|key| Positioned { at: key.at, value: key.0.as_ref().map(|value| check(value, key.at)) })
 }
 
-pub(crate) fn check(file: &Settings, params: &Params, report: &mut Report) -> Checked {
-    Checked {
+pub(crate) fn check(file: &SettingsFile, params: &Params, report: &mut DiagnosticSink) -> CheckedSettings {
+    CheckedSettings {
         setup: setting(&file.setup, |setup, at| command(setup, at, report)),
         restore: setting(&file.restore, |list, _| list.0.clone()),
         verify: setting(&file.verify, |file, at| verify(file, at, params, report)),
@@ -90,17 +89,36 @@ pub(crate) fn check(file: &Settings, params: &Params, report: &mut Report) -> Ch
     }
 }
 
-fn verify(file: &Either<CommandFile, VerifyFile>, at: Place, params: &Params, report: &mut Report) -> Check {
+pub(crate) fn command(file: &CommandFile, at: Position, report: &mut DiagnosticSink) -> Command {
+    let (first, command) = match file {
+        Either::Short(script) => (Some(script), Command::Script(script.0.clone())),
+        Either::Long(list) => (
+            list.0.first().map(|program| &program.value),
+            Command::Argv(list.0.iter().map(|arg| arg.0.clone()).collect()),
+        ),
+    };
+    if first.is_none_or(|first| first.0.trim().is_empty()) {
+        report.hinted(at, "the command is empty", "write `true` for one that does nothing");
+    }
+    command
+}
+
+fn verify(
+    file: &Either<CommandFile, VerifyFile>,
+    at: Position,
+    params: &Params,
+    report: &mut DiagnosticSink,
+) -> CheckSettings {
     let long = match file {
-        Either::Short(run) => return Check { run: Some(command(run, at, report)), ..Check::default() },
+        Either::Short(run) => return CheckSettings { run: Some(command(run, at, report)), ..CheckSettings::default() },
         Either::Long(long) => long,
     };
     if long.run.is_some() == long.from.is_some() {
         report.error(at, "`verify` needs exactly one of `run` and `from`");
-        // With no `run` it would earn a second error, as `from: agent`.
-        return Check { run: Some(Command::Argv(Vec::new())), ..Check::default() };
+        // A check with no `run` would get a second error, as `from: agent`.
+        return CheckSettings { run: Some(Command::Argv(Vec::new())), ..CheckSettings::default() };
     }
-    Check {
+    CheckSettings {
         run: long.run.as_ref().map(|run| command(run, run.at, report)),
         image: long.image.as_ref().map(|image| params.image(image, image.at, report)),
         network: distinct(long.network.iter().flat_map(|list| &list.0).map(|host| host.0.clone())),
@@ -108,7 +126,7 @@ fn verify(file: &Either<CommandFile, VerifyFile>, at: Place, params: &Params, re
     }
 }
 
-fn glob(entry: &At<Template>, params: &Params, report: &mut Report) -> Template {
+fn glob(entry: &Positioned<Template>, params: &Params, report: &mut DiagnosticSink) -> Template {
     if params.check(entry, entry.at, MAX_LINE_BYTES, report)
         && let Err(error) = globs(entry, params.as_values())
     {
@@ -117,14 +135,14 @@ fn glob(entry: &At<Template>, params: &Params, report: &mut Report) -> Template 
     entry.value.clone()
 }
 
-fn lock(name: &At<Template>, params: &Params, report: &mut Report) -> Template {
+fn lock(name: &Positioned<Template>, params: &Params, report: &mut DiagnosticSink) -> Template {
     if params.preview(name, MAX_LINE_BYTES, report).is_some_and(|filled| !is_line(&filled, MAX_LINE_BYTES)) {
         report.error(name.at, "a lock's name must be one line, and not empty");
     }
     name.value.clone()
 }
 
-fn retries(file: &Either<Count, RetriesFile>, report: &mut Report) -> Retries {
+fn retries(file: &Either<Count, RetriesFile>, report: &mut DiagnosticSink) -> Retries {
     let (count, first, longest) = match file {
         Either::Short(count) => (count.0, None, None),
         Either::Long(long) => (long.count.0, long.backoff.as_ref(), long.max_backoff.as_ref()),
@@ -136,7 +154,7 @@ fn retries(file: &Either<Count, RetriesFile>, report: &mut Report) -> Retries {
     Retries { count, backoff_ms, max_backoff_ms: longest.map_or(backoff_ms.max(60_000), |longest| longest.0) }
 }
 
-pub(crate) fn budget(file: &BudgetFile, at: Place, report: &mut Report) -> Amount {
+pub(crate) fn budget(file: &BudgetFile, at: Position, report: &mut DiagnosticSink) -> Amount {
     let amount =
         Amount { tokens: file.tokens.as_ref().map(|tokens| tokens.0), micro_usd: file.usd.as_ref().map(|usd| usd.0) };
     if amount.is_unlimited() {

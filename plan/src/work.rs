@@ -2,83 +2,42 @@
 
 use baton_proto::{
     handoff::Artifact,
-    plan::{
-        Action, Agent, AgentWork, Call, Command, Effect, Fix, Merge, Product, Program, Read, Review, Role, Template,
-        Work,
-    },
+    plan::{Action, Agent, AgentWork, Call, Effect, Fix, Merge, Product, Program, Read, Review, Role, Template, Work},
     text::quoted,
 };
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use serde_json::Value as Json;
 
 use crate::{
-    decode::{At, Either},
-    diagnostic::{Place, Report},
-    file::{CommandFile, EffectFile, NodeFile, PlanFile, ReadFile},
-    graph::{Link, Use},
+    decode::{Either, Positioned},
+    file::{EffectFile, NodeFile, ReadFile},
+    graph::{NodeReference, ReferenceUse},
     keys::Keys,
-    kind::Kind,
+    kind::NodeKind,
     limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
-    node::Resolver,
-    scalar::{AgentKind, Word, is_line, unfilled},
-    yaml::{Entry, Shape, Value},
+    resolver::Resolver,
+    scalar::{Word, is_line, unfilled},
+    settings::command,
+    yaml::{MapEntry, Shape, Value},
 };
 
-/// The task of the agent that mends a merge. What is wrong comes with each round.
-const MEND: &str = "The workspace holds the merge of several changes, and it has a conflict or fails its check. Mend it, \
+/// The task of the agent that fixes a merge. Each round adds what is wrong.
+const MERGE_FIX_PROMPT: &str = "The workspace holds the merge of several changes, and it has a conflict or fails its check. Mend it, \
     and keep what each change was meant to do.";
-
-pub(crate) fn command(file: &CommandFile, at: Place, report: &mut Report) -> Command {
-    let (first, command) = match file {
-        Either::Short(script) => (Some(script), Command::Script(script.0.clone())),
-        Either::Long(list) => (
-            list.0.first().map(|program| &program.value),
-            Command::Argv(list.0.iter().map(|arg| arg.0.clone()).collect()),
-        ),
-    };
-    if first.is_none_or(|first| first.0.trim().is_empty()) {
-        report.hinted(at, "the command is empty", "write `true` for one that does nothing");
-    }
-    command
-}
-
-pub(crate) fn agents(file: &PlanFile, report: &mut Report) -> IndexMap<String, At<Option<Agent>>> {
-    let entries = file.agents.iter().flat_map(|agents| &agents.0).map(|(name, file)| {
-        let program = match (&file.kind.value, &file.run) {
-            (AgentKind::ClaudeCode, None) => Some(Program::ClaudeCode),
-            (AgentKind::Codex, None) => Some(Program::Codex),
-            (AgentKind::Command, Some(run)) => Some(Program::Command { run: command(run, run.at, report) }),
-            (AgentKind::Command, None) => {
-                report.error(file.at, format!("the agent `{}` is a `command`, so it needs `run`", name.0));
-                None
-            }
-            (_, Some(run)) => {
-                report.error(run.at, "`run` means nothing on an agent whose kind is not `command`");
-                None
-            }
-        };
-        let model = file.model.as_ref().map(|model| model.0.clone());
-        (
-            name.0.clone(),
-            At { at: file.at, value: program.map(|program| Agent { name: name.0.clone(), program, model }) },
-        )
-    });
-    entries.collect()
-}
 
 impl Resolver<'_> {
     /// `None` means that an error was reported.
-    pub fn work(&mut self, kind: Kind, file: &NodeFile, links: &mut Vec<Link>) -> Option<Work> {
+    pub fn work(&mut self, kind: NodeKind, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Work> {
         Some(match kind {
-            Kind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
-            Kind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
-            Kind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
-            Kind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
-            Kind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
+            NodeKind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
+            NodeKind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
+            NodeKind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
+            NodeKind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
+            NodeKind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
         })
     }
 
-    fn agent(&mut self, name: &At<Word>) -> Option<Agent> {
+    fn agent(&mut self, name: &Positioned<Word>) -> Option<Agent> {
         let Some(agent) = self.agents.get(&name.0) else {
             let message = format!("the agent `{}` is not among the plan's `agents`", name.0);
             self.report.unknown(name.at, message, &name.0, self.agents.keys().map(String::as_str));
@@ -88,13 +47,13 @@ impl Resolver<'_> {
         agent.value.clone()
     }
 
-    fn prompt(&mut self, prompt: Option<&At<Template>>) -> Template {
+    fn prompt(&mut self, prompt: Option<&Positioned<Template>>) -> Template {
         let Some(prompt) = prompt else { return Template::default() };
         self.params.check(prompt, prompt.at, MAX_PROMPT_BYTES, self.report);
         prompt.value.clone()
     }
 
-    fn agent_work(&mut self, name: &At<Word>, file: &NodeFile) -> Option<AgentWork> {
+    fn agent_work(&mut self, name: &Positioned<Word>, file: &NodeFile) -> Option<AgentWork> {
         let prompt = self.prompt(file.prompt.as_ref());
         let mut consumes = Vec::new();
         for file in file.consumes.iter().flat_map(|list| &list.0) {
@@ -119,8 +78,8 @@ impl Resolver<'_> {
         }
         let fix = match &file.fix {
             None => Fix::Ask,
-            Some(At { value: Either::Short(rule), .. }) => rule.0,
-            Some(At { at, .. }) => {
+            Some(Positioned { value: Either::Short(rule), .. }) => rule.0,
+            Some(Positioned { at, .. }) => {
                 self.report.hinted(*at, "an agent node mends its own work", "write `fix: ask`, or a number of rounds");
                 return None;
             }
@@ -128,8 +87,9 @@ impl Resolver<'_> {
         Some(AgentWork { agent, role, prompt, consumes, review, fix })
     }
 
-    fn merge(&mut self, file: &NodeFile, links: &mut Vec<Link>) -> Option<Merge> {
-        let (list, mut nodes) = (file.merge.as_ref()?, IndexSet::new());
+    fn merge(&mut self, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Merge> {
+        let list = file.merge.as_ref()?;
+        let mut nodes = IndexSet::new();
         if list.0.is_empty() {
             self.report.error(list.at, "`merge` is empty");
         }
@@ -137,11 +97,11 @@ impl Resolver<'_> {
             if !nodes.insert(node.value.clone()) {
                 self.report.error(node.at, format!("`merge` has `{}` twice", node.value));
             }
-            links.push(Link { at: node.at, to: node.value.clone(), purpose: Use::Merged });
+            links.push(NodeReference { at: node.at, to: node.value.clone(), purpose: ReferenceUse::Merged });
         }
         let fix = match &file.fix {
             None => None,
-            Some(At { value: Either::Long(fix), .. }) => {
+            Some(Positioned { value: Either::Long(fix), .. }) => {
                 if fix.rounds.0 == 0 {
                     self.report.hinted(
                         fix.rounds.at,
@@ -149,17 +109,18 @@ impl Resolver<'_> {
                         "give it one, or remove `fix`",
                     );
                 }
-                let (agent, fix) = (self.agent(&fix.agent)?, Fix::Rounds(fix.rounds.0));
+                let agent = self.agent(&fix.agent)?;
+                let fix = Fix::Rounds(fix.rounds.0);
                 Some(AgentWork {
                     agent,
                     role: Some(Role::Fix),
-                    prompt: MEND.into(),
+                    prompt: MERGE_FIX_PROMPT.into(),
                     consumes: vec![],
                     review: None,
                     fix,
                 })
             }
-            Some(At { at, .. }) => {
+            Some(Positioned { at, .. }) => {
                 self.report.hinted(*at, "a merge has no agent of its own", "write `fix: {agent: NAME, rounds: N}`");
                 return None;
             }
@@ -181,10 +142,10 @@ impl Resolver<'_> {
         Read { connector: file.connector.0.clone(), calls: calls.collect() }
     }
 
-    fn object(&mut self, entries: &[Entry]) -> serde_json::Map<String, Json> {
-        let members = entries.iter().map(|Entry { at, key, value }| {
+    fn object(&mut self, entries: &[MapEntry]) -> serde_json::Map<String, Json> {
+        let members = entries.iter().map(|MapEntry { at, key, value }| {
             if let Err(why) = unfilled(key) {
-                self.report.error(*at, why);
+                self.report.error(*at, why.to_string());
             }
             (key.to_string(), self.json(value))
         });
@@ -212,7 +173,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn effect(&mut self, file: &At<EffectFile>, links: &mut Vec<Link>) -> Option<Effect> {
+    fn effect(&mut self, file: &Positioned<EffectFile>, links: &mut Vec<NodeReference>) -> Option<Effect> {
         let (verb, keys): (_, &[_]) = match (&file.append, &file.push) {
             (Some(_), None) => ("append", &["target"]),
             (None, Some(_)) => ("push", &["branch", "message"]),
@@ -232,13 +193,13 @@ impl Resolver<'_> {
                 let hint = format!("write {}.handoff", append.0.from);
                 self.report.hinted(append.at, "`append` takes the handoff that holds the proposal", hint);
             }
-            links.push(Link { at: append.at, to: append.0.from.clone(), purpose: Use::Proposal });
+            links.push(NodeReference { at: append.at, to: append.0.from.clone(), purpose: ReferenceUse::Proposal });
             let target =
                 self.argument(file.target.as_ref()?, "a target", MAX_LINE_BYTES, |text| is_line(text, MAX_LINE_BYTES));
             Action::Append { target, task: Template::default() }
         } else {
             let push = file.push.as_ref()?;
-            links.push(Link { at: push.at, to: push.value.clone(), purpose: Use::Push });
+            links.push(NodeReference { at: push.at, to: push.value.clone(), purpose: ReferenceUse::Push });
             if !self.has_source {
                 self.report.warn(push.at, "the plan has no `source`, so a push has no commit to build on", "add one");
             }
@@ -257,7 +218,13 @@ impl Resolver<'_> {
         Some(Effect { connector: file.connector.0.clone(), action })
     }
 
-    fn argument(&mut self, template: &At<Template>, what: &str, longest: usize, valid: fn(&str) -> bool) -> Template {
+    fn argument(
+        &mut self,
+        template: &Positioned<Template>,
+        what: &str,
+        longest: usize,
+        valid: fn(&str) -> bool,
+    ) -> Template {
         if let Some(text) = self.params.preview(template, longest, self.report).filter(|text| !valid(text)) {
             self.report.error(template.at, format!("{} is not valid as {what}", quoted(&text)));
         }

@@ -1,6 +1,6 @@
-//! Reads YAML or JSON into a tree in which each value has its place and each scalar its spelling.
+//! Reads YAML or JSON into a tree in which each value has its position and each scalar its spelling.
 //!
-//! It takes the parser's events and not serde's data model, which stops at the first error and drops tags.
+//! This module takes the parser's events and not serde's data model, which stops at the first error and drops tags.
 
 use std::{
     borrow::Cow,
@@ -8,21 +8,21 @@ use std::{
     rc::Rc,
 };
 
-use baton_proto::text::quoted;
+use baton_proto::text::{self, NotText, quoted};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError};
 
 use crate::{
-    diagnostic::{Place, Report},
+    diagnostic::{DiagnosticSink, Position},
     limits::{MAX_DEPTH, MAX_FILE_BYTES, MAX_PLAN_BYTES, MAX_VALUES},
 };
 
 #[derive(Clone)]
 pub(crate) struct Value {
-    pub at: Place,
+    pub at: Position,
     pub shape: Shape,
 }
 
-/// Shared, so that an alias costs no copy.
+/// The content of a value. It is shared, so that an alias costs no copy.
 #[derive(Clone)]
 pub(crate) enum Shape {
     /// Nothing was written.
@@ -33,85 +33,65 @@ pub(crate) enum Shape {
         plain: bool,
     },
     List(Rc<[Value]>),
-    Map(Rc<[Entry]>),
+    Map(Rc<[MapEntry]>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub at: Place,
+pub(crate) struct MapEntry {
+    pub at: Position,
     pub key: Rc<str>,
     pub value: Value,
 }
 
-pub(crate) fn read(bytes: &[u8], report: &mut Report) -> Option<Value> {
+pub(crate) fn read(bytes: &[u8], report: &mut DiagnosticSink) -> Option<Value> {
     let text = decode(bytes, report)?;
-    let mut builder = Builder { report, open: Vec::new(), anchors: HashMap::new(), total: Size::default(), root: None };
+    let mut builder =
+        TreeBuilder { report, open: Vec::new(), anchors: HashMap::new(), total: Size::default(), root: None };
     for event in Parser::new_from_str(&text) {
         match event {
-            Ok((event, span)) => builder.take(event, place(span.tag_start().unwrap_or(span.start)))?,
+            Ok((event, span)) => builder.take(event, position(span.tag_start().unwrap_or(span.start)))?,
             Err(error) => {
                 explain(&error, &text, builder.report);
                 return None;
             }
         }
     }
-    Some(builder.root.unwrap_or(Value { at: Place::START, shape: Shape::Empty }))
+    Some(builder.root.unwrap_or(Value { at: Position::START, shape: Shape::Empty }))
 }
 
-fn place(marker: Marker) -> Place {
-    Place { line: marker.line().max(1) as u32, column: marker.col() as u32 + 1 }
+fn position(marker: Marker) -> Position {
+    Position { line: marker.line().max(1) as u32, column: marker.col() as u32 + 1 }
 }
 
-/// The place of the byte that follows `before`.
-fn place_after(before: &[u8]) -> Place {
+/// The position of the byte that follows `before`.
+fn position_after(before: &[u8]) -> Position {
     let last = before.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
     let line = before.iter().filter(|byte| **byte == b'\n').count();
-    Place { line: line as u32 + 1, column: String::from_utf8_lossy(last).chars().count() as u32 + 1 }
+    Position { line: line as u32 + 1, column: String::from_utf8_lossy(last).chars().count() as u32 + 1 }
 }
 
-fn decode<'a>(bytes: &'a [u8], report: &mut Report) -> Option<Cow<'a, str>> {
+fn decode<'a>(bytes: &'a [u8], report: &mut DiagnosticSink) -> Option<Cow<'a, str>> {
     const RESAVE: &str = "save the file as UTF-8";
     if bytes.len() > MAX_FILE_BYTES {
         let message = format!("the plan is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
-        report.hinted(place_after(&bytes[..MAX_FILE_BYTES]), message, "move long scripts into the source");
+        report.hinted(position_after(&bytes[..MAX_FILE_BYTES]), message, "move long scripts into the source");
         return None;
     }
-    let text = unicode(bytes).map_err(|(at, message)| report.hinted(at, message, RESAVE)).ok()?;
+    let refuse = |NotText { encoding, line, column }| {
+        let at = Position { line: line as u32, column: column as u32 };
+        report.hinted(at, format!("the text is not valid {encoding}"), RESAVE);
+    };
+    let text = text::decode(bytes).map_err(refuse).ok()?;
     if let Some(nul) = text.find('\0') {
         let message = "the file holds a NUL byte, as binary files, UTF-32 and UTF-16 with no byte order mark do";
-        report.hinted(place_after(&text.as_bytes()[..nul]), message, RESAVE);
+        report.hinted(position_after(&text.as_bytes()[..nul]), message, RESAVE);
         return None;
     }
     Some(text)
 }
 
-/// A plan file's text in UTF-8, which parses as its bytes do. What cannot be decoded is replaced.
-pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    unicode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes))
-}
-
-fn unicode(bytes: &[u8]) -> Result<Cow<'_, str>, (Place, &'static str)> {
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes).map(Cow::Owned),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes).map(Cow::Owned),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(Cow::Borrowed)
-            .map_err(|error| (place_after(&rest[..error.valid_up_to()]), "the text is not valid UTF-8")),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, (Place, &'static str)> {
-    let broken = |text: &str| (place_after(text.as_bytes()), "the text is not valid UTF-16");
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for c in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(c.map_err(|_| broken(&text))?);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
-}
-
-fn explain(error: &ScanError, text: &str, report: &mut Report) {
-    let at = place(*error.marker());
+fn explain(error: &ScanError, text: &str, report: &mut DiagnosticSink) {
+    let at = position(*error.marker());
     // A line that is not `key: value` runs on into the next, where the parser stops.
     let mut nearby = text.lines().zip(1..=at.line).skip((at.line as usize).saturating_sub(2));
     let suspect = nearby.find_map(|(line, number)| {
@@ -157,8 +137,8 @@ struct Anchored {
 }
 
 /// A collection whose end is still to come. A mapping's items are keys and values in turn.
-struct Open {
-    at: Place,
+struct OpenCollection {
+    at: Position,
     anchor: usize,
     is_map: bool,
     items: Vec<Value>,
@@ -166,16 +146,16 @@ struct Open {
     height: usize,
 }
 
-struct Builder<'a> {
-    report: &'a mut Report,
-    open: Vec<Open>,
+struct TreeBuilder<'a> {
+    report: &'a mut DiagnosticSink,
+    open: Vec<OpenCollection>,
     anchors: HashMap<usize, Anchored>,
     total: Size,
     root: Option<Value>,
 }
 
-impl Builder<'_> {
-    fn take(&mut self, event: Event<'_>, at: Place) -> Option<()> {
+impl TreeBuilder<'_> {
+    fn take(&mut self, event: Event<'_>, at: Position) -> Option<()> {
         if let Some(tag) = event.tag() {
             let message = format!("YAML tags such as {} are not supported", quoted(&tag.original()));
             self.report.hinted(at, message, "remove the tag, or put text that starts with `!` in quotes");
@@ -211,10 +191,10 @@ impl Builder<'_> {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 self.grow(at, Size { values: 1, bytes: 0 }, 1)?;
                 let is_map = matches!(event, Event::MappingStart { .. });
-                self.open.push(Open { at, anchor: anchor_id, is_map, items: Vec::new(), before, height: 1 });
+                self.open.push(OpenCollection { at, anchor: anchor_id, is_map, items: Vec::new(), before, height: 1 });
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                if let Some(Open { at, anchor, is_map, items, before, height }) = self.open.pop() {
+                if let Some(OpenCollection { at, anchor, is_map, items, before, height }) = self.open.pop() {
                     let shape =
                         if is_map { Shape::Map(self.entries(&items).into()) } else { Shape::List(items.into()) };
                     self.add(Value { at, shape }, anchor, before, height);
@@ -225,7 +205,7 @@ impl Builder<'_> {
         Some(())
     }
 
-    fn grow(&mut self, at: Place, size: Size, height: usize) -> Option<()> {
+    fn grow(&mut self, at: Position, size: Size, height: usize) -> Option<()> {
         self.total = Size { values: self.total.values + size.values, bytes: self.total.bytes + size.bytes };
         let message = if self.open.len() + height > MAX_DEPTH {
             too_deep()
@@ -255,7 +235,7 @@ impl Builder<'_> {
     }
 
     /// Pairs keys with values. A mapping's own keys win over merged ones, and earlier merged ones over later.
-    fn entries(&mut self, items: &[Value]) -> Vec<Entry> {
+    fn entries(&mut self, items: &[Value]) -> Vec<MapEntry> {
         let mut entries = Vec::with_capacity(items.len() / 2);
         let mut lines = HashMap::with_capacity(items.len() / 2);
         let mut merged: &[Value] = &[];
@@ -269,7 +249,7 @@ impl Builder<'_> {
             } else if *plain && &**text == "<<" {
                 merged = if let Shape::List(list) = &value.shape { list } else { std::slice::from_ref(value) };
             } else {
-                entries.push(Entry { at: key.at, key: text.clone(), value: value.clone() });
+                entries.push(MapEntry { at: key.at, key: text.clone(), value: value.clone() });
             }
         }
         let mut taken = HashSet::new();

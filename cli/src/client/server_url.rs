@@ -31,16 +31,12 @@ impl ServerUrl {
     }
 }
 
-/// Holds nothing of the text, which may have a password.
-#[derive(Debug, PartialEq, Eq)]
-pub struct BadServerUrl;
-
 impl FromStr for ServerUrl {
-    type Err = BadServerUrl;
+    type Err = ();
 
-    fn from_str(text: &str) -> Result<Self, BadServerUrl> {
-        let url = Url::parse(text).map_err(|_| BadServerUrl)?;
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let url = Url::parse(text).map_err(drop)?;
         let is_plain = url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
-        if is_plain && matches!(url.scheme(), "http" | "https") { Ok(Self(url)) } else { Err(BadServerUrl) }
+        if is_plain && matches!(url.scheme(), "http" | "https") { Ok(Self(url)) } else { Err(()) }
     }
 }

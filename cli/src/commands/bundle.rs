@@ -227,7 +227,7 @@ mod tests {
         let path = file.path().to_str().unwrap();
         fs::write(path, format!("{public}\r\n")).unwrap();
         assert_eq!([&public, path].map(|given| given_key(given).unwrap().to_string()), [public.as_str(); 2]);
-        for bytes in crate::saved_file::tests::marked_forms(&format!("{public}\n")) {
+        for bytes in crate::saved_file::marked_forms(&format!("{public}\n")) {
             fs::write(path, bytes).unwrap();
             assert_eq!(given_key(path).unwrap().to_string(), public);
         }

@@ -19,7 +19,7 @@ fn refusal(file: &str, variables: &[(&str, &str)]) -> String {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for bytes in saved_file::tests::marked_forms("token = 'hunter2'\n[worker]\nname = 'é'\n") {
+    for bytes in saved_file::marked_forms("token = 'hunter2'\n[worker]\nname = 'é'\n") {
         std::fs::write(file.path(), bytes).unwrap();
         let read = settings(&saved_file::read(file.path(), LARGEST_FILE).unwrap(), &[]).unwrap();
         assert_eq!((read.token.unwrap().expose(), read.worker.name.as_deref()), ("hunter2", Some("é")));

@@ -50,7 +50,8 @@ fn resolved(plan: &Plan, name: &str) -> Value {
 
 #[test]
 fn a_pipeline_resolves_with_its_defaults() {
-    let Parsed { plan, source, warnings } = parse(PIPELINE.as_bytes(), &with_params(&[("style", "plain")])).unwrap();
+    let ParsedPlan { plan, source, warnings } =
+        parse(PIPELINE.as_bytes(), &with_params(&[("style", "plain")])).unwrap();
     assert_eq!(warnings, []);
     let spec = SourceSpec::Git { url: "../app".into(), rev: Some("1.10".into()) };
     assert_eq!(source, Some(PlanSource { spec, line: 3, column: 1 }));
@@ -228,7 +229,7 @@ proptest::proptest! {
             bytes[index] = byte;
         }
         match parse(&bytes, &Options::default()) {
-            Ok(Parsed { plan, .. }) => assert_eq!(serde_json::from_str::<Plan>(&baton_proto::to_json(&plan)).unwrap(), plan),
+            Ok(ParsedPlan { plan, .. }) => assert_eq!(serde_json::from_str::<Plan>(&baton_proto::to_json(&plan)).unwrap(), plan),
             Err(errors) => assert!(errors.0.first().is_some_and(|error| (1..45).contains(&error.line))),
         }
     }

@@ -1,0 +1,15 @@
+//! The inputs to reading a plan that do not come from its file.
+
+use std::collections::BTreeMap;
+
+/// What the command line adds to a plan's file.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// The plan's name, if it has none.
+    pub name: String,
+    pub params: BTreeMap<String, String>,
+    /// Replaces `defaults.image`.
+    pub image: Option<String>,
+    /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
+    pub allow_missing_params: bool,
+}

@@ -1,0 +1,102 @@
+//! The state that all nodes of a plan are resolved against: its defaults and agents, and which of them were used.
+
+use std::collections::HashSet;
+
+use baton_proto::{
+    NodeId,
+    plan::{Agent, Program},
+};
+use indexmap::IndexMap;
+
+use crate::{
+    decode::Positioned,
+    diagnostic::{DiagnosticSink, Position},
+    file::PlanDocument,
+    keys::Keys,
+    limits::MAX_DEFAULT_RESTORES,
+    options::Options,
+    params::{Params, check_image},
+    scalar::AgentKind,
+    settings::{CheckedSettings, check, command},
+};
+
+pub(crate) struct Resolver<'a> {
+    pub params: &'a Params,
+    pub report: &'a mut DiagnosticSink,
+    /// An entry that is wrong is `None`, so that the nodes that name it add no errors.
+    pub agents: IndexMap<String, Positioned<Option<Agent>>>,
+    pub used_agents: HashSet<String>,
+    pub has_source: bool,
+    pub defaults: CheckedSettings,
+    pub used_defaults: HashSet<&'static str>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(file: &PlanDocument, options: &Options, params: &'a Params, report: &'a mut DiagnosticSink) -> Self {
+        let mut defaults = file.defaults.as_ref().map(|file| check(file, params, report)).unwrap_or_default();
+        if let Some(Positioned { value: Some(env), .. }) = &mut defaults.env {
+            env.retain(|_, value| value.is_some());
+        }
+        if let Some(image) = &options.image {
+            let at = defaults.image.map_or(Position::START, |image| image.at);
+            check_image(image, "--image", at, report);
+            defaults.image = Some(Positioned { at, value: Some(image.clone()) });
+        }
+        let agents = agents(file, report);
+        let has_source = file.source.is_some();
+        Self {
+            params,
+            report,
+            agents,
+            used_agents: HashSet::new(),
+            has_source,
+            defaults,
+            used_defaults: HashSet::new(),
+        }
+    }
+
+    /// Warns of what no node used, and gives the default `restore`.
+    pub fn finish(self, file: &PlanDocument, options: &Options) -> Vec<Positioned<NodeId>> {
+        let unused = |key: &str| !self.used_defaults.contains(key);
+        for (key, at) in file.defaults.iter().flat_map(|defaults| defaults.given()).filter(|(key, _)| unused(key)) {
+            let what = if key == "budget" { "has no agent to apply to" } else { "applies to no node" };
+            self.report.warn(at, format!("the default `{key}` {what}"), "each node sets its own, or does not take it");
+        }
+        if options.image.is_some() && unused("image") {
+            self.report.warn(Position::START, "--image applies to no node", "it replaces only `defaults.image`");
+        }
+        for (name, agent) in self.agents.iter().filter(|(name, _)| !self.used_agents.contains(*name)) {
+            self.report.warn(agent.at, format!("no node uses the agent `{name}`"), "name it in a node, or remove it");
+        }
+        let restore = self.defaults.restore.and_then(|restore| restore.value).unwrap_or_default();
+        if let Some(extra) = restore.get(MAX_DEFAULT_RESTORES) {
+            let message = format!("the default `restore` has more than the limit of {MAX_DEFAULT_RESTORES} entries");
+            self.report.error(extra.at, message);
+        }
+        restore
+    }
+}
+
+fn agents(file: &PlanDocument, report: &mut DiagnosticSink) -> IndexMap<String, Positioned<Option<Agent>>> {
+    let entries = file.agents.iter().flat_map(|agents| &agents.0).map(|(name, file)| {
+        let program = match (&file.kind.value, &file.run) {
+            (AgentKind::ClaudeCode, None) => Some(Program::ClaudeCode),
+            (AgentKind::Codex, None) => Some(Program::Codex),
+            (AgentKind::Command, Some(run)) => Some(Program::Command { run: command(run, run.at, report) }),
+            (AgentKind::Command, None) => {
+                report.error(file.at, format!("the agent `{}` is a `command`, so it needs `run`", name.0));
+                None
+            }
+            (_, Some(run)) => {
+                report.error(run.at, "`run` means nothing on an agent whose kind is not `command`");
+                None
+            }
+        };
+        let model = file.model.as_ref().map(|model| model.0.clone());
+        (
+            name.0.clone(),
+            Positioned { at: file.at, value: program.map(|program| Agent { name: name.0.clone(), program, model }) },
+        )
+    });
+    entries.collect()
+}
