@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     decode::Positioned,
     diagnostic::{DiagnosticSink, Position},
-    kind::NodeKind,
+    kind::WrittenKind,
     limits::{MAX_NODE_BYTES, MAX_PLAN_BYTES},
 };
 
@@ -21,7 +21,7 @@ const WITH_TREES: &str = "`run`, `agent` and `merge`";
 /// A node that lacks only what depends on other nodes.
 pub(crate) struct UnlinkedNode {
     pub node: Node,
-    pub kind: NodeKind,
+    pub kind: WrittenKind,
     pub links: Vec<NodeReference>,
     pub takes_default_restore: bool,
 }
@@ -133,10 +133,10 @@ impl Linker {
                 report.hinted(*at, format!("`{to}` keeps nothing to restore"), format!("give `{to}` a `keep`"));
                 return Some(index);
             }
-            ReferenceUse::Product(Product::Handoff) | ReferenceUse::Proposal if *kind != NodeKind::Agent => {
+            ReferenceUse::Product(Product::Handoff) | ReferenceUse::Proposal if *kind != WrittenKind::Agent => {
                 ("handoff".to_owned(), "`agent`")
             }
-            ReferenceUse::Product(Product::Evidence) if *kind != NodeKind::Read => ("evidence".to_owned(), "`read`"),
+            ReferenceUse::Product(Product::Evidence) if *kind != WrittenKind::Read => ("evidence".to_owned(), "`read`"),
             ReferenceUse::Product(product @ Product::Output { .. })
             | ReferenceUse::Items(product @ Product::Output { .. })
                 if !kind.has_command() =>

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum NodeKind {
+pub(crate) enum WrittenKind {
     Run,
     Agent,
     /// A merge has a sandbox only for its check, and for the agent that fixes it.
@@ -22,7 +22,7 @@ pub(crate) enum NodeKind {
     Effect,
 }
 
-impl NodeKind {
+impl WrittenKind {
     /// `None` means that an error was reported.
     pub fn of(
         name: &NodeId,

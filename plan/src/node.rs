@@ -16,7 +16,7 @@ use crate::{
     diagnostic::Position,
     file::{NeedsFile, NodeFile},
     graph::{NodeReference, ReferenceUse, UnlinkedNode},
-    kind::NodeKind,
+    kind::WrittenKind,
     resolver::Resolver,
     scalar::ProductKind,
     settings::{CheckSettings, CheckedSettings, Setting, check, distinct},
@@ -25,7 +25,7 @@ use crate::{
 impl Resolver<'_> {
     /// `None` means that an error was reported.
     pub fn node(&mut self, name: &NodeId, at: Position, file: &NodeFile) -> Option<UnlinkedNode> {
-        let kind = NodeKind::of(name, at, file, &self.defaults, self.report)?;
+        let kind = WrittenKind::of(name, at, file, &self.defaults, self.report)?;
         self.params.start_node(file);
         let mut links = Vec::new();
         let mut node = Node::new(self.work(kind, file, &mut links)?);
@@ -35,7 +35,7 @@ impl Resolver<'_> {
         {
             let message = format!("`{name}` has no check, so its gate can never close");
             let hint = "give it a `verify`";
-            match file.fix.as_ref().filter(|_| kind != NodeKind::Agent) {
+            match file.fix.as_ref().filter(|_| kind != WrittenKind::Agent) {
                 Some(fix) => self.report.hinted(fix.at, message, hint),
                 None => self.report.warn(at, message, hint),
             }
@@ -73,7 +73,7 @@ impl Resolver<'_> {
     }
 
     /// Gives a node its own settings, or else the defaults that have meaning for it.
-    fn apply_settings(&mut self, node: &mut Node, kind: NodeKind, name: &NodeId, own: &CheckedSettings) {
+    fn apply_settings(&mut self, node: &mut Node, kind: WrittenKind, name: &NodeId, own: &CheckedSettings) {
         let Self { defaults, used_defaults, report, .. } = self;
         macro_rules! pick {
             ($key:ident) => {
@@ -108,12 +108,12 @@ impl Resolver<'_> {
         let from_agent = |verify: &Setting<CheckSettings>| {
             verify.as_ref().filter(|verify| verify.as_ref().is_some_and(|check| check.run.is_none())).map(|set| set.at)
         };
-        if let Some(at) = from_agent(&own.verify).filter(|_| kind.has_tree() && kind != NodeKind::Agent) {
+        if let Some(at) = from_agent(&own.verify).filter(|_| kind.has_tree() && kind != WrittenKind::Agent) {
             let message = format!("`from: agent` means nothing on `{}` nodes", kind.key());
             report.hinted(at, message, "give the check as a script");
         }
         node.verify =
-            pick!(verify if kind == NodeKind::Agent || from_agent(&defaults.verify).is_none()).map(|check| Verify {
+            pick!(verify if kind == WrittenKind::Agent || from_agent(&defaults.verify).is_none()).map(|check| Verify {
                 run: check.run,
                 image: check.image.or_else(|| node.image.clone()),
                 network: check.network,
@@ -153,7 +153,7 @@ impl Resolver<'_> {
 
     fn needs(
         &mut self,
-        kind: NodeKind,
+        kind: WrittenKind,
         needs: &Positioned<NeedsFile>,
         links: &mut Vec<NodeReference>,
     ) -> BTreeMap<RelPath, Need> {

@@ -13,7 +13,7 @@ use crate::{
     file::{EffectFile, NodeFile, ReadFile},
     graph::{NodeReference, ReferenceUse},
     keys::Keys,
-    kind::NodeKind,
+    kind::WrittenKind,
     limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
     resolver::Resolver,
     scalar::{Word, is_line, unfilled},
@@ -27,13 +27,13 @@ const MERGE_FIX_PROMPT: &str = "The workspace holds the merge of several changes
 
 impl Resolver<'_> {
     /// `None` means that an error was reported.
-    pub fn work(&mut self, kind: NodeKind, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Work> {
+    pub fn work(&mut self, kind: WrittenKind, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Work> {
         Some(match kind {
-            NodeKind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
-            NodeKind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
-            NodeKind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
-            NodeKind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
-            NodeKind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
+            WrittenKind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
+            WrittenKind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
+            WrittenKind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
+            WrittenKind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
+            WrittenKind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
         })
     }
 
