@@ -13,13 +13,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::{ACK_WAIT, Address, BusError, Caller, Connection, Delivery, Incoming, Requests, lock};
+use super::transport::{ACK_WAIT, Address, BusError, Connection, Delivery, Incoming, Requests, lock};
 
 /// Callers wait once a listener has this many requests unread.
 const UNREAD: usize = 4096;
 
 pub(super) struct Memory {
-    queues: Mutex<HashMap<Pool, Queue>>,
+    queues: Mutex<HashMap<Pool, PoolQueue>>,
     published: Notify,
     listeners: Mutex<HashMap<Address, mpsc::Sender<Incoming>>>,
     connection: watch::Sender<Connection>,
@@ -27,45 +27,31 @@ pub(super) struct Memory {
 }
 
 #[derive(Default)]
-struct Queue {
-    /// Each with the time it was published, so that a taker of several pools serves the oldest.
+struct PoolQueue {
+    /// Each notice has the time it was published, so that a taker of several pools serves the oldest.
     waiting: VecDeque<(Instant, Notice)>,
-    /// By number, which rises with each notice's first delivery.
-    lent: BTreeMap<u64, (Instant, Notice)>,
+    /// Keyed by a number that rises with each notice's first delivery.
+    unacknowledged: BTreeMap<u64, (Instant, Notice)>,
     delivered: u64,
 }
 
-impl Queue {
-    /// When the next notice is or was due, and its number if it has been lent before.
+impl PoolQueue {
+    /// When the next notice is or was due, and its number if it has been delivered before.
     fn next(&self) -> Option<(Instant, Option<u64>)> {
-        let again = self.lent.iter().map(|(number, (due, _))| (*due, Some(*number)));
+        let again = self.unacknowledged.iter().map(|(number, (due, _))| (*due, Some(*number)));
         again.chain(self.waiting.front().map(|(due, _)| (*due, None))).min()
     }
 
-    fn lend(&mut self, number: Option<u64>) -> Option<(u64, Notice)> {
+    fn deliver(&mut self, number: Option<u64>) -> Option<(u64, Notice)> {
         let (number, (_, notice)) = match number {
-            Some(number) => self.lent.remove_entry(&number)?,
+            Some(number) => self.unacknowledged.remove_entry(&number)?,
             None => {
                 self.delivered += 1;
                 (self.delivered, self.waiting.pop_front()?)
             }
         };
-        self.lent.insert(number, (Instant::now() + ACK_WAIT, notice.clone()));
+        self.unacknowledged.insert(number, (Instant::now() + ACK_WAIT, notice.clone()));
         Some((number, notice))
-    }
-}
-
-pub(super) struct Receipt {
-    memory: Arc<Memory>,
-    pool: Pool,
-    number: u64,
-}
-
-impl Receipt {
-    pub fn ack(self) {
-        if let Some(queue) = lock(&self.memory.queues).get_mut(&self.pool) {
-            queue.lent.remove(&self.number);
-        }
     }
 }
 
@@ -87,7 +73,7 @@ impl Memory {
     pub fn ensure_pool(&self, pool: &Pool) {
         lock(&self.queues).entry(pool.clone()).or_insert_with(|| {
             self.pools.send_modify(|pools| pools.push(pool.clone()));
-            Queue::default()
+            PoolQueue::default()
         });
     }
 
@@ -106,14 +92,14 @@ impl Memory {
 
     pub fn backlog(&self, pool: &Pool) -> Result<u64, BusError> {
         let queues = lock(&self.queues);
-        queues.get(pool).map(|queue| (queue.waiting.len() + queue.lent.len()) as u64).ok_or(BusError::NoQueue)
+        queues.get(pool).map(|queue| (queue.waiting.len() + queue.unacknowledged.len()) as u64).ok_or(BusError::NoQueue)
     }
 
     pub async fn take(self: &Arc<Self>, pools: &[Pool]) -> Delivery {
         loop {
             // Made before looking, so that it hears of anything published after the look.
             let published = self.published.notified();
-            match self.lend(pools) {
+            match self.deliver(pools) {
                 Ok(delivery) => return delivery,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due, published).await),
                 Err(None) => published.await,
@@ -121,17 +107,22 @@ impl Memory {
         }
     }
 
-    /// Lends the notice that has been due longest, or says when one will be.
-    fn lend(self: &Arc<Self>, pools: &[Pool]) -> Result<Delivery, Option<Instant>> {
+    /// Delivers the notice that has been due longest, or says when one will be.
+    fn deliver(self: &Arc<Self>, pools: &[Pool]) -> Result<Delivery, Option<Instant>> {
         let mut queues = lock(&self.queues);
         let next = pools.iter().filter_map(|pool| Some((queues.get(pool)?.next()?, pool))).min();
         let ((due, number), pool) = next.ok_or(None)?;
         if due > Instant::now() {
             return Err(Some(due));
         }
-        let (number, notice) = queues.get_mut(pool).and_then(|queue| queue.lend(number)).ok_or(None)?;
-        let receipt = Receipt { memory: self.clone(), pool: pool.clone(), number };
-        Ok(Delivery { notice, receipt: super::Receipt::Memory(receipt) })
+        let (number, notice) = queues.get_mut(pool).and_then(|queue| queue.deliver(number)).ok_or(None)?;
+        let memory = self.clone();
+        let pool = pool.clone();
+        Ok(Delivery::new(notice, async move {
+            if let Some(queue) = lock(&memory.queues).get_mut(&pool) {
+                queue.unacknowledged.remove(&number);
+            }
+        }))
     }
 
     pub fn serve(&self, address: Address) -> Requests {
@@ -145,7 +136,12 @@ impl Memory {
     pub async fn call(&self, address: Address, bytes: Bytes) -> Result<Bytes, BusError> {
         let listener = lock(&self.listeners).get(&address).cloned().ok_or(BusError::NobodyListens)?;
         let (caller, reply) = oneshot::channel();
-        listener.send(Incoming { bytes, caller: Caller::Memory(caller) }).await.map_err(|_| BusError::NobodyListens)?;
+        let send_reply = async |bytes| {
+            // A caller that has gone needs no reply.
+            let _ = caller.send(bytes);
+            Ok(())
+        };
+        listener.send(Incoming::new(bytes, send_reply)).await.map_err(|_| BusError::NobodyListens)?;
         match reply.await {
             Ok(bytes) => Ok(bytes),
             // Over a network, a dropped request is only ever seen as a timeout.
@@ -155,7 +151,7 @@ impl Memory {
 
     pub fn tell(&self, address: Address, bytes: Bytes) {
         let listeners = lock(&self.listeners);
-        let incoming = Incoming { bytes, caller: Caller::NotWaiting };
+        let incoming = Incoming::one_way(bytes);
         if listeners.get(&address).is_none_or(|listener| listener.try_send(incoming).is_err()) {
             tracing::debug!("a message reached no listener");
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
-use crate::BusError;
+use crate::bus::transport::BusError;
 
 pub(super) struct Servers {
     addresses: Vec<ServerAddr>,

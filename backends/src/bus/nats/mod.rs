@@ -1,63 +1,21 @@
-//! The bus on NATS: the connection, and the names that one fleet uses on it.
+//! The bus on NATS: checks the settings, and puts the parts together.
 
 mod address;
+mod client;
 mod puller;
 mod queue;
 mod requests;
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
-
-use async_nats::{Client, ConnectErrorKind, Event, Subject};
 use baton_proto::Pool;
-use tokio::{sync::watch, task::JoinSet};
 
-use self::{address::Servers, puller::Puller, queue::Queue};
-use super::{BusError, Connection};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The longest wait for the server itself, as opposed to another party.
-const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
-/// The client gives a connection up after three unanswered pings.
-const PING_EVERY: Duration = Duration::from_secs(3);
-
-/// Where NATS is. Start from `NatsSettings::new(url)`.
-#[derive(Clone)]
-pub struct NatsSettings {
-    /// `nats://` or `tls://`, with `USER:PASSWORD@` or `TOKEN@` if need be. Commas separate a cluster's servers.
-    pub url: String,
-    /// Keeps this fleet apart from others on the same server.
-    pub namespace: Option<String>,
-    /// How many servers keep the work queue.
-    pub replicas: usize,
-    /// PEM certificates to trust instead of the system's. It makes TLS required.
-    pub ca_file: Option<PathBuf>,
-}
-
-impl NatsSettings {
-    pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), namespace: None, replicas: 1, ca_file: None }
-    }
-}
+pub use self::client::NatsSettings;
+use self::{client::NatsClient, puller::Puller, queue::WorkQueue};
+use super::transport::BusError;
 
 pub(super) struct Nats {
-    pub link: Link,
-    pub queue: Queue,
+    pub client: NatsClient,
+    pub queue: WorkQueue,
     pub puller: Puller,
-}
-
-/// The connection, as every part of this module shares it.
-#[derive(Clone)]
-pub(super) struct Link {
-    client: Client,
-    /// Starts every subject and names the stream: `baton`, or `baton-NAMESPACE`.
-    fleet: Arc<str>,
-    pub connection: watch::Receiver<Connection>,
-    /// Tasks that hand out the pieces of large messages.
-    offers: Arc<Mutex<JoinSet<()>>>,
 }
 
 impl Nats {
@@ -74,99 +32,11 @@ impl Nats {
         if !(1..=5).contains(&settings.replicas) {
             return Err(BusError::Unusable(format!("nats.replicas must be 1 to 5, not {}", settings.replicas)));
         }
-        let (client, connection) = dial(settings).await?;
-        let link = Link { client, fleet, connection, offers: Arc::default() };
+        let client = NatsClient::connect(settings, fleet).await?;
         Ok(Self {
-            queue: Queue::new(link.clone(), settings.replicas),
-            puller: Puller::start(link.clone()).await?,
-            link,
+            queue: WorkQueue::new(client.clone(), settings.replicas),
+            puller: Puller::start(client.clone()).await?,
+            client,
         })
     }
-}
-
-async fn dial(settings: &NatsSettings) -> Result<(Client, watch::Receiver<Connection>), BusError> {
-    crate::install_tls();
-    let servers = Servers::parse(&settings.url)?;
-    let (state, connection) = watch::channel(Connection::FIRST);
-    let mut options = servers
-        .options()
-        .name("baton")
-        .connection_timeout(CONNECT_TIMEOUT)
-        .request_timeout(Some(SERVER_TIMEOUT))
-        .ping_interval(PING_EVERY)
-        .max_reconnects(None)
-        .reconnect_delay_callback(|tries| Duration::from_millis(50 * tries.saturating_sub(1).min(20) as u64))
-        .event_callback(move |event| {
-            note(&state, event);
-            std::future::ready(())
-        });
-    if let Some(path) = &settings.ca_file {
-        crate::tls::read_authorities(path).await.map_err(BusError::Unusable)?;
-        options = options.add_root_certificates(path.clone()).require_tls(true);
-    }
-    let cause = match tokio::time::timeout(SERVER_TIMEOUT * 2, options.connect(servers.addresses())).await {
-        Ok(Ok(client)) => return Ok((client, connection)),
-        Ok(Err(error)) => match error.kind() {
-            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                let fix = "check the user and password, or the token, in nats.url";
-                return Err(BusError::Unusable(format!("NATS at {servers} refused the login; {fix}")));
-            }
-            _ => crate::with_causes(&error),
-        },
-        Err(_) => "no answer".into(),
-    };
-    Err(BusError::Unreachable(format!("cannot connect to NATS at {servers}: {cause}; check nats.url and the server")))
-}
-
-fn note(state: &watch::Sender<Connection>, event: Event) {
-    let up = match event {
-        Event::Connected => true,
-        Event::Disconnected | Event::Closed => false,
-        Event::SlowConsumer(_) | Event::ServerError(_) => return tracing::warn!(%event, "trouble on the bus"),
-        _ => return,
-    };
-    state.send_if_modified(|connection| {
-        let changed = connection.up != up;
-        if changed {
-            *connection = Connection { up, generation: connection.generation + u64::from(up) };
-        }
-        changed
-    });
-}
-
-impl Link {
-    /// The client would hold messages through an outage and send them late, so callers check first.
-    fn check_up(&self) -> Result<(), BusError> {
-        if self.connection.borrow().up { Ok(()) } else { Err(lost()) }
-    }
-
-    /// Sends something whose loss the protocol repairs by itself.
-    pub async fn signal(&self, subject: Subject, text: &'static str) {
-        if let Err(error) = self.send(subject, text.into()).await {
-            tracing::debug!(%error, "a signal was not sent");
-        }
-    }
-
-    fn work_subject(&self, pool: &str) -> String {
-        format!("{}.work.{pool}", self.fleet)
-    }
-
-    /// Where the coordinator says that it has made a pool's consumer.
-    fn made_subject(&self) -> String {
-        format!("{}.made", self.fleet)
-    }
-}
-
-fn lost() -> BusError {
-    BusError::Unreachable("the connection to NATS is down".into())
-}
-
-fn unreachable(error: impl std::error::Error) -> BusError {
-    BusError::Unreachable(crate::with_causes(&error))
-}
-
-/// Bounds a wait for the server.
-async fn promptly<T>(work: impl Future<Output = Result<T, BusError>>) -> Result<T, BusError> {
-    let late = |_| BusError::Unreachable(format!("NATS did not answer within {SERVER_TIMEOUT:?}"));
-    tokio::time::timeout(SERVER_TIMEOUT, work).await.map_err(late)?
 }

@@ -15,24 +15,24 @@ use baton_proto::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Link, SERVER_TIMEOUT, promptly, unreachable};
-use crate::bus::{ACK_WAIT, BusError};
+use super::client::{NatsClient, SERVER_TIMEOUT, promptly, unreachable};
+use crate::bus::transport::{ACK_WAIT, BusError};
 
 const PUBLISHES_AT_ONCE: usize = 256;
 /// Each free slot in a pool is one waiting pull.
 const MAX_WAITING: i64 = 65_536;
 
-pub(in crate::bus) struct Queue {
-    link: Link,
+pub struct WorkQueue {
+    nats: NatsClient,
     jetstream: jetstream::Context,
     replicas: usize,
 }
 
-impl Queue {
-    pub(super) fn new(link: Link, replicas: usize) -> Self {
-        let mut jetstream = jetstream::new(link.client.clone());
+impl WorkQueue {
+    pub(super) fn new(nats: NatsClient, replicas: usize) -> Self {
+        let mut jetstream = jetstream::new(nats.raw.clone());
         jetstream.set_timeout(SERVER_TIMEOUT);
-        Self { link, jetstream, replicas }
+        Self { nats, jetstream, replicas }
     }
 
     #[tracing::instrument(level = "debug", skip(self))]
@@ -42,29 +42,29 @@ impl Queue {
     }
 
     async fn ensure_stream(&self) -> Result<(), BusError> {
-        let name = &self.link.fleet;
+        let name = &self.nats.fleet;
         let wanted = stream::Config {
             name: name.to_string(),
-            subjects: vec![self.link.work_subject("*")],
+            subjects: vec![self.nats.work_subject("*")],
             retention: RetentionPolicy::WorkQueue,
             storage: StorageType::File,
             num_replicas: self.replicas,
             max_consumers: -1,
             ..Default::default()
         };
-        let read = || self.ask::<stream::Info>(format!("STREAM.INFO.{name}"), json!({}));
+        let read = || self.call_api::<stream::Info>(format!("STREAM.INFO.{name}"), json!({}));
         match read().await? {
             Some(found) if stream_fits(&found.config, &wanted) => return Ok(()),
             Some(found) if can_become(&found.config, &wanted) => {
                 tracing::warn!(stream = %name, "correcting the work queue's settings");
-                self.order(format!("STREAM.UPDATE.{name}"), &wanted).await?;
+                self.command(format!("STREAM.UPDATE.{name}"), &wanted).await?;
             }
             found => {
                 if found.is_some() {
                     tracing::warn!(stream = %name, "replacing a work queue whose settings cannot be corrected");
-                    self.order(format!("STREAM.DELETE.{name}"), Value::Null).await?;
+                    self.command(format!("STREAM.DELETE.{name}"), Value::Null).await?;
                 }
-                self.order(format!("STREAM.CREATE.{name}"), &wanted).await?;
+                self.command(format!("STREAM.CREATE.{name}"), &wanted).await?;
             }
         }
         match read().await? {
@@ -74,10 +74,10 @@ impl Queue {
     }
 
     async fn ensure_consumer(&self, pool: &Pool) -> Result<(), BusError> {
-        let stream = &*self.link.fleet;
+        let stream = &*self.nats.fleet;
         let wanted = consumer::Config {
             durable_name: Some(pool.to_string()),
-            filter_subject: self.link.work_subject(pool.as_str()),
+            filter_subject: self.nats.work_subject(pool.as_str()),
             ack_policy: AckPolicy::Explicit,
             ack_wait: ACK_WAIT,
             // Any limit on deliveries would strand a notice while the backlog reads zero.
@@ -91,16 +91,16 @@ impl Queue {
             Some(_) => {
                 // Most of a consumer's settings cannot be changed. Its notices stay in the stream.
                 tracing::warn!(%pool, "replacing a consumer whose settings are wrong");
-                self.order(format!("CONSUMER.DELETE.{stream}.{pool}"), Value::Null).await?;
+                self.command(format!("CONSUMER.DELETE.{stream}.{pool}"), Value::Null).await?;
             }
             None => {}
         }
         let request = json!({"stream_name": stream, "config": wanted});
-        self.order(format!("CONSUMER.DURABLE.CREATE.{stream}.{pool}"), request).await?;
+        self.command(format!("CONSUMER.DURABLE.CREATE.{stream}.{pool}"), request).await?;
         if !self.consumer(pool).await?.is_some_and(|found| consumer_fits(&found.config, &wanted)) {
             return Err(BusError::Unusable(format!("NATS did not keep the settings of the consumer {pool}")));
         }
-        self.link.send(self.link.made_subject().into(), pool.to_string().into()).await
+        self.nats.send(self.nats.made_subject().into(), pool.to_string().into()).await
     }
 
     pub async fn publish(&self, notices: Vec<(Pool, Notice)>) -> Result<(), BusError> {
@@ -112,14 +112,14 @@ impl Queue {
 
     /// The stream takes a connection's messages in order, so only the last asks for a receipt.
     async fn publish_some(&self, notices: &[(Pool, Notice)]) -> Result<(), BusError> {
-        self.link.check_up()?;
+        self.nats.check_up()?;
         // None has a message id, because the server would drop a notice that is published again on purpose.
         let mut messages = notices
             .iter()
-            .map(|(pool, notice)| (self.link.work_subject(pool.as_str()), message::encode(notice).into()));
+            .map(|(pool, notice)| (self.nats.work_subject(pool.as_str()), message::encode(notice).into()));
         let Some((last_subject, last)) = messages.next_back() else { return Ok(()) };
         for (subject, payload) in messages {
-            self.link.client.publish(subject, payload).await.map_err(unreachable)?;
+            self.nats.raw.publish(subject, payload).await.map_err(unreachable)?;
         }
         let sent = self.jetstream.publish(last_subject, last);
         match async { sent.await?.await }.await {
@@ -135,22 +135,22 @@ impl Queue {
     }
 
     async fn consumer(&self, pool: &Pool) -> Result<Option<consumer::Info>, BusError> {
-        self.ask(format!("CONSUMER.INFO.{}.{pool}", self.link.fleet), Value::Null).await
+        self.call_api(format!("CONSUMER.INFO.{}.{pool}", self.nats.fleet), Value::Null).await
     }
 
-    async fn order(&self, subject: String, body: impl Serialize) -> Result<(), BusError> {
-        self.ask::<Value>(subject, json!(body)).await.map(drop)
+    async fn command(&self, subject: String, body: impl Serialize) -> Result<(), BusError> {
+        self.call_api::<Value>(subject, json!(body)).await.map(drop)
     }
 
     /// Calls the JetStream API. `None` means that the stream or consumer does not exist.
-    async fn ask<T: DeserializeOwned>(&self, subject: String, body: Value) -> Result<Option<T>, BusError> {
-        self.link.check_up()?;
+    async fn call_api<T: DeserializeOwned>(&self, subject: String, body: Value) -> Result<Option<T>, BusError> {
+        self.nats.check_up()?;
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let answer = promptly(async {
-            self.link.client.request(format!("$JS.API.{subject}"), body.into()).await.map_err(|error| {
+            self.nats.raw.request(format!("$JS.API.{subject}"), body.into()).await.map_err(|error| {
                 match error.kind() {
                     // A server that has JetStream can also be silent for a while, as when it starts or stops.
-                    RequestErrorKind::NoResponders if !self.link.client.server_info().jetstream => {
+                    RequestErrorKind::NoResponders if !self.nats.raw.server_info().jetstream => {
                         BusError::Unusable("NATS has no JetStream; start it with -js".into())
                     }
                     _ => unreachable(error),

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::Semaphore;
 
-use super::{Link, lost, promptly, unreachable};
-use crate::bus::{Address, BusError, Caller, Incoming, MAX_MESSAGE, Requests, lock};
+use super::client::{NatsClient, lost, promptly, unreachable};
+use crate::bus::transport::{Address, BusError, Incoming, MAX_MESSAGE, Requests, lock};
 
 const SIZE_HEADER: &str = "Baton-Size";
 const FETCH_HEADER: &str = "Baton-Fetch";
@@ -21,7 +21,7 @@ const OFFER_LASTS: Duration = Duration::from_secs(30);
 const FETCHES_AT_ONCE: usize = 4;
 const FETCHES_WAITING: usize = 1024;
 
-impl Link {
+impl NatsClient {
     fn subject(&self, address: Address) -> Subject {
         match address {
             Address::Coordinator => format!("{}.coordinator", self.fleet).into(),
@@ -30,11 +30,11 @@ impl Link {
     }
 
     fn piece(&self) -> usize {
-        PIECE.min(self.client.max_payload())
+        PIECE.min(self.raw.max_payload())
     }
 
     /// The caller bounds the wait.
-    pub(in crate::bus) async fn call(&self, address: Address, bytes: Bytes) -> Result<Bytes, BusError> {
+    pub async fn call(&self, address: Address, bytes: Bytes) -> Result<Bytes, BusError> {
         let mut connection = self.connection.clone();
         connection.mark_unchanged();
         self.check_up()?;
@@ -48,12 +48,12 @@ impl Link {
             };
             let hand_out = async {
                 if let Some((fetches, bytes)) = offer {
-                    hand_out(self.client.clone(), fetches, bytes, self.piece()).await;
+                    hand_out(self.raw.clone(), fetches, bytes, self.piece()).await;
                 }
                 std::future::pending().await
             };
             let reply = tokio::select! {
-                reply = self.client.send_request(self.subject(address), request) => reply,
+                reply = self.raw.send_request(self.subject(address), request) => reply,
                 never = hand_out => never,
             };
             let reply = reply.map_err(|error| match error.kind() {
@@ -70,53 +70,53 @@ impl Link {
         }
     }
 
-    pub(in crate::bus) async fn tell(&self, address: Address, bytes: Bytes) -> Result<(), BusError> {
+    pub async fn tell(&self, address: Address, bytes: Bytes) -> Result<(), BusError> {
         self.send(self.subject(address), bytes).await
     }
 
-    pub(in crate::bus) async fn send(&self, subject: Subject, bytes: Bytes) -> Result<(), BusError> {
+    pub async fn send(&self, subject: Subject, bytes: Bytes) -> Result<(), BusError> {
         self.check_up()?;
         promptly(async {
             if bytes.len() <= self.piece() {
-                return self.client.publish(subject, bytes).await.map_err(unreachable);
+                return self.raw.publish(subject, bytes).await.map_err(unreachable);
             }
             let (headers, fetches) = self.offer(bytes.len()).await?;
-            self.client.publish_with_headers(subject, headers, Bytes::new()).await.map_err(unreachable)?;
-            let mut offers = lock(&self.offers);
-            while offers.try_join_next().is_some() {}
-            offers.spawn(hand_out(self.client.clone(), fetches, bytes, self.piece()));
+            self.raw.publish_with_headers(subject, headers, Bytes::new()).await.map_err(unreachable)?;
+            let mut transfers = lock(&self.transfers);
+            while transfers.try_join_next().is_some() {}
+            transfers.spawn(hand_out(self.raw.clone(), fetches, bytes, self.piece()));
             Ok(())
         })
         .await
     }
 
-    pub(in crate::bus) async fn serve(&self, address: Address) -> Result<Requests, BusError> {
+    pub async fn serve(&self, address: Address) -> Result<Requests, BusError> {
         let messages = promptly(async {
-            let messages = self.client.subscribe(self.subject(address)).await.map_err(unreachable)?;
+            let messages = self.raw.subscribe(self.subject(address)).await.map_err(unreachable)?;
             // The server handles commands in order, so once it has refused this one, it has the subscription.
-            match self.client.request(self.client.new_inbox(), Bytes::new()).await {
+            match self.raw.request(self.raw.new_inbox(), Bytes::new()).await {
                 Err(error) if error.kind() != RequestErrorKind::NoResponders => Err(unreachable(error)),
                 _ => Ok(messages),
             }
         });
-        let listener = Listener {
-            link: self.clone(),
+        let listener = RequestStream {
+            nats: self.clone(),
             messages: messages.await?,
             fetching: FuturesUnordered::new(),
-            turns: Arc::new(Semaphore::new(FETCHES_AT_ONCE)),
+            permits: Arc::new(Semaphore::new(FETCHES_AT_ONCE)),
         };
         Ok(futures::stream::unfold(listener, |mut listener| async { Some((listener.next().await?, listener)) }).boxed())
     }
 
     async fn offer(&self, size: usize) -> Result<(HeaderMap, Subscriber), BusError> {
-        let subject = self.client.new_inbox();
+        let subject = self.raw.new_inbox();
         let mut headers = HeaderMap::new();
         headers.insert(SIZE_HEADER, size.to_string());
         headers.insert(FETCH_HEADER, subject.as_str());
-        Ok((headers, self.client.subscribe(subject).await.map_err(unreachable)?))
+        Ok((headers, self.raw.subscribe(subject).await.map_err(unreachable)?))
     }
 
-    /// The message's own bytes, or those that it offers.
+    /// The message's own bytes, or those that it transfers.
     async fn content(&self, message: &Message) -> Result<Bytes, BusError> {
         let Some(size) = header(message, SIZE_HEADER) else { return Ok(message.payload.clone()) };
         let malformed = || BusError::Unusable("a large message is malformed".into());
@@ -129,7 +129,7 @@ impl Link {
         }
         let mut bytes = Vec::with_capacity(size);
         while bytes.len() < size {
-            let fetch = self.client.request(subject.clone(), bytes.len().to_string().into());
+            let fetch = self.raw.request(subject.clone(), bytes.len().to_string().into());
             let piece = promptly(async { fetch.await.map_err(unreachable) }).await?.payload;
             if piece.is_empty() || bytes.len() + piece.len() > size {
                 return Err(malformed());
@@ -140,10 +140,9 @@ impl Link {
     }
 
     fn incoming(&self, bytes: Bytes, reply: Option<Subject>) -> Incoming {
-        Incoming {
-            bytes,
-            caller: reply.map_or(Caller::NotWaiting, |subject| Caller::Nats(self.clone().into(), subject)),
-        }
+        let Some(subject) = reply else { return Incoming::one_way(bytes) };
+        let nats = self.clone();
+        Incoming::new(bytes, async move |reply| nats.send(subject, reply).await)
     }
 }
 
@@ -163,21 +162,21 @@ async fn hand_out(client: async_nats::Client, mut fetches: Subscriber, bytes: By
     }
 }
 
-struct Listener {
-    link: Link,
+struct RequestStream {
+    nats: NatsClient,
     messages: Subscriber,
     fetching: FuturesUnordered<BoxFuture<'static, Result<Incoming, BusError>>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
-impl Listener {
+impl RequestStream {
     async fn next(&mut self) -> Option<Incoming> {
         loop {
             tokio::select! {
                 message = self.messages.next() => {
                     let message = message?;
                     if header(&message, SIZE_HEADER).is_none() {
-                        return Some(self.link.incoming(message.payload, message.reply));
+                        return Some(self.nats.incoming(message.payload, message.reply));
                     }
                     self.fetch(message);
                 }
@@ -193,11 +192,12 @@ impl Listener {
         if self.fetching.len() >= FETCHES_WAITING {
             return tracing::warn!("too many large requests are waiting; this one's caller will time out");
         }
-        let (link, turns) = (self.link.clone(), self.turns.clone());
+        let nats = self.nats.clone();
+        let permits = self.permits.clone();
         let fetch = async move {
-            let _turn = turns.acquire().await;
-            let bytes = link.content(&message).await?;
-            Ok(link.incoming(bytes, message.reply))
+            let _permit = permits.acquire().await;
+            let bytes = nats.content(&message).await?;
+            Ok(nats.incoming(bytes, message.reply))
         };
         self.fetching.push(fetch.boxed());
     }
