@@ -219,8 +219,8 @@ mod tests {
         let mut stalls = Stalls::default();
         let pool = baton_proto::Pool::default;
         let [a, b]: [NodeId; 2] = ["a", "b"].map(|name| name.parse().unwrap());
-        assert!(stalls.is_news(&a, &Cause::Queued { pool: pool(), slots: 2 }));
-        assert!(!stalls.is_news(&b, &Cause::Queued { pool: pool(), slots: 2 }));
+        assert!(stalls.is_news(&a, &Cause::Queued { pool: pool(), slots: 2, excluded: Vec::new(), awaited: None }));
+        assert!(!stalls.is_news(&b, &Cause::Queued { pool: pool(), slots: 2, excluded: Vec::new(), awaited: None }));
         assert!(stalls.is_news(&b, &Cause::NoWorker { pool: pool() }));
         assert!(!stalls.is_news(&a, &Cause::Running { worker: "w".into() }));
     }

@@ -1,4 +1,4 @@
-//! A worker's side of leases: when to renew, and which attempts may start or must stop. It is told the time.
+//! A worker's side of leases: when to renew, and which attempts may start or must stop. The caller supplies the time.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,22 +15,22 @@ pub fn longest_unwatched(lease: Duration) -> Duration {
 
 pub struct Leases {
     lease: Duration,
-    held: BTreeMap<AttemptId, Held>,
+    held: BTreeMap<AttemptId, Lease>,
     renew_at: Moment,
     /// When the coordinator last asked for a renewal.
-    urged_at: Option<Moment>,
+    requested_at: Option<Moment>,
     leaving: bool,
 }
 
-struct Held {
+struct Lease {
     holds_lock: bool,
-    state: State,
+    state: LeaseState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    /// Its claim took so long that the lease may be over. It starts once a renewal says otherwise.
-    Doubtful,
+enum LeaseState {
+    /// The claim took so long that the lease may be over. The attempt starts once a renewal confirms the lease.
+    Unconfirmed,
     Running {
         safe_until: Moment,
     },
@@ -38,7 +38,7 @@ enum State {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Order {
+pub enum LeaseAction {
     Start,
     Stop(Halt),
 }
@@ -49,7 +49,7 @@ pub enum Halt {
     Cancelled,
     /// The attempt is no longer this worker's.
     Fenced,
-    /// It holds a lock, and its lease is near its end.
+    /// The attempt holds a lock, and its lease is near its end.
     Lapsed,
     /// The worker is leaving.
     Interrupted,
@@ -71,7 +71,7 @@ impl From<Halt> for Failure {
     }
 }
 
-pub type Orders = Vec<(AttemptId, Order)>;
+pub type LeaseActions = Vec<(AttemptId, LeaseAction)>;
 
 /// A renewal on its way.
 pub struct Renewal {
@@ -81,7 +81,7 @@ pub struct Renewal {
 
 impl Leases {
     pub fn new(lease: Duration, now: Moment) -> Self {
-        Self { lease, held: BTreeMap::new(), renew_at: now + lease / 6, urged_at: None, leaving: false }
+        Self { lease, held: BTreeMap::new(), renew_at: now + lease / 6, requested_at: None, leaving: false }
     }
 
     /// The time between renewals.
@@ -90,25 +90,25 @@ impl Leases {
     }
 
     /// The last third of a lease is left for stopping, and for clocks that run at different rates.
-    fn running_since(&self, sent: Moment) -> State {
-        State::Running { safe_until: sent + self.lease * 2 / 3 }
+    fn running_since(&self, sent: Moment) -> LeaseState {
+        LeaseState::Running { safe_until: sent + self.lease * 2 / 3 }
     }
 
     /// `sent` is when the first claim with this nonce left that the coordinator may have seen.
-    pub fn granted(&mut self, id: AttemptId, holds_lock: bool, sent: Moment, now: Moment) -> Orders {
-        let (state, order) = if self.leaving {
-            (State::Stopped, Some(Order::Stop(Halt::Interrupted)))
+    pub fn granted(&mut self, id: AttemptId, holds_lock: bool, sent: Moment, now: Moment) -> LeaseActions {
+        let (state, action) = if self.leaving {
+            (LeaseState::Stopped, Some(LeaseAction::Stop(Halt::Interrupted)))
         } else if now > sent + self.period() {
-            (State::Doubtful, None)
+            (LeaseState::Unconfirmed, None)
         } else {
-            (self.running_since(sent), Some(Order::Start))
+            (self.running_since(sent), Some(LeaseAction::Start))
         };
         // A call to renew that overtook the grant may have been about this attempt.
-        if state == State::Doubtful || self.urged_at >= Some(sent) {
+        if state == LeaseState::Unconfirmed || self.requested_at >= Some(sent) {
             self.renew_at = self.renew_at.min(now);
         }
-        self.held.insert(id.clone(), Held { holds_lock, state });
-        order.map(|order| (id, order)).into_iter().collect()
+        self.held.insert(id.clone(), Lease { holds_lock, state });
+        action.map(|action| (id, action)).into_iter().collect()
     }
 
     /// The attempt's result is answered, or it has none to give.
@@ -116,8 +116,9 @@ impl Leases {
         self.held.remove(id);
     }
 
-    pub fn urge(&mut self, now: Moment) {
-        self.urged_at = Some(now);
+    /// The coordinator asks for a renewal now, or the worker has news for it.
+    pub fn renew_now(&mut self, now: Moment) {
+        self.requested_at = Some(now);
         self.renew_at = self.renew_at.min(now);
     }
 
@@ -135,58 +136,58 @@ impl Leases {
     }
 
     /// `lease` is the length that the coordinator gave at the latest enrolment.
-    pub fn renewed(&mut self, renewal: Renewal, lease: Duration, stop: Vec<(AttemptId, Stop)>) -> Orders {
+    pub fn renewed(&mut self, renewal: Renewal, lease: Duration, stop: Vec<(AttemptId, Stop)>) -> LeaseActions {
         self.lease = lease;
         self.renew_at = self.renew_at.min(renewal.sent + self.period());
-        let mut orders = Orders::new();
+        let mut actions = LeaseActions::new();
         for (id, why) in stop {
             let Some(held) = self.held.get_mut(&id) else { continue };
-            let was_stopped = std::mem::replace(&mut held.state, State::Stopped) == State::Stopped;
+            let was_stopped = std::mem::replace(&mut held.state, LeaseState::Stopped) == LeaseState::Stopped;
             match why {
-                Stop::Fenced => orders.push((id, Order::Stop(Halt::Fenced))),
-                Stop::Cancelled if !was_stopped => orders.push((id, Order::Stop(Halt::Cancelled))),
+                Stop::Fenced => actions.push((id, LeaseAction::Stop(Halt::Fenced))),
+                Stop::Cancelled if !was_stopped => actions.push((id, LeaseAction::Stop(Halt::Cancelled))),
                 Stop::Cancelled => {}
             }
         }
         let running = self.running_since(renewal.sent);
         for id in renewal.attempts {
-            let Some(held) = self.held.get_mut(&id).filter(|held| held.state != State::Stopped) else { continue };
-            if std::mem::replace(&mut held.state, running) == State::Doubtful {
-                orders.push((id, Order::Start));
+            let Some(held) = self.held.get_mut(&id).filter(|held| held.state != LeaseState::Stopped) else { continue };
+            if std::mem::replace(&mut held.state, running) == LeaseState::Unconfirmed {
+                actions.push((id, LeaseAction::Start));
             }
         }
-        orders
+        actions
     }
 
     /// When [`Self::lapse`] next has something to stop, unless a renewal is answered first.
     pub fn lapse_at(&self) -> Option<Moment> {
-        self.held.values().filter_map(Held::must_stop_at).min()
+        self.held.values().filter_map(Lease::must_stop_at).min()
     }
 
     /// Stops the attempts whose locks could soon be given to another.
-    pub fn lapse(&mut self, now: Moment) -> Orders {
+    pub fn lapse(&mut self, now: Moment) -> LeaseActions {
         self.stop_where(Halt::Lapsed, |held| held.must_stop_at().is_some_and(|at| at <= now))
     }
 
     /// Hands back every attempt, and any that is granted later.
-    pub fn leave(&mut self) -> Orders {
+    pub fn leave(&mut self) -> LeaseActions {
         self.leaving = true;
-        self.stop_where(Halt::Interrupted, |held| held.state != State::Stopped)
+        self.stop_where(Halt::Interrupted, |held| held.state != LeaseState::Stopped)
     }
 
-    fn stop_where(&mut self, why: Halt, due: impl Fn(&Held) -> bool) -> Orders {
-        let stop = |(id, held): (&AttemptId, &mut Held)| {
-            held.state = State::Stopped;
-            (id.clone(), Order::Stop(why))
+    fn stop_where(&mut self, why: Halt, due: impl Fn(&Lease) -> bool) -> LeaseActions {
+        let stop = |(id, held): (&AttemptId, &mut Lease)| {
+            held.state = LeaseState::Stopped;
+            (id.clone(), LeaseAction::Stop(why))
         };
         self.held.iter_mut().filter(|(_, held)| due(held)).map(stop).collect()
     }
 }
 
-impl Held {
+impl Lease {
     fn must_stop_at(&self) -> Option<Moment> {
         match self.state {
-            State::Running { safe_until } if self.holds_lock => Some(safe_until),
+            LeaseState::Running { safe_until } if self.holds_lock => Some(safe_until),
             _ => None,
         }
     }
@@ -209,7 +210,7 @@ mod tests {
     #[test]
     fn only_an_attempt_with_a_lock_lapses_and_time_counts_from_sending() {
         let mut leases = Leases::new(LEASE, at(0));
-        assert_eq!(leases.granted(id("free"), false, at(0), at(1)), [(id("free"), Order::Start)]);
+        assert_eq!(leases.granted(id("free"), false, at(0), at(1)), [(id("free"), LeaseAction::Start)]);
         assert_eq!(leases.lapse_at(), None);
         leases.granted(id("locked"), true, at(1), at(4));
         assert_eq!(leases.lapse_at(), Some(at(21)));
@@ -218,7 +219,7 @@ mod tests {
         assert_eq!(leases.lapse(at(20)), []);
         leases.renewed(renewal, LEASE, Vec::new());
         assert_eq!(leases.lapse(at(24)), []);
-        assert_eq!(leases.lapse(at(25)), [(id("locked"), Order::Stop(Halt::Lapsed))]);
+        assert_eq!(leases.lapse(at(25)), [(id("locked"), LeaseAction::Stop(Halt::Lapsed))]);
         assert_eq!(leases.lapse(at(9999)), []);
         assert_eq!(leases.renew(at(9999)).attempts, [id("free"), id("locked")]);
     }
@@ -242,12 +243,12 @@ mod tests {
         let renewal = leases.renew(at(60));
         assert_eq!(
             leases.renewed(renewal, LEASE, vec![(id("lost"), Stop::Fenced)]),
-            [(id("lost"), Order::Stop(Halt::Fenced)), (id("kept"), Order::Start)]
+            [(id("lost"), LeaseAction::Stop(Halt::Fenced)), (id("kept"), LeaseAction::Start)]
         );
     }
 
     #[test]
-    fn renewals_come_each_sixth_and_sooner_when_urged_or_unanswered() {
+    fn renewals_come_each_sixth_and_sooner_when_requested_or_unanswered() {
         let mut leases = Leases::new(LEASE, at(0));
         assert_eq!(leases.renew_at(), at(5));
         leases.renew(at(5));
@@ -257,7 +258,7 @@ mod tests {
         leases.renewed(renewal, at(12), Vec::new());
         assert_eq!(leases.renew_at(), at(8));
 
-        leases.urge(at(7));
+        leases.renew_now(at(7));
         assert_eq!(leases.renew_at(), at(7));
         leases.renew(at(7));
         leases.granted(id("overtaken"), false, at(6), at(8));
@@ -268,10 +269,10 @@ mod tests {
     fn leaving_hands_back_later_grants_too_and_a_fence_still_counts() {
         let mut leases = Leases::new(LEASE, at(0));
         leases.granted(id("a"), false, at(0), at(0));
-        assert_eq!(leases.leave(), [(id("a"), Order::Stop(Halt::Interrupted))]);
-        assert_eq!(leases.granted(id("b"), false, at(0), at(0)), [(id("b"), Order::Stop(Halt::Interrupted))]);
+        assert_eq!(leases.leave(), [(id("a"), LeaseAction::Stop(Halt::Interrupted))]);
+        assert_eq!(leases.granted(id("b"), false, at(0), at(0)), [(id("b"), LeaseAction::Stop(Halt::Interrupted))]);
         let renewal = leases.renew(at(1));
         let stop = vec![(id("a"), Stop::Cancelled), (id("b"), Stop::Fenced), (id("unknown"), Stop::Fenced)];
-        assert_eq!(leases.renewed(renewal, LEASE, stop), [(id("b"), Order::Stop(Halt::Fenced))]);
+        assert_eq!(leases.renewed(renewal, LEASE, stop), [(id("b"), LeaseAction::Stop(Halt::Fenced))]);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The crate is internal to Baton. The formats are stable, and its Rust interface is not.
 
+pub mod abilities;
 pub mod api;
 pub mod effect;
 mod failure;

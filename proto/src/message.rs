@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Amount, AttemptId, Blob, Failure, Intent, NodeId, Nonce, Pool, RunId, Spend, Task,
+    abilities::Abilities,
     effect::{Recovery, RecoveryRequest},
     token::EnrolmentProof,
 };
@@ -22,12 +23,23 @@ pub struct Notice {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Answered by `Enrolled` or `Refused`.
-    Enrol { worker: WorkerInfo, proof: EnrolmentProof },
+    Enrol {
+        worker: WorkerInfo,
+        proof: EnrolmentProof,
+        /// A worker of level 1 declares nothing.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        abilities: Option<Box<Abilities>>,
+    },
     /// Answered by `Granted` or `Refused`; either way the notice is spent.
     Claim { notice: Notice, nonce: Nonce },
     /// Names every attempt that the worker holds, until its result is answered. An idle worker sends it too.
     /// Answered by `Renewed`.
-    Renew { attempts: Vec<AttemptId> },
+    Renew {
+        attempts: Vec<AttemptId>,
+        /// A worker of level 1 sends none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        status: Option<WorkerStatus>,
+    },
     /// The seal's exact text. Answered by `Accepted` or `Refused`.
     Finish { seal: String },
     /// The allowance is used up. Answered by `Allowance`, `Later` or `Refused`.
@@ -49,6 +61,53 @@ pub struct WorkerInfo {
     pub version: String,
     pub pools: Vec<Pool>,
     pub slots: u32,
+}
+
+/// What can change while a worker runs. Each renewal repeats it, so a lost message is made good by the next.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerStatus {
+    /// Why the worker has no usable container engine. It is absent if the worker has one.
+    pub engine_fault: Option<String>,
+    pub resting: Option<Rest>,
+    /// The worker is leaving, and takes no more nodes.
+    pub draining: bool,
+}
+
+/// A pause in which a worker takes no node, because its attempts keep ending in `worker_fault`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Rest {
+    /// How many attempts in a row ended that way.
+    pub faults: u32,
+    /// The length of the whole pause.
+    pub seconds: u64,
+    /// The error of the latest of those attempts.
+    pub error: String,
+}
+
+/// The most bytes in each text of a [`WorkerStatus`]. A longer text is cut, and marked so.
+const LONGEST_STATUS_TEXT: usize = 1024;
+
+impl WorkerStatus {
+    pub fn bounded(mut self) -> Self {
+        const MARK: &str = " [cut]";
+        let texts = self.engine_fault.iter_mut().chain(self.resting.iter_mut().map(|rest| &mut rest.error));
+        for text in texts.filter(|text| text.len() > LONGEST_STATUS_TEXT) {
+            text.truncate(text.floor_char_boundary(LONGEST_STATUS_TEXT - MARK.len()));
+            text.push_str(MARK);
+        }
+        self
+    }
+}
+
+/// How a worker that declared its abilities gets the nodes that not every worker of a pool may take.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Directions {
+    /// Nodes for this worker to claim. There is at most one for each of its slots.
+    pub offers: Vec<Notice>,
+    /// Pools whose queue this worker must leave to workers of level 1, which can be reached in no other way.
+    pub skip_queues: Vec<Pool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -73,13 +132,16 @@ pub enum Reply {
     /// Every attempt that is not fenced has a full lease again, counted from when the request was sent.
     Renewed {
         stop: Vec<(AttemptId, Stop)>,
+        /// Absent for a worker of level 1, and from a coordinator that does not know of abilities.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        directions: Option<Directions>,
     },
     Accepted,
     /// The attempt's new allowance in all, counted from its start.
     Allowance(Amount),
     /// Other attempts hold what is left of the budget; ask again.
     Later,
-    /// Final.
+    /// Asking again would get the same answer.
     Refused {
         reason: String,
     },
@@ -100,7 +162,7 @@ pub enum Stop {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
-    /// Renew now, because there is something to stop. It needs no answer.
+    /// Renew now, because there is an attempt to stop or there are new directions. It needs no answer.
     Renew,
     /// Answered by a `Result<String, String>`: the id that the image has now, or why it has none.
     Image { name: String },
@@ -167,5 +229,21 @@ mod tests {
     #[test]
     fn a_newer_message_is_unsupported() {
         assert!(matches!(decode::<Ask>(br#"{"version":2,"body":{"new":1}}"#), Err(MessageError::Unsupported(2))));
+    }
+
+    #[test]
+    fn a_renewal_of_level_1_keeps_its_bytes() {
+        let request = br#"{"version":1,"body":{"renew":{"attempts":[]}}}"#;
+        assert_eq!(decode::<Request>(request).unwrap(), Request::Renew { attempts: Vec::new(), status: None });
+        let reply = Reply::Renewed { stop: Vec::new(), directions: None };
+        assert_eq!(encode(&reply), br#"{"version":1,"body":{"renewed":{"stop":[]}}}"#);
+    }
+
+    #[test]
+    fn a_long_status_is_cut_once_and_says_so() {
+        let status = WorkerStatus { engine_fault: Some("é".repeat(2000)), ..WorkerStatus::default() }.bounded();
+        let text = status.engine_fault.clone().unwrap();
+        assert!(text.len() <= LONGEST_STATUS_TEXT && text.ends_with("é [cut]"));
+        assert_eq!(status.clone().bounded(), status);
     }
 }

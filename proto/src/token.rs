@@ -10,11 +10,14 @@ use utoipa::ToSchema;
 
 use crate::{
     Digest, Pool, Time, TokenKey, TokenName, WorkerKey,
+    log::LogSigner,
     seal::{WorkerSigner, base64_bytes, is_signed},
 };
 
 const POOL_PREFIX: &str = "baton_pool_";
 const ENROLMENT_TYPE: &str = "application/vnd.baton.enrolment";
+const TOKEN_TYPE: &str = "application/vnd.baton.token";
+pub(crate) const VOUCHER_TYPE: &str = "application/vnd.baton.voucher";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -76,7 +79,7 @@ pub fn api_token(random: [u8; 32]) -> String {
 
 /// The text of a new token for workers. It names their coordinator's key, which they could not safely learn from the
 /// bus, and which no other holder of the token can sign with.
-pub fn pool_token(random: [u8; 32], coordinator: &crate::wire::CoordinatorSigner) -> String {
+pub fn pool_token(random: [u8; 32], coordinator: &CoordinatorSigner) -> String {
     format!("{POOL_PREFIX}{}_{}", const_hex::encode(random), coordinator.key())
 }
 
@@ -85,7 +88,7 @@ pub struct Credential {
     pub(crate) signer: WorkerSigner,
     /// The key that a pool's token names.
     pub(crate) coordinator: Option<WorkerKey>,
-    /// The first key and voucher that held, which need not be checked again.
+    /// The first coordinator key and voucher that were valid. They are not checked again.
     pub(crate) vouched: OnceLock<(WorkerKey, [u8; 64])>,
 }
 
@@ -105,6 +108,35 @@ impl Credential {
     }
 }
 
+/// The key that a fleet's coordinators speak to workers with. It is derived from the key that signs checkpoints.
+pub struct CoordinatorSigner {
+    pub(crate) signer: WorkerSigner,
+    /// The administrator's token's signature of this key.
+    pub(crate) voucher: [u8; 64],
+}
+
+impl CoordinatorSigner {
+    pub fn new(log: &LogSigner, administrator: &Credential) -> Self {
+        let signer = WorkerSigner::from_seed(log.bus_seed);
+        Self { voucher: administrator.signer.sign(VOUCHER_TYPE, &signer.key().0), signer }
+    }
+
+    pub(crate) fn key(&self) -> WorkerKey {
+        self.signer.key()
+    }
+
+    /// Signs a token's record, so that being able to write to the database is not enough to make a token.
+    pub fn endorse(&self, token: TokenKey, about: &str) -> String {
+        const_hex::encode(self.signer.sign(&format!("{TOKEN_TYPE} {token}"), about.as_bytes()))
+    }
+
+    pub fn has_endorsed(&self, token: TokenKey, about: &str, signature: &str) -> bool {
+        let holds =
+            |signature: Vec<u8>| is_signed(self.key(), &format!("{TOKEN_TYPE} {token}"), about.as_bytes(), &signature);
+        const_hex::decode(signature).is_ok_and(holds)
+    }
+}
+
 /// Shows that a token's holder vouches for one worker's key. It is of no use with any other key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EnrolmentProof {
@@ -114,7 +146,7 @@ pub struct EnrolmentProof {
 }
 
 impl EnrolmentProof {
-    /// The token that vouches for this worker, if the proof holds.
+    /// The token that vouches for this worker, if the proof is valid.
     pub fn token_for(&self, worker: WorkerKey) -> Option<TokenKey> {
         is_signed(WorkerKey(self.token.0), ENROLMENT_TYPE, &worker.0, &self.signature).then_some(self.token)
     }

@@ -72,7 +72,7 @@ fn a_full_disk_is_the_workers_fault_and_the_worker_slows_down() {
         host.fill_disk();
         fleet.release("gate");
         // The first attempt fails in its command, and the second before it.
-        host.worker.wait_for_log("a slot rests");
+        host.worker.wait_for_log("this worker rests");
         host.free_disk();
 
         run.succeeds();

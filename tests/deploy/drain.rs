@@ -46,7 +46,9 @@ fn workers_are_listed_with_pools_slots_versions_and_last_contact() {
 
     let mut second = fleet.json(&["workers"])[1].take();
     let (contact, version) = (second["last_contact"].take().as_u64(), env!("CARGO_PKG_VERSION"));
-    let rest = json!({"name": "worker-1", "pools": ["gpu", "large"], "slots": 7, "running": 1, "version": version, "last_contact": null});
+    assert_eq!(second["abilities"].take()["host_commands"], true);
+    let rest = json!({"name": "worker-1", "pools": ["gpu", "large"], "slots": 7, "running": 1, "version": version, "last_contact": null,
+        "abilities": null, "resting": null, "draining": false});
     assert_eq!(second, rest);
     wait_until("a later contact", || fleet.json(&["workers"])[1]["last_contact"].as_u64() > contact);
     let table = fleet.baton(&["workers"]).ok().says("LAST CONTACT").stdout;

@@ -139,6 +139,7 @@ nodes:
     assert_has(&run.why("checked"), "blame: each[b 2] breaks the check");
     assert_eq!(run.code("on-host"), "not_granted");
     let (second, _) = rerun(&fleet, &run, &["--from", "each[a/1]"]);
-    assert_eq!(started(&second), ["checked", "each[a/1]", "on-host", "plain"]);
+    assert_eq!(started(&second), ["checked", "each[a/1]", "plain"]);
+    assert_eq!(second.code("on-host"), "not_granted");
     second.verify();
 }

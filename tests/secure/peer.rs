@@ -29,7 +29,7 @@ impl Peer {
 
     pub fn enrol(&self, proof: EnrolmentProof) -> (Reply, Nonce, Vec<u8>) {
         let worker = WorkerInfo { name: "peer".into(), version: "0".into(), pools: vec![Default::default()], slots: 1 };
-        self.ask(&Request::Enrol { worker, proof })
+        self.ask(&Request::Enrol { worker, proof, abilities: None })
     }
 
     pub fn send(&self, nonce: Nonce, bytes: &[u8], wait: Duration) -> Option<(Nonce, Reply)> {

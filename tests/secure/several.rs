@@ -45,7 +45,7 @@ fn a_bad_request_is_refused_and_those_beside_it_stand() {
     let (_fleet, run, peer, claims) = offered(3, json!({}));
     let proof = peer.token.enrol(peer.signer.key());
     let worker = WorkerInfo { name: "peer".into(), version: "0".into(), pools: vec![Default::default()], slots: 1 };
-    let inside = vec![Request::Enrol { worker, proof: proof.clone() }, claims[0].clone()];
+    let inside = vec![Request::Enrol { worker, proof: proof.clone(), abilities: None }, claims[0].clone()];
     assert_eq!(together(&peer, inside), [Reply::NotEnrolled, Reply::NotEnrolled]);
     peer.enrol(proof);
     let too_many = Request::Several(vec![claims[0].clone(); MOST_TOGETHER + 1]);

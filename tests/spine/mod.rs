@@ -1,5 +1,6 @@
 //! Graphs of `run` nodes, from the plan to the verified bundle.
 
+mod abilities;
 mod api;
 mod commands;
 mod crashes;

@@ -16,7 +16,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let numbers: Vec<u32> = env::args().skip(1).map(|number| number.parse()).collect::<Result<_, _>>()?;
     let [count, slots] = numbers[..] else { return Err("usage: hollow-workers COUNT SLOTS".into()) };
     let setting = |name: &str| env::var(name).map_err(|_| format!("set {name}"));
-    let (bucket, endpoint) = (setting("BATON_S3__BUCKET")?, Some(setting("BATON_S3__ENDPOINT")?));
+    let bucket = setting("BATON_S3__BUCKET")?;
+    let endpoint = Some(setting("BATON_S3__ENDPOINT")?);
     baton_backends::install_tls();
     let blobs = Blobs::s3(&S3Settings { bucket, endpoint, ..S3Settings::default() }).await?;
     let mut workers = Vec::new();

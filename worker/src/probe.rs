@@ -1,8 +1,8 @@
-//! Finds out whether the programs that a worker leans on are there.
+//! Finds out what a worker has to work with: the programs that it depends on, and what its settings grant.
 
 use std::{process::Stdio, time::Duration};
 
-use baton_proto::text;
+use baton_proto::{abilities::Abilities, text};
 use tokio::process::Command;
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 const OLDEST_GIT: (u32, u32) = (2, 39);
 const GIT_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
 
-/// Each is what was found, or what is wrong and how to mend it.
+/// Each field is what was found, or what is wrong and how to mend it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Probe {
@@ -23,37 +23,57 @@ pub struct Probe {
     pub host: Result<String, String>,
 }
 
+/// The part of a worker's abilities that its settings alone decide.
+pub(crate) fn granted_abilities(config: &Config) -> Abilities {
+    let settings = &config.settings;
+    Abilities {
+        host_commands: settings.allow_host || config.allow_host_run,
+        host_agents: settings.allow_host,
+        secrets: settings.secrets.keys().cloned().collect(),
+        hosts: None,
+        ..Abilities::none()
+    }
+}
+
 pub async fn probe(config: &Config) -> Probe {
     let sandboxes = Sandboxes::new(config.sandboxes());
     let (git, found) = tokio::join!(git(), sandboxes.probe());
     sandboxes.close().await;
     let engine = |EngineInfo { host, version, platform }| format!("Docker {version} for {platform} at {host}");
+    let (major, minor) = OLDEST_GIT;
     Probe {
-        git,
+        git: git.map_err(|error| format!("{error}; install git {major}.{minor} or later and put it on PATH")),
         docker: found.docker.map(engine).map_err(|error| error.to_string()),
         host: found.host.map(|()| "scripts run".to_owned()).map_err(|error| error.to_string()),
     }
 }
 
-async fn git() -> Result<String, String> {
-    let mut command = Command::new("git");
-    command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
-    let found = match tokio::time::timeout(GIT_ANSWERS_WITHIN, command.output()).await {
-        Ok(Ok(output)) => recent_git(&text::line(String::from_utf8_lossy(&output.stdout).trim())),
-        Ok(Err(error)) => Err(format!("cannot start git: {error}")),
-        Err(_) => Err("git does not answer".to_owned()),
-    };
-    let (major, minor) = OLDEST_GIT;
-    found.map_err(|fault| format!("{fault}; install git {major}.{minor} or later and put it on PATH"))
+#[derive(Debug, thiserror::Error)]
+enum GitError {
+    #[error("cannot start git: {0}")]
+    NotStarted(std::io::Error),
+    #[error("git does not answer")]
+    Silent,
+    #[error("git {0} is too old")]
+    TooOld(String),
+    #[error("git gives its version as {0:?}")]
+    UnknownVersion(String),
 }
 
-fn recent_git(said: &str) -> Result<String, String> {
+async fn git() -> Result<String, GitError> {
+    let mut command = Command::new("git");
+    command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
+    let output = tokio::time::timeout(GIT_ANSWERS_WITHIN, command.output()).await.map_err(|_| GitError::Silent)?;
+    recent_git(&text::line(String::from_utf8_lossy(&output.map_err(GitError::NotStarted)?.stdout).trim()))
+}
+
+fn recent_git(said: &str) -> Result<String, GitError> {
     let version = said.strip_prefix("git version ").unwrap_or_default();
     let mut numbers = version.split('.').map_while(|number| number.parse().ok());
     match numbers.next().zip(numbers.next()) {
         Some(numbers) if numbers >= OLDEST_GIT => Ok(format!("git {version}")),
-        Some(_) => Err(format!("git {version} is too old")),
-        None => Err(format!("git gives its version as {said:?}")),
+        Some(_) => Err(GitError::TooOld(version.to_owned())),
+        None => Err(GitError::UnknownVersion(said.to_owned())),
     }
 }
 
@@ -65,7 +85,7 @@ mod tests {
     fn an_old_or_strange_git_is_refused() {
         assert_eq!(recent_git("git version 2.39.5 (Apple Git-154)").unwrap(), "git 2.39.5 (Apple Git-154)");
         assert!(recent_git("git version 3.0.0").is_ok());
-        assert!(recent_git("git version 2.9.1").unwrap_err().contains("too old"));
+        assert!(recent_git("git version 2.9.1").unwrap_err().to_string().contains("too old"));
         assert!(recent_git("").is_err());
     }
 

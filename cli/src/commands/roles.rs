@@ -12,7 +12,7 @@ use super::Context;
 use crate::{
     error::{Error, Exit, Kind, Result},
     interrupt::Interrupts,
-    local::{Home, Lock, Part, Station},
+    local::{Home, LocalRole, LocalServer, Lock},
     output, services,
     settings::Settings,
     show,
@@ -51,15 +51,16 @@ impl Listen {
 
 pub(super) async fn serve(cx: &mut Context, args: &Listen, interrupts: &Interrupts) -> Result<Exit> {
     let settings = args.settings(cx)?;
-    let start = async { Station::start(&settings, Part::Server(wait_for_lock(settings.home()?).await?)).await };
-    let Some(mut station) = unless_interrupted(start, interrupts).await? else { return stopped(cx, None) };
-    output::note(format_args!("console: {} (signs in once, within an hour)", station.sign_in_link(&settings)));
-    services::announce(station.address, &settings);
-    let failure = until_interrupted(station.failed(), interrupts).await;
+    let start =
+        async { LocalServer::start(&settings, LocalRole::Server(wait_for_lock(settings.home()?).await?)).await };
+    let Some(mut server) = unless_interrupted(start, interrupts).await? else { return stopped(cx, None) };
+    output::note(format_args!("console: {} (signs in once, within an hour)", server.sign_in_link(&settings)));
+    services::announce(server.address, &settings);
+    let failure = until_interrupted(server.failed(), interrupts).await;
     if failure.is_none() {
-        drain(station.running(), station.drain(), &settings, interrupts).await;
+        drain(server.running(), server.drain(), &settings, interrupts).await;
     }
-    station.stop().await;
+    server.stop().await;
     stopped(cx, failure)
 }
 
@@ -92,8 +93,9 @@ pub(super) async fn coordinator(cx: &mut Context, args: &Listen, interrupts: &In
     })?;
     let start = async {
         let database_url = services::database_url(&settings)?.expose().to_owned();
-        let (blobs, bus) = (services::blobs(&settings).await?, services::bus(&settings).await?);
-        let (signer, token, lease) = (services::signer(&settings)?, token.expose().to_owned(), settings.lease);
+        let blobs = services::blobs(&settings).await?;
+        let bus = services::bus(&settings).await?;
+        let signer = services::signer(&settings)?;
         tracing::info!(key = %signer.key(), "signing checkpoints");
         let (listener, address) = services::listen(settings.listen).await?;
         let security = services::security(&settings, true).await?;
@@ -102,8 +104,8 @@ pub(super) async fn coordinator(cx: &mut Context, args: &Listen, interrupts: &In
             bus,
             blobs,
             signer,
-            token,
-            lease,
+            token: token.expose().to_owned(),
+            lease: settings.lease,
             mode: Mode::Fleet,
             security,
             webhook: settings.webhook.clone(),
@@ -125,7 +127,8 @@ pub(super) async fn worker(cx: &mut Context, args: WorkerArgs, interrupts: &Inte
             .hint("set BATON_WORKER__TOKEN to a token that the coordinator accepts")
     })?;
     let start = async {
-        let (blobs, bus) = (services::blobs(&settings).await?, services::bus(&settings).await?);
+        let blobs = services::blobs(&settings).await?;
+        let bus = services::bus(&settings).await?;
         settings.home()?.create()?;
         let (folder, claim) = settings.home()?.claim_work_folder()?;
         let (mut config, missing) = services::worker_config(&settings, token, folder);
@@ -170,7 +173,8 @@ async fn until_interrupted(failed: impl Future<Output: Into<Error>>, interrupts:
 
 async fn drain(running: usize, drained: impl Future<Output = ()>, settings: &Settings, interrupts: &Interrupts) {
     if running > 0 {
-        let (attempts, most) = (show::count(running as u64, "attempt"), show::duration(settings.worker.drain));
+        let attempts = show::count(running as u64, "attempt");
+        let most = show::duration(settings.worker.drain);
         output::note(format_args!("waiting up to {most} for {attempts}; a second signal hands them back now"));
     }
     tokio::select! {

@@ -17,13 +17,13 @@ const HOLDER: &str = "holder.json";
 #[derive(Debug, Clone)]
 pub struct Home(pub PathBuf);
 
-/// It has no `Debug`, because of the token.
+/// The process that holds the lock. It has no `Debug`, because of the token.
 #[derive(Serialize, Deserialize)]
 pub struct Holder {
     pub url: String,
     pub token: String,
     pub pid: u32,
-    /// It is `baton serve`, which stays.
+    /// The holder is `baton serve`, which keeps the lock until it is stopped.
     pub serves: bool,
 }
 
@@ -75,7 +75,7 @@ impl Home {
         fs::metadata(&self.0).is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
     }
 
-    /// Nothing if another process holds the state.
+    /// Gives nothing if another process holds the state.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(self.0.join(LOCK));
         let file = file.map_err(self.failed("lock"))?;
@@ -127,7 +127,7 @@ impl Lock {
     /// Sends newcomers to wait for the lock.
     pub fn withdraw(&mut self) {
         if self.published.take().is_some() {
-            // Left behind, it is unlocked and so ignored.
+            // A file that is left behind is unlocked and so ignored.
             let _ = fs::remove_file(self.home.0.join(HOLDER));
         }
     }

@@ -1,7 +1,7 @@
 //! Local mode: a coordinator and its workers inside this process, on the state in one folder.
 
-mod crew;
 mod home;
+mod workers;
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -9,8 +9,8 @@ use baton_backends::{Blobs, Bus};
 use baton_coordinator::{Config, Coordinator, Mode};
 use baton_worker::Secret;
 
-use self::crew::Crew;
 pub use self::home::{Holder, Home, Lock};
+use self::workers::LocalWorkers;
 use crate::{
     client::{Client, ServerUrl},
     error::{Error, Result},
@@ -18,34 +18,38 @@ use crate::{
     settings::Settings,
 };
 
-/// The part that this process plays.
-pub enum Part {
-    /// It reads the state for itself, beside whoever holds it.
+/// What this process does with the local state.
+pub enum LocalRole {
+    /// The process reads the state for itself, beside whoever holds it.
     Reader,
-    /// It holds the state to record something, and starts no node.
+    /// The process holds the state to record something, and starts no node.
     Writer(Lock),
-    /// It holds the state and works, until its own run is over.
+    /// The process holds the state and works, until its own run is over.
     Runner(Lock),
-    /// It holds the state and works, for good.
+    /// The process holds the state and works, for good.
     Server(Lock),
 }
 
-pub struct Station {
+pub use self::{LocalRole as Part, LocalServer as Station};
+
+/// The coordinator of local mode, with its workers if this process works.
+pub struct LocalServer {
     pub address: SocketAddr,
     pub client: Client,
-    crew: Option<Crew>,
+    workers: Option<LocalWorkers>,
     coordinator: Coordinator,
     lock: Option<Lock>,
 }
 
-impl Station {
-    pub async fn start(settings: &Settings, part: Part) -> Result<Self> {
+impl LocalServer {
+    pub async fn start(settings: &Settings, role: LocalRole) -> Result<Self> {
         let home = settings.home()?;
-        let (serves, works) = (matches!(part, Part::Server(_)), matches!(part, Part::Server(_) | Part::Runner(_)));
-        let (mode, lock) = match part {
-            Part::Reader => (Mode::ReadOnly, None),
-            Part::Writer(lock) | Part::Runner(lock) => (Mode::OnRequest, Some(lock)),
-            Part::Server(lock) => (Mode::Serve, Some(lock)),
+        let serves = matches!(role, LocalRole::Server(_));
+        let works = matches!(role, LocalRole::Server(_) | LocalRole::Runner(_));
+        let (mode, lock) = match role {
+            LocalRole::Reader => (Mode::ReadOnly, None),
+            LocalRole::Writer(lock) | LocalRole::Runner(lock) => (Mode::OnRequest, Some(lock)),
+            LocalRole::Server(lock) => (Mode::Serve, Some(lock)),
         };
         if lock.is_some() && home.is_open_to_others() {
             output::warn(format_args!("other users may read the state in {0}; run: chmod 700 {0}", home.0.display()));
@@ -54,7 +58,8 @@ impl Station {
         let token = settings.token.clone().filter(|_| serves).unwrap_or_else(random);
         let wanted = if serves { settings.listen } else { (Ipv4Addr::LOCALHOST, 0).into() };
         let (listener, address) = services::listen(wanted).await?;
-        let (bus, blobs) = (Bus::in_process(), Blobs::directory(home.blobs()).await?);
+        let bus = Bus::in_process();
+        let blobs = Blobs::directory(home.blobs()).await?;
         let config = Config {
             database_url: format!("sqlite://{}", home.database().display()),
             bus: bus.clone(),
@@ -79,18 +84,18 @@ impl Station {
         if let Some((listener, _)) = loopback {
             coordinator.also_serve(listener);
         }
-        let mut station = Self { address, client, crew: None, coordinator, lock };
+        let mut server = Self { address, client, workers: None, coordinator, lock };
         let ready = async {
             if works {
-                station.crew = Some(Crew::start(settings, token, bus, blobs).await?);
+                server.workers = Some(LocalWorkers::start(settings, token, bus, blobs).await?);
             }
-            station.lock.as_mut().map_or(Ok(()), |lock| lock.publish(&holder))
+            server.lock.as_mut().map_or(Ok(()), |lock| lock.publish(&holder))
         };
         if let Err(error) = ready.await {
-            station.stop().await;
+            server.stop().await;
             return Err(error);
         }
-        Ok(station)
+        Ok(server)
     }
 
     /// Signs the administrator in to the console, once.
@@ -106,29 +111,29 @@ impl Station {
 
     /// How many attempts are running here.
     pub fn running(&self) -> usize {
-        self.crew.as_ref().map_or(0, Crew::running)
+        self.workers.as_ref().map_or(0, LocalWorkers::running)
     }
 
     /// Safe to cancel.
     pub async fn failed(&mut self) -> Error {
-        let Some(crew) = &mut self.crew else { return self.coordinator.failed().await.into() };
+        let Some(workers) = &mut self.workers else { return self.coordinator.failed().await.into() };
         tokio::select! {
             error = self.coordinator.failed() => error.into(),
-            error = crew.failed() => error,
+            error = workers.failed() => error,
         }
     }
 
     /// Starts no more attempts, and lets the running ones finish, for at most `worker.drain`. Safe to cancel.
     pub async fn drain(&mut self) {
-        if let Some(crew) = &mut self.crew {
-            crew.drain().await;
+        if let Some(workers) = &mut self.workers {
+            workers.drain().await;
         }
     }
 
     /// Hands back the running attempts, and lets go of the state.
     pub async fn stop(mut self) {
-        if let Some(crew) = self.crew {
-            crew.stop().await;
+        if let Some(workers) = self.workers {
+            workers.stop().await;
         }
         if let Some(lock) = &mut self.lock {
             lock.withdraw();

@@ -1,15 +1,15 @@
-//! The answers to workers: who gets a node, more budget or leave to write, and whose result counts.
+//! The answers to workers: who gets a node, more budget or permission to write, and whose result counts.
 
 use baton_proto::{
     AttemptId, Blob, Intent, Nonce, Spend, WorkerKey,
-    api::WorkerView,
+    abilities::Abilities,
     log::{Event, Start},
     message::{Notice, Reply, Request, WorkerInfo},
     run::Phase,
     seal::Seal,
 };
 
-use super::{At, Engine, schedule::Place};
+use super::{Engine, node_key::NodeKey, routing::NodeRoute};
 
 const MOST_POOLS: usize = 1000;
 
@@ -18,39 +18,41 @@ fn refused(reason: impl ToString) -> Reply {
 }
 
 const FENCED: &str = "the attempt is not this worker's any more";
+const HELD: &str = "the node is held back, and will be published again";
 
 impl Engine {
     /// The caller has checked the worker's token.
-    pub fn enrol(&mut self, key: WorkerKey, worker: WorkerInfo) -> Reply {
+    pub fn enrol(&mut self, key: WorkerKey, worker: WorkerInfo, abilities: Option<Abilities>) -> Reply {
         let plain = |text: &str| (1..=200).contains(&text.len()) && !text.chars().any(char::is_control);
         if !plain(&worker.name) || !plain(&worker.version) || worker.pools.len() > MOST_POOLS {
             return refused(
                 "a worker needs a name of 1 to 200 bytes with no control character, and at most 1000 pools",
             );
         }
+        if let Some(Err(error)) = abilities.as_ref().map(Abilities::check_size) {
+            return refused(error);
+        }
         tracing::info!(worker = worker.name, pools = ?worker.pools, slots = worker.slots, "worker enrolled");
         self.batch.pools.extend(worker.pools.iter().cloned());
-        self.widen(&worker.pools);
-        self.workers.enrol(key, worker, self.now);
+        self.workers.on_enrol(key, worker, abilities, self.now);
         Reply::Enrolled { lease_ms: u64::try_from(self.lease.as_millis()).unwrap_or(u64::MAX), probe: self.probe }
-    }
-
-    pub fn workers(&self) -> impl Iterator<Item = (WorkerKey, WorkerView)> {
-        self.workers.views()
     }
 
     /// Any request but those that the caller must check first: see [`Self::enrol`] and [`Self::finish`].
     pub fn request(&mut self, worker: WorkerKey, request: Request) -> Reply {
-        if !self.workers.heard(worker, self.now) {
+        if !self.workers.on_contact(worker, self.now) {
             return Reply::NotEnrolled;
         }
         match request {
             Request::Claim { notice, nonce } => self.claim(worker, &notice, nonce),
-            Request::Renew { attempts } => self.renew(worker, attempts),
+            Request::Renew { attempts, status } => {
+                status.into_iter().for_each(|status| self.workers.on_status(worker, status));
+                self.renew(worker, attempts)
+            }
             Request::Extend { attempt, used } => self.extend(worker, &attempt, used),
             Request::Intend { attempt, intent } => self.intend(worker, &attempt, intent),
             Request::Leave => {
-                self.workers.remove(worker);
+                self.workers.on_leave(worker);
                 Reply::Accepted
             }
             Request::Enrol { .. } | Request::Finish { .. } | Request::Several(_) => {
@@ -60,6 +62,7 @@ impl Engine {
     }
 
     fn claim(&mut self, key: WorkerKey, notice: &Notice, nonce: Nonce) -> Reply {
+        self.update_routes();
         let found = self.run(&notice.run).and_then(|state| Some((state, state.find(&notice.node)?)));
         let (Some((state, node)), Some(worker)) = (found, self.workers.get(key)) else {
             return refused("the run is not live");
@@ -70,11 +73,18 @@ impl Engine {
             Phase::Ready { not_before } if *not_before <= state.time_at(self.now) => {}
             other => return refused(format!("the node is {}, and cannot start now", other.status())),
         }
-        if self.place_of(&at) == Some(&Place::Shortcut) {
-            return refused("the node may need no worker");
-        }
-        if !worker.pools.contains(&state.spec(node).pool) {
+        let Some((demand, route)) = self.schedule.route(&at) else { return refused("the node may need no worker") };
+        if !worker.info.pools.contains(&state.spec(node).pool) {
             return refused("the node is for another pool");
+        }
+        let may_take = match route {
+            // The route leaves out a worker that drains, whose last claim may still have been on its way.
+            NodeRoute::Queue => !worker.draining || demand.is_met_by(worker.abilities.as_ref()),
+            NodeRoute::Offer(takers) => takers.contains(&key),
+            NodeRoute::Wait(_) | NodeRoute::Fail(_) => false,
+        };
+        if !may_take {
+            return refused("the node is for another worker");
         }
         if state.is_out_of_budget(node, Spend::default()) {
             self.record(&at.0, Event::Exhausted { node: notice.node.clone() });
@@ -84,16 +94,18 @@ impl Engine {
             Ok(manifest) => manifest,
             Err(failure) => return refused(failure),
         };
-        if let Some((lock, _)) = self.locks.first_held(&manifest.locks) {
-            return self.hold(&at, Place::HeldByLock(lock.clone()));
+        if let Some((lock, _)) = self.schedule.lock_holder(&manifest.locks) {
+            self.schedule.hold_for_lock(&at, lock.clone());
+            return refused(HELD);
         }
         let Some(allowance) = state.next_allowance(node, Spend::default()) else {
-            return self.hold(&at, Place::HeldByBudget);
+            self.schedule.hold_for_budget(&at);
+            return refused(HELD);
         };
         let start = Start {
             node: notice.node.clone(),
             attempt: state.attempts(node) + 1,
-            worker: worker.name.clone(),
+            worker: worker.info.name.clone(),
             key,
             nonce,
             deadline: self.now.after(self.lease),
@@ -107,17 +119,11 @@ impl Engine {
         }
     }
 
-    fn hold(&mut self, at: &At, place: Place) -> Reply {
-        if self.place_of(at) != Some(&place) {
-            self.shift(at, place);
-        }
-        refused("the node is held back, and will be published again")
-    }
-
-    fn granted(&self, at: &At) -> Reply {
-        let grant = self
-            .run(&at.0)
-            .and_then(|state| Some((state.task(at.1, baton_proto::Level::CURRENT)?, state.live(at.1)?.allowance)));
+    fn granted(&self, (id, node): &NodeKey) -> Reply {
+        let grant = self.run(id).and_then(|state| {
+            let live = state.live(*node)?;
+            Some((state.task(*node, self.workers.get(live.start.key)?.level())?, live.allowance))
+        });
         grant.map_or_else(
             || refused(FENCED),
             |(task, allowance)| Reply::Granted { task: Box::new(task), allowance, traceparent: None },
@@ -127,6 +133,7 @@ impl Engine {
     /// `seal` is what `text` opened to. The log itself names the key that may sign it.
     pub fn finish(&mut self, seal: Seal, text: String) -> Reply {
         let Seal { signer, id, manifest, outcome } = seal;
+        self.workers.on_contact(signer, self.now);
         let Some(at) = self.held_by(signer, &id) else {
             let attempt = self
                 .run(&id.run)
@@ -137,8 +144,7 @@ impl Engine {
                 None => refused("the run has ended: this result was recorded already, or came too late"),
             };
         };
-        let same =
-            self.run(&id.run).and_then(|state| state.live(at.1)).is_some_and(|live| live.start.manifest == manifest);
+        let same = self.runs.live(&at).is_some_and(|live| live.start.manifest == manifest);
         let event = Event::Finished {
             node: id.node,
             attempt: id.number,
@@ -155,18 +161,18 @@ impl Engine {
     }
 
     fn extend(&mut self, worker: WorkerKey, attempt: &AttemptId, used: Spend) -> Reply {
-        let held = self.held_by(worker, attempt).and_then(|(id, node)| Some((self.runs.get_mut(&id)?, node)));
-        let Some((run, node)) = held else { return refused(FENCED) };
-        if let Some(live) = run.state.live(node).filter(|live| !live.allowance.is_used_up(used)) {
+        let held = self.held_by(worker, attempt).and_then(|key| Some((self.runs.get(&key.0)?, key)));
+        let Some((state, key)) = held else { return refused(FENCED) };
+        if let Some(live) = state.live(key.1).filter(|live| !live.allowance.is_used_up(used)) {
             return Reply::Allowance(live.allowance);
         }
-        let Some(allowance) = run.state.next_allowance(node, used) else {
-            run.starved.insert(node);
+        let Some(allowance) = state.next_allowance(key.1, used) else {
             // Once every holder has used all that it holds, nothing will be given back.
-            let hopeless = run.state.is_out_of_budget(node, used) || run.starved.len() >= run.live_agents;
+            let all_are_starved = self.schedule.on_starved(&key);
+            let hopeless = all_are_starved || state.is_out_of_budget(key.1, used);
             return if hopeless { refused("the budget is used up") } else { Reply::Later };
         };
-        run.starved.remove(&node);
+        self.schedule.on_extended(&key);
         let event = Event::Extended { node: attempt.node.clone(), attempt: attempt.number, used, allowance };
         self.append(&attempt.run, event, None).map_or_else(refused, |()| Reply::Allowance(allowance))
     }

@@ -1,14 +1,14 @@
-//! Time: leases, backoffs and contracts that run out.
+//! What the passing of time decides: leases, offers, backoffs and contracts that run out.
 
 use std::collections::BTreeSet;
 
 use baton_proto::{
     AttemptId, RunId, Time, WorkerKey,
     log::Event,
-    message::{Reply, Stop},
+    message::{Directions, Reply, Stop},
 };
 
-use super::{At, Engine, schedule::Place};
+use super::{Engine, node_key::NodeKey};
 
 impl Engine {
     /// Tells the engine the time. Call it before every batch of inputs, and at [`Self::next_deadline`].
@@ -17,32 +17,32 @@ impl Engine {
         let jumped = now.since(self.now).max(self.now.since(now)) > self.lease / 2;
         self.now = now;
         if jumped {
-            self.renew_all();
-        }
-        if jumped || now >= self.next_sweep {
             self.next_sweep = now.after(self.lease / 4);
-            if !jumped {
-                self.workers.forget_silent(now.before(self.lease));
+            self.on_interruption();
+        } else if now >= self.next_sweep {
+            self.next_sweep = now.after(self.lease / 4);
+            self.workers.sweep(now);
+            self.schedule.drop_unused_routes();
+            if !self.bus_is_up {
+                self.workers.on_interruption(now);
             }
         }
-        while self.timers.first().is_some_and(|(time, _)| *time <= now)
-            && let Some((_, at)) = self.timers.pop_first()
-        {
-            self.ring(&at);
+        while let Some(worker) = self.schedule.poll_expired_offer(now) {
+            self.workers.on_missed_offer(worker);
+        }
+        while let Some(node) = self.timers.poll_due(now) {
+            self.on_deadline(&node);
         }
     }
 
     pub fn next_deadline(&self) -> Time {
-        if !self.shortcuts.is_empty() {
-            return self.now;
-        }
-        self.timers.first().map_or(self.next_sweep, |(time, _)| self.next_sweep.min(*time))
+        self.timers.next().into_iter().chain(self.schedule.next_deadline(self.now)).fold(self.next_sweep, Time::min)
     }
 
     /// No lease ends while the bus is down, and each has a full period once it is back.
     pub fn bus_changed(&mut self, up: bool) {
         self.bus_is_up = up;
-        self.renew_all();
+        self.on_interruption();
     }
 
     /// Fences every live attempt of a run whose worker is known to be gone.
@@ -56,50 +56,48 @@ impl Engine {
     pub fn dismiss(&mut self, workers: &BTreeSet<WorkerKey>, reason: &str) {
         workers.iter().for_each(|worker| self.workers.remove(*worker));
         self.batch.nudges.extend(workers);
-        let is_theirs = |at: &&At| {
-            self.run(&at.0).and_then(|state| state.live(at.1)).is_some_and(|live| workers.contains(&live.start.key))
-        };
-        let held: Vec<At> = self.timers.iter().map(|(_, at)| at).filter(is_theirs).cloned().collect();
-        held.iter().for_each(|at| self.lose(at, reason));
+        let is_theirs = |node: &&NodeKey| self.runs.live(node).is_some_and(|live| workers.contains(&live.start.key));
+        let held: Vec<NodeKey> = self.timers.nodes().filter(is_theirs).cloned().collect();
+        held.iter().for_each(|node| self.lose(node, reason));
     }
 
-    fn ring(&mut self, at: &At) {
-        let Some(state) = self.run(&at.0) else { return };
-        match state.live(at.1) {
-            Some(_) if !self.bus_is_up => self.extend_lease(at),
-            Some(live) => self.lose(at, &format!("worker {} stopped answering", live.start.worker)),
-            None if state.expires_at(at.1).is_some_and(|end| end <= self.now) => {
-                self.record(&at.0, Event::Expired { node: state.name(at.1).clone() });
+    fn on_deadline(&mut self, key: &NodeKey) {
+        let &(ref id, node) = key;
+        let Some(state) = self.run(id) else { return };
+        match state.live(node) {
+            Some(_) if !self.bus_is_up => self.extend_lease(key),
+            Some(live) => self.lose(key, &format!("worker {} stopped answering", live.start.worker)),
+            None if state.expires_at(node).is_some_and(|end| end <= self.now) => {
+                self.record(id, Event::Expired { node: state.name(node).clone() });
             }
-            None => self.place(at),
+            None => self.place(key),
         }
     }
 
-    pub(super) fn lose(&mut self, at: &At, reason: &str) {
-        let Some(live) = self.run(&at.0).and_then(|state| state.live(at.1)) else { return };
-        let (node, attempt) = (live.start.node.clone(), live.start.attempt);
-        tracing::warn!(run = %at.0, %node, attempt, reason, "attempt lost");
-        self.record(&at.0, Event::Lost { node, attempt, reason: reason.to_owned() });
+    pub(super) fn lose(&mut self, key: &NodeKey, reason: &str) {
+        let Some(live) = self.runs.live(key) else { return };
+        let node = live.start.node.clone();
+        let attempt = live.start.attempt;
+        tracing::warn!(run = %key.0, %node, attempt, reason, "attempt lost");
+        self.record(&key.0, Event::Lost { node, attempt, reason: reason.to_owned() });
     }
 
-    fn extend_lease(&mut self, at: &At) {
-        let Some(slot) = self.runs.get_mut(&at.0).and_then(|run| run.slots.get_mut(&at.1)) else { return };
-        if matches!(slot.place, Place::Leased { .. }) {
-            let end = self.now.after(self.lease);
-            if let Some(old) = slot.timer.replace(end) {
-                self.timers.remove(&(old, at.clone()));
-            }
-            self.timers.insert((end, at.clone()));
+    fn extend_lease(&mut self, node: &NodeKey) {
+        if self.runs.live(node).is_some() {
+            self.timers.set(node, Some(self.now.after(self.lease)));
         }
     }
 
-    fn renew_all(&mut self) {
-        let timed: Vec<At> = self.timers.iter().map(|(_, at)| at.clone()).collect();
-        timed.iter().for_each(|at| self.extend_lease(at));
+    /// The engine could not hear its workers, so every wait for them begins again.
+    fn on_interruption(&mut self) {
+        let timed: Vec<NodeKey> = self.timers.nodes().cloned().collect();
+        timed.iter().for_each(|node| self.extend_lease(node));
+        while self.schedule.poll_expired_offer(Time(u64::MAX)).is_some() {}
+        self.workers.on_interruption(self.now);
     }
 
     /// The node, if this is its live attempt and this worker's.
-    pub(super) fn held_by(&self, worker: WorkerKey, attempt: &AttemptId) -> Option<At> {
+    pub(super) fn held_by(&self, worker: WorkerKey, attempt: &AttemptId) -> Option<NodeKey> {
         let state = self.run(&attempt.run)?;
         let node = state.find(&attempt.node)?;
         let start = &state.live(node)?.start;
@@ -109,15 +107,20 @@ impl Engine {
     pub(super) fn renew(&mut self, worker: WorkerKey, attempts: Vec<AttemptId>) -> Reply {
         let mut stop = Vec::new();
         for attempt in attempts {
-            let Some(at) = self.held_by(worker, &attempt) else {
+            let Some(key) = self.held_by(worker, &attempt) else {
                 stop.push((attempt, Stop::Fenced));
                 continue;
             };
-            self.extend_lease(&at);
-            if self.run(&at.0).is_some_and(|state| state.must_stop(at.1)) {
+            self.extend_lease(&key);
+            if self.run(&key.0).is_some_and(|state| state.must_stop(key.1)) {
                 stop.push((attempt, Stop::Cancelled));
             }
         }
-        Reply::Renewed { stop }
+        let declared = self.workers.get(worker).filter(|enrolled| enrolled.abilities.is_some());
+        let directions = declared.map(|enrolled| Directions {
+            offers: self.schedule.offers_to(worker).filter_map(|node| self.runs.notice(node)).collect(),
+            skip_queues: self.workers.queues_to_skip(enrolled),
+        });
+        Reply::Renewed { stop, directions }
     }
 }

@@ -1,63 +1,61 @@
 //! Locks across runs. They derive from live attempts and are never stored, so they cannot leak.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
 
-use baton_proto::Pool;
-
-use super::{At, Engine, schedule::Place};
+use super::{node_key::NodeKey, routing::Demand};
 
 #[derive(Debug, Default)]
 pub(super) struct Locks {
-    holders: HashMap<String, At>,
-    /// By pool, because a waiter whose pool has no free worker must not keep the others waiting.
-    waiters: HashMap<String, BTreeMap<Pool, VecDeque<At>>>,
+    holders: HashMap<String, NodeKey>,
+    /// Grouped by demand, because a waiter that no free worker can run must not keep the others waiting.
+    waiters: HashMap<String, BTreeMap<Arc<Demand>, VecDeque<NodeKey>>>,
     /// Locks that may be free and have waiters.
-    stirred: BTreeSet<String>,
+    to_check: BTreeSet<String>,
 }
 
 impl Locks {
-    pub fn first_held(&self, locks: &[String]) -> Option<(&String, &At)> {
+    pub fn first_held(&self, locks: &[String]) -> Option<(&String, &NodeKey)> {
         locks.iter().find_map(|lock| self.holders.get_key_value(lock))
     }
 
-    pub fn take(&mut self, locks: &[String], at: &At) {
-        self.holders.extend(locks.iter().map(|lock| (lock.clone(), at.clone())));
+    pub fn acquire(&mut self, locks: &[String], node: &NodeKey) {
+        self.holders.extend(locks.iter().map(|lock| (lock.clone(), node.clone())));
     }
 
     pub fn release(&mut self, locks: &[String]) {
         for lock in locks {
             self.holders.remove(lock);
         }
-        self.look_again(locks.iter().cloned());
+        self.check_again(locks);
     }
 
-    pub fn wait(&mut self, lock: &str, pool: &Pool, at: &At) {
-        self.waiters.entry(lock.to_owned()).or_default().entry(pool.clone()).or_default().push_back(at.clone());
+    pub fn wait(&mut self, lock: &str, demand: &Arc<Demand>, node: &NodeKey) {
+        self.waiters.entry(lock.to_owned()).or_default().entry(demand.clone()).or_default().push_back(node.clone());
     }
 
-    pub fn look_again(&mut self, locks: impl IntoIterator<Item = String>) {
-        self.stirred.extend(locks);
+    pub fn check_again(&mut self, locks: &[String]) {
+        self.to_check.extend(locks.iter().cloned());
     }
-}
 
-impl Engine {
-    /// Queues one waiter in each pool for every lock that is free. Waking them all would make a long line quadratic.
-    pub(super) fn wake_lock_waiters(&mut self) {
-        while let Some(lock) = self.locks.stirred.pop_first() {
-            if self.locks.holders.contains_key(&lock) {
+    /// Gives one waiter of each demand for every lock that is free. Waking them all would make a long line quadratic.
+    /// `waits_for` says whether a node is still waiting for a lock.
+    pub fn poll_woken(&mut self, waits_for: impl Fn(&NodeKey, &str) -> bool) -> Vec<NodeKey> {
+        let mut woken = Vec::new();
+        for lock in std::mem::take(&mut self.to_check) {
+            let Some(lines) = self.waiters.get_mut(&lock).filter(|_| !self.holders.contains_key(&lock)) else {
                 continue;
-            }
-            let Some(mut pools) = self.locks.waiters.remove(&lock) else { continue };
-            let held = Place::HeldByLock(lock.clone());
-            pools.retain(|_, line| {
-                if let Some(at) = std::iter::from_fn(|| line.pop_front()).find(|at| self.place_of(at) == Some(&held)) {
-                    self.shift(&at, Place::Queued);
-                }
+            };
+            lines.retain(|_, line| {
+                woken.extend(std::iter::from_fn(|| line.pop_front()).find(|node| waits_for(node, &lock)));
                 !line.is_empty()
             });
-            if !pools.is_empty() {
-                self.locks.waiters.insert(lock, pools);
+            if lines.is_empty() {
+                self.waiters.remove(&lock);
             }
         }
+        woken
     }
 }

@@ -1,106 +1,63 @@
 //! The coordinator's decisions. The engine is synchronous, does no IO and is told the time.
 //!
-//! What it decides gathers in a [`Batch`]. Its caller commits the batch, and only then lets any answer out.
+//! Its decisions gather in a [`Batch`]. Its caller commits the batch, and only then lets any answer out.
+//!
+//! The state lies in five parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `timers` and
+//! `report`. The engine's methods, here and in `admission`, `lease`, `shortcuts` and `views`, pass events among them.
 
 mod admission;
+mod batch;
+mod budget_waits;
+mod lanes;
 mod lease;
 mod locks;
-mod pools;
+mod node_key;
+mod offers;
 mod report;
 mod reusable;
+mod routing;
+mod runs;
 mod schedule;
 mod shortcuts;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+pub(crate) mod tests;
+mod timers;
+mod views;
 mod workers;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use baton_proto::{
-    Blob, Digest, Pool, RunId, Time, WorkerKey,
+    Blob, Pool, RunId, Time,
     log::{Event, Ruling},
-    message::Notice,
-    run::{NodeIx, RunState, Violation},
+    run::{Phase, RunState, Violation},
 };
-use locks::Locks;
-pub use pools::PoolView;
-pub use report::{Changes, Fact, Level, Load, Report};
-pub use reusable::{Results, Reusable};
-use schedule::{Lane, Slot};
-pub use shortcuts::ItemFile;
-use workers::Workers;
+
+pub use self::{
+    batch::{Batch, Idempotency, ItemFile, LogLine as Line},
+    report::{Fact, Gauge as Level, GaugeChanges as Changes, Load, Observations as Report, PoolView},
+    reusable::{ResultCollector as Results, Reusable},
+};
+use self::{
+    node_key::NodeKey, report::Reporter, routing::Demand, runs::LiveRuns, schedule::Schedule, timers::Timers,
+    workers::Workers,
+};
 
 pub struct Engine {
     lease: Duration,
     probe: Blob,
-    runs: BTreeMap<RunId, Run>,
-    workers: Workers,
-    locks: Locks,
-    /// At most one for each node: its backoff, its lease or its contract's end.
-    timers: BTreeSet<(Time, At)>,
     now: Time,
     next_sweep: Time,
     bus_is_up: bool,
-    /// Lanes that may have room for more notices.
-    thirsty: BTreeSet<(RunId, Pool)>,
-    /// It may hold nodes that have moved on; their slot tells.
-    shortcuts: VecDeque<At>,
+    runs: LiveRuns,
+    workers: Workers,
+    schedule: Schedule,
+    /// The end of each node's backoff, lease or contract, whichever comes first.
+    timers: Timers,
+    reporter: Reporter,
     batch: Batch,
-}
-
-/// A node of some run.
-type At = (RunId, NodeIx);
-
-struct Run {
-    state: RunState,
-    /// For each node that is ready, running or due to expire.
-    slots: HashMap<NodeIx, Slot>,
-    lanes: BTreeMap<Pool, Lane>,
-    held_for_budget: Vec<NodeIx>,
-    /// Live attempts that asked for more allowance when there was none.
-    starved: BTreeSet<NodeIx>,
-    live_agents: usize,
-    reusable: Reusable,
-    /// The level that each node counts towards, and since when it has its phase.
-    counted: HashMap<NodeIx, (Level, Time)>,
-}
-
-/// All that was decided since the last batch.
-#[derive(Debug, Default)]
-pub struct Batch {
-    pub runs: BTreeMap<RunId, Change>,
-    pub notices: Vec<(Pool, Notice)>,
-    /// Pools that a worker has begun to listen to.
-    pub pools: BTreeSet<Pool>,
-    /// Workers that have an attempt to stop.
-    pub nudges: BTreeSet<WorkerKey>,
-    pub item_files: Vec<ItemFile>,
-    pub report: Report,
-}
-
-#[derive(Debug, Default)]
-pub struct Change {
-    pub lines: Vec<Line>,
-    pub nodes: BTreeSet<NodeIx>,
-    pub idempotency: Option<Idempotency>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Line {
-    pub seq: u64,
-    pub text: String,
-    /// The seal that the event names. It is stored beside the event, so a result costs no call to the blob store.
-    pub seal: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Idempotency {
-    pub key: String,
-    /// Of the submission, to tell a repeat from a reuse of the key.
-    pub fingerprint: Digest,
 }
 
 impl Engine {
@@ -108,26 +65,30 @@ impl Engine {
         Self {
             lease,
             probe,
-            runs: BTreeMap::new(),
-            workers: Workers::default(),
-            locks: Locks::default(),
-            timers: BTreeSet::new(),
             now,
             next_sweep: now,
             bus_is_up: true,
-            thirsty: BTreeSet::new(),
-            shortcuts: VecDeque::new(),
+            runs: LiveRuns::default(),
+            workers: Workers::new(lease, now),
+            schedule: Schedule::default(),
+            timers: Timers::default(),
+            reporter: Reporter::default(),
             batch: Batch::default(),
         }
     }
 
+    /// Says that the workers are in this process, so that no node waits for another worker to come.
+    pub fn set_local(&mut self) {
+        self.workers.set_local();
+    }
+
     /// A run that has not ended, or whose end is in the current batch.
     pub fn run(&self, id: &RunId) -> Option<&RunState> {
-        self.runs.get(id).map(|run| &run.state)
+        self.runs.get(id)
     }
 
     pub fn runs(&self) -> impl Iterator<Item = &RunState> {
-        self.runs.values().map(|run| &run.state)
+        self.runs.all()
     }
 
     /// Takes on a new run, whose log so far is `first_line`.
@@ -138,27 +99,17 @@ impl Engine {
         idempotency: Option<Idempotency>,
         reusable: Reusable,
     ) {
-        let lines = vec![Line { seq: 0, text: first_line, seal: None }];
-        self.batch.runs.insert(state.id().clone(), Change { lines, nodes: BTreeSet::new(), idempotency });
-        self.note(state.id(), Fact::Submitted);
+        self.runs.on_submitted(state.id(), first_line, idempotency);
+        self.reporter.on_fact(state.id(), Fact::Submitted);
         self.adopt(state, reusable);
     }
 
     /// Takes on a run from the store. Each live attempt gets a full lease.
     pub fn adopt(&mut self, state: RunState, reusable: Reusable) {
-        let (id, nodes) = (state.id().clone(), state.nodes());
-        let run = Run {
-            state,
-            slots: HashMap::new(),
-            lanes: BTreeMap::new(),
-            held_for_budget: Vec::new(),
-            starved: BTreeSet::new(),
-            live_agents: 0,
-            reusable,
-            counted: HashMap::new(),
-        };
-        self.batch.report.changes.add(Level::Runs, 1);
-        self.runs.insert(id.clone(), run);
+        let id = state.id().clone();
+        let nodes = state.nodes();
+        self.reporter.on_run_adopted();
+        self.runs.insert(state, reusable);
         for node in nodes {
             self.place(&(id.clone(), node));
         }
@@ -167,9 +118,9 @@ impl Engine {
     /// Cancelling again, or after the end, changes nothing.
     pub fn cancel(&mut self, id: &RunId, by: String) {
         if self.append(id, Event::Cancelled { by }, None).is_ok()
-            && let Some(Run { state, slots, .. }) = self.runs.get(id)
+            && let Some(state) = self.runs.get(id)
         {
-            self.batch.nudges.extend(slots.keys().filter_map(|&node| Some(state.live(node)?.start.key)));
+            self.batch.nudges.extend(state.nodes().filter_map(|node| Some(state.live(node)?.start.key)));
         }
     }
 
@@ -179,19 +130,13 @@ impl Engine {
 
     /// The one way in which a run changes.
     fn append(&mut self, id: &RunId, event: Event, seal: Option<String>) -> Result<(), Violation> {
-        let run = self.runs.get_mut(id).ok_or_else(|| Violation::Rule(format!("run {id} has ended")))?;
-        let (seq, fact) = (run.state.size(), Fact::of(&event, &run.state));
-        let text = run.state.apply(event, self.now)?;
-        let changed: BTreeSet<NodeIx> = run.state.changed().iter().copied().collect();
-        let end = run.state.due_end();
-        let change = self.batch.runs.entry(id.clone()).or_default();
-        change.lines.push(Line { seq, text, seal });
-        change.nodes.extend(&changed);
-        fact.into_iter().for_each(|fact| self.note(id, fact));
+        let fact = self.run(id).and_then(|state| Fact::of(&event, state));
+        let changed = self.runs.apply(id, event, seal, self.now)?;
+        fact.into_iter().for_each(|fact| self.reporter.on_fact(id, fact));
         for node in changed {
             self.place(&(id.clone(), node));
         }
-        match end {
+        match self.run(id).and_then(RunState::due_end) {
             Some(status) => {
                 tracing::info!(run = %id, %status, "run ended");
                 self.append(id, Event::Ended { status }, None)
@@ -200,28 +145,82 @@ impl Engine {
         }
     }
 
-    /// For an event that the engine's own bookkeeping calls for. A refusal is a bug, and must not stop other runs.
+    /// Appends an event that the engine's own bookkeeping calls for. A refusal is a bug, and must not stop other runs.
     fn record(&mut self, id: &RunId, event: Event) {
         if let Err(violation) = self.append(id, event, None) {
             tracing::error!(run = %id, %violation, "the rules refused the engine's own event");
         }
     }
 
-    pub fn take_batch(&mut self) -> Batch {
-        self.take_shortcuts();
-        self.wake_lock_waiters();
-        self.fill_lanes();
-        for (level, by) in std::mem::take(&mut self.workers.changes).0 {
-            self.batch.report.changes.add(level, by);
+    /// Gives a node the placement and the timer that its phase calls for.
+    fn place(&mut self, key: &NodeKey) {
+        let (id, node) = key;
+        let Some(state) = self.runs.get(id) else { return };
+        let mut deadline = state.expires_at(*node);
+        self.schedule.remove(key);
+        match state.phase(*node) {
+            Phase::Running(live) => {
+                let has_agent = state.spec(*node).agent().is_some();
+                self.schedule.insert_leased(key, live.start.key, live.start.manifest.locks.clone(), has_agent);
+                deadline = Some(self.now.after(self.lease));
+            }
+            Phase::Ready { not_before } if *not_before > state.time_at(self.now) => {
+                self.schedule.insert_backoff(key);
+                deadline = deadline.into_iter().chain([*not_before]).min();
+            }
+            Phase::Ready { .. } if self.runs.has_shortcut(key) => {
+                self.schedule.insert_shortcut(key);
+                deadline = None;
+            }
+            Phase::Ready { .. } => {
+                self.schedule.insert_ready(key, Demand::of(state, *node), state.locks(*node), &self.workers);
+            }
+            _ => {}
         }
-        std::mem::take(&mut self.batch)
+        self.timers.set(key, deadline);
+        self.reporter.recount(state, key, self.schedule.placement(key));
+    }
+
+    /// Brings the routes up to date with the workers. It costs nothing unless the workers have changed.
+    fn update_routes(&mut self) {
+        let pools = self.workers.take_changed_pools();
+        if !pools.is_empty() {
+            self.schedule.on_pools_changed(&pools, &self.workers);
+        }
+    }
+
+    /// The pools whose queue should hold a notice.
+    pub fn noticed_pools(&self) -> BTreeSet<Pool> {
+        self.schedule.noticed_pools()
+    }
+
+    /// Publishes a pool's notices again if its queue held fewer than those that were sent by `sent_by` and are unclaimed.
+    pub fn reconcile(&mut self, pool: &Pool, backlog: u64, sent_by: Time) {
+        let lost = self.schedule.poll_lost(pool, backlog, sent_by, self.now);
+        self.batch.notices.extend(lost.iter().filter_map(|node| Some((pool.clone(), self.runs.notice(node)?))));
+    }
+
+    pub fn take_batch(&mut self) -> Batch {
+        self.update_routes();
+        self.settle_without_workers();
+        let dispatched = self.schedule.poll_dispatch(&self.workers, self.now);
+        let notices = dispatched.notices.into_iter().filter_map(|(pool, node)| Some((pool, self.runs.notice(&node)?)));
+        self.batch.notices.extend(notices);
+        self.batch.nudges.extend(dispatched.offered_to);
+        self.batch.nudges.extend(self.workers.take_redirected());
+        for node in self.schedule.take_held_or_released() {
+            if let Some(state) = self.runs.get(&node.0) {
+                self.reporter.recount(state, &node, self.schedule.placement(&node));
+            }
+        }
+        self.reporter.on_growth(self.workers.take_growth());
+        Batch { runs: self.runs.take_changes(), report: self.reporter.take(), ..std::mem::take(&mut self.batch) }
     }
 
     /// Lets go of a run once its end is committed.
     pub fn retire(&mut self, id: &RunId) -> Option<RunState> {
-        self.run(id)?.status().has_ended().then(|| self.runs.remove(id))?.map(|run| run.state)
+        let state = self.runs.remove_ended(id)?;
+        self.schedule.forget_run(id);
+        Some(state)
     }
 }
-
-#[cfg(test)]
-pub(crate) mod tests;

@@ -1,6 +1,6 @@
-//! What the engine tells observers. It rides in the batch, so nothing is reported before it is committed.
+//! What the engine tells observers. It is part of the batch, so nothing is reported before it is committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use baton_proto::{
     Code, Gate, Pool, RunId, Time, Usage,
@@ -8,13 +8,19 @@ use baton_proto::{
     log::Event,
     run::{NodeIx, Phase, RunState},
 };
+use serde::Serialize;
+use utoipa::ToSchema;
 
-use super::{At, Engine, schedule::Place};
+use super::{
+    node_key::NodeKey,
+    schedule::{Placement, ReadyStage},
+    workers::FleetGrowth,
+};
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct Observations {
     pub facts: Vec<(RunId, Fact)>,
-    pub changes: Changes,
+    pub changes: GaugeChanges,
 }
 
 /// Something that happened once. The run's state has the rest, as an attempt's history never changes.
@@ -29,7 +35,7 @@ pub enum Fact {
 
 /// A number that goes up and down.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+pub enum Gauge {
     Runs,
     Workers,
     Waiting(WaitReason),
@@ -38,7 +44,7 @@ pub enum Level {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Load {
-    /// Ready nodes that lack only a slot, whether or not a notice is out.
+    /// Ready nodes that lack only a worker with a free slot, whether or not a notice is out.
     Backlog,
     HeldByLock,
     HeldByBudget,
@@ -47,13 +53,39 @@ pub enum Load {
     Slots,
 }
 
-/// By how much levels have moved. Reporting moves keeps the cost of a batch apart from the size of its runs.
-#[derive(Debug, Default)]
-pub struct Changes(pub BTreeMap<Level, i64>);
+impl Load {
+    pub(super) fn of(placement: &Placement) -> Option<Self> {
+        Some(match placement {
+            Placement::Shortcut => return None,
+            Placement::Backoff => Self::HeldByBackoff,
+            Placement::Ready { stage: ReadyStage::HeldByLock(_), .. } => Self::HeldByLock,
+            Placement::Ready { stage: ReadyStage::HeldByBudget, .. } => Self::HeldByBudget,
+            Placement::Ready { .. } => Self::Backlog,
+            Placement::Leased { .. } => Self::Running,
+        })
+    }
+}
 
-impl Changes {
-    pub(super) fn add(&mut self, level: Level, by: i64) {
-        *self.0.entry(level).or_default() += by;
+#[derive(Default, Serialize, ToSchema)]
+pub struct PoolView {
+    pub(super) pool: Pool,
+    pub(super) workers: u64,
+    /// A worker's slots count in each of its pools.
+    pub(super) slots: u64,
+    pub(super) running: u64,
+    /// Ready nodes that lack only a slot on a worker that can run them.
+    pub(super) backlog: u64,
+    /// Ready nodes that a lock, the budget or a backoff holds back.
+    pub(super) held: u64,
+}
+
+/// By how much gauges have moved. Reporting moves keeps the cost of a batch apart from the size of its runs.
+#[derive(Debug, Default)]
+pub struct GaugeChanges(pub BTreeMap<Gauge, i64>);
+
+impl GaugeChanges {
+    pub(super) fn add(&mut self, gauge: Gauge, by: i64) {
+        *self.0.entry(gauge).or_default() += by;
     }
 }
 
@@ -74,7 +106,8 @@ impl Fact {
                 usage: outcome.usage().map(Box::new),
             },
             Event::Lost { node, attempt, .. } => {
-                let (node, error) = (state.find(node)?, Some(Code::WorkerLost));
+                let node = state.find(node)?;
+                let error = Some(Code::WorkerLost);
                 Self::Closed { node, attempt: *attempt, error, gate: None, usage: None }
             }
             Event::Ended { status } => Self::Ended(*status),
@@ -83,41 +116,59 @@ impl Fact {
     }
 }
 
-impl Engine {
-    pub(super) fn note(&mut self, id: &RunId, fact: Fact) {
+/// Gathers the observations for the next batch.
+#[derive(Debug, Default)]
+pub(super) struct Reporter {
+    next: Observations,
+    /// The gauge that each node counts towards, and when the node entered its phase.
+    counted: HashMap<NodeKey, (Gauge, Time)>,
+}
+
+impl Reporter {
+    pub fn on_run_adopted(&mut self) {
+        self.next.changes.add(Gauge::Runs, 1);
+    }
+
+    pub fn on_fact(&mut self, id: &RunId, fact: Fact) {
         if matches!(fact, Fact::Ended(_)) {
-            self.batch.report.changes.add(Level::Runs, -1);
+            self.next.changes.add(Gauge::Runs, -1);
         }
-        self.batch.report.facts.push((id.clone(), fact));
+        self.next.facts.push((id.clone(), fact));
+    }
+
+    pub fn on_growth(&mut self, growth: FleetGrowth) {
+        if growth.workers != 0 {
+            self.next.changes.add(Gauge::Workers, growth.workers);
+        }
+        for (pool, by) in growth.slots {
+            self.next.changes.add(Gauge::Pool(pool, Load::Slots), by);
+        }
     }
 
     /// Counts the node where it now stands, and no longer where it stood.
-    pub(super) fn recount(&mut self, (id, node): &At) {
-        let Some(run) = self.runs.get_mut(id) else { return };
-        let (state, node, report) = (&run.state, *node, &mut self.batch.report);
-        let load = |load| Some(Level::Pool(state.spec(node).pool.clone(), load));
-        let level = match (state.phase(node), run.slots.get(&node).map(|slot| &slot.place)) {
-            (Phase::Waiting(reason), _) => Some(Level::Waiting(*reason)),
-            (_, Some(Place::Queued | Place::Noticed)) => load(Load::Backlog),
-            (_, Some(Place::HeldByLock(_))) => load(Load::HeldByLock),
-            (_, Some(Place::HeldByBudget)) => load(Load::HeldByBudget),
-            (Phase::Ready { .. }, Some(Place::Parked)) => load(Load::HeldByBackoff),
-            (_, Some(Place::Leased { .. })) => load(Load::Running),
-            _ => None,
+    pub fn recount(&mut self, state: &RunState, key: &NodeKey, placement: Option<&Placement>) {
+        let node = key.1;
+        let gauge = match state.phase(node) {
+            Phase::Waiting(reason) => Some(Gauge::Waiting(*reason)),
+            _ => placement.and_then(Load::of).map(|load| Gauge::Pool(state.spec(node).pool.clone(), load)),
         };
-        if run.counted.get(&node).map(|(level, _)| level) == level.as_ref() {
+        if self.counted.get(key).map(|(gauge, _)| gauge) == gauge.as_ref() {
             return;
         }
-        if let Some((old, from)) = run.counted.remove(&node) {
-            if let Level::Waiting(reason) = old {
-                let (attempts, to) = (state.attempts(node), state.since(node));
-                report.facts.push((id.clone(), Fact::Waited { node, attempts, reason, from, to }));
+        if let Some((old, from)) = self.counted.remove(key) {
+            if let Gauge::Waiting(reason) = old {
+                let waited = Fact::Waited { node, attempts: state.attempts(node), reason, from, to: state.since(node) };
+                self.next.facts.push((key.0.clone(), waited));
             }
-            report.changes.add(old, -1);
+            self.next.changes.add(old, -1);
         }
-        if let Some(level) = level {
-            report.changes.add(level.clone(), 1);
-            run.counted.insert(node, (level, state.since(node)));
+        if let Some(gauge) = gauge {
+            self.next.changes.add(gauge.clone(), 1);
+            self.counted.insert(key.clone(), (gauge, state.since(node)));
         }
+    }
+
+    pub fn take(&mut self) -> Observations {
+        std::mem::take(&mut self.next)
     }
 }

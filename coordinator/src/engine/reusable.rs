@@ -7,42 +7,43 @@ use baton_proto::{
     log::{Event, Prover, Record, Reuse},
 };
 
-/// For each node, the proof of its latest result, and that result's seal. Whether it holds is for the rules to say.
+/// For each node, the proof of its latest result, and that result's seal. The rules decide whether it is reused.
 pub type Reusable = HashMap<NodeId, (Reuse, String)>;
 
-/// A line with its place in the log.
-type Line = (u64, String);
+/// A line with its sequence number in the log.
+type NumberedLine = (u64, String);
 
 #[derive(Default)]
-pub struct Results {
+pub struct ResultCollector {
     prover: Prover,
-    starts: HashMap<NodeId, Line>,
-    /// With the digest of each one's seal.
-    latest: HashMap<NodeId, (Digest, Found)>,
+    starts: HashMap<NodeId, NumberedLine>,
+    /// Each node's latest result, with the digest of its seal.
+    latest: HashMap<NodeId, (Digest, ResultSource)>,
 }
 
-enum Found {
+enum ResultSource {
     Here {
-        started: Line,
-        finished: Line,
+        started: NumberedLine,
+        finished: NumberedLine,
     },
-    /// That run reused it too, so its proof is of a run before.
+    /// This run reused the result too, so the proof is from an earlier run.
     Earlier(Reuse),
 }
 
-impl Results {
+impl ResultCollector {
     pub fn push(&mut self, line: String) {
         self.prover.push(line.as_bytes());
         let Ok(Record { seq, event, .. }) = Record::parse(line.as_bytes()) else { return };
         match event {
             Event::Started(start) => drop(self.starts.insert(start.node, (seq, line))),
             Event::Finished { node, seal, .. } => {
-                let found = self.starts.remove(&node).map(|started| Found::Here { started, finished: (seq, line) });
+                let found =
+                    self.starts.remove(&node).map(|started| ResultSource::Here { started, finished: (seq, line) });
                 self.latest.extend(found.map(|found| (node, (seal.digest, found))));
             }
             Event::Reused(reuse) => {
                 let seal = reuse.origin().map(|origin| origin.seal.digest);
-                self.latest.extend(seal.map(|seal| (reuse.node.clone(), (seal, Found::Earlier(*reuse)))));
+                self.latest.extend(seal.map(|seal| (reuse.node.clone(), (seal, ResultSource::Earlier(*reuse)))));
             }
             _ => {}
         }
@@ -51,10 +52,10 @@ impl Results {
     /// `note` is the signed checkpoint of exactly the lines that were pushed.
     pub fn finish(self, note: &str, seals: Vec<String>) -> Reusable {
         let mut seals: HashMap<_, _> = seals.into_iter().map(|seal| (Digest::of(seal.as_bytes()), seal)).collect();
-        let offer = |(node, (seal, found)): (NodeId, (Digest, Found))| {
+        let offer = |(node, (seal, found)): (NodeId, (Digest, ResultSource))| {
             let reuse = match found {
-                Found::Earlier(reuse) => reuse,
-                Found::Here { started, finished } => Reuse {
+                ResultSource::Earlier(reuse) => reuse,
+                ResultSource::Here { started, finished } => Reuse {
                     node: node.clone(),
                     checkpoint: note.to_owned(),
                     started: self.prover.prove(started.0, started.1)?,

@@ -1,220 +1,362 @@
-//! Where each ready node waits, and when a notice goes out for it.
+//! Where each ready or running node is. Every move goes through here, which keeps the queues and locks in step.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-
-use baton_proto::{
-    Pool, Spend, Time, WorkerKey,
-    api::Cause,
-    message::Notice,
-    run::{NodeIx, Phase, RunState},
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
 };
 
-use super::{At, Engine};
+use baton_proto::{Failure, Pool, RunId, Time, WorkerKey};
 
-#[derive(Debug)]
-pub(super) struct Slot {
-    pub place: Place,
-    pub timer: Option<Time>,
+use super::{
+    budget_waits::BudgetWaits,
+    lanes::{Lanes, Position},
+    locks::Locks,
+    node_key::NodeKey,
+    offers::Offers,
+    routing::{Demand, NodeRoute, Routes},
+    workers::Workers,
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Schedule {
+    nodes: HashMap<NodeKey, Placement>,
+    routes: Routes,
+    lanes: Lanes,
+    offers: Offers,
+    locks: Locks,
+    budget: BudgetWaits,
+    /// Nodes that the engine settles with no worker. One that has moved on is skipped when it reaches the front.
+    immediate: VecDeque<NodeKey>,
+    /// Live attempts. After a restart they are known before their worker is.
+    running: HashMap<WorkerKey, u32>,
+    /// Nodes that a lock or the budget has begun or ceased to hold, since the last batch.
+    held_or_released: Vec<NodeKey>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Place {
-    /// Only its timer can move it.
-    Parked,
-    /// It may need no worker.
+#[derive(Debug)]
+pub(super) enum Placement {
+    /// The node waits for its backoff to end.
+    Backoff,
+    /// The node may need no worker.
     Shortcut,
-    Queued,
-    Noticed,
-    HeldByLock(String),
-    HeldByBudget,
+    Ready {
+        demand: Arc<Demand>,
+        locks: Vec<String>,
+        stage: ReadyStage,
+    },
     Leased {
         worker: WorkerKey,
         locks: Vec<String>,
+        has_agent: bool,
     },
 }
 
-/// One run's ready nodes in one pool. Only a window of them is on the bus at a time, so that a large run cannot put a
-/// small one far behind it.
-#[derive(Debug, Default)]
-pub(super) struct Lane {
-    /// It may hold nodes that have moved on; their slot tells.
-    queued: VecDeque<NodeIx>,
-    /// With when the notice went out.
-    noticed: BTreeMap<NodeIx, Time>,
+/// How far a ready node has come on its way to a worker.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum ReadyStage {
+    Queued,
+    Noticed,
+    AwaitingOffer,
+    Offered(WorkerKey),
+    /// No worker may take the node now, and one may come.
+    AwaitingWorker,
+    /// No worker can run the node, so it is about to fail.
+    Unrunnable,
+    HeldByLock(String),
+    HeldByBudget,
 }
 
-impl Engine {
-    /// Puts a node where its phase calls for.
-    pub(super) fn place(&mut self, at: &At) {
-        let Some(run) = self.runs.get(&at.0) else { return };
-        let expiry = run.state.expires_at(at.1);
-        let slot = match run.state.phase(at.1) {
-            Phase::Running(live) => {
-                let place = Place::Leased { worker: live.start.key, locks: live.start.manifest.locks.clone() };
-                Some(Slot { place, timer: Some(self.now.after(self.lease)) })
-            }
-            Phase::Ready { not_before } if *not_before > run.state.time_at(self.now) => {
-                Some(Slot { place: Place::Parked, timer: expiry.into_iter().chain([*not_before]).min() })
-            }
-            Phase::Ready { .. } if run.has_shortcut(at.1) => Some(Slot { place: Place::Shortcut, timer: None }),
-            Phase::Ready { .. } => Some(Slot { place: Place::Queued, timer: expiry }),
-            _ => expiry.map(|end| Slot { place: Place::Parked, timer: Some(end) }),
-        };
-        self.vacate(at);
-        if let Some(slot) = slot {
-            self.occupy(at, slot, false);
-        }
-        self.recount(at);
+/// What the engine must do with a node that gets no worker.
+pub(super) enum Immediate {
+    TakeShortcut,
+    Fail(Failure),
+}
+
+/// What goes out to workers with a batch.
+#[derive(Default)]
+pub(super) struct Dispatched {
+    pub notices: Vec<(Pool, NodeKey)>,
+    /// Workers that have new offers to fetch.
+    pub offered_to: Vec<WorkerKey>,
+}
+
+impl Schedule {
+    pub fn placement(&self, node: &NodeKey) -> Option<&Placement> {
+        self.nodes.get(node)
     }
 
-    /// Moves a ready node, which keeps its timer. One that was held back goes to the front of its lane.
-    pub(super) fn shift(&mut self, at: &At, place: Place) {
-        if let Some(slot) = self.vacate(at) {
-            self.occupy(at, Slot { place, timer: slot.timer }, true);
-            self.recount(at);
-        }
+    pub fn placements(&self) -> impl Iterator<Item = (&NodeKey, &Placement)> {
+        self.nodes.iter()
     }
 
-    pub(super) fn place_of(&self, at: &At) -> Option<&Place> {
-        Some(&self.runs.get(&at.0)?.slots.get(&at.1)?.place)
+    fn stage(&self, node: &NodeKey) -> Option<&ReadyStage> {
+        stage_in(&self.nodes, node)
     }
 
-    fn occupy(&mut self, at: &At, slot: Slot, first: bool) {
-        let Some(run) = self.runs.get_mut(&at.0) else { return };
-        let spec = run.state.spec(at.1);
-        match &slot.place {
-            Place::Parked | Place::Noticed => {}
-            Place::Shortcut => self.shortcuts.push_back(at.clone()),
-            Place::Queued => {
-                let queued = &mut run.lanes.entry(spec.pool.clone()).or_default().queued;
-                if first {
-                    queued.push_front(at.1)
-                } else {
-                    queued.push_back(at.1)
+    /// The demand and the route of a node that is ready for a worker.
+    pub fn route(&self, node: &NodeKey) -> Option<(&Demand, &NodeRoute)> {
+        let Placement::Ready { demand, .. } = self.nodes.get(node)? else { return None };
+        Some((demand, self.routes.get(demand)?))
+    }
+
+    pub fn lock_holder(&self, locks: &[String]) -> Option<(&String, &NodeKey)> {
+        self.locks.first_held(locks)
+    }
+
+    pub fn running_on(&self, worker: WorkerKey) -> u32 {
+        self.running.get(&worker).copied().unwrap_or(0)
+    }
+
+    pub fn offers_to(&self, worker: WorkerKey) -> impl Iterator<Item = &NodeKey> {
+        self.offers.open_to(worker)
+    }
+
+    pub fn noticed_pools(&self) -> BTreeSet<Pool> {
+        self.lanes.noticed_pools()
+    }
+
+    /// When there is next something to do, apart from inputs.
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        if self.immediate.is_empty() { self.offers.next_expiry() } else { Some(now) }
+    }
+
+    pub fn remove(&mut self, node: &NodeKey) {
+        match self.nodes.remove(node) {
+            None | Some(Placement::Backoff | Placement::Shortcut) => {}
+            Some(Placement::Ready { demand, locks, stage }) => self.leave_stage(node, &demand, &locks, &stage),
+            Some(Placement::Leased { worker, locks, has_agent }) => {
+                self.locks.release(&locks);
+                if let Some(count) = self.running.remove(&worker).filter(|&count| count > 1) {
+                    self.running.insert(worker, count - 1);
                 }
-                self.thirsty.insert((at.0.clone(), spec.pool.clone()));
-            }
-            Place::HeldByLock(lock) => self.locks.wait(lock, &spec.pool, at),
-            Place::HeldByBudget => run.held_for_budget.push(at.1),
-            Place::Leased { worker, locks } => {
-                self.locks.take(locks, at);
-                self.workers.began(*worker);
-                run.live_agents += usize::from(spec.agent().is_some());
-            }
-        }
-        self.timers.extend(slot.timer.map(|time| (time, at.clone())));
-        run.slots.insert(at.1, slot);
-    }
-
-    fn vacate(&mut self, at: &At) -> Option<Slot> {
-        let run = self.runs.get_mut(&at.0)?;
-        let slot = run.slots.remove(&at.1)?;
-        let spec = run.state.spec(at.1);
-        if let Some(time) = slot.timer {
-            self.timers.remove(&(time, at.clone()));
-        }
-        match &slot.place {
-            Place::Parked | Place::Shortcut | Place::HeldByLock(_) | Place::HeldByBudget => {}
-            Place::Queued | Place::Noticed => {
-                if run.lanes.get_mut(&spec.pool).is_some_and(|lane| lane.noticed.remove(&at.1).is_some()) {
-                    self.thirsty.insert((at.0.clone(), spec.pool.clone()));
-                }
-                // It may have been woken for a lock that it now will not take.
-                self.locks.look_again(run.state.locks(at.1));
-            }
-            Place::Leased { worker, locks } => {
-                self.locks.release(locks);
-                self.workers.ended(*worker);
-                run.starved.remove(&at.1);
-                if spec.agent().is_some() {
-                    run.live_agents -= 1;
-                    for node in std::mem::take(&mut run.held_for_budget) {
-                        let held = (at.0.clone(), node);
-                        if self.place_of(&held) == Some(&Place::HeldByBudget) {
-                            self.shift(&held, Place::Queued);
-                        }
+                let held = if has_agent { self.budget.on_agent_ended(node) } else { Vec::new() };
+                for held in held {
+                    if self.stage(&held) == Some(&ReadyStage::HeldByBudget) {
+                        self.release(held);
                     }
                 }
             }
         }
-        Some(slot)
     }
 
-    pub(super) fn fill_lanes(&mut self) {
-        for (id, pool) in std::mem::take(&mut self.thirsty) {
-            let window = self.workers.slots(&pool).max(1).saturating_mul(2);
-            let Some(run) = self.runs.get_mut(&id) else { continue };
-            let Some(lane) = run.lanes.get_mut(&pool) else { continue };
-            while (lane.noticed.len() as u64) < window
-                && let Some(node) = lane.queued.pop_front()
+    /// The caller has removed the node, as for each `insert_` method.
+    pub fn insert_backoff(&mut self, node: &NodeKey) {
+        self.nodes.insert(node.clone(), Placement::Backoff);
+    }
+
+    pub fn insert_shortcut(&mut self, node: &NodeKey) {
+        self.immediate.push_back(node.clone());
+        self.nodes.insert(node.clone(), Placement::Shortcut);
+    }
+
+    pub fn insert_ready(&mut self, node: &NodeKey, demand: Demand, locks: Vec<String>, workers: &Workers) {
+        let demand = self.routes.register(demand, workers);
+        let stage = self.enter_route(node, &demand, Position::Back);
+        self.nodes.insert(node.clone(), Placement::Ready { demand, locks, stage });
+    }
+
+    pub fn insert_leased(&mut self, node: &NodeKey, worker: WorkerKey, locks: Vec<String>, has_agent: bool) {
+        self.locks.acquire(&locks, node);
+        *self.running.entry(worker).or_default() += 1;
+        if has_agent {
+            self.budget.on_agent_started(node);
+        }
+        self.nodes.insert(node.clone(), Placement::Leased { worker, locks, has_agent });
+    }
+
+    pub fn hold_for_lock(&mut self, node: &NodeKey, lock: String) {
+        if self.stage(node) != Some(&ReadyStage::HeldByLock(lock.clone())) {
+            self.held_or_released.push(node.clone());
+            self.change_stage(node, |schedule, demand| {
+                schedule.locks.wait(&lock, demand, node);
+                ReadyStage::HeldByLock(lock)
+            });
+        }
+    }
+
+    pub fn hold_for_budget(&mut self, node: &NodeKey) {
+        if self.stage(node) != Some(&ReadyStage::HeldByBudget) {
+            self.held_or_released.push(node.clone());
+            self.budget.hold(node);
+            self.change_stage(node, |_, _| ReadyStage::HeldByBudget);
+        }
+    }
+
+    /// A live attempt has no more allowance. Says whether that is so for every live agent of its run.
+    pub fn on_starved(&mut self, node: &NodeKey) -> bool {
+        self.budget.on_starved(node)
+    }
+
+    pub fn on_extended(&mut self, node: &NodeKey) {
+        self.budget.on_extended(node);
+    }
+
+    /// Moves the ready nodes whose route has changed with the workers of these pools.
+    pub fn on_pools_changed(&mut self, pools: &BTreeSet<Pool>, workers: &Workers) {
+        self.lanes.on_pools_changed(pools);
+        let demands = self.routes.on_pools_changed(pools, workers);
+        if demands.is_empty() {
+            return;
+        }
+        self.offers.forget(&demands);
+        let must_move = |placement: &Placement| match placement {
+            Placement::Ready { stage: ReadyStage::HeldByLock(_) | ReadyStage::HeldByBudget, .. } => false,
+            Placement::Ready { demand, .. } => demands.contains(demand),
+            _ => false,
+        };
+        let nodes: BTreeSet<_> =
+            self.nodes.iter().filter(|(_, it)| must_move(it)).map(|(node, _)| node.clone()).collect();
+        nodes.iter().for_each(|node| self.reroute(node, Position::Back));
+    }
+
+    /// Takes back one offer that was not claimed by `deadline`, and gives the worker that it was made to.
+    pub fn poll_expired_offer(&mut self, deadline: Time) -> Option<WorkerKey> {
+        let node = self.offers.poll_expired(deadline)?;
+        let &ReadyStage::Offered(worker) = self.stage(&node)? else { return None };
+        self.reroute(&node, Position::Front);
+        Some(worker)
+    }
+
+    pub fn poll_immediate(&mut self) -> Option<(NodeKey, Immediate)> {
+        while let Some(node) = self.immediate.pop_front() {
+            let action = match (self.nodes.get(&node), self.route(&node)) {
+                (Some(Placement::Shortcut), _) => Immediate::TakeShortcut,
+                (_, Some((_, NodeRoute::Fail(failure)))) => Immediate::Fail(failure.clone()),
+                _ => continue,
+            };
+            return Some((node, action));
+        }
+        None
+    }
+
+    /// Wakes the waiters of free locks, then makes every notice and offer for which there is room.
+    pub fn poll_dispatch(&mut self, workers: &Workers, now: Time) -> Dispatched {
+        let nodes = &self.nodes;
+        let waits_for = |node: &NodeKey, lock: &str| matches!(stage_in(nodes, node), Some(ReadyStage::HeldByLock(held)) if held == lock);
+        self.locks.poll_woken(waits_for).into_iter().for_each(|node| self.release(node));
+
+        let Self { nodes, routes, lanes, offers, running, .. } = self;
+        let mut advance = |node: &NodeKey, demand: Option<&Arc<Demand>>, from: ReadyStage, to: ReadyStage| match nodes
+            .get_mut(node)
+        {
+            // A node's demand can change while an entry for its earlier attempt is still in a queue.
+            Some(Placement::Ready { stage, demand: own, .. })
+                if *stage == from && demand.is_none_or(|it| it == own) =>
             {
-                if let Some(slot) = run.slots.get_mut(&node).filter(|slot| slot.place == Place::Queued) {
-                    slot.place = Place::Noticed;
-                    lane.noticed.insert(node, self.now);
-                    self.batch
-                        .notices
-                        .push((pool.clone(), Notice { run: id.clone(), node: run.state.name(node).clone() }));
+                *stage = to;
+                true
+            }
+            _ => false,
+        };
+        let notices = lanes.poll_notices(
+            now,
+            |pool| workers.slots(pool),
+            |node| advance(node, None, ReadyStage::Queued, ReadyStage::Noticed),
+        );
+        let mut dispatched = Dispatched { notices, offered_to: Vec::new() };
+
+        let choose = |demand: &Demand, offers: &Offers| {
+            let NodeRoute::Offer(takers) = routes.get(demand)? else { return None };
+            let rank = |key: &WorkerKey| {
+                let worker = workers.get(*key).filter(|worker| worker.resting.is_none() && !worker.missed_offer)?;
+                let busy = running.get(key).copied().unwrap_or(0) as usize + offers.count_open_to(*key);
+                let free = (worker.info.slots as usize).checked_sub(busy).filter(|free| *free > 0)?;
+                // A worker of level 1 comes last, because it does not say when it drains or rests.
+                Some((worker.abilities.is_some(), free, *key))
+            };
+            takers.iter().filter_map(rank).max().map(|(.., key)| key)
+        };
+        let take = |node: &NodeKey, demand: &Arc<Demand>, worker| {
+            advance(node, Some(demand), ReadyStage::AwaitingOffer, ReadyStage::Offered(worker))
+        };
+        for (key, node) in offers.poll_offers(now, choose, take) {
+            match (workers.get(key), nodes.get(&node)) {
+                // Only the pool's queue reaches a worker of level 1, and only such workers take from it.
+                (Some(worker), Some(Placement::Ready { demand, .. })) if worker.abilities.is_none() => {
+                    dispatched.notices.push((demand.pool.clone(), node));
                 }
+                _ => dispatched.offered_to.push(key),
             }
         }
+        dispatched
     }
 
-    /// The window of every lane in these pools has grown.
-    pub(super) fn widen(&mut self, pools: &[Pool]) {
-        for (id, run) in &self.runs {
-            let lanes = pools.iter().filter(|pool| run.lanes.get(pool).is_some_and(|lane| !lane.queued.is_empty()));
-            self.thirsty.extend(lanes.map(|pool| (id.clone(), pool.clone())));
+    /// See [`Lanes::poll_lost`].
+    pub fn poll_lost(&mut self, pool: &Pool, backlog: u64, sent_by: Time, now: Time) -> Vec<NodeKey> {
+        self.lanes.poll_lost(pool, backlog, sent_by, now)
+    }
+
+    pub fn take_held_or_released(&mut self) -> Vec<NodeKey> {
+        std::mem::take(&mut self.held_or_released)
+    }
+
+    pub fn drop_unused_routes(&mut self) {
+        self.routes.drop_unused();
+    }
+
+    pub fn forget_run(&mut self, run: &RunId) {
+        self.lanes.forget_run(run);
+        self.budget.forget_run(run);
+    }
+
+    #[cfg(test)]
+    pub fn forget_locks(&mut self) {
+        self.locks = Locks::default();
+    }
+
+    /// A node that was held back goes ahead of those that were not.
+    fn release(&mut self, node: NodeKey) {
+        self.reroute(&node, Position::Front);
+        self.held_or_released.push(node);
+    }
+
+    fn reroute(&mut self, node: &NodeKey, position: Position) {
+        self.change_stage(node, |schedule, demand| schedule.enter_route(node, demand, position));
+    }
+
+    fn change_stage(&mut self, node: &NodeKey, enter: impl FnOnce(&mut Self, &Arc<Demand>) -> ReadyStage) {
+        if self.stage(node).is_some()
+            && let Some((node, Placement::Ready { demand, locks, stage })) = self.nodes.remove_entry(node)
+        {
+            self.leave_stage(&node, &demand, &locks, &stage);
+            let stage = enter(self, &demand);
+            self.nodes.insert(node, Placement::Ready { demand, locks, stage });
         }
     }
 
-    /// The pools whose queue should hold a notice.
-    pub fn noticed_pools(&self) -> BTreeSet<Pool> {
-        let lanes = self.runs.values().flat_map(|run| &run.lanes);
-        lanes.filter(|(_, lane)| !lane.noticed.is_empty()).map(|(pool, _)| pool.clone()).collect()
-    }
-
-    /// The pool's queue held `backlog` notices at a time when all those sent by `sent_by` had arrived. If more than that
-    /// are still unclaimed, the bus lost some. Nothing says which, so all go out again; a repeat is only refused.
-    pub fn reconcile(&mut self, pool: &Pool, backlog: u64, sent_by: Time) {
-        let mut old = Vec::new();
-        for run in self.runs.values_mut() {
-            let noticed = run.lanes.get_mut(pool).into_iter().flat_map(|lane| &mut lane.noticed);
-            let state = &run.state;
-            // A time ahead of now was taken before the clock was set back.
-            let due = noticed.filter(|(_, sent)| **sent <= sent_by || **sent > self.now);
-            old.extend(due.map(|(node, sent)| (state, *node, sent)));
-        }
-        if old.len() as u64 > backlog {
-            tracing::warn!(%pool, backlog, expected = old.len(), "the bus lost notices; publishing them again");
-            for (state, node, sent) in old {
-                *sent = self.now;
-                self.batch
-                    .notices
-                    .push((pool.clone(), Notice { run: state.id().clone(), node: state.name(node).clone() }));
+    fn enter_route(&mut self, node: &NodeKey, demand: &Arc<Demand>, position: Position) -> ReadyStage {
+        match self.routes.get(demand) {
+            Some(NodeRoute::Queue) => {
+                self.lanes.push(node, &demand.pool, position);
+                ReadyStage::Queued
             }
+            Some(NodeRoute::Offer(_)) => {
+                self.offers.push(node, demand, position);
+                ReadyStage::AwaitingOffer
+            }
+            Some(NodeRoute::Fail(_)) => {
+                self.immediate.push_back(node.clone());
+                ReadyStage::Unrunnable
+            }
+            Some(NodeRoute::Wait(_)) | None => ReadyStage::AwaitingWorker,
         }
     }
 
-    /// What keeps a ready node from starting.
-    pub fn held_back(&self, state: &RunState, node: NodeIx) -> Cause {
-        let pool = state.spec(node).pool.clone();
-        if state.for_each(node).is_some() {
-            return Cause::Items;
+    fn leave_stage(&mut self, node: &NodeKey, demand: &Demand, locks: &[String], stage: &ReadyStage) {
+        match stage {
+            ReadyStage::HeldByLock(_) | ReadyStage::HeldByBudget => return,
+            ReadyStage::Noticed => self.lanes.on_notice_spent(node, &demand.pool),
+            ReadyStage::Offered(worker) => self.offers.on_closed(node, *worker),
+            ReadyStage::Queued | ReadyStage::AwaitingOffer | ReadyStage::AwaitingWorker | ReadyStage::Unrunnable => {}
         }
-        if let Phase::Ready { not_before } = state.phase(node)
-            && *not_before > state.time_at(self.now)
-        {
-            return Cause::Backoff { until: *not_before };
-        }
-        if let Some((lock, (run, holder))) = self.locks.first_held(&state.locks(node))
-            && let Some(other) = self.run(run)
-        {
-            return Cause::Lock { lock: lock.clone(), run: run.clone(), node: other.name(*holder).clone() };
-        }
-        match self.workers.slots(&pool) {
-            0 => Cause::NoWorker { pool },
-            _ if state.next_allowance(node, Spend::default()).is_none() => Cause::Budget,
-            slots => Cause::Queued { pool, slots },
-        }
+        // The node may have been woken for a lock that it now will not take.
+        self.locks.check_again(locks);
+    }
+}
+
+fn stage_in<'a>(nodes: &'a HashMap<NodeKey, Placement>, node: &NodeKey) -> Option<&'a ReadyStage> {
+    match nodes.get(node)? {
+        Placement::Ready { stage, .. } => Some(stage),
+        _ => None,
     }
 }

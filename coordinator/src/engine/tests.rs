@@ -1,11 +1,15 @@
 //! The engine on a virtual clock.
 
+mod routing;
 mod shortcuts;
 
+use std::collections::{BTreeMap, VecDeque};
+
 use baton_proto::{
+    abilities::Abilities,
     api::{Cause, RunStatus},
     log::Submission,
-    message::{Reply, Request, Stop, WorkerInfo},
+    message::{Notice, Reply, Request, Stop, WorkerInfo},
     seal::{Seal, WorkerSigner},
     *,
 };
@@ -55,14 +59,19 @@ impl Rig {
         rig
     }
 
+    /// A worker that declares nothing.
     fn enrol(&mut self, worker: u8, pool: &str) {
+        self.declare(worker, pool, None);
+    }
+
+    fn declare(&mut self, worker: u8, pool: &str, abilities: Option<Abilities>) {
         let info = WorkerInfo {
             name: format!("w{worker}"),
             version: "1".into(),
             pools: vec![pool.parse().unwrap()],
             slots: 1,
         };
-        assert!(matches!(self.engine.enrol(signer(worker).key(), info), Reply::Enrolled { .. }));
+        assert!(matches!(self.engine.enrol(signer(worker).key(), info, abilities), Reply::Enrolled { .. }));
     }
 
     fn notices(&mut self) -> Vec<String> {
@@ -89,8 +98,8 @@ impl Rig {
     }
 
     fn renew(&mut self, worker: u8, task: &Task) -> Option<Stop> {
-        match self.ask(worker, Request::Renew { attempts: vec![task.id.clone()] }) {
-            Reply::Renewed { stop } => stop.first().map(|(_, why)| *why),
+        match self.ask(worker, Request::Renew { attempts: vec![task.id.clone()], status: None }) {
+            Reply::Renewed { stop, .. } => stop.first().map(|(_, why)| *why),
             other => panic!("{other:?}"),
         }
     }
@@ -100,7 +109,7 @@ impl Rig {
         let end = self.now.after(span);
         while self.now < end {
             self.now = self.engine.next_deadline().min(end);
-            (1..=2).for_each(|worker| drop(self.ask(worker, Request::Renew { attempts: vec![] })));
+            (1..=3).for_each(|worker| drop(self.ask(worker, Request::Renew { attempts: vec![], status: None })));
             self.engine.tick(self.now);
         }
     }
@@ -120,7 +129,7 @@ const ONE: &str = "nodes: {a: {run: x}, b: {run: x, needs: [a]}}";
 fn the_same_nonce_gets_the_same_answer_and_any_other_claim_is_refused() {
     let mut rig = Rig::new(&[("r", ONE)]);
     assert_eq!(rig.notices(), ["r/a"]);
-    assert_eq!(rig.ask(3, Request::Renew { attempts: vec![] }), Reply::NotEnrolled);
+    assert_eq!(rig.ask(3, Request::Renew { attempts: vec![], status: None }), Reply::NotEnrolled);
     rig.enrol(3, "gpu");
     assert_eq!([rig.claim(3, "r/a", 1), rig.claim(1, "r/b", 1), rig.claim(1, "q/a", 1)], [None, None, None]);
     let task = rig.claim(1, "r/a", 1).unwrap();
@@ -223,7 +232,7 @@ fn a_cancel_nudges_the_worker_and_ends_the_run_when_it_has_stopped() {
     assert!(rig.engine.retire(&task.id.run).is_none());
     rig.finish(1, &task, &Outcome { error: Some(Failure::new(Code::Cancelled, "stopped")), ..Outcome::default() });
     assert_eq!(rig.engine.retire(&task.id.run).unwrap().status(), RunStatus::Cancelled);
-    assert!(rig.engine.timers.is_empty());
+    assert!(rig.engine.timers.next().is_none());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The leader's side of the work queue: it publishes notices, and mends what the bus lost.
+//! The leader's side of the work queue: it publishes notices, and publishes again what the bus lost.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::MissedTickBehavior};
 use super::handle::LeaderHandle;
 use crate::worker_client::WorkerClient;
 
-/// How often the queues are held against the engine, and how long a notice may take to get there.
+/// How often the queues are compared with the engine's count, and how long a notice may take to get there.
 const RECONCILE: Duration = Duration::from_secs(2);
 
 /// What a committed batch sends out.
@@ -34,7 +34,11 @@ impl Dispatcher {
         Self { bus: bus.clone(), workers: workers.clone(), leader: leader.clone() }
     }
 
+    /// Tells the engine whether its workers are in this process, and whenever the bus to them goes or returns.
     pub(super) async fn follow_connection(self) {
+        if self.bus.is_in_process() && self.leader.call(|term| term.engine.set_local()).await.is_err() {
+            return;
+        }
         let mut connection = self.bus.connection();
         loop {
             let up = connection.borrow_and_update().up;
@@ -70,7 +74,8 @@ impl Dispatcher {
     }
 
     async fn send(&self, ensured: &mut BTreeSet<Pool>, batches: Vec<Outgoing>) -> Result<(), BusError> {
-        let (mut notices, mut pools) = (Vec::new(), BTreeSet::new());
+        let mut notices = Vec::new();
+        let mut pools = BTreeSet::new();
         for batch in batches {
             notices.extend(batch.notices);
             pools.extend(batch.pools);

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use baton_backends::{Bus, BusError, MAX_MESSAGE, Requests, telemetry};
 use baton_proto::{
     Pool, WorkerKey,
+    abilities::Abilities,
     message::{MOST_TOGETHER, Reply, Request, WorkerInfo},
     seal::Seal,
     token::EnrolmentProof,
-    wire::{CoordinatorSigner, Heard},
+    wire::{CoordinatorSigner, SignedRequest},
 };
 use futures::StreamExt as _;
 use tokio::task::JoinSet;
@@ -45,7 +46,8 @@ impl Responder {
 
 /// Returns if an answer panics, which ends the term.
 async fn answer(responder: Arc<Responder>, mut requests: Requests) {
-    let (tickets, mut answers) = (Arc::new(Mutex::new(Tickets::new())), JoinSet::new());
+    let tickets = Arc::new(Mutex::new(Tickets::new()));
+    let mut answers = JoinSet::new();
     loop {
         tokio::select! {
             Some(incoming) = requests.next(), if answers.len() < IN_FLIGHT => {
@@ -53,7 +55,7 @@ async fn answer(responder: Arc<Responder>, mut requests: Requests) {
                 let tickets = tickets.clone();
                 answers.spawn(async move {
                     // With no answer the worker asks again, and so reaches whoever leads then.
-                    if let Some(reply) = hear(&responder, &tickets, &incoming.bytes).await
+                    if let Some(reply) = handle(&responder, &tickets, &incoming.bytes).await
                         && let Err(error) = incoming.reply(reply).await
                     {
                         tracing::debug!(%error, "a reply was not sent");
@@ -66,20 +68,20 @@ async fn answer(responder: Arc<Responder>, mut requests: Requests) {
     }
 }
 
-async fn hear(responder: &Responder, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
+async fn handle(responder: &Responder, tickets: &Mutex<Tickets>, bytes: &[u8]) -> Option<Vec<u8>> {
     let tickets = || tickets.lock().unwrap_or_else(PoisonError::into_inner);
-    let heard = Heard::open(bytes).inspect_err(|error| tracing::warn!(%error, "dropped a request")).ok()?;
-    let freshness = tickets().redeem(heard.ticket, heard.nonce);
+    let received = SignedRequest::open(bytes).inspect_err(|error| tracing::warn!(%error, "dropped a request")).ok()?;
+    let freshness = tickets().redeem(received.ticket, received.nonce);
     let mut reply = match freshness {
-        Freshness::Fresh => decide(responder, &heard).await.ok()?,
+        Freshness::Fresh => decide(responder, &received).await.ok()?,
         Freshness::Stale => Reply::Stale,
         Freshness::Repeated => return None,
     };
     add_traces(&mut reply);
     let ticket = tickets().current();
-    let signed = responder.signer.reply(&heard, ticket, &reply);
+    let signed = responder.signer.reply(&received, ticket, &reply);
     let only_alone = signed.len() > MAX_MESSAGE && matches!(reply, Reply::Several(_));
-    Some(if only_alone { responder.signer.reply(&heard, ticket, &Reply::Later) } else { signed })
+    Some(if only_alone { responder.signer.reply(&received, ticket, &Reply::Later) } else { signed })
 }
 
 fn add_traces(reply: &mut Reply) {
@@ -96,10 +98,12 @@ fn refusal(reason: impl ToString) -> Reply {
     Reply::Refused { reason }
 }
 
-async fn decide(responder: &Responder, heard: &Heard<'_>) -> Result<Reply, Unavailable> {
-    let key = heard.worker;
-    match heard.request() {
-        Ok(Request::Enrol { worker, proof }) => enrol(responder, key, worker, proof).await,
+async fn decide(responder: &Responder, received: &SignedRequest<'_>) -> Result<Reply, Unavailable> {
+    let key = received.worker;
+    match received.request() {
+        Ok(Request::Enrol { worker, proof, abilities }) => {
+            enrol(responder, key, worker, abilities.map(|it| *it), proof).await
+        }
         Ok(Request::Several(requests)) if requests.len() > MOST_TOGETHER => Ok(refusal("it sent too many at once")),
         Ok(Request::Several(requests)) => {
             let checked: Vec<_> = requests.into_iter().map(|request| check(key, request)).collect();
@@ -119,7 +123,7 @@ fn check(key: WorkerKey, request: Request) -> Box<dyn FnOnce(&mut TermState) -> 
     Box::new(move |term| match opened {
         Err(error) => refusal(format!("the seal is refused: {error}")),
         Ok(seal) if seal.signer != key => refusal("the seal is another worker's"),
-        // Its token may have been revoked since the last term gave it the attempt.
+        // The worker's token may have been revoked since the last term gave it the attempt.
         Ok(_) if !term.roster.has(key) => Reply::NotEnrolled,
         Ok(seal) => term.engine.finish(seal, text),
     })
@@ -129,6 +133,7 @@ async fn enrol(
     responder: &Responder,
     key: WorkerKey,
     worker: WorkerInfo,
+    abilities: Option<Abilities>,
     proof: EnrolmentProof,
 ) -> Result<Reply, Unavailable> {
     let Some(token) = proof.token_for(key) else { return Ok(refusal("its proof of a token does not hold")) };
@@ -145,5 +150,5 @@ async fn enrol(
         }
         name = Some(token.name);
     }
-    responder.leader.call(move |term| term.roster.enrol(&mut term.engine, key, worker, name)).await
+    responder.leader.call(move |term| term.roster.enrol(&mut term.engine, key, worker, abilities, name)).await
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use baton_proto::{
     TokenName, WorkerKey,
+    abilities::Abilities,
     message::{Reply, WorkerInfo},
 };
 
@@ -16,10 +17,11 @@ pub(super) const UNKNOWN_TOKEN: &str = "its token is unknown or revoked, or is n
 
 #[derive(Default)]
 pub struct Roster {
-    /// With no name for the administrator's token.
+    /// The administrator's token has no name.
     tokens: HashMap<WorkerKey, Option<TokenName>>,
-    /// An enrolment may have read the database just before the revocation.
+    /// Kept because an enrolment may have read the database just before the revocation.
     revoked: HashSet<TokenName>,
+    /// How many workers were left after the latest clean-up.
     kept: usize,
 }
 
@@ -29,6 +31,7 @@ impl Roster {
         engine: &mut Engine,
         key: WorkerKey,
         worker: WorkerInfo,
+        abilities: Option<Abilities>,
         token: Option<TokenName>,
     ) -> Reply {
         if token.as_ref().is_some_and(|token| self.revoked.contains(token)) {
@@ -42,7 +45,7 @@ impl Roster {
             self.tokens.retain(|key, _| present.contains(key));
             self.kept = self.tokens.len();
         }
-        let reply = engine.enrol(key, worker);
+        let reply = engine.enrol(key, worker, abilities);
         if matches!(reply, Reply::Enrolled { .. }) {
             self.tokens.insert(key, token);
         }

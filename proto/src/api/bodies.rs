@@ -1,6 +1,9 @@
 //! The bodies of the HTTP API. The command line prints the same values for `--json`.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -8,7 +11,8 @@ use utoipa::ToSchema;
 
 use crate::{
     Blob, Check, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId, RunStatus, Source, Time, Tree,
-    TreeId, Usage, WaitReason, handoff::Handoff, merge::MergeReport, run::AttemptView,
+    TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff, merge::MergeReport, message::Rest,
+    run::AttemptView,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -210,7 +214,14 @@ pub enum Cause {
     /// The pool has workers, and none has taken the node yet.
     Queued {
         pool: Pool,
+        /// The slots of the workers that may take the node.
         slots: u64,
+        /// The pool's workers that will not take the node now.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        excluded: Vec<Exclusion>,
+        /// What the node waits for, if no worker may take it now.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        awaited: Option<Awaited>,
     },
     /// No process is carrying the run on.
     Dormant,
@@ -221,6 +232,32 @@ pub enum Cause {
         reason: WaitReason,
     },
     Ended,
+}
+
+/// Workers that will not take a node, for one reason.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Exclusion {
+    /// For a person, such as `no secret NPM_TOKEN`.
+    pub reason: String,
+    pub workers: BTreeSet<String>,
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", crate::text::some_of(self.workers.iter().cloned()), self.reason)
+    }
+}
+
+/// What a ready node waits for, when none of its pool's workers may take it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Awaited {
+    /// This worker could run the node lately. The wait has no end yet while the worker drains.
+    Worker { name: String, until: Option<Time> },
+    /// Workers may not have enrolled with the leading coordinator yet.
+    Enrolment { until: Time },
+    /// A worker could run the node if it were of a later release.
+    Upgrade,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -250,6 +287,14 @@ pub struct WorkerView {
     pub slots: u32,
     pub running: u32,
     pub last_contact: Time,
+    /// Null for a worker of level 1, which declares nothing.
+    #[serde(default)]
+    pub abilities: Option<Abilities>,
+    #[serde(default)]
+    pub resting: Option<Rest>,
+    /// The worker is leaving, and takes no more nodes.
+    #[serde(default)]
+    pub draining: bool,
 }
 
 /// The body of every response that is not a success.

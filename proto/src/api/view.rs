@@ -1,6 +1,6 @@
 //! A run's state as clients see it.
 
-use super::bodies::{Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
+use super::bodies::{Awaited, Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
 use crate::{
     FixPrompt, NodeId, Outcome, WaitReason,
     run::{NodeIx, Phase, RunState},
@@ -138,7 +138,21 @@ impl RunState {
             }
             Cause::Budget => "waits for budget: running nodes hold all that is left of it".to_owned(),
             Cause::NoWorker { pool } => format!("is ready, but pool {pool} has no worker"),
-            Cause::Queued { pool, slots } => format!("is ready, and waits for one of the {slots} slots in pool {pool}"),
+            Cause::Queued { pool, slots, excluded, awaited } => {
+                let what = match awaited {
+                    None if excluded.is_empty() => format!("one of the {slots} slots in pool {pool}"),
+                    None => format!("one of the {slots} slots in pool {pool} that may take it"),
+                    Some(Awaited::Worker { name, until: None }) => format!("worker {name} to drain and come back"),
+                    Some(Awaited::Worker { name, until: Some(until) }) => {
+                        format!("worker {name}, which could run it lately; it fails after {until} if no worker can")
+                    }
+                    Some(Awaited::Enrolment { until }) => format!("workers of pool {pool} to enrol, until {until}"),
+                    Some(Awaited::Upgrade) => format!("an upgrade of a worker in pool {pool}"),
+                };
+                let excluded: Vec<String> = excluded.iter().map(ToString::to_string).collect();
+                let excluded = if excluded.is_empty() { String::new() } else { format!(" ({})", excluded.join("; ")) };
+                format!("is ready, and waits for {what}{excluded}")
+            }
             Cause::Dormant => format!("waits for a process to carry the run on: baton resume {}", self.id()),
             Cause::Running { worker } if self.must_stop(node) => format!("is being stopped on worker {worker}"),
             Cause::Running { worker } => format!("is running on worker {worker}"),

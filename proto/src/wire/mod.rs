@@ -9,24 +9,22 @@
 //!
 //! A ticket is a random value that the leader hands out. It acts on a nonce once under a ticket that it still knows, so
 //! a recorded request cannot be played again. A voucher is the administrator's token's signature of the coordinator's
-//! key: a worker that has that token, and so no key to expect, goes by it.
+//! key: a worker that has that token, and so no key to expect, trusts the key for its voucher.
 
 use serde::{Serialize, de::DeserializeOwned};
 
+pub use crate::token::CoordinatorSigner;
 use crate::{
-    Nonce, TokenKey, WorkerKey,
-    log::LogSigner,
+    Nonce, WorkerKey,
     message::{Ask, MessageError, Reply, Request, decode, encode},
     seal::{WorkerSigner, is_signed},
-    token::Credential,
+    token::{Credential, VOUCHER_TYPE},
 };
 
 const REQUEST: &str = "application/vnd.baton.request";
 const REPLY: &str = "application/vnd.baton.reply";
 const ASK: &str = "application/vnd.baton.ask";
 const ANSWER: &str = "application/vnd.baton.answer";
-const VOUCHER: &str = "application/vnd.baton.voucher";
-const TOKEN: &str = "application/vnd.baton.token";
 
 /// How much longer a request is than its body.
 pub const REQUEST_HEAD: usize = 32 + 64 + 16 + 16;
@@ -37,25 +35,26 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], MessageError> {
     Ok(*head)
 }
 
-/// What follows the signature that `bytes` start with, if that holds.
+/// What follows the signature that `bytes` start with, if that signature is valid.
 fn signed<'a>(key: WorkerKey, kind: &str, mut bytes: &'a [u8]) -> Result<&'a [u8], MessageError> {
     let signature = take::<64>(&mut bytes)?;
     if is_signed(key, kind, bytes, &signature) { Ok(bytes) } else { Err(MessageError::Forged) }
 }
 
-/// A request whose signature holds.
-pub struct Heard<'a> {
+/// A request whose signature is valid.
+pub struct SignedRequest<'a> {
     pub worker: WorkerKey,
     pub ticket: Nonce,
     pub nonce: Nonce,
     body: &'a [u8],
 }
 
-impl<'a> Heard<'a> {
+impl<'a> SignedRequest<'a> {
     pub fn open(mut bytes: &'a [u8]) -> Result<Self, MessageError> {
         let worker = WorkerKey(take(&mut bytes)?);
         let mut body = signed(worker, REQUEST, bytes)?;
-        let (ticket, nonce) = (Nonce(take(&mut body)?), Nonce(take(&mut body)?));
+        let ticket = Nonce(take(&mut body)?);
+        let nonce = Nonce(take(&mut body)?);
         Ok(Self { worker, ticket, nonce, body })
     }
 
@@ -64,34 +63,8 @@ impl<'a> Heard<'a> {
     }
 }
 
-/// The key that a fleet's coordinators speak to workers with. It follows from the key that signs checkpoints.
-pub struct CoordinatorSigner {
-    signer: WorkerSigner,
-    voucher: [u8; 64],
-}
-
 impl CoordinatorSigner {
-    pub fn new(log: &LogSigner, administrator: &Credential) -> Self {
-        let signer = WorkerSigner::from_seed(log.bus_seed);
-        Self { voucher: administrator.signer.sign(VOUCHER, &signer.key().0), signer }
-    }
-
-    pub(crate) fn key(&self) -> WorkerKey {
-        self.signer.key()
-    }
-
-    /// Signs a token's record, so that being able to write to the database is not enough to make a token.
-    pub fn endorse(&self, token: TokenKey, about: &str) -> String {
-        const_hex::encode(self.signer.sign(&format!("{TOKEN} {token}"), about.as_bytes()))
-    }
-
-    pub fn has_endorsed(&self, token: TokenKey, about: &str, signature: &str) -> bool {
-        let holds =
-            |signature: Vec<u8>| is_signed(self.key(), &format!("{TOKEN} {token}"), about.as_bytes(), &signature);
-        const_hex::decode(signature).is_ok_and(holds)
-    }
-
-    pub fn reply(&self, to: &Heard, ticket: Nonce, reply: &Reply) -> Vec<u8> {
+    pub fn reply(&self, to: &SignedRequest, ticket: Nonce, reply: &Reply) -> Vec<u8> {
         self.sign(&format!("{REPLY} {} {}", to.worker, to.nonce), ticket, reply)
     }
 
@@ -117,11 +90,12 @@ impl Credential {
     }
 
     fn open<T: DeserializeOwned>(&self, kind: &str, mut bytes: &[u8]) -> Result<(Nonce, T), MessageError> {
-        let (key, voucher) = (WorkerKey(take(&mut bytes)?), take::<64>(&mut bytes)?);
+        let key = WorkerKey(take(&mut bytes)?);
+        let voucher = take::<64>(&mut bytes)?;
         let trusted = match self.coordinator {
             Some(named) => named == key,
             None if self.vouched.get() == Some(&(key, voucher)) => true,
-            None => is_signed(self.signer.key(), VOUCHER, &key.0, &voucher),
+            None => is_signed(self.signer.key(), VOUCHER_TYPE, &key.0, &voucher),
         };
         if !trusted {
             return Err(MessageError::Stranger);

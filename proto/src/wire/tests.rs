@@ -1,7 +1,7 @@
 //! Each message opens only as it was sent, from the right party, to the right party.
 
 use super::*;
-use crate::token::pool_token;
+use crate::{log::LogSigner, token::pool_token};
 
 const ONE: Nonce = Nonce([1; 16]);
 const TWO: Nonce = Nonce([2; 16]);
@@ -16,11 +16,11 @@ fn worker(seed: u8) -> WorkerSigner {
 
 fn accepted(by: &CoordinatorSigner) -> Vec<u8> {
     let request = worker(1).request(TWO, ONE, &encode(&Request::Leave));
-    by.reply(&Heard::open(&request).unwrap(), TWO, &Reply::Accepted)
+    by.reply(&SignedRequest::open(&request).unwrap(), TWO, &Reply::Accepted)
 }
 
 /// Every way to change one byte, or to cut the message short.
-fn spoilt(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+fn damaged(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     (0..bytes.len()).flat_map(|at| [[&bytes[..at], &[bytes[at] ^ 1], &bytes[at + 1..]].concat(), bytes[..at].to_vec()])
 }
 
@@ -28,10 +28,10 @@ fn spoilt(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
 fn a_request_opens_only_as_its_signer_sent_it() {
     let body = encode(&Request::Leave);
     let bytes = worker(1).request(TWO, ONE, &body);
-    let heard = Heard::open(&bytes).unwrap();
+    let heard = SignedRequest::open(&bytes).unwrap();
     assert_eq!((heard.worker, heard.ticket, heard.nonce), (worker(1).key(), TWO, ONE));
     assert_eq!((heard.request().unwrap(), bytes.len()), (Request::Leave, body.len() + REQUEST_HEAD));
-    assert!(spoilt(&bytes).all(|bytes| Heard::open(&bytes).is_err()));
+    assert!(damaged(&bytes).all(|bytes| SignedRequest::open(&bytes).is_err()));
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_reply_serves_one_request_of_one_worker() {
     assert_eq!(token.open_reply(worker(1).key(), ONE, &bytes).unwrap(), (TWO, Reply::Accepted));
     assert!(token.open_reply(worker(1).key(), TWO, &bytes).is_err());
     assert!(token.open_reply(worker(2).key(), ONE, &bytes).is_err());
-    assert!(spoilt(&bytes).all(|bytes| token.open_reply(worker(1).key(), ONE, &bytes).is_err()));
+    assert!(damaged(&bytes).all(|bytes| token.open_reply(worker(1).key(), ONE, &bytes).is_err()));
 }
 
 #[test]

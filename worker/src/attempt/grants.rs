@@ -1,14 +1,17 @@
-//! Holds what a node asks for against what the worker's operator granted.
+//! Checks what a node asks for against what the worker's operator granted.
 
-use baton_proto::{Code, Failure, plan::Work, text};
+use baton_proto::{
+    Failure,
+    abilities::{Requirement, requirements, secret_spellings},
+};
 
 use super::{Context, Machine};
-use crate::{Secret, proxy::Access, workspace::Secrets};
+use crate::{Secret, probe::granted_abilities, proxy::Access, workspace::Secrets};
 
 pub(super) struct Granted {
     /// The node's secrets by name, in the plan's order.
     secrets: Vec<(String, Secret)>,
-    /// Those and the worker's model keys, which nothing sealed may hold.
+    /// The node's secrets and the worker's model keys. Nothing that is sealed may contain them.
     pub hidden: Secrets,
 }
 
@@ -20,31 +23,24 @@ impl Granted {
 
 /// Refuses before anything has started. From here on, the log masks the node's secrets and the model keys.
 pub(super) fn admit(machine: &Machine, context: &Context) -> Result<Granted, Failure> {
-    let (config, node) = (&machine.config, &context.task.node);
-    let host_allowed = config.settings.allow_host || (config.allow_host_run && node.agent().is_none());
-    let on_host = match &node.work {
-        Work::Merge(merge) if merge.fix.is_none() => node.verify.as_ref().is_some_and(|verify| verify.image.is_none()),
-        _ => node.image.is_none(),
-    };
-    if on_host && !host_allowed {
-        let message = "the node has no `image`, and this worker does not run it on its host; give the node an \
-                       `image`, or set worker.allow_host = true on the worker";
-        return Err(Failure::new(Code::NotGranted, message));
+    let Context { task, .. } = context;
+    let settings = &machine.config.settings;
+    let granted = granted_abilities(&machine.config);
+    for requirement in requirements(&task.node, task.manifest.step.as_deref()) {
+        match &requirement {
+            // The sandbox, the gateway and the connector each check their own, and know more of the cause.
+            Requirement::Engine | Requirement::Model(_) | Requirement::Connector(_) => {}
+            Requirement::Host(entry) => drop(Access::new(std::slice::from_ref(entry), &settings.network)?),
+            _ if granted.meets(&requirement) => {}
+            _ => return Err(granted.refusal(&requirement)),
+        }
     }
-    for hosts in [&node.network].into_iter().chain(node.verify.as_ref().map(|verify| &verify.network)) {
-        Access::new(hosts, &config.settings.network)?;
-    }
+    // Only a merge that does not run its fixer can lack one of these here.
     let grant = |name: &String| {
-        // A setting that comes from the environment arrives in lower case.
-        let secrets = &config.settings.secrets;
-        let value = secrets.get(name).or_else(|| secrets.get(&name.to_ascii_lowercase()));
-        value.map(|value| (name.clone(), value.clone())).ok_or_else(|| {
-            let name = text::line(name);
-            let message = format!("this worker does not grant the secret {name}; set worker.secrets.{name} on it");
-            Failure::new(Code::NotGranted, message)
-        })
+        let value = secret_spellings(name).iter().find_map(|spelling| settings.secrets.get(spelling))?;
+        Some((name.clone(), value.clone()))
     };
-    let secrets: Vec<_> = context.task.manifest.secrets.iter().map(grant).collect::<Result<_, _>>()?;
+    let secrets: Vec<_> = task.manifest.secrets.iter().filter_map(grant).collect();
     let own = secrets.iter().map(|(name, value)| (name.as_str(), value.expose()));
     let hidden: Vec<_> = own.chain(machine.upstreams.secrets()).collect();
     context.log.hide(hidden.iter().map(|(_, value)| *value))?;

@@ -9,25 +9,25 @@ use baton_proto::{
 };
 use futures::{StreamExt, stream::FuturesUnordered};
 
-use super::{Link, holdings::Holdings};
+use super::{held::HeldAttempts, link::CoordinatorLink};
 use crate::{attempt::Executor, connector::Connectors};
 
 const LOG_WAIT: Duration = Duration::from_secs(2);
 /// Past this, a request for a log is dropped and its caller times out. A call to renew is always heard.
 const MOST_LOG_READERS: usize = 1024;
-/// Each may start a server.
+/// Each recovery may start a server.
 const MOST_RECOVERIES: usize = 4;
-/// Each may pull an image.
+/// Each lookup may pull an image.
 const MOST_LOOKUPS: usize = 64;
 
 /// An ask that is known to come from the coordinator.
-struct Asked<'a> {
-    link: &'a Link,
+struct VerifiedAsk<'a> {
+    link: &'a CoordinatorLink,
     nonce: Nonce,
     incoming: Incoming,
 }
 
-impl Asked<'_> {
+impl VerifiedAsk<'_> {
     async fn answer(self, answer: &impl serde::Serialize) {
         if let Err(error) = self.incoming.reply(self.link.signer.answer(self.nonce, answer)).await {
             tracing::debug!(%error, "cannot answer the coordinator");
@@ -37,13 +37,14 @@ impl Asked<'_> {
 
 pub(super) async fn answer(
     mut asks: Requests,
-    link: &Link,
-    holdings: &Holdings,
+    link: &CoordinatorLink,
+    held: &HeldAttempts,
     connectors: &Connectors,
     executor: &dyn Executor,
 ) {
     let mut lookups = FuturesUnordered::new();
-    let (mut readers, mut recoveries) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let mut readers = FuturesUnordered::new();
+    let mut recoveries = FuturesUnordered::new();
     loop {
         let incoming = tokio::select! {
             Some(incoming) = asks.next() => incoming,
@@ -53,14 +54,14 @@ pub(super) async fn answer(
             else => return,
         };
         let (ask, asked) = match link.open_ask(&incoming.bytes) {
-            Ok((nonce, ask)) => (ask, Asked { link, nonce, incoming }),
+            Ok((nonce, ask)) => (ask, VerifiedAsk { link, nonce, incoming }),
             Err(error) => {
                 tracing::warn!(%error, "dropping a request");
                 continue;
             }
         };
         match ask {
-            Ask::Renew => holdings.renew_now(),
+            Ask::Renew => held.renew_now(),
             Ask::Image { .. } if lookups.len() >= MOST_LOOKUPS => {
                 asked.answer(&Err::<String, _>("it is busy with other images; try again")).await;
             }
@@ -69,7 +70,7 @@ pub(super) async fn answer(
                 tracing::warn!("dropping a request for a log: {MOST_LOG_READERS} are open already");
             }
             Ask::Log { attempt, offset } => readers.push(async move {
-                asked.answer(&read_log(holdings, &attempt, offset).await.unwrap_or(LogChunk::Gone)).await;
+                asked.answer(&read_log(held, &attempt, offset).await.unwrap_or(LogChunk::Gone)).await;
             }),
             Ask::Connectors => {
                 asked.answer(&connectors.iter().map(|connector| connector.name()).collect::<Vec<_>>()).await
@@ -85,8 +86,8 @@ pub(super) async fn answer(
     }
 }
 
-async fn read_log(holdings: &Holdings, attempt: &AttemptId, offset: u64) -> Option<LogChunk> {
-    let handle = holdings.find(attempt)?;
+async fn read_log(held: &HeldAttempts, attempt: &AttemptId, offset: u64) -> Option<LogChunk> {
+    let handle = held.find(attempt)?;
     let grown = tokio::time::timeout(LOG_WAIT, handle.log.grown_past(offset));
     let _ = handle.released.run_until_cancelled(grown).await?;
     let (offset, bytes) = handle.log.read(offset);

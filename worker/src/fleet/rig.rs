@@ -10,11 +10,11 @@ use baton_backends::{Blobs, Bus};
 use baton_proto::{
     Amount, AttemptId, Blob, Digest, Manifest, NodeId, Nonce, Outcome, Pool, Source, Task, WorkerKey,
     log::LogSigner,
-    message::{Ask, LogChunk, Notice, Reply, Request, Stop},
+    message::{Ask, Directions, LogChunk, Notice, Reply, Request, Stop},
     plan::{Command, Node, Work},
     seal::Seal,
     token::Credential,
-    wire::{self, CoordinatorSigner, Heard},
+    wire::{self, CoordinatorSigner, SignedRequest},
 };
 use futures::StreamExt;
 use tempfile::TempDir;
@@ -39,8 +39,9 @@ pub struct Script {
     pub stops: HashMap<AttemptId, Stop>,
     /// Signs the replies to the requests that it picks, in the coordinator's place.
     pub impostor: Option<fn(&Request) -> bool>,
-    /// Of a release that takes one request in a message.
+    /// The coordinator is of a release that takes one request in a message, and gives no directions.
     pub is_old: bool,
+    pub directions: Directions,
     pub shared_messages: usize,
     twist: Option<Twist>,
     tasks: HashMap<NodeId, Task>,
@@ -95,11 +96,13 @@ impl Script {
             _ if !self.enrolled.contains(&key) => Reply::NotEnrolled,
             Request::Claim { notice, .. } => match self.tasks.get(&notice.node) {
                 Some(task) => {
+                    self.directions.offers.retain(|offer| offer != notice);
                     Reply::Granted { task: task.clone().into(), allowance: Amount::default(), traceparent: None }
                 }
                 None => refused("it is not ready"),
             },
-            Request::Renew { attempts } => Reply::Renewed {
+            Request::Renew { attempts, .. } => Reply::Renewed {
+                directions: (!self.is_old).then(|| self.directions.clone()),
                 stop: attempts.iter().filter_map(|id| Some((id.clone(), *self.stops.get(id)?))).collect(),
             },
             Request::Extend { .. } => refused("the budget is used up"),
@@ -139,7 +142,7 @@ impl Rig {
         let listener = tokio::spawn(async move {
             while let Some(incoming) = requests.next().await {
                 let bytes = incoming.bytes.clone();
-                let opened = Heard::open(&bytes).unwrap();
+                let opened = SignedRequest::open(&bytes).unwrap();
                 let (key, request) = (opened.worker, opened.request().unwrap());
                 let mut forged = false;
                 let mut answer = |request: Request| {
@@ -227,6 +230,17 @@ impl Rig {
 
     pub async fn order(&self, task: &Task, stop: Stop) {
         self.script().stops.insert(task.id.clone(), stop);
+        self.nudge().await;
+    }
+
+    /// Offers the task to the worker itself, and not on the pool's queue.
+    pub async fn offer_directly(&self, task: &Task) {
+        self.script().tasks.insert(task.id.node.clone(), task.clone());
+        self.script().directions.offers.push(Notice { run: task.id.run.clone(), node: task.id.node.clone() });
+        self.nudge().await;
+    }
+
+    pub async fn nudge(&self) {
         self.bus
             .tell_worker(self.worker_key(), signer(TOKEN).ask(self.worker_key(), NONCE, &Ask::Renew))
             .await

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_backends::{Delivery, MAX_MESSAGE, telemetry};
+use baton_backends::{MAX_MESSAGE, telemetry};
 use baton_proto::{
     Amount, AttemptId, Code, Failure, Nonce, Outcome, Task,
     leases::Moment,
@@ -12,19 +12,17 @@ use baton_proto::{
 use tracing::{Instrument, Span};
 
 use super::{
-    Shared,
-    holdings::Handle,
-    link::{Miss, Tries},
+    held::AttemptHandle,
+    intake::TakenNotice,
+    state::WorkerState,
+    tries::{Tries, TryError},
 };
 use crate::attempt::{self, Context};
 
 /// An acknowledgement may be lost, so it is not worth a longer wait.
 const ACK_WITHIN: Duration = Duration::from_secs(1);
 
-/// The longest that a slot stays idle after its attempts have failed for the worker's own faults.
-const LONGEST_REST: Duration = Duration::from_secs(30);
-
-enum Claim {
+enum ClaimResult {
     Granted {
         task: Box<Task>,
         allowance: Amount,
@@ -36,34 +34,36 @@ enum Claim {
     Withdrawn,
 }
 
-pub(super) async fn work(worker: &Shared) {
+pub(super) async fn work(worker: &WorkerState) {
     let link = &worker.link;
-    let mut faults = 0;
     loop {
-        let take = async {
-            // A broken worker fails at once, and so would take every node and use up its attempts.
-            if let Some(rest) = rest_after(faults) {
-                tracing::warn!(faults, ?rest, "a slot rests, as this worker keeps failing its attempts");
-                tokio::time::sleep(rest).await;
-            }
-            link.bus.take(&link.info.pools).await
-        };
-        let delivery = tokio::select! {
+        let taken = tokio::select! {
             biased;
             () = worker.draining.cancelled() => return,
             _ = link.fatal.wait() => return,
-            delivery = take => delivery,
+            taken = take(worker) => taken,
         };
-        match claim(worker, &delivery.notice).await {
-            Claim::Granted { task, allowance, sent, traceparent } => {
-                let holding = worker.holdings.hold(&task, sent);
-                ack(delivery).await;
+        match claim(worker, &taken.notice().clone()).await {
+            ClaimResult::Granted { task, allowance, sent, traceparent } => {
+                let held = worker.held.hold(&task, sent);
+                ack(taken).await;
                 let span = span(&task.id, traceparent);
-                let code = serve(worker, *task, allowance, &holding.handle).instrument(span).await;
-                faults = if code == Some(Code::WorkerFault) { faults + 1 } else { 0 };
+                serve(worker, *task, allowance, &held.handle).instrument(span).await;
             }
-            Claim::Refused => ack(delivery).await,
-            Claim::Withdrawn => return,
+            ClaimResult::Refused => ack(taken).await,
+            ClaimResult::Withdrawn => return,
+        }
+    }
+}
+
+/// Waits for a notice, and takes none while the worker rests.
+async fn take(worker: &WorkerState) -> TakenNotice {
+    loop {
+        worker.wait_for_status(|status| status.resting.is_none()).await;
+        tokio::select! {
+            biased;
+            taken = worker.intake.next(&worker.link.bus) => return taken,
+            () = worker.wait_for_status(|status| status.resting.is_some()) => {}
         }
     }
 }
@@ -74,68 +74,67 @@ fn span(id: &AttemptId, traceparent: Option<String>) -> Span {
     span
 }
 
-/// One fault may be the node's doing, or chance.
-fn rest_after(faults_in_a_row: u32) -> Option<Duration> {
-    let doublings = faults_in_a_row.checked_sub(2)?;
-    Some(Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_REST))
+async fn ack(taken: TakenNotice) {
+    if let TakenNotice::Queued(delivery) = taken {
+        let _ = tokio::time::timeout(ACK_WITHIN, delivery.ack()).await;
+    }
 }
 
-async fn ack(delivery: Delivery) {
-    let _ = tokio::time::timeout(ACK_WITHIN, delivery.ack()).await;
-}
-
-async fn claim(worker: &Shared, notice: &Notice) -> Claim {
+async fn claim(worker: &WorkerState, notice: &Notice) -> ClaimResult {
     let link = &worker.link;
     let mut tries = link.tries(&Request::Claim { notice: notice.clone(), nonce: Nonce(baton_backends::random()) });
     // A repeated claim gets the first one's answer, so the lease may have begun at any try that could have been heard.
     let mut first_heard = None;
     loop {
-        let sent = first_heard.unwrap_or_else(|| worker.holdings.now());
+        let sent = first_heard.unwrap_or_else(|| worker.held.now());
         let answer = |reply| match reply {
             Reply::Granted { task, allowance, traceparent } => {
-                Some(Claim::Granted { task, allowance, sent, traceparent })
+                Some(ClaimResult::Granted { task, allowance, sent, traceparent })
             }
             Reply::Refused { reason } => {
                 tracing::debug!(run = %notice.run, node = %notice.node, reason = text::line(&reason), "claim refused");
-                Some(Claim::Refused)
+                Some(ClaimResult::Refused)
             }
             _ => None,
         };
-        let miss = match link.try_once(&tries, answer).await {
+        let failure = match link.try_once(&tries, answer).await {
             Ok(claim) => return claim,
-            Err(miss) => miss,
+            Err(failure) => failure,
         };
-        match miss {
-            Miss::Fatal(_) => return Claim::Withdrawn,
-            Miss::Unanswered(_) | Miss::Stranger => first_heard = Some(sent),
-            Miss::Unheard(_) if first_heard.is_none() && worker.draining.is_cancelled() => return Claim::Withdrawn,
-            Miss::Unheard(_) => {}
+        match failure {
+            TryError::Fatal(_) => return ClaimResult::Withdrawn,
+            TryError::Unanswered(_) | TryError::Stranger => first_heard = Some(sent),
+            TryError::Unheard(_) if first_heard.is_none() && worker.draining.is_cancelled() => {
+                return ClaimResult::Withdrawn;
+            }
+            TryError::Unheard(_) => {}
         }
-        tries.pause(&miss).await;
+        tries.pause(&failure).await;
     }
 }
 
-/// Gives the code that the attempt failed with, if it did.
-async fn serve(worker: &Shared, task: Task, allowance: Amount, handle: &Handle) -> Option<Code> {
+async fn serve(worker: &WorkerState, task: Task, allowance: Amount, handle: &AttemptHandle) {
     telemetry::describe_span(&Span::current(), format!("execute {}", task.id.node.plan_node()), []);
-    let Handle { log, stop, cleared, .. } = handle;
-    let (link, blobs) = (worker.link.clone(), worker.link.blobs.clone());
+    let AttemptHandle { log, stop, may_start, .. } = handle;
+    let began = worker.held.now();
+    let link = worker.link.clone();
+    let blobs = link.blobs.clone();
     let context = Context { task, allowance, blobs, log: log.clone(), stop: stop.clone(), link };
-    let outcome = match stop.unless_raised(cleared.cancelled()).await {
+    let outcome = match stop.unless_raised(may_start.cancelled()).await {
         Ok(()) => attempt::perform(&*worker.executor, &context).await,
         Err(failure) => failure.into(),
     };
-    let code = outcome.error.as_ref().map(|error| error.code);
     tokio::select! {
         biased;
         () = stop.fenced() => tracing::warn!("the attempt is no longer this worker's, so it reports nothing"),
-        () = deliver(worker, &context, outcome) => {}
+        () = deliver(worker, &context, outcome, began) => {}
     }
-    code
 }
 
-async fn deliver(worker: &Shared, context: &Context, outcome: Outcome) {
+async fn deliver(worker: &WorkerState, context: &Context, outcome: Outcome, began: Moment) {
     let outcome = attempt::conclude(context, outcome).await;
+    // Only now are secrets masked in the error, which a rest quotes.
+    worker.on_attempt_ended(outcome.error.as_ref(), began);
     outcome.error.iter().for_each(|error| telemetry::fail_span(&Span::current(), error.code));
     let code = outcome.error.as_ref().map(|error| tracing::field::display(error.code));
     let refusal = |reply| match reply {
@@ -149,12 +148,12 @@ async fn deliver(worker: &Shared, context: &Context, outcome: Outcome) {
         let failure = Failure::new(Code::CaptureFailed, message);
         tries = finish(worker, &context.task, &outcome.without_products(failure));
     }
-    match worker.link.insist(tries, refusal).await {
+    match worker.link.send_until_answered(tries, refusal).await {
         None => tracing::info!(error = code, "the result is accepted"),
         Some(reason) => tracing::warn!(reason = text::line(&reason), "the result is refused"),
     }
 }
 
-fn finish(worker: &Shared, task: &Task, outcome: &Outcome) -> Tries {
+fn finish(worker: &WorkerState, task: &Task, outcome: &Outcome) -> Tries {
     worker.link.tries(&Request::Finish { seal: worker.link.signer.seal(&task.id, &task.manifest, outcome) })
 }

@@ -1,10 +1,16 @@
 //! The protocol against a scripted coordinator.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
+use baton_backends::Blobs;
 use baton_proto::{
     Amount, AttemptId, Blob, Code, Failure, File, Gate, Intent, Nonce, Outcome, Pool, Spend, Task,
-    message::{Ask, LogChunk, Reply, Request, Stop},
+    abilities::Abilities,
+    message::{Ask, LogChunk, Reply, Request, Stop, WorkerStatus},
     plan::{Command, Work},
     seal::Seal,
 };
@@ -15,10 +21,15 @@ use tokio::{
 };
 
 use super::{
+    link::CoordinatorLink,
     rig::{PATIENCE, Rig, signer, task},
-    *,
+    sync::lock,
+    worker::Worker,
 };
-use crate::attempt::Context;
+use crate::{
+    Config, Error,
+    attempt::{Context, Executor, Hollow},
+};
 
 /// A lease under which renewals come often, so that a test can count them to let time pass.
 const SHORT: Option<Duration> = Some(Duration::from_millis(600));
@@ -44,6 +55,7 @@ impl Actor {
                 context.log.stream().write(b"begun\n");
                 std::future::pending().await
             }
+            "fault" => return Err(Failure::new(Code::WorkerFault, "the disk is broken")),
             "panic" => {
                 outcome.work.begin_run().gate = Some(Gate::Closed);
                 panic!("planted")
@@ -77,7 +89,13 @@ async fn fleet(lease: Option<Duration>) -> (Rig, Worker, Arc<Actor>) {
     rig.script().lease = lease;
     let actor = Arc::new(Actor { turns: Semaphore::new(0), stopped: Mutex::default() });
     let config = rig.config();
-    let link = Link::new(config.describe().unwrap(), &config.token, rig.bus.clone(), rig.blobs.clone());
+    let link = CoordinatorLink::new(
+        config.describe().unwrap(),
+        Abilities::none(),
+        &config.token,
+        rig.bus.clone(),
+        rig.blobs.clone(),
+    );
     let worker = Worker::launch(link, Duration::from_millis(200), actor.clone(), Default::default()).await.unwrap();
     (rig, worker, actor)
 }
@@ -106,7 +124,7 @@ fn claims(request: &Request) -> Option<Nonce> {
 }
 
 fn renewals(request: &Request) -> Option<Vec<AttemptId>> {
-    if let Request::Renew { attempts } = request { Some(attempts.clone()) } else { None }
+    if let Request::Renew { attempts, .. } = request { Some(attempts.clone()) } else { None }
 }
 
 fn seals(request: &Request) -> Option<String> {
@@ -420,4 +438,72 @@ async fn a_stop_ends_with_no_coordinator() {
     rig.offer(&task("b", "")).await;
     timeout(PATIENCE, worker.stop()).await.unwrap();
     assert_eq!((worker.running(), backlog(&rig).await), (0, 1));
+}
+
+fn statuses(request: &Request) -> Option<WorkerStatus> {
+    if let Request::Renew { status, .. } = request { status.clone() } else { None }
+}
+
+#[tokio::test]
+async fn a_worker_declares_names_and_never_values() {
+    let rig = Rig::new().await;
+    let mut config = rig.config();
+    config.allow_host_run = true;
+    config.settings.secrets.insert("npm_token".into(), "made-up-value".to_owned().into());
+    config.settings.gateway.read_environment(|name| match name {
+        "ANTHROPIC_API_KEY" | "OPENAI_API_KEY" => Some("made-up-key".into()),
+        "OPENAI_BASE_URL" => Some("not a URL".into()),
+        _ => None,
+    });
+    let _worker = Worker::start(config, rig.bus.clone(), rig.blobs.clone()).await.unwrap();
+    let enrolment = rig.heard(|request| Some(request.clone())).remove(0);
+    assert!(!baton_proto::to_json(&enrolment).contains("made-up"));
+    let Request::Enrol { abilities: Some(declared), .. } = enrolment else { panic!("{enrolment:?}") };
+    assert_eq!((declared.engine, declared.host_commands, declared.host_agents), (false, true, false));
+    assert_eq!((declared.secrets, declared.models), (["npm_token".into()].into(), ["anthropic".into()].into()));
+    assert!(declared.faults["container engine"].contains("absent.sock"), "{:?}", declared.faults);
+    assert!(declared.faults["openai key"].contains("OPENAI_BASE_URL"), "{:?}", declared.faults);
+}
+
+#[tokio::test]
+async fn a_declaration_that_is_too_large_stops_the_worker_at_its_start() {
+    let rig = Rig::new().await;
+    let mut config = rig.config();
+    config.settings.secrets.extend((0..300).map(|n| (format!("{n:01000}"), "value".to_owned().into())));
+    let error = Worker::start(config, rig.bus.clone(), rig.blobs.clone()).await.err().unwrap();
+    assert!(error.to_string().contains("the limit is 262144"), "{error}");
+}
+
+#[tokio::test]
+async fn an_offer_is_claimed_and_a_skipped_queue_is_left_alone_until_the_directions_change() {
+    let (rig, _worker, _) = fleet(SHORT).await;
+    rig.script().directions.skip_queues = vec![Pool::default()];
+    settle(&rig).await;
+    let [queued, offered] = ["queued", "offered"].map(|name| task(name, ""));
+    rig.offer(&queued).await;
+    rig.offer_directly(&offered).await;
+    assert_eq!(code(&rig, &offered).await, None);
+    settle(&rig).await;
+    assert_eq!(backlog(&rig).await, 1);
+    rig.script().directions.skip_queues.clear();
+    assert_eq!(code(&rig, &queued).await, None);
+}
+
+#[tokio::test]
+async fn a_worker_that_keeps_faulting_says_that_it_rests_and_then_goes_on() {
+    let (rig, worker, _) = fleet(None).await;
+    for name in ["a", "b"] {
+        let task = task(name, "fault");
+        rig.offer(&task).await;
+        assert_eq!(code(&rig, &task).await, Some(Code::WorkerFault));
+    }
+    let sound = task("c", "");
+    rig.offer(&sound).await;
+    assert_eq!(code(&rig, &sound).await, None);
+    let said = rig.hear(2, statuses).await;
+    let rest = said[0].resting.as_ref().unwrap();
+    assert_eq!((rest.faults, rest.error.as_str(), &said[1].resting), (2, "the disk is broken", &None));
+
+    worker.drain().await;
+    rig.hear(1, |request| statuses(request).filter(|status| status.draining)).await;
 }

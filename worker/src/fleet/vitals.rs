@@ -12,14 +12,14 @@ use baton_backends::{
 use futures::FutureExt as _;
 use tokio::net::TcpListener;
 
-use super::{Shared, Worker};
+use super::{state::WorkerState, worker::Worker};
 use crate::{Config, sandbox::Sandboxes};
 
 pub struct Vitals {
     bus: Bus,
     /// Absent if the worker has work that it can do without Docker.
     engine: Option<Sandboxes>,
-    worker: OnceLock<Weak<Shared>>,
+    worker: OnceLock<Weak<WorkerState>>,
 }
 
 impl Vitals {
@@ -30,13 +30,13 @@ impl Vitals {
     }
 
     /// Call it once the worker has started.
-    pub fn follow(&self, Worker { shared, .. }: &Worker) {
-        self.worker.get_or_init(|| Arc::downgrade(shared));
-        gauge("baton.worker.slots", "How many attempts this worker may run at once", shared, |worker| {
+    pub fn follow(&self, Worker { state, .. }: &Worker) {
+        self.worker.get_or_init(|| Arc::downgrade(state));
+        gauge("baton.worker.slots", "How many attempts this worker may run at once", state, |worker| {
             vec![(Vec::new(), worker.link.info.slots.into())]
         });
-        gauge("baton.worker.running", "The attempts that this worker holds", shared, |worker| {
-            vec![(Vec::new(), worker.holdings.count() as u64)]
+        gauge("baton.worker.running", "The attempts that this worker holds", state, |worker| {
+            vec![(Vec::new(), worker.held.count() as u64)]
         });
     }
 

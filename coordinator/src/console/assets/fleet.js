@@ -18,11 +18,42 @@ function load(used, slots) {
 }
 
 /**
+ * @param {any} worker
+ * @returns {import("./dom.js").Child}
+ */
+function state({ draining, resting }) {
+  if (draining) return badge("waiting", "draining");
+  if (!resting) return "ready";
+  const { seconds, faults, error } = resting;
+  return [badge("failed", "resting"), h("div.muted", `For ${seconds} s, after ${faults} faults in a row: ${error}`)];
+}
+
+/**
+ * @param {any} declared
+ * @returns {import("./dom.js").Child}
+ */
+function abilityList(declared) {
+  if (!declared) return "Level 1: declares nothing";
+  const { level, engine, host_commands, host_agents, secrets, hosts, connectors, models, faults } = declared;
+  const runs = [engine && "containers", host_commands && "host commands", host_agents && "host agents"].filter(Boolean);
+  const lists = { Runs: runs, Secrets: secrets, Hosts: hosts ?? [], Connectors: connectors, Models: models };
+  return [
+    h("div", `Level ${level}`),
+    ...Object.entries(lists)
+      .filter(([, names]) => names.length > 0)
+      .map(([label, names]) => h("div", `${label}: ${names.join(", ")}`)),
+    ...Object.entries(faults).map(([what, why]) => h("div.muted", `No ${what}: ${why}`)),
+  ];
+}
+
+/**
  * @param {import("./page.js").Page} page
  * @returns {Promise<void>}
  */
 export function fleetPage(page) {
-  const [poolList, workerList, about] = [new Region(), new Region(), new Region()];
+  const poolList = new Region();
+  const workerList = new Region();
+  const about = new Region();
   const poolRow = ({ pool, workers, running, slots, backlog, held }) => [
     h("strong", pool),
     workers || badge("failed", "no worker"),
@@ -30,12 +61,14 @@ export function fleetPage(page) {
     digits(backlog),
     digits(held),
   ];
-  const workerRow = ({ name, pools, running, slots, version, last_contact }) => [
+  const workerRow = ({ name, pools, running, slots, version, last_contact, abilities, draining, resting }) => [
     h("strong", name),
     pools.join(", "),
     load(running, slots),
     version,
     [elapsed(last_contact), " ago"],
+    state({ draining, resting }),
+    abilityList(abilities),
   ];
   page.title("Fleet");
   fill(
@@ -55,14 +88,17 @@ export function fleetPage(page) {
             table(["Pool", "Workers", "Slots in use", "Backlog", "Held back"], pools.map(poolRow)),
             h(
               "p.muted",
-              "The backlog lacks only a slot. What is held back waits for a lock, the budget or a retry. A worker's slots count in each of its pools.",
+              "The backlog lacks only a slot on a worker that can run it. What is held back waits for a lock, the budget or a retry. A worker's slots count in each of its pools.",
             ),
           ],
     );
     workerList.show(workers, () =>
       workers.length === 0
         ? empty("No worker has been heard from", "Start one with ", h("code", "baton worker"), ".")
-        : table(["Worker", "Pools", "Slots in use", "Version", "Last heard"], workers.map(workerRow)),
+        : table(
+            ["Worker", "Pools", "Slots in use", "Version", "Last heard", "State", "Abilities"],
+            workers.map(workerRow),
+          ),
     );
     about.show([version, key], () => facts({ Version: version, "Public key": h("code", key) }));
   });

@@ -11,18 +11,18 @@ use baton_proto::{
 };
 
 use super::plans;
-use crate::engine::Line;
+use crate::engine::batch::LogLine;
 
 #[derive(Default)]
-pub struct Facts {
-    runs: BTreeMap<RunId, Run>,
+pub struct Checks {
+    runs: BTreeMap<RunId, RunRecord>,
     /// A rerun has its first run's targets, so that repeating an effect shows as a second write.
     written: BTreeSet<(RunId, NodeId)>,
-    /// The kind of each committed event.
+    /// The kind of each committed event, and the version of each log.
     pub kinds: Vec<String>,
 }
 
-struct Run {
+struct RunRecord {
     plan: Plan,
     first: RunId,
     live: BTreeMap<NodeId, u32>,
@@ -35,13 +35,24 @@ struct Run {
     ended: bool,
 }
 
-fn must(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(fault()) }
+/// An invariant that does not hold.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Broken(pub String);
+
+impl Broken {
+    pub fn of(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
 }
 
-impl Facts {
-    pub fn committed(&mut self, id: &RunId, line: &Line) -> Result<(), String> {
-        let event = Record::parse(line.text.as_bytes()).map_err(|error| error.to_string())?.event;
+pub fn must(holds: bool, fault: impl FnOnce() -> String) -> Result<(), Broken> {
+    if holds { Ok(()) } else { Err(Broken(fault())) }
+}
+
+impl Checks {
+    pub fn committed(&mut self, id: &RunId, line: &LogLine) -> Result<(), Broken> {
+        let event = Record::parse(line.text.as_bytes()).map_err(Broken::of)?.event;
         let kind = line.text.split_once(r#""event":{""#).and_then(|(_, rest)| rest.split('"').next());
         self.kinds.extend(kind.map(String::from));
         if let Event::Submitted(submission) = event {
@@ -49,11 +60,21 @@ impl Facts {
             let (live, started, finished, done, expanded, approved) = Default::default();
             self.runs.insert(
                 id.clone(),
-                Run { plan: submission.plan, first, live, started, finished, done, expanded, approved, ended: false },
+                RunRecord {
+                    plan: submission.plan,
+                    first,
+                    live,
+                    started,
+                    finished,
+                    done,
+                    expanded,
+                    approved,
+                    ended: false,
+                },
             );
             return Ok(());
         }
-        let run = self.runs.get_mut(id).ok_or("an event of no run")?;
+        let run = self.runs.get_mut(id).ok_or_else(|| Broken::of("an event of no run"))?;
         match event {
             Event::Started(start) => {
                 let node = start.node;
@@ -99,10 +120,10 @@ impl Facts {
     }
 
     /// A worker begins the task.
-    pub fn starts(&self, task: &Task) -> Result<(), String> {
+    pub fn starts(&self, task: &Task) -> Result<(), Broken> {
         let (id, run) = (&task.id, self.runs.get(&task.id.run));
         let run = run.filter(|run| run.started.contains(&(id.node.clone(), id.number)));
-        let run = run.ok_or_else(|| format!("{id} was granted, and is not committed"))?;
+        let run = run.ok_or_else(|| Broken(format!("{id} was granted, and is not committed")))?;
         for dependency in run.plan.nodes[&id.node.plan_node()].references() {
             let done = match &run.plan.nodes[dependency].for_each {
                 Some(each) => {
@@ -118,13 +139,13 @@ impl Facts {
     }
 
     /// A worker is told that its result counts.
-    pub fn accepted(&self, id: &AttemptId) -> Result<(), String> {
+    pub fn accepted(&self, id: &AttemptId) -> Result<(), Broken> {
         must(self.runs[&id.run].finished.contains(&(id.node.clone(), id.number)), || {
             format!("the result of {id} was accepted, and is not committed")
         })
     }
 
-    pub fn write_lands(&mut self, id: &AttemptId) -> Result<(), String> {
+    pub fn write_lands(&mut self, id: &AttemptId) -> Result<(), Broken> {
         let run = &self.runs[&id.run];
         must(run.approved.contains(&id.node), || format!("{id} wrote with no approval"))?;
         must(self.written.insert((run.first.clone(), id.node.clone())), || {
@@ -137,7 +158,7 @@ impl Facts {
     }
 
     /// No false green: a node is done only with a result, and an effect only with its write.
-    pub fn ended(&self, state: &RunState) -> Result<(), String> {
+    pub fn ended(&self, state: &RunState) -> Result<(), Broken> {
         let run = &self.runs[state.id()];
         for node in state.nodes().filter(|&node| state.for_each(node).is_none()) {
             let (id, done) = (state.attempt_id(node), state.phase(node).status() == NodeStatus::Done);

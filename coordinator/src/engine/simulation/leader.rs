@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use baton_proto::{
     api::{Verb, WaitReason},
-    log::{LogSigner, Rerun, Ruling, Submission},
+    log::{Event, LogSigner, Record, Rerun, Ruling, Submission},
     message::Reply,
     run::{Phase, RunState},
     seal::Seal,
@@ -12,11 +12,20 @@ use baton_proto::{
 };
 
 use super::{
-    Bug, plans,
+    Bug,
+    checks::{Broken, must},
+    plans,
     worker::{Call, Message},
     world::{Happening, World, millis},
 };
-use crate::engine::{Changes, Engine, Level, Line, Load, Results, Reusable, schedule::Place, tests::LEASE};
+use crate::engine::{
+    Engine, Load, Reusable,
+    batch::LogLine,
+    report::{Gauge, GaugeChanges},
+    reusable::ResultCollector,
+    schedule::Placement,
+    tests::LEASE,
+};
 
 #[derive(Default)]
 pub struct Leader {
@@ -24,59 +33,69 @@ pub struct Leader {
     down_until: Time,
     pub paused_until: Time,
     wake_at: Time,
-    stored: BTreeMap<RunId, Vec<Line>>,
+    stored: BTreeMap<RunId, Vec<LogLine>>,
     /// The sums of what this engine has reported.
-    levels: Changes,
+    gauges: GaugeChanges,
+    /// When each worker last enrolled with this engine.
+    enrolments: BTreeMap<WorkerKey, Time>,
 }
 
-pub fn replay(lines: &[Line]) -> Result<RunState, String> {
-    let mut state = RunState::open(lines[0].text.as_bytes()).map_err(|error| error.to_string())?;
+pub fn replay(lines: &[LogLine]) -> Result<RunState, Broken> {
+    let mut state = RunState::open(lines[0].text.as_bytes()).map_err(Broken::of)?;
     lines[1..]
         .iter()
         .try_for_each(|line| state.replay(line.text.as_bytes()))
-        .map_err(|error| format!("a log does not replay: {error}"))?;
+        .map_err(|error| Broken(format!("a log does not replay: {error}")))?;
     Ok(state)
 }
 
 impl Leader {
     /// The gauges, which only ever hear of moves, must agree with a count of everything.
-    fn check_levels(&mut self, engine: &Engine, moves: Changes) -> Result<(), String> {
-        moves.0.into_iter().for_each(|(level, by)| self.levels.add(level, by));
-        let mut error = Changes::default();
-        for (level, sum) in self.levels.0.clone() {
-            match level {
-                Level::Pool(pool, Load::HeldByLock | Load::HeldByBudget | Load::HeldByBackoff) => {
-                    error.add(Level::Pool(pool, Load::Backlog), sum);
+    fn check_gauges(&mut self, engine: &Engine, moves: GaugeChanges) -> Result<(), Broken> {
+        moves.0.into_iter().for_each(|(gauge, by)| self.gauges.add(gauge, by));
+        let mut error = GaugeChanges::default();
+        for (gauge, sum) in self.gauges.0.clone() {
+            match gauge {
+                Gauge::Pool(pool, Load::HeldByLock | Load::HeldByBudget | Load::HeldByBackoff) => {
+                    error.add(Gauge::Pool(pool, Load::Backlog), sum);
                 }
-                level => error.add(level, sum),
+                gauge => error.add(gauge, sum),
             }
         }
         for (_, worker) in engine.workers() {
-            error.add(Level::Workers, -1);
+            error.add(Gauge::Workers, -1);
             worker
                 .pools
                 .into_iter()
-                .for_each(|pool| error.add(Level::Pool(pool, Load::Slots), -i64::from(worker.slots)));
+                .for_each(|pool| error.add(Gauge::Pool(pool, Load::Slots), -i64::from(worker.slots)));
         }
         for state in engine.runs() {
-            error.add(Level::Runs, -1);
+            error.add(Gauge::Runs, -1);
             for node in state.nodes() {
-                let load = |load| Level::Pool(state.spec(node).pool.clone(), load);
+                let load = |load| Gauge::Pool(state.spec(node).pool.clone(), load);
                 match state.phase(node) {
-                    Phase::Ready { .. } if engine.place_of(&(state.id().clone(), node)) == Some(&Place::Shortcut) => {}
+                    Phase::Ready { .. }
+                        if matches!(
+                            engine.schedule.placement(&(state.id().clone(), node)),
+                            Some(Placement::Shortcut)
+                        ) => {}
                     Phase::Ready { .. } => error.add(load(Load::Backlog), -1),
                     Phase::Running(_) => error.add(load(Load::Running), -1),
-                    Phase::Waiting(reason) => error.add(Level::Waiting(*reason), -1),
+                    Phase::Waiting(reason) => error.add(Gauge::Waiting(*reason), -1),
                     _ => {}
                 }
             }
         }
-        error.0.iter().find(|(_, by)| **by != 0).map_or(Ok(()), |(level, by)| Err(format!("{level:?} is off by {by}")))
+        error
+            .0
+            .iter()
+            .find(|(_, by)| **by != 0)
+            .map_or(Ok(()), |(gauge, by)| Err(Broken(format!("{gauge:?} is off by {by}"))))
     }
 
-    fn reusable(&self, state: &RunState) -> Result<Reusable, String> {
+    fn reusable(&self, state: &RunState) -> Result<Reusable, Broken> {
         let Some(lines) = state.rerun().map(|rerun| &self.stored[&rerun.of]) else { return Ok(Reusable::new()) };
-        let mut results = Results::default();
+        let mut results = ResultCollector::default();
         lines.iter().for_each(|line| results.push(line.text.clone()));
         let note = LogSigner::generate([1; 32]).parse::<LogSigner>().unwrap().sign(&replay(lines)?.checkpoint());
         Ok(results.finish(&note, lines.iter().filter_map(|line| line.seal.clone()).collect()))
@@ -90,23 +109,24 @@ impl World {
         self.plan(down, Happening::Wake);
     }
 
-    fn restart(&mut self) -> Result<Engine, String> {
+    fn restart(&mut self) -> Result<Engine, Broken> {
         let mut engine = Engine::new(LEASE, Blob::of(b""), self.now);
-        self.leader.levels = Changes::default();
-        for (_, lines) in self.leader.stored.iter().filter(|(id, _)| !self.facts.has_ended(id)) {
+        self.leader.gauges = GaugeChanges::default();
+        self.leader.enrolments.clear();
+        for (_, lines) in self.leader.stored.iter().filter(|(id, _)| !self.checks.has_ended(id)) {
             let state = replay(lines)?;
             let reusable = self.leader.reusable(&state)?;
             engine.adopt(state, reusable);
         }
         match self.bug {
-            Some(Bug::LocksForgotten) => engine.locks = Default::default(),
-            Some(Bug::LeasesForgotten) => engine.timers.clear(),
+            Some(Bug::LocksForgotten) => engine.schedule.forget_locks(),
+            Some(Bug::LeasesForgotten) => engine.timers = Default::default(),
             _ => {}
         }
         Ok(engine)
     }
 
-    pub fn lead(&mut self, happening: Happening) -> Result<(), String> {
+    pub fn lead(&mut self, happening: Happening) -> Result<(), Broken> {
         match happening {
             Happening::Rounds => self.plan(7000, Happening::Rounds),
             Happening::Submit if self.submissions_left > 0 => self.plan(15_000, Happening::Submit),
@@ -117,17 +137,21 @@ impl World {
             None if self.now < self.leader.down_until => return Ok(()),
             None => self.restart()?,
         };
+        if self.bug == Some(Bug::SilentWorkersForgotten) {
+            let silent = engine.workers().filter(|(_, worker)| worker.last_contact < self.now.before(LEASE / 2));
+            silent.collect::<Vec<_>>().into_iter().for_each(|(key, _)| engine.workers.remove(key));
+        }
         engine.tick(self.now);
         let mut reply = None;
         match happening {
             Happening::Submit if self.submissions_left > 0 => self.submit(&mut engine)?,
             Happening::Rounds => self.do_rounds(&mut engine),
             Happening::ItemsRead(file) => {
-                let items = if self.by_chance(8) { Err("unreadable".into()) } else { Ok(plans::items()) };
+                let items = if self.by_chance(8) { Err("unreadable") } else { Ok(plans::items()) };
                 engine.expand(&file.run, file.node, Some(file.blob), items);
             }
             Happening::Request(key, call) => {
-                let answer = answer(&mut engine, key, &call);
+                let answer = self.answer(&mut engine, key, &call);
                 reply = Some((key, Happening::Reply(key, call, answer)));
             }
             _ => {}
@@ -143,7 +167,8 @@ impl World {
         }
         for (id, change) in batch.runs {
             self.submissions_left -= u64::from(!self.leader.stored.contains_key(&id));
-            change.lines.iter().try_for_each(|line| self.facts.committed(&id, line))?;
+            change.lines.iter().try_for_each(|line| self.checks.committed(&id, line))?;
+            change.lines.iter().try_for_each(|line| self.check_routing(&engine, &id, line))?;
             let stored = self.leader.stored.entry(id.clone()).or_default();
             stored.extend(change.lines);
             if let Some(ended) = engine.retire(&id) {
@@ -151,9 +176,9 @@ impl World {
                 if (replayed.checkpoint(), replayed.view(replayed.nodes()))
                     != (ended.checkpoint(), ended.view(ended.nodes()))
                 {
-                    return Err(format!("run {id} replays to another state than the engine had"));
+                    return Err(Broken(format!("run {id} replays to another state than the engine had")));
                 }
-                self.facts.ended(&ended)?;
+                self.checks.ended(&ended)?;
             }
         }
         if changes && self.by_chance(60) {
@@ -161,7 +186,7 @@ impl World {
             return Ok(());
         }
         if !batch.report.changes.0.is_empty() || changes {
-            self.leader.check_levels(&engine, batch.report.changes)?;
+            self.leader.check_gauges(&engine, batch.report.changes)?;
         }
         reply.into_iter().for_each(|(key, reply)| self.send(key, reply));
         batch.nudges.into_iter().for_each(|key| self.send(key, Happening::Nudge(key)));
@@ -179,9 +204,35 @@ impl World {
         Ok(())
     }
 
+    /// A node starts only on a worker that can run it, and fails for want of one only if there is none.
+    fn check_routing(&self, engine: &Engine, id: &RunId, line: &LogLine) -> Result<(), Broken> {
+        let state = engine.run(id).ok_or_else(|| Broken::of("a line of no run"))?;
+        let may_try = |key: &WorkerKey, node: &NodeId| {
+            let equipment = self.equipment[key];
+            !equipment.declares || equipment.can_run(&state.plan().nodes[&node.plan_node()])
+        };
+        let is_awaited = |node: &NodeId| {
+            let mut lately = self.leader.enrolments.iter().filter(|(_, at)| self.now < at.after(10 * LEASE));
+            lately.any(|(key, _)| may_try(key, node)) || engine.workers().any(|(key, _)| may_try(&key, node))
+        };
+        match Record::parse(line.text.as_bytes()).map_err(Broken::of)?.event {
+            Event::Started(start) => {
+                // A log of version 1 can fail a node only by a worker's refusal.
+                let is_refusal = state.version() == Version::V1 && !is_awaited(&start.node);
+                must(may_try(&start.key, &start.node) || is_refusal, || {
+                    format!("{id}/{} starts on a worker that cannot run it", start.node)
+                })
+            }
+            Event::Unrunnable { node, .. } => {
+                must(!is_awaited(&node), || format!("{id}/{node} fails, and a worker could run it lately"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A new plan or, last of all, the rerun of a run that has ended.
-    fn submit(&mut self, engine: &mut Engine) -> Result<(), String> {
-        let ended = self.leader.stored.iter().rfind(|(id, _)| self.submissions_left == 1 && self.facts.has_ended(id));
+    fn submit(&mut self, engine: &mut Engine) -> Result<(), Broken> {
+        let ended = self.leader.stored.iter().rfind(|(id, _)| self.submissions_left == 1 && self.checks.has_ended(id));
         let (plan, rerun) = match ended {
             Some((of, lines)) => {
                 let first = replay(lines)?;
@@ -202,7 +253,9 @@ impl World {
         let run = format!("r{}", self.now.0).parse().unwrap();
         let submission =
             Submission { run, by: "ops".into(), labels: BTreeMap::new(), source: Source::EMPTY, rerun, plan };
-        let (state, line) = RunState::submit(submission, self.now).map_err(|error| error.to_string())?;
+        let version = if self.dice.one_in(3) { Version::V1 } else { Version::V2 };
+        self.checks.kinds.push(format!("{version:?}"));
+        let (state, line) = RunState::submit_as(version, submission, self.now).map_err(Broken::of)?;
         let reusable = self.leader.reusable(&state)?;
         engine.submit(state, line, None, reusable);
         Ok(())
@@ -235,18 +288,22 @@ impl World {
             }
         }
     }
-}
 
-fn answer(engine: &mut Engine, key: WorkerKey, call: &Call) -> Reply {
-    match call.message.clone() {
-        Message::Request(request) => engine.request(key, request),
-        Message::Enrol(worker) => engine.enrol(key, worker),
-        Message::Finish(task, outcome) => {
-            let text = format!("the seal of {}", task.id);
-            engine.finish(
-                Seal { signer: key, id: task.id.clone(), manifest: task.manifest.clone(), outcome: *outcome },
-                text,
-            )
+    fn answer(&mut self, engine: &mut Engine, key: WorkerKey, call: &Call) -> Reply {
+        match call.message.clone() {
+            Message::Request(request) => engine.request(key, request),
+            Message::Enrol(worker) => {
+                self.leader.enrolments.insert(key, self.now);
+                let abilities = self.equipment[&key].declaration().filter(|_| self.bug != Some(Bug::AbilitiesIgnored));
+                engine.enrol(key, worker, abilities)
+            }
+            Message::Finish(task, outcome) => {
+                let text = format!("the seal of {}", task.id);
+                engine.finish(
+                    Seal { signer: key, id: task.id.clone(), manifest: task.manifest.clone(), outcome: *outcome },
+                    text,
+                )
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 //!
 //! `SIMULATION_SEEDS=FROM..TO` picks the seeds.
 
+mod abilities;
 mod checks;
 mod leader;
 mod plans;
@@ -24,6 +25,10 @@ enum Bug {
     NoReconciler,
     /// An attempt that settles a write makes it if the target does not show it.
     SettlingWrites,
+    /// The leader takes every worker to be able to try any node.
+    AbilitiesIgnored,
+    /// The leader forgets a worker as soon as it falls silent, so no node waits for it to come back.
+    SilentWorkersForgotten,
 }
 
 /// SplitMix64. A generator of our own keeps a seed's history the same across upgrades.
@@ -52,8 +57,8 @@ fn every_invariant_holds_and_every_kind_of_event_is_met() {
         kinds.into_iter().for_each(|kind| *met.entry(kind).or_default() += 1);
     }
     println!("seeds {seeds}: {met:?}");
-    // Every event that a log can have. Fewer would mean that the simulation has gone tame.
-    assert!(met.len() == 15 || std::env::var("SIMULATION_SEEDS").is_ok(), "{met:?}");
+    // Every event that a log can have, and both versions. Fewer would mean that the simulation has gone tame.
+    assert!(met.len() == 16 + 2 || std::env::var("SIMULATION_SEEDS").is_ok(), "{met:?}");
 }
 
 #[test]
@@ -69,10 +74,12 @@ fn planted_bugs_are_caught() {
         (Bug::ReplyBeforeCommit, "not committed"),
         (Bug::NoReconciler, "never ended"),
         (Bug::SettlingWrites, "written twice"),
+        (Bug::AbilitiesIgnored, "cannot run it"),
+        (Bug::SilentWorkersForgotten, "could run it lately"),
     ];
     for (bug, symptom) in bugs {
         let caught = (0..5000).find_map(|seed| {
-            Some((seed, World::new(seed, Some(bug)).run().err().filter(|fault| fault.contains(symptom))?))
+            Some((seed, World::new(seed, Some(bug)).run().err().filter(|fault| fault.0.contains(symptom))?))
         });
         let (seed, fault) = caught.unwrap_or_else(|| panic!("{bug:?} was not caught"));
         println!("{bug:?}: seed {seed}: {fault}");

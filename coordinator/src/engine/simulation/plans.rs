@@ -12,7 +12,7 @@ use baton_proto::{
     *,
 };
 
-use super::Dice;
+use super::{Dice, abilities::SECRETS};
 use crate::engine::tests::success;
 
 pub fn plan(dice: &mut Dice) -> Plan {
@@ -46,6 +46,10 @@ pub fn plan(dice: &mut Dice) -> Plan {
                 file.map_or_else(|| Items::List(items()), |from| Items::Product(Need { from, select: Product::Patch }));
             let (max_parallel, max_failures) = (dice.one_in(2).then_some(2), dice.below(2) as u32);
             node.for_each = Some(Arc::new(ForEach { items, max_parallel, max_failures }));
+        }
+        if matches!(node.work, Work::Run(_) | Work::Agent(_)) {
+            node.image = dice.one_in(4).then(|| "image".into());
+            node.secrets.extend(dice.one_in(4).then(|| SECRETS[usize::from(dice.one_in(8))].to_owned()));
         }
         node.depends_on = earlier;
         node.locks = ["a", "b"].into_iter().filter(|_| dice.one_in(3)).map(Into::into).collect();

@@ -3,13 +3,16 @@
 use std::rc::Rc;
 
 use baton_proto::{
-    leases::{Halt, Leases, Order, Orders, Renewal},
-    message::{Notice, Reply, Request, WorkerInfo},
+    leases::{Halt, LeaseAction, LeaseActions, Leases, Renewal},
+    message::{Directions, Notice, Reply, Request, WorkerInfo},
     *,
 };
 
 use super::{
-    Bug, plans,
+    Bug,
+    abilities::Equipment,
+    checks::Broken,
+    plans,
     world::{Happening, World, millis},
 };
 use crate::engine::tests::LEASE;
@@ -52,6 +55,8 @@ enum Slot {
 
 pub struct Worker {
     key: WorkerKey,
+    /// From the latest renewal.
+    directions: Directions,
     pub paused_until: Time,
     pub cut_off_until: Time,
     leases: Leases,
@@ -69,8 +74,10 @@ pub struct Worker {
 impl World {
     pub fn add_worker(&mut self) {
         let key = WorkerKey(Digest::of(&self.dice.below(u64::MAX).to_be_bytes()).0);
+        self.equipment.insert(key, Equipment::random(&mut self.dice));
         let worker = Worker {
             key,
+            directions: Directions::default(),
             paused_until: Time(0),
             cut_off_until: Time(0),
             leases: Leases::new(LEASE, millis(self.now.0)),
@@ -90,8 +97,8 @@ impl World {
     pub fn work(
         &mut self,
         key: WorkerKey,
-        first: impl FnOnce(&mut Worker, &mut World) -> Result<(), String>,
-    ) -> Result<(), String> {
+        first: impl FnOnce(&mut Worker, &mut World) -> Result<(), Broken>,
+    ) -> Result<(), Broken> {
         let Some(mut worker) = self.workers.remove(&key) else { return Ok(()) };
         first(&mut worker, self)?;
         worker.step(self)?;
@@ -99,7 +106,7 @@ impl World {
         let others = self.workers.values().filter(|other| other.paused_until < self.now).filter_map(Worker::executing);
         for (ours, theirs) in others.filter_map(|theirs| Some((worker.executing()?, theirs))) {
             if let Some(lock) = ours.manifest.locks.iter().find(|lock| theirs.manifest.locks.contains(lock)) {
-                return Err(format!("{} and {} share the lock {lock}, and overlap", ours.id, theirs.id));
+                return Err(Broken(format!("{} and {} share the lock {lock}, and overlap", ours.id, theirs.id)));
             }
         }
         self.workers.insert(key, worker);
@@ -125,12 +132,12 @@ impl Worker {
         (self.slot, self.open) = (slot, Some((self.send(world, message), world.now.after(millis(PATIENCE)))));
     }
 
-    pub fn nudged(&mut self, world: &mut World) -> Result<(), String> {
-        self.leases.urge(millis(world.now.0));
+    pub fn nudged(&mut self, world: &mut World) -> Result<(), Broken> {
+        self.leases.renew_now(millis(world.now.0));
         Ok(())
     }
 
-    fn step(&mut self, world: &mut World) -> Result<(), String> {
+    fn step(&mut self, world: &mut World) -> Result<(), Broken> {
         let (now, moment) = (world.now, millis(world.now.0));
         let orders = self.leases.lapse(moment);
         self.obey(world, orders)?;
@@ -139,7 +146,8 @@ impl Worker {
         }
         if self.renewal.is_none() && self.leases.renew_at() <= moment {
             let renewal = self.leases.renew(moment);
-            let call = self.send(world, Message::Request(Request::Renew { attempts: renewal.attempts.clone() }));
+            let call =
+                self.send(world, Message::Request(Request::Renew { attempts: renewal.attempts.clone(), status: None }));
             self.renewal = Some((call.number, renewal, now.after(millis(PATIENCE))));
         }
         if let Some((call, _)) = self.open.take_if(|(_, patience)| *patience <= now) {
@@ -170,9 +178,15 @@ impl Worker {
     }
 
     fn take(&mut self, world: &mut World) {
-        let Some((_, notice, due)) = world.queue.iter_mut().find(|(.., due)| *due <= world.now) else { return };
-        *due = world.now.after(millis(5000));
-        let (notice, nonce) = (notice.clone(), Nonce(u128::from(self.calls).to_be_bytes()));
+        let Directions { offers, skip_queues } = &mut self.directions;
+        let queued = || {
+            let mut queue = world.queue.iter_mut();
+            let (_, notice, due) = queue.find(|(pool, _, due)| *due <= world.now && !skip_queues.contains(pool))?;
+            *due = world.now.after(millis(5000));
+            Some(notice.clone())
+        };
+        let Some(notice) = offers.pop().or_else(queued) else { return };
+        let nonce = Nonce(u128::from(self.calls).to_be_bytes());
         self.insist(
             world,
             Slot::Claiming { notice: notice.clone(), first_sent: world.now },
@@ -180,18 +194,18 @@ impl Worker {
         );
     }
 
-    fn obey(&mut self, world: &mut World, orders: Orders) -> Result<(), String> {
+    fn obey(&mut self, world: &mut World, orders: LeaseActions) -> Result<(), Broken> {
         for (id, order) in orders {
             let Some(task) = self.task.clone().filter(|task| task.id == id) else { continue };
             match order {
-                Order::Start => {
-                    world.facts.starts(&task)?;
+                LeaseAction::Start => {
+                    world.checks.starts(&task)?;
                     let longest = if world.dice.one_in(5) { 60_000 } else { 6000 };
                     self.slot = Slot::Working { until: world.now.after(millis(world.dice.below(longest))) };
                 }
-                Order::Stop(Halt::Fenced) => self.release(),
-                Order::Stop(_) if matches!(self.slot, Slot::Delivering) => {}
-                Order::Stop(why) => self.deliver(world, task, plans::failure(why.into())),
+                LeaseAction::Stop(Halt::Fenced) => self.release(),
+                LeaseAction::Stop(_) if matches!(self.slot, Slot::Delivering) => {}
+                LeaseAction::Stop(why) => self.deliver(world, task, plans::failure(why.into())),
             }
         }
         Ok(())
@@ -200,11 +214,14 @@ impl Worker {
     fn go_on(&mut self, world: &mut World, task: &Rc<Task>) {
         let attempt = task.id.clone();
         match task.manifest.step.as_deref() {
+            _ if !world.equipment[&self.key].can_run(&task.node) => {
+                self.deliver(world, task.clone(), plans::failure(Failure::new(Code::NotGranted, "it is missing")));
+            }
             Some(Step::Write(_)) => {
                 self.insist(world, Slot::Asking, Message::Request(Request::Intend { attempt, intent: Intent::Write }))
             }
             Some(Step::Settle(_)) => {
-                if world.bug == Some(Bug::SettlingWrites) && !world.facts.is_written(&attempt) {
+                if world.bug == Some(Bug::SettlingWrites) && !world.checks.is_written(&attempt) {
                     world.plan(0, Happening::Lands(attempt));
                 }
                 self.re_read(world, task);
@@ -225,7 +242,7 @@ impl Worker {
     }
 
     fn re_read(&mut self, world: &mut World, task: &Rc<Task>) {
-        let report = match world.facts.is_written(&task.id) {
+        let report = match world.checks.is_written(&task.id) {
             true => EffectReport::Verified { observed: Blob::of(b"") },
             false => EffectReport::Unknown { observed: None, reason: "it is not there".into() },
         };
@@ -243,19 +260,21 @@ impl Worker {
         (self.slot, self.open, self.used) = (Slot::Free, None, 0);
     }
 
-    pub fn answered(&mut self, world: &mut World, call: Call, reply: Reply) -> Result<(), String> {
+    pub fn answered(&mut self, world: &mut World, call: Call, reply: Reply) -> Result<(), Broken> {
         if self.cut_off_until > world.now {
             return Ok(());
         }
         if reply == Reply::NotEnrolled {
+            let name = self.key.to_string();
             let pools = vec![Pool::default(), "other".parse().unwrap()];
-            self.send(world, Message::Enrol(WorkerInfo { name: "w".into(), version: "1".into(), pools, slots: 1 }));
+            self.send(world, Message::Enrol(WorkerInfo { name, version: "1".into(), pools, slots: 1 }));
             return Ok(());
         }
-        if let Reply::Renewed { stop } = reply {
+        if let Reply::Renewed { stop, directions } = reply {
             let Some((_, renewal, _)) = self.renewal.take_if(|(number, ..)| *number == call.number) else {
                 return Ok(());
             };
+            self.directions = directions.unwrap_or_default();
             let orders = self.leases.renewed(renewal, LEASE, stop);
             return self.obey(world, orders);
         }
@@ -291,7 +310,7 @@ impl Worker {
                 self.deliver(world, task, plans::failure(Failure::new(Code::Refused, "no")))
             }
             (Slot::Delivering, Reply::Accepted, Some(task)) => {
-                world.facts.accepted(&task.id)?;
+                world.checks.accepted(&task.id)?;
                 self.release();
             }
             _ => self.release(),

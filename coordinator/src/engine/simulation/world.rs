@@ -12,7 +12,8 @@ use baton_proto::{
 
 use super::{
     Bug, Dice,
-    checks::Facts,
+    abilities::Equipment,
+    checks::{Broken, Checks},
     leader::Leader,
     worker::{Call, Worker},
 };
@@ -48,9 +49,11 @@ pub struct World {
     planned: u64,
     pub leader: Leader,
     pub workers: BTreeMap<WorkerKey, Worker>,
+    /// What each worker that there has ever been can do.
+    pub equipment: BTreeMap<WorkerKey, Equipment>,
     /// Each notice with the time from which it may be delivered, or delivered again.
     pub queue: VecDeque<(Pool, Notice, Time)>,
-    pub facts: Facts,
+    pub checks: Checks,
     pub submissions_left: u64,
 }
 
@@ -68,8 +71,9 @@ impl World {
             planned: 0,
             leader: Leader::default(),
             workers: BTreeMap::new(),
+            equipment: BTreeMap::new(),
             queue: VecDeque::new(),
-            facts: Facts::default(),
+            checks: Checks::default(),
             submissions_left: 3,
         };
         (0..3).for_each(|_| world.add_worker());
@@ -80,11 +84,11 @@ impl World {
     }
 
     /// The kind of each event that was committed, or the first invariant that broke.
-    pub fn run(mut self) -> Result<Vec<String>, String> {
-        while self.submissions_left > 0 || !self.facts.all_ended() {
+    pub fn run(mut self) -> Result<Vec<String>, Broken> {
+        while self.submissions_left > 0 || !self.checks.all_ended() {
             let Some(((time, _), happening)) = self.agenda.pop_first().filter(|((time, _), _)| *time < END_OF_TIME)
             else {
-                return Err(format!("a run never ended: {}", self.facts.unfinished()));
+                return Err(Broken(format!("a run never ended: {}", self.checks.unfinished())));
             };
             self.now = time;
             self.happen(happening)?;
@@ -92,10 +96,10 @@ impl World {
         // Writes that are still on their way count too.
         for happening in std::mem::take(&mut self.agenda).into_values() {
             if let Happening::Lands(id) = happening {
-                self.facts.write_lands(&id)?;
+                self.checks.write_lands(&id)?;
             }
         }
-        Ok(self.facts.kinds)
+        Ok(self.checks.kinds)
     }
 
     pub fn is_stormy(&self) -> bool {
@@ -123,7 +127,7 @@ impl World {
         self.is_stormy() && self.dice.one_in(odds)
     }
 
-    fn happen(&mut self, happening: Happening) -> Result<(), String> {
+    fn happen(&mut self, happening: Happening) -> Result<(), Broken> {
         let paused_until = match &happening {
             Happening::Reply(key, ..) | Happening::Nudge(key) | Happening::Step(key) => match self.workers.get(key) {
                 Some(worker) => worker.paused_until,
@@ -138,7 +142,7 @@ impl World {
         }
         match happening {
             Happening::Fault => self.fault(),
-            Happening::Lands(id) => return self.facts.write_lands(&id),
+            Happening::Lands(id) => return self.checks.write_lands(&id),
             Happening::Reply(key, call, reply) => {
                 return self.work(key, |worker, world| worker.answered(world, call, reply));
             }

@@ -3,10 +3,11 @@
 use baton_proto::log::{LogSigner, Prover, Record, Rerun, Reuse};
 
 use super::*;
+use crate::engine::batch::LogLine;
 
 const LISTED: &str = "nodes: {list: {run: x}, each: {run: x, for_each: list.log, max_parallel: 2}}";
 
-fn items(names: &[&str]) -> Result<Vec<String>, String> {
+fn items(names: &[&str]) -> Result<Vec<String>, &'static str> {
     Ok(names.iter().map(|name| (*name).to_owned()).collect())
 }
 
@@ -39,7 +40,7 @@ fn a_new_leader_asks_for_the_items_again_and_only_one_answer_counts() {
 
 #[test]
 fn a_bad_list_fails_the_node_and_a_late_one_leaves_a_cancelled_run_alone() {
-    for list in [Err("it is not text".to_owned()), items(&["a", "a"])] {
+    for list in [Err("it is not text"), items(&["a", "a"])] {
         let (mut rig, file) = asking();
         rig.engine.expand(&file.run, file.node, Some(file.blob), list);
         assert_eq!(rig.state("r").view([file.node]).nodes[0].error.as_ref().unwrap().code, Code::BadItems);
@@ -92,7 +93,7 @@ fn results_of(plan: &str) -> Reusable {
         LogSigner::generate([9; 32]).parse::<LogSigner>().unwrap().sign(&rig.state("first").checkpoint()),
     );
     lines.iter().for_each(|line| prover.push(line.text.as_bytes()));
-    let offer = |pair: &[Line]| {
+    let offer = |pair: &[LogLine]| {
         let Event::Finished { node, .. } = Record::parse(pair[1].text.as_bytes()).unwrap().event else { return None };
         let [started, finished] = [&pair[0], &pair[1]].map(|line| prover.prove(line.seq, line.text.clone()).unwrap());
         Some((node.clone(), (Reuse { node, checkpoint: checkpoint.clone(), started, finished }, pair[1].seal.clone()?)))

@@ -20,76 +20,76 @@ use crate::{
 /// A pool beyond these has no worker, and the progress says so.
 const MOST_WORKERS: usize = 64;
 
-struct Member {
+struct LocalWorker {
     worker: Worker,
     _folder: File,
 }
 
 #[derive(Clone, Default)]
-struct Members(Arc<Mutex<Vec<Arc<Member>>>>);
+struct WorkerList(Arc<Mutex<Vec<Arc<LocalWorker>>>>);
 
-impl Members {
-    fn all(&self) -> Vec<Arc<Member>> {
+impl WorkerList {
+    fn all(&self) -> Vec<Arc<LocalWorker>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
-pub struct Crew {
-    members: Members,
-    /// Ends with the first error of any worker.
-    recruiter: Option<AbortOnDropHandle<Error>>,
+pub struct LocalWorkers {
+    workers: WorkerList,
+    /// The task that starts more workers. It ends with the first error of any worker.
+    starter: Option<AbortOnDropHandle<Error>>,
 }
 
-impl Crew {
+impl LocalWorkers {
     pub async fn start(settings: &Settings, token: Secret, bus: Bus, blobs: Blobs) -> Result<Self> {
-        let members = Members::default();
-        let recruiter = Recruiter { settings: settings.clone(), token, bus, blobs, members: members.clone() };
-        for name in recruiter.add(settings.worker.pools.clone()).await? {
+        let workers = WorkerList::default();
+        let starter = WorkerStarter { settings: settings.clone(), token, bus, blobs, workers: workers.clone() };
+        for name in starter.add(settings.worker.pools.clone()).await? {
             output::warn(format_args!("worker.secrets lists {name}, which is not set; a node that asks for it fails"));
         }
-        Ok(Self { members, recruiter: Some(AbortOnDropHandle::new(tokio::spawn(recruiter.run()))) })
+        Ok(Self { workers, starter: Some(AbortOnDropHandle::new(tokio::spawn(starter.run()))) })
     }
 
     pub fn running(&self) -> usize {
-        self.members.all().iter().map(|member| member.worker.running()).sum()
+        self.workers.all().iter().map(|local| local.worker.running()).sum()
     }
 
     /// Safe to cancel.
     pub async fn failed(&mut self) -> Error {
-        let Some(recruiter) = &mut self.recruiter else { return std::future::pending().await };
-        let ended = recruiter.await;
-        self.recruiter = None;
+        let Some(starter) = &mut self.starter else { return std::future::pending().await };
+        let ended = starter.await;
+        self.starter = None;
         ended.unwrap_or_else(|cause| Error::new(Kind::Unreachable, format!("the local worker stopped: {cause}")))
     }
 
     pub async fn drain(&mut self) {
-        self.stop_recruiting().await;
-        join_all(self.members.all().iter().map(|member| member.worker.drain())).await;
+        self.stop_starting().await;
+        join_all(self.workers.all().iter().map(|local| local.worker.drain())).await;
     }
 
     pub async fn stop(mut self) {
-        self.stop_recruiting().await;
-        join_all(self.members.all().iter().map(|member| member.worker.stop())).await;
+        self.stop_starting().await;
+        join_all(self.workers.all().iter().map(|local| local.worker.stop())).await;
     }
 
-    async fn stop_recruiting(&mut self) {
-        if let Some(recruiter) = self.recruiter.take() {
-            recruiter.abort();
-            // An error no longer matters to a crew that is leaving.
-            let _ = recruiter.await;
+    async fn stop_starting(&mut self) {
+        if let Some(starter) = self.starter.take() {
+            starter.abort();
+            // An error no longer matters to workers that are leaving.
+            let _ = starter.await;
         }
     }
 }
 
-struct Recruiter {
+struct WorkerStarter {
     settings: Settings,
     token: Secret,
     bus: Bus,
     blobs: Blobs,
-    members: Members,
+    workers: WorkerList,
 }
 
-impl Recruiter {
+impl WorkerStarter {
     /// Gives the names of the secrets that are not set.
     async fn add(&self, pools: Vec<Pool>) -> Result<Vec<String>> {
         let (path, folder) = self.settings.home()?.claim_work_folder()?;
@@ -97,8 +97,8 @@ impl Recruiter {
         config.settings.pools = pools;
         config.allow_host_run = true;
         let worker = Worker::start(config, self.bus.clone(), self.blobs.clone()).await?;
-        let member = Arc::new(Member { worker, _folder: folder });
-        self.members.0.lock().unwrap_or_else(PoisonError::into_inner).push(member);
+        let local = Arc::new(LocalWorker { worker, _folder: folder });
+        self.workers.0.lock().unwrap_or_else(PoisonError::into_inner).push(local);
         Ok(missing)
     }
 
@@ -106,14 +106,14 @@ impl Recruiter {
         let mut asked_for = self.bus.pools().filter(|_| !self.settings.worker_pools_are_set);
         let mut served = self.settings.worker.pools.clone();
         loop {
-            let members = self.members.all();
+            let workers = self.workers.all();
             let unserved = async {
-                let asked_for = asked_for.as_mut().filter(|_| members.len() < MOST_WORKERS)?;
+                let asked_for = asked_for.as_mut().filter(|_| workers.len() < MOST_WORKERS)?;
                 let pools = asked_for.wait_for(|pools| pools.iter().any(|pool| !served.contains(pool))).await.ok()?;
                 Some(pools.iter().filter(|pool| !served.contains(pool)).cloned().collect::<Vec<_>>())
             };
             let pools = tokio::select! {
-                (error, ..) = select_all(members.iter().map(|member| Box::pin(member.worker.failed()))) => {
+                (error, ..) = select_all(workers.iter().map(|local| Box::pin(local.worker.failed()))) => {
                     return error.into();
                 }
                 Some(pools) = unserved => pools,

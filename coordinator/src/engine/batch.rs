@@ -1,0 +1,52 @@
+//! What the engine hands its caller to commit, and then to send.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use baton_proto::{Blob, Digest, Pool, RunId, Version, WorkerKey, message::Notice, run::NodeIx};
+
+use super::report::Observations;
+
+/// All that was decided since the last batch.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub runs: BTreeMap<RunId, RunChange>,
+    pub notices: Vec<(Pool, Notice)>,
+    /// Pools that a worker has begun to listen to.
+    pub pools: BTreeSet<Pool>,
+    /// Workers that should renew now, because they have an attempt to stop or new directions.
+    pub nudges: BTreeSet<WorkerKey>,
+    pub item_files: Vec<ItemFile>,
+    pub report: Observations,
+}
+
+#[derive(Debug, Default)]
+pub struct RunChange {
+    pub lines: Vec<LogLine>,
+    pub nodes: BTreeSet<NodeIx>,
+    pub idempotency: Option<Idempotency>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogLine {
+    pub seq: u64,
+    pub text: String,
+    /// The seal that the event names. It is stored beside the event, so a result costs no call to the blob store.
+    pub seal: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Idempotency {
+    pub key: String,
+    /// The submission's digest, which tells a repeat from a reuse of the key.
+    pub fingerprint: Digest,
+}
+
+/// The file of a `for_each`. The engine reads no blobs, so its caller reads this one and calls `Engine::expand`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ItemFile {
+    pub run: RunId,
+    pub node: NodeIx,
+    pub blob: Blob,
+    /// The version of the run, which decides how the file gives items.
+    pub version: Version,
+}

@@ -1,0 +1,6 @@
+//! How the engine's parts name a node.
+
+use baton_proto::{RunId, run::NodeIx};
+
+/// A node of some run.
+pub(super) type NodeKey = (RunId, NodeIx);

@@ -1,0 +1,96 @@
+//! The state of each live run, and the lines that it has gained since the last batch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use baton_proto::{
+    RunId, Time,
+    log::{Event, Reuse},
+    message::Notice,
+    run::{Live, NodeIx, RunState, Violation},
+};
+
+use super::{
+    batch::{Idempotency, LogLine, RunChange},
+    node_key::NodeKey,
+    reusable::Reusable,
+};
+
+#[derive(Default)]
+pub(super) struct LiveRuns {
+    runs: BTreeMap<RunId, LiveRun>,
+    changes: BTreeMap<RunId, RunChange>,
+}
+
+struct LiveRun {
+    state: RunState,
+    reusable: Reusable,
+}
+
+impl LiveRuns {
+    pub fn get(&self, id: &RunId) -> Option<&RunState> {
+        self.runs.get(id).map(|run| &run.state)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &RunState> {
+        self.runs.values().map(|run| &run.state)
+    }
+
+    pub fn live(&self, (id, node): &NodeKey) -> Option<&Live> {
+        self.get(id)?.live(*node)
+    }
+
+    pub fn notice(&self, (id, node): &NodeKey) -> Option<Notice> {
+        Some(Notice { run: id.clone(), node: self.get(id)?.name(*node).clone() })
+    }
+
+    pub fn insert(&mut self, state: RunState, reusable: Reusable) {
+        self.runs.insert(state.id().clone(), LiveRun { state, reusable });
+    }
+
+    /// The first line of a new run's log is yet to be stored.
+    pub fn on_submitted(&mut self, id: &RunId, first_line: String, idempotency: Option<Idempotency>) {
+        let lines = vec![LogLine { seq: 0, text: first_line, seal: None }];
+        self.changes.insert(id.clone(), RunChange { lines, nodes: BTreeSet::new(), idempotency });
+    }
+
+    /// Applies an event if the rules allow it, and gives the nodes that it touched.
+    pub fn apply(
+        &mut self,
+        id: &RunId,
+        event: Event,
+        seal: Option<String>,
+        now: Time,
+    ) -> Result<BTreeSet<NodeIx>, Violation> {
+        let run = self.runs.get_mut(id).ok_or_else(|| Violation::Rule(format!("run {id} has ended")))?;
+        let seq = run.state.size();
+        let text = run.state.apply(event, now)?;
+        let changed: BTreeSet<NodeIx> = run.state.changed().iter().copied().collect();
+        let change = self.changes.entry(id.clone()).or_default();
+        change.lines.push(LogLine { seq, text, seal });
+        change.nodes.extend(&changed);
+        Ok(changed)
+    }
+
+    /// Whether a ready node is to be expanded, reused or barred, and so may need no worker.
+    pub fn has_shortcut(&self, (id, node): &NodeKey) -> bool {
+        self.runs.get(id).is_some_and(|LiveRun { state, reusable }| {
+            state.for_each(*node).is_some()
+                || state.was_written(*node)
+                || (state.attempts(*node) == 0 && reusable.contains_key(state.name(*node)))
+        })
+    }
+
+    /// The proof and the seal of the node's result in the run that this one repeats. Each is tried once.
+    pub fn take_reusable(&mut self, (id, node): &NodeKey) -> Option<(Reuse, String)> {
+        let run = self.runs.get_mut(id)?;
+        run.reusable.remove(run.state.name(*node))
+    }
+
+    pub fn take_changes(&mut self) -> BTreeMap<RunId, RunChange> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn remove_ended(&mut self, id: &RunId) -> Option<RunState> {
+        self.get(id)?.status().has_ended().then(|| self.runs.remove(id))?.map(|run| run.state)
+    }
+}

@@ -1,0 +1,239 @@
+//! What a worker can do, what an attempt requires, and the one comparison of the two.
+//!
+//! The coordinator routes by that comparison, and a worker repeats it before it starts anything.
+
+mod hosts;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::hosts::{BadHostRule, HostRule};
+use crate::{
+    Code, Failure, Level, Step,
+    plan::{Node, Program, Work},
+    text,
+};
+
+/// The most bytes that a worker's [`Abilities`] may have as JSON.
+pub const LARGEST_DECLARATION: usize = 256 << 10;
+
+/// What a worker declares when it enrols. It holds names, and never a secret's value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Abilities {
+    /// Which tasks the worker can read.
+    pub level: Level,
+    /// Whether a container engine answers, and the worker has a guest for it.
+    pub engine: bool,
+    /// Whether a command with no image may run on the worker's host.
+    pub host_commands: bool,
+    /// Whether an agent with no image may run on the worker's host.
+    pub host_agents: bool,
+    pub secrets: BTreeSet<String>,
+    /// The entries of `worker.network`. If they are absent, the worker checks a node's hosts when it gets the node.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub hosts: Option<Vec<HostRule>>,
+    pub connectors: BTreeSet<String>,
+    /// The providers that the worker has a key for: `anthropic` and `openai`.
+    pub models: BTreeSet<String>,
+    /// Why the engine, a connector or a model key cannot be used, by the name of what is missing.
+    pub faults: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ModelProvider {
+    Anthropic,
+    OpenAi,
+}
+
+/// One thing that an attempt cannot do without.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Requirement {
+    HostCommands,
+    HostAgents,
+    Host(String),
+    Secret(String),
+    Model(ModelProvider),
+    Connector(String),
+    Engine,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the names of the worker's secrets, hosts and connectors take {0} bytes, and the limit is {LARGEST_DECLARATION}; \
+     share them out among several workers"
+)]
+pub struct DeclarationTooLarge(usize);
+
+impl ModelProvider {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Anthropic => "anthropic",
+            Self::OpenAi => "openai",
+        }
+    }
+
+    /// The provider that a program cannot work without. A command may use either, or none.
+    fn of(program: &Program) -> Option<Self> {
+        match program {
+            Program::ClaudeCode => Some(Self::Anthropic),
+            Program::Codex => Some(Self::OpenAi),
+            Program::Command { .. } => None,
+        }
+    }
+
+    fn key_variables(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN",
+            Self::OpenAi => "OPENAI_API_KEY",
+        }
+    }
+}
+
+/// All that an attempt at `node` requires, in the order in which a worker finds out. `step` is from its manifest.
+pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
+    let runs_own_work = match &node.work {
+        Work::Read(read) => return vec![Requirement::Connector(read.connector.clone())],
+        Work::Effect(effect) => return vec![Requirement::Connector(effect.connector.clone())],
+        // A merge's first attempt only merges and checks. Its fixer runs in later rounds, if at all.
+        Work::Merge(_) => matches!(step, Some(Step::Round(_))),
+        Work::Run(_) | Work::Agent(_) => true,
+    };
+    let check = node.verify.as_ref();
+    let work_image = runs_own_work.then_some(node.image.as_ref());
+    let check_image = check.map(|check| check.image.as_ref().or(node.image.as_ref()));
+    let mut images = work_image.into_iter().chain(check_image);
+
+    let mut required = Vec::new();
+    if images.clone().any(|image| image.is_none()) {
+        required.push(if node.agent().is_some() { Requirement::HostAgents } else { Requirement::HostCommands });
+    }
+    let work_hosts = node.network.iter().filter(|_| runs_own_work);
+    required.extend(work_hosts.chain(check.iter().flat_map(|check| &check.network)).cloned().map(Requirement::Host));
+    if runs_own_work {
+        required.extend(node.secrets.iter().cloned().map(Requirement::Secret));
+        if let Some(work) = node.agent() {
+            let agents = work.review.iter().map(|review| &review.agent).chain([&work.agent]);
+            required.extend(agents.filter_map(|agent| ModelProvider::of(&agent.program)).map(Requirement::Model));
+        }
+    }
+    if images.any(|image| image.is_some()) {
+        required.push(Requirement::Engine);
+    }
+    required
+}
+
+/// The names that a worker may hold a node's secret under. A setting from the environment arrives in lower case.
+pub fn secret_spellings(name: &str) -> [String; 2] {
+    [name.to_owned(), name.to_ascii_lowercase()]
+}
+
+impl Abilities {
+    /// A worker of this release that has been granted nothing.
+    pub fn none() -> Self {
+        Self {
+            level: Level::CURRENT,
+            engine: false,
+            host_commands: false,
+            host_agents: false,
+            secrets: BTreeSet::new(),
+            hosts: Some(Vec::new()),
+            connectors: BTreeSet::new(),
+            models: BTreeSet::new(),
+            faults: BTreeMap::new(),
+        }
+    }
+
+    pub fn check_size(&self) -> Result<(), DeclarationTooLarge> {
+        let size = crate::to_json(self).len();
+        if size > LARGEST_DECLARATION { Err(DeclarationTooLarge(size)) } else { Ok(()) }
+    }
+
+    /// Records why the worker has no usable engine, or that it has one.
+    pub fn set_engine_fault(&mut self, fault: Option<String>) {
+        self.engine = fault.is_none();
+        let name = Requirement::Engine.to_string();
+        match fault {
+            Some(fault) => self.faults.insert(name, fault),
+            None => self.faults.remove(&name),
+        };
+    }
+
+    /// Why the worker cannot meet a requirement, if it gave a reason.
+    pub fn fault(&self, requirement: &Requirement) -> Option<&String> {
+        self.faults.get(&requirement.to_string())
+    }
+
+    pub fn meets(&self, requirement: &Requirement) -> bool {
+        match requirement {
+            Requirement::HostCommands => self.host_commands,
+            Requirement::HostAgents => self.host_agents,
+            Requirement::Host(entry) => self
+                .hosts
+                .as_ref()
+                .is_none_or(|granted| entry.parse::<HostRule>().is_ok_and(|rule| rule.is_within(granted))),
+            Requirement::Secret(name) => secret_spellings(name).iter().any(|name| self.secrets.contains(name)),
+            Requirement::Model(provider) => self.models.contains(provider.name()),
+            Requirement::Connector(name) => self.connectors.contains(name),
+            Requirement::Engine => self.engine,
+        }
+    }
+
+    /// How a node fails on this worker for lack of `requirement`, and how to mend that.
+    pub fn refusal(&self, requirement: &Requirement) -> Failure {
+        let code = match requirement {
+            Requirement::Engine => Code::SandboxUnavailable,
+            Requirement::Model(_) => Code::ModelAuth,
+            _ => Code::NotGranted,
+        };
+        let message = self.fault(requirement).cloned().unwrap_or_else(|| requirement.advice());
+        Failure::new(code, text::line(&message))
+    }
+}
+
+impl Requirement {
+    fn advice(&self) -> String {
+        match self {
+            Self::HostCommands | Self::HostAgents => "the node has no `image`, and this worker does not run it on its \
+                 host; give the node an `image`, or set worker.allow_host = true on the worker"
+                .to_owned(),
+            Self::Host(entry) => match entry.parse::<HostRule>() {
+                Ok(_) => {
+                    format!("the node asks for the host {entry}; the worker's operator can add it to `worker.network`")
+                }
+                Err(error) => error.to_string(),
+            },
+            Self::Secret(name) => {
+                format!("this worker does not grant the secret {name}; set worker.secrets.{name} on it")
+            }
+            Self::Model(provider) => {
+                format!("the worker has no key for this model: set {} in its environment", provider.key_variables())
+            }
+            Self::Connector(name) => format!(
+                "this worker has no connector {name:?}; add [connectors.{name}] to its settings, or set the node's \
+                 `pool` to one whose workers have it"
+            ),
+            Self::Engine => "a node with an image needs Docker; start Docker, or set DOCKER_HOST".to_owned(),
+        }
+    }
+}
+
+/// The requirement's name, as a noun for "the worker lacks ...".
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HostCommands | Self::HostAgents => f.write_str("worker.allow_host"),
+            Self::Host(entry) => write!(f, "host {}", text::line(entry)),
+            Self::Secret(name) => write!(f, "secret {}", text::line(name)),
+            Self::Model(provider) => write!(f, "{} key", provider.name()),
+            Self::Connector(name) => write!(f, "connector {}", text::line(name)),
+            Self::Engine => f.write_str("container engine"),
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Finds out what this worker can do, for its enrolment.
+
+use baton_proto::abilities::{Abilities, ModelProvider, Requirement};
+
+use crate::{
+    Config, Error,
+    gateway::{Provider, Upstreams},
+    probe::granted_abilities,
+    sandbox::Sandboxes,
+};
+
+pub(super) async fn discover(config: &Config, sandboxes: &Sandboxes) -> Result<Abilities, Error> {
+    let mut abilities = granted_abilities(config);
+    for connector in config.connectors.iter() {
+        let name = connector.name().to_owned();
+        match connector.check_secrets() {
+            Ok(()) => drop(abilities.connectors.insert(name)),
+            Err(fault) => drop(abilities.faults.insert(Requirement::Connector(name).to_string(), fault.message)),
+        }
+    }
+    let upstreams = Upstreams::new(config.settings.gateway.clone());
+    for (provider, model) in
+        [(Provider::Anthropic, ModelProvider::Anthropic), (Provider::OpenAi, ModelProvider::OpenAi)]
+    {
+        let requirement = Requirement::Model(model);
+        match upstreams.get(provider) {
+            Ok(_) => drop(abilities.models.insert(model.name().to_owned())),
+            // That there is no key goes without saying.
+            Err(fault) if fault == abilities.refusal(&requirement) => {}
+            Err(fault) => drop(abilities.faults.insert(requirement.to_string(), fault.message)),
+        }
+    }
+    abilities.set_engine_fault(sandboxes.greet().await.err().map(|error| error.to_string()));
+    abilities.check_size().map_err(|error| Error::Setting(error.to_string()))?;
+    Ok(abilities)
+}
