@@ -79,7 +79,9 @@ def check_log(lines, run, size, root):
         prev = "sha256:" + tree.get_leaf(seq).hex() if seq else None
         fits = (record["seq"], record.get("prev")) == (seq, prev)
         require(fits, "log", f"line {seq + 1} does not follow the one before")
-        require(record.get("version") == (None if seq else 1), "log", "wrong version")
+        require(
+            record.get("version") in ([None] if seq else [1, 2]), "log", "wrong version"
+        )
         tree.append_entry(line)
         (event,) = record["event"].items()
         events.append(event)
@@ -87,6 +89,11 @@ def check_log(lines, run, size, root):
     require(tree.get_state() == root, "log", "not the signed root")
     require(events[0][1]["run"] == run, "log", "another run's checkpoint")
     return events, tree.get_state()
+
+
+def stored_prompt(holder):
+    prompt = at(holder, "fix_prompt")
+    return prompt if isinstance(prompt, dict) else None
 
 
 def products(outcome):
@@ -101,6 +108,7 @@ def products(outcome):
         named[prefix + "mission"] = at(outcome, session, "mission")
         named[prefix + "transcript"] = at(outcome, session, "transcript")
         named[prefix + "handoff"] = at(outcome, session, "handoff", "blob")
+    named["fix_prompt"] = stored_prompt(outcome)
     for report in outcome.get("effect", {}).values():
         named["contract"] = report.get("contract")
         named["observed"] = report.get("observed")
@@ -142,13 +150,15 @@ def check_seal(run, started, finished, seal):
     parsed = json_format.Parse(envelope.payload, statement_pb2.Statement())
     Statement.copy_from_pb(parsed).validate()
     require(envelope.payload_type == "application/vnd.in-toto+json", "seals", about)
+    holders = finished["outcome"], at(started, "manifest", "step", "round")
+    version = 2 if any(map(stored_prompt, holders)) else 1
     expected = {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [
             {"name": name, "digest": {"sha256": blob["digest"].removeprefix("sha256:")}}
             for name, blob in products(finished["outcome"]).items()
         ],
-        "predicateType": "urn:baton:attempt:v1",
+        "predicateType": f"urn:baton:attempt:v{version}",
         "predicate": {
             "run": run,
             "node": finished["node"],
@@ -190,11 +200,13 @@ def bound_inputs(name, select, result):
     return below
 
 
-def listed_items(data):
-    text = data.decode().lstrip("\ufeff").strip()
+def listed_items(data, version):
+    wide = version > 1 and data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    whole = data.decode("utf-16" if wide else "utf-8")
+    text = whole.lstrip("\ufeff").strip()
     if re.match(r"\[($|[\"'\]{\[\-\s0-9])", text):
         return json.loads(text, parse_int=str, parse_float=str)
-    lines = text.split("\n" if b"\n" in data else "\r")
+    lines = text.split("\n" if "\n" in whole else "\r")
     return [line.strip() for line in lines if line.strip()]
 
 
@@ -239,14 +251,14 @@ class Bindings:
             it for it in instances if it in self.sealed and is_done(self.sealed[it])
         ]
 
-    def expand(self, event, entries):
+    def expand(self, event, entries, version):
         node, given = event["node"], self.spec(event["node"])["for_each"]["items"]
         items, blob = given.get("list"), None
         if "product" in given:
             need = given["product"]
             file = bound_inputs("", need["select"], self.result(need["from"]))
             blob = at(file, "", "blob")
-            items = blob and listed_items(entries[entry_name(blob)])
+            items = blob and listed_items(entries[entry_name(blob)], version)
         same = (event.get("from"), event["items"]) == (blob, items)
         require(same and node not in self.items, "handoff", f"{node} has other items")
         self.items[node] = dict.fromkeys(items)
@@ -302,7 +314,7 @@ def check_handoff(events, entries, first_line):
     bindings, count = Bindings(events[0][1]), 0
     for kind, event in events:
         if kind == "expanded":
-            bindings.expand(event, entries)
+            bindings.expand(event, entries, json.loads(first_line)["version"])
             count += "from" in event
         elif kind == "started":
             manifest = event["manifest"]

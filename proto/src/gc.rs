@@ -28,7 +28,7 @@ pub struct Collected {
     pub recent_blobs: u64,
     /// The bucket keeps the removed blobs as old versions. A dry run cannot tell.
     pub versioned: bool,
-    /// If there is any, no blob was removed.
+    /// If any run is listed here, no blob was removed.
     pub faults: Vec<String>,
 }
 

@@ -30,10 +30,10 @@ pub struct Ancestor {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MergeReport {
-    /// After a fix round, those that are still not resolved.
+    /// After a fix round, this holds only the conflicts that are still not resolved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
-    /// Of the tree as it was merged, before any fix round.
+    /// The blame for the tree as it was merged, before any fix round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blame: Option<Blame>,
 }

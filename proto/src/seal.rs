@@ -37,7 +37,7 @@ impl WorkerSigner {
 
     /// The seal's text.
     pub fn seal(&self, id: &AttemptId, manifest: &Manifest, outcome: &Outcome) -> String {
-        let statement = Statement {
+        let statement = InTotoStatement {
             kind: STATEMENT_TYPE.to_owned(),
             subject: subjects(outcome),
             predicate_type: predicate_type(least_version(manifest, outcome)),
@@ -92,7 +92,7 @@ impl Seal {
         if !is_signed(signature.keyid, &payload_type, &payload, &signature.sig) {
             return Err(SealError::Forged);
         }
-        let statement: Statement<&serde_json::value::RawValue> = serde_json::from_slice(&payload)?;
+        let statement: InTotoStatement<&serde_json::value::RawValue> = serde_json::from_slice(&payload)?;
         let ours = statement.predicate_type.starts_with(PREDICATE_FAMILY);
         if payload_type != PAYLOAD_TYPE || statement.kind != STATEMENT_TYPE || !ours {
             return Err(SealError::WrongType);
@@ -110,9 +110,9 @@ impl Seal {
     }
 }
 
-fn subjects(outcome: &Outcome) -> Vec<Subject> {
+fn subjects(outcome: &Outcome) -> Vec<InTotoSubject> {
     let products = outcome.products().into_iter();
-    products.map(|(name, blob)| Subject { name, digest: DigestSet { sha256: blob.digest.hex() } }).collect()
+    products.map(|(name, blob)| InTotoSubject { name, digest: DigestSet { sha256: blob.digest.hex() } }).collect()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -134,17 +134,17 @@ struct KeySignature {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Statement<P> {
+struct InTotoStatement<P> {
     #[serde(rename = "_type")]
     kind: String,
-    subject: Vec<Subject>,
+    subject: Vec<InTotoSubject>,
     predicate_type: String,
     predicate: P,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Subject {
+struct InTotoSubject {
     name: String,
     digest: DigestSet,
 }

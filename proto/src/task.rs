@@ -125,10 +125,10 @@ pub struct Round {
     pub kept: Option<Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handoff: Option<Blob>,
-    /// From the latest gate that did not close.
+    /// The fix prompt of the latest gate that did not close.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix_prompt: Option<FixPrompt>,
-    /// Those of a merge that are still not resolved.
+    /// The merge's conflicts that are still not resolved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -99,7 +99,7 @@ impl Amount {
         Amount { tokens: tighter(self.tokens, other.tokens), micro_usd: tighter(self.micro_usd, other.micro_usd) }
     }
 
-    /// All of it, as spent.
+    /// What is spent if the whole amount is used.
     pub fn whole(self) -> Spend {
         Spend { tokens: self.tokens.unwrap_or(0), micro_usd: self.micro_usd.unwrap_or(0) }
     }

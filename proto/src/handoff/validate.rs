@@ -25,7 +25,6 @@ pub struct BadHandoff(pub Vec<String>);
 impl Handoff {
     /// Reads and validates a document.
     pub fn parse(bytes: &[u8]) -> Result<Self, BadHandoff> {
-        let refuse = |problem: String| BadHandoff(vec![shown(&problem)]);
         if bytes.len() > MAX_HANDOFF_BYTES {
             return Err(refuse(too_large()));
         }
@@ -33,7 +32,7 @@ impl Handoff {
         let json: Json = serde_json::from_slice(bytes).map_err(|error| {
             refuse(format!("the handoff must be one JSON object in UTF-8 and nothing else: {error}"))
         })?;
-        check_shape(&json).map_err(refuse)?;
+        check_shape(&json)?;
         // From the bytes again, because `json` kept only the last of two equal keys.
         let handoff: Self = serde_json::from_slice(bytes).map_err(|error| refuse(error.to_string()))?;
         handoff.validate().map(|()| handoff)
@@ -41,7 +40,7 @@ impl Handoff {
 
     /// Reports every field that breaks a rule. Whether an artifact exists is for the caller to check.
     pub fn validate(&self) -> Result<(), BadHandoff> {
-        let mut problems = Problems::default();
+        let mut problems = FieldProblems::default();
         if self.version != 1 {
             problems.0.push(wrong_version(&self.version));
         }
@@ -74,32 +73,40 @@ impl Handoff {
 
 impl Artifact {
     pub fn validate(&self) -> Result<(), BadHandoff> {
-        let mut problems = Problems::default();
+        let mut problems = FieldProblems::default();
         problems.artifact("", self);
         problems.finish()
     }
 }
 
 /// Refuses what serde would take or explain badly: an array for an object, and a version with other fields.
-fn check_shape(json: &Json) -> Result<(), String> {
+fn check_shape(json: &Json) -> Result<(), BadHandoff> {
     if !json.is_object() {
-        return Err(r#"the handoff must be a JSON object, such as {"version": 1, "summary": "..."}"#.to_owned());
+        return Err(refuse(
+            r#"the handoff must be a JSON object, such as {"version": 1, "summary": "..."}"#.to_owned(),
+        ));
     }
     if let Some(version) = json.get("version").filter(|version| **version != 1) {
-        return Err(wrong_version(version));
+        return Err(refuse(wrong_version(version)));
     }
     for field in ["verify", "proposal"] {
         if !json[field].is_null() && !json[field].is_object() {
-            return Err(format!("`{field}` must be an object"));
+            return Err(refuse(format!("`{field}` must be an object")));
         }
     }
     if !json["verdict"].is_null() && json["verdict"] != "pass" && json["verdict"] != "fail" {
-        return Err(r#"`verdict` must be "pass" or "fail""#.to_owned());
+        return Err(refuse(r#"`verdict` must be "pass" or "fail""#.to_owned()));
     }
     match json["artifacts"].as_array().and_then(|list| list.iter().position(|item| !item.is_object())) {
-        Some(index) => Err(format!(r#"`artifacts[{index}]` must be an object, such as {{"path": "src/a.rs"}}"#)),
+        Some(index) => {
+            Err(refuse(format!(r#"`artifacts[{index}]` must be an object, such as {{"path": "src/a.rs"}}"#)))
+        }
         None => Ok(()),
     }
+}
+
+fn refuse(problem: String) -> BadHandoff {
+    BadHandoff(vec![shown(&problem)])
 }
 
 fn wrong_version(version: &impl std::fmt::Display) -> String {
@@ -121,9 +128,9 @@ fn shown(problem: &str) -> String {
 }
 
 #[derive(Default)]
-struct Problems(Vec<String>);
+struct FieldProblems(Vec<String>);
 
-impl Problems {
+impl FieldProblems {
     fn check(&mut self, holds: bool, field: &str, rule: &str) {
         if !holds {
             self.0.push(format!("`{field}` {rule}"));

@@ -23,7 +23,7 @@ pub struct Record {
     /// The leaf hash of the line before. The root alone shows that a log was changed; this shows where.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prev: Option<Digest>,
-    /// By the coordinator's clock. It never goes back.
+    /// The time by the coordinator's clock, which never goes back within a run.
     pub at: Time,
     pub event: Event,
 }

@@ -15,8 +15,8 @@ pub struct Origin {
 }
 
 impl Reuse {
-    /// Nothing, unless both lines are in the checkpoint's log and are one attempt of this node. Who signed the
-    /// checkpoint is for the verifier to ask.
+    /// The attempt, if both lines are in the checkpoint's log and are one attempt of this node. The verifier checks
+    /// who signed the checkpoint.
     pub fn origin(&self) -> Option<Origin> {
         let checkpoint = Checkpoint::read_unverified(self.checkpoint.as_bytes()).ok()?;
         let (Event::Started(start), Event::Finished { node, attempt, seal, outcome }) =
@@ -70,7 +70,7 @@ impl Prover {
         self.size += 1;
     }
 
-    /// Against the tree as it is now.
+    /// Proves a line against the tree as it is now.
     pub fn prove(&self, seq: u64, line: String) -> Option<Proven> {
         let proof = prove_record(self.size, seq, self).ok()?;
         Some(Proven { line, proof: proof.into_iter().map(|hash| Digest(hash.0)).collect() })

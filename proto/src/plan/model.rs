@@ -29,7 +29,7 @@ pub struct Plan {
 #[serde(deny_unknown_fields)]
 pub struct Node {
     pub work: Work,
-    /// A task's node has none: its item is in its id.
+    /// A task's node has no `for_each`: the task's id holds its item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub for_each: Option<Arc<ForEach>>,
     /// Keyed by the path below `inputs/`.
@@ -48,7 +48,7 @@ pub struct Node {
     pub restore: Vec<NodeId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
-    /// Absent allows any change; empty allows none.
+    /// With no list any change is allowed, and with an empty list none is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes: Option<Vec<Template>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -73,7 +73,7 @@ pub struct Node {
     /// Hosts, each `NAME` or `NAME:PORT`, where a name may start with `*.`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<String>,
-    /// For all of the node's attempts together.
+    /// The budget for all of the node's attempts together.
     #[serde(default, skip_serializing_if = "Amount::is_unlimited")]
     pub budget: Amount,
 }
@@ -173,7 +173,7 @@ pub enum Items {
 pub struct Merge {
     /// A node with a `for_each` stands for its instances that are done.
     pub nodes: Vec<NodeId>,
-    /// With the role `fix`, and a number of rounds. It runs only after a conflict or a failed check.
+    /// An agent with the role `fix` and a number of rounds, which runs only after a conflict or a failed check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<AgentWork>,
 }
@@ -225,7 +225,7 @@ pub struct Verify {
     /// Absent means `from: agent`: the handoff's command serves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Command>,
-    /// Already the node's own image, unless the plan names another.
+    /// The node's own image is filled in here, unless the plan names another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

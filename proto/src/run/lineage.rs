@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl RunState {
-    /// Nothing, unless the node is a merge.
+    /// Only a merge has a lineage.
     pub(super) fn lineage(&self, node: NodeIx) -> Result<Option<Box<Lineage>>, Failure> {
         if !matches!(self.spec(node).work, Work::Merge(_)) {
             return Ok(None);

@@ -11,7 +11,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub struct AnchorHistory {
     pub place: String,
-    /// By the reader's clock.
+    /// When the bucket was read, by the reader's clock.
     pub read_at: Time,
     pub versions: Vec<AnchorVersion>,
     pub delete_markers: u64,
@@ -21,19 +21,19 @@ pub struct AnchorHistory {
 pub struct AnchorVersion {
     pub id: String,
     pub stored_at: Time,
-    /// Only for a lock in COMPLIANCE mode, which nobody can lift.
+    /// Present only for a lock in COMPLIANCE mode, which nobody can lift.
     pub locked_until: Option<Time>,
     pub note: Vec<u8>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Anchor {
+pub(super) struct AnchorCheck {
     /// The root after each line, to tell an earlier checkpoint of this log from one of another log.
     pub roots: Vec<Digest>,
     pub history: Option<AnchorHistory>,
 }
 
-impl Anchor {
+impl AnchorCheck {
     /// `signed` is the bundle's checkpoint, if its signature and its log hold.
     pub fn finding(&self, signed: Option<&Checkpoint>, complete: bool, key: &LogKey) -> Finding {
         let mut tally = Tally::default();
@@ -113,7 +113,7 @@ mod tests {
     /// Of a log of two lines, at the time 100.
     fn judge(versions: &[AnchorVersion], complete: bool) -> Finding {
         let history = AnchorHistory { read_at: Time(100), versions: versions.to_vec(), ..Default::default() };
-        let anchor = Anchor { roots: vec![Digest([1; 32]), Digest([2; 32])], history: Some(history) };
+        let anchor = AnchorCheck { roots: vec![Digest([1; 32]), Digest([2; 32])], history: Some(history) };
         anchor.finding(Some(&checkpoint("r", 2, 2)), complete, signer(1).key())
     }
 

@@ -1,6 +1,6 @@
 //! All that can be learnt from one line of a log without the others.
 
-use super::seals::Claim;
+use super::seals::SealEvent;
 use crate::{
     Blob, Digest,
     log::{Merkle, Record, RecordError},
@@ -10,21 +10,24 @@ use crate::{
 pub struct Line {
     pub(super) text: Vec<u8>,
     pub(super) leaf: Digest,
-    pub(super) parsed: Result<Parsed, RecordError>,
+    pub(super) parsed: Result<ParsedRecord, RecordError>,
 }
 
-pub(super) struct Parsed {
+pub(super) struct ParsedRecord {
     pub record: Record,
     pub blobs: Vec<(String, Blob)>,
-    pub claim: Option<Claim>,
+    pub claim: Option<SealEvent>,
 }
 
 impl Line {
     /// Takes the line less its newline.
     pub fn read(text: Vec<u8>) -> Self {
         let parsed = Record::parse(&text);
-        let parsed =
-            parsed.map(|record| Parsed { blobs: record.event.blobs(), claim: Claim::of(&record.event), record });
+        let parsed = parsed.map(|record| ParsedRecord {
+            blobs: record.event.blobs(),
+            claim: SealEvent::of(&record.event),
+            record,
+        });
         Self { leaf: Merkle::leaf(&text), text, parsed }
     }
 }

@@ -10,12 +10,12 @@ mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anchor::Anchor;
+use anchor::AnchorCheck;
 pub use anchor::{AnchorHistory, AnchorVersion};
 use effects::Effects;
 use expansions::Expansions;
 pub use line::Line;
-use line::Parsed;
+use line::ParsedRecord;
 use report::Tally;
 pub use report::{Checks, Finding, Report, Tier};
 use seals::Seals;
@@ -36,7 +36,8 @@ pub const LARGEST_SEAL: u64 = 64 << 20;
 #[error("{}", RecordError::Unsupported(*.0))]
 pub struct Unsupported(pub u32);
 
-/// Call `checkpoint`, `line` for each line, `blob` for each blob and `seal` for each check that that gives, then `finish`.
+/// Call `checkpoint`, then `line` for each line, `blob` for each blob, `seal` for each check that `blob` returns, and
+/// `finish`.
 pub struct Verifier {
     key: LogKey,
     checkpoint: Option<Checkpoint>,
@@ -48,8 +49,8 @@ pub struct Verifier {
     /// The blobs that the log names and that have not come yet.
     wanted: BTreeMap<Digest, (u64, String)>,
     seals: Seals,
-    /// Only if the reader names one.
-    anchor: Option<Anchor>,
+    /// Present only if the reader names an anchor.
+    anchor: Option<AnchorCheck>,
     uses: Uses,
     withheld: BTreeSet<Withhold>,
     allows_withheld: bool,
@@ -65,7 +66,7 @@ pub struct Verifier {
 
 enum Replay {
     NotBegun,
-    Going(Box<RunState>),
+    Running(Box<RunState>),
     Stopped,
 }
 
@@ -107,7 +108,7 @@ impl Verifier {
 
     /// Adds the `anchor` check. Call [`Self::anchor`] before `finish`.
     pub fn expecting_anchor(self, expects: bool) -> Self {
-        Self { anchor: expects.then(Anchor::default), ..self }
+        Self { anchor: expects.then(AnchorCheck::default), ..self }
     }
 
     /// The run, if the trusted key signed the checkpoint.
@@ -138,14 +139,15 @@ impl Verifier {
 
     pub fn line(&mut self, Line { text, leaf, parsed }: Line) {
         let line = text.as_slice();
-        let (seq, prev) = (self.tree.size(), self.tree.last_leaf());
+        let seq = self.tree.size();
+        let prev = self.tree.last_leaf();
         let number = seq + 1;
         self.tree.push_leaf(leaf);
         if let Some(anchor) = &mut self.anchor {
             anchor.roots.push(self.tree.root());
         }
         self.log.checked += 1;
-        let Parsed { record, blobs, claim } = match parsed {
+        let ParsedRecord { record, blobs, claim } = match parsed {
             _ if self.newer.is_some() => return,
             Ok(parsed) => parsed,
             Err(RecordError::Unsupported(version)) if seq == 0 => return self.newer = Some(version),
@@ -192,11 +194,11 @@ impl Verifier {
     fn replay(&mut self, record: Record, line: &[u8], leaf: Digest, number: u64) {
         let state = match &mut self.replay {
             Replay::Stopped => return,
-            Replay::Going(state) => state,
+            Replay::Running(state) => state,
             Replay::NotBegun => {
                 self.rules.checked += 1;
                 return match RunState::begin(record, line, leaf) {
-                    Ok(state) => self.replay = Replay::Going(Box::new(state)),
+                    Ok(state) => self.replay = Replay::Running(Box::new(state)),
                     Err(violation) => self.stop(number, violation),
                 };
             }
@@ -277,7 +279,7 @@ impl Verifier {
                 "the log does not hash to the signed root: line {size} was changed, and maybe lines before it"
             ));
         }
-        if let Replay::Going(state) = &self.replay
+        if let Replay::Running(state) = &self.replay
             && *state.id() != signed.run
         {
             self.log.fault(format!("the checkpoint is of run {}, and the log of run {}", signed.run, state.id()));
@@ -301,7 +303,7 @@ impl Verifier {
         }
         let unseen = if left_out > 0 { format!(", but for {left_out} withheld") } else { String::new() };
         let signed = self.checkpoint.as_ref().filter(|_| self.signature.is_clean() && self.log.is_clean());
-        let has_ended = matches!(&self.replay, Replay::Going(state) if state.status().has_ended());
+        let has_ended = matches!(&self.replay, Replay::Running(state) if state.status().has_ended());
         let anchor = self.anchor.map(|anchor| anchor.finding(signed, has_ended, &self.key));
         self.effects.finish(&mut self.rules);
         self.expansions.finish(&mut self.handoff);
@@ -326,7 +328,7 @@ impl Verifier {
         };
         let passed = |checks: &Checks| checks.named().iter().all(|(_, finding)| finding.ok != Some(false));
         let state = match &self.replay {
-            Replay::Going(state) if passed(&checks) => Some(&**state),
+            Replay::Running(state) if passed(&checks) => Some(&**state),
             _ => None,
         };
         checks.commit = self.commit.map(|commit| self.effects.commit(commit, state));

@@ -21,7 +21,7 @@ pub struct Report {
     pub complete: bool,
     /// The number of events.
     pub size: u64,
-    /// Some result came from a connector that only pretends.
+    /// Some result came from a connector or a worker that only pretends.
     pub fixture: bool,
     /// The kinds of blob that the bundle says it leaves out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

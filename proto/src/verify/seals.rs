@@ -12,7 +12,7 @@ use crate::{
 
 /// What a seal must say. Digests stand in for the values, so that memory does not grow with their size.
 #[derive(Debug, Clone)]
-pub(super) struct Expected {
+pub(super) struct ExpectedSeal {
     id: AttemptId,
     key: WorkerKey,
     manifest: Digest,
@@ -23,7 +23,7 @@ pub(super) struct Expected {
 pub(super) struct Seals {
     run: Option<RunId>,
     started: HashMap<(NodeId, u32), (WorkerKey, Digest)>,
-    expected: BTreeMap<Digest, Expected>,
+    expected: BTreeMap<Digest, ExpectedSeal>,
     tally: Tally,
 }
 
@@ -36,14 +36,14 @@ fn of_outcome(outcome: &Outcome) -> Digest {
 }
 
 /// What one event says about seals.
-pub(super) enum Claim {
+pub(super) enum SealEvent {
     Run(RunId),
     Started { attempt: (NodeId, u32), key: WorkerKey, manifest: Digest },
     Finished { attempt: (NodeId, u32), seal: Digest, outcome: Digest },
-    Reused { seal: Digest, expected: Expected },
+    Reused { seal: Digest, expected: ExpectedSeal },
 }
 
-impl Claim {
+impl SealEvent {
     pub fn of(event: &Event) -> Option<Self> {
         Some(match event {
             Event::Submitted(submission) => Self::Run(submission.run.clone()),
@@ -55,12 +55,12 @@ impl Claim {
             Event::Finished { node, attempt, seal, outcome } => {
                 Self::Finished { attempt: (node.clone(), *attempt), seal: seal.digest, outcome: of_outcome(outcome) }
             }
-            // One with no proof is the rules' to refuse.
+            // The rules refuse a reuse that has no proof.
             Event::Reused(reuse) => {
                 let Origin { run, start, seal, outcome } = reuse.origin()?;
                 let id = AttemptId { run, node: reuse.node.clone(), number: start.attempt };
                 let (manifest, outcome) = (of_manifest(&start.manifest), of_outcome(&outcome));
-                Self::Reused { seal: seal.digest, expected: Expected { id, key: start.key, manifest, outcome } }
+                Self::Reused { seal: seal.digest, expected: ExpectedSeal { id, key: start.key, manifest, outcome } }
             }
             _ => return None,
         })
@@ -72,7 +72,7 @@ impl Claim {
 #[must_use]
 pub struct SealCheck {
     digest: Digest,
-    expected: Expected,
+    expected: ExpectedSeal,
     bytes: Vec<u8>,
 }
 
@@ -100,23 +100,24 @@ impl SealCheck {
 }
 
 impl Seals {
-    pub fn claim(&mut self, claim: Claim) {
+    pub fn claim(&mut self, claim: SealEvent) {
         match claim {
-            Claim::Run(run) => self.run = Some(run),
-            Claim::Started { attempt, key, manifest } => drop(self.started.insert(attempt, (key, manifest))),
-            Claim::Finished { attempt, seal, outcome } => {
-                let (started, (node, number)) = (self.started.remove(&attempt), attempt);
+            SealEvent::Run(run) => self.run = Some(run),
+            SealEvent::Started { attempt, key, manifest } => drop(self.started.insert(attempt, (key, manifest))),
+            SealEvent::Finished { attempt, seal, outcome } => {
+                let started = self.started.remove(&attempt);
+                let (node, number) = attempt;
                 let (Some(run), Some((key, manifest))) = (self.run.clone(), started) else {
                     return self.tally.fault(format!("the log gives attempt {number} of node {node} to no worker"));
                 };
-                self.expect(seal, Expected { id: AttemptId { run, node, number }, key, manifest, outcome });
+                self.expect(seal, ExpectedSeal { id: AttemptId { run, node, number }, key, manifest, outcome });
             }
-            Claim::Reused { seal, expected } => self.expect(seal, expected),
+            SealEvent::Reused { seal, expected } => self.expect(seal, expected),
         }
     }
 
-    fn expect(&mut self, seal: Digest, expected: Expected) {
-        if let Some(Expected { id, .. }) = self.expected.insert(seal, expected) {
+    fn expect(&mut self, seal: Digest, expected: ExpectedSeal) {
+        if let Some(ExpectedSeal { id, .. }) = self.expected.insert(seal, expected) {
             self.tally.fault(format!("another attempt has the seal of node {}, attempt {}", id.node, id.number));
         }
     }
@@ -130,7 +131,7 @@ impl Seals {
     }
 
     pub fn verdict(&mut self, SealVerdict { digest, fault }: SealVerdict) {
-        let Some(Expected { id, .. }) = self.expected.remove(&digest) else { return };
+        let Some(ExpectedSeal { id, .. }) = self.expected.remove(&digest) else { return };
         self.tally.checked += 1;
         if let Some(fault) = fault {
             self.tally.fault(format!("the seal of node {}, attempt {}: {fault}", id.node, id.number));
@@ -138,7 +139,7 @@ impl Seals {
     }
 
     pub fn finish(mut self) -> Tally {
-        for Expected { id, .. } in self.expected.values() {
+        for ExpectedSeal { id, .. } in self.expected.values() {
             self.tally.fault(format!("the seal of node {}, attempt {} is missing or damaged", id.node, id.number));
         }
         self.tally

@@ -92,7 +92,7 @@ pub fn declaration(kinds: &BTreeSet<Withhold>) -> String {
     kinds.iter().map(|kind| format!("{kind}\n")).collect()
 }
 
-/// It has one spelling.
+/// Only the spelling that [`declaration`] gives is accepted.
 pub(super) fn read_declaration(bytes: &[u8]) -> Result<BTreeSet<Withhold>, BadWithhold> {
     let kinds: BTreeSet<Withhold> = String::from_utf8_lossy(bytes).lines().map(str::parse).collect::<Result<_, _>>()?;
     (!kinds.is_empty() && declaration(&kinds).as_bytes() == bytes).then_some(kinds).ok_or(BadWithhold)
