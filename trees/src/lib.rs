@@ -1,4 +1,6 @@
-//! File trees as git objects, and the sources that they come from. Internal to Baton.
+//! File trees as git objects, and the sources that they come from.
+//!
+//! This crate is internal to Baton, and has no stable interface.
 
 pub mod git;
 pub mod source;

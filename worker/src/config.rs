@@ -1,12 +1,16 @@
 //! What a worker's operator decides.
 
-use std::{collections::BTreeMap, fmt, num::NonZero, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, num::NonZero, path::PathBuf, time::Duration};
 
-use baton_proto::{Pool, message::WorkerInfo};
+use baton_proto::{Pool, message::WorkerInfo, plan::MIN_MEMORY_BYTES};
 use baton_trees::git::Trees;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Error, connector::Connectors, sandbox};
+use crate::{
+    Error, Secret,
+    connector::Connectors,
+    sandbox::{PullPolicy, SandboxConfig, SandboxLimits},
+};
 
 const MOST_SLOTS: u32 = 4096;
 const MOST_PREPARED: u32 = 256;
@@ -22,9 +26,9 @@ pub struct Config {
     pub settings: Settings,
     /// The token that the worker enrols with.
     pub token: Secret,
-    /// Holds the cache and the scratch folders. Nothing in it has to outlive the worker.
+    /// The folder for the cache and the scratch folders. Nothing in it has to outlive the worker.
     pub state_dir: PathBuf,
-    /// As in `DOCKER_HOST`. Absent means the local socket.
+    /// The engine's address, as in `DOCKER_HOST`. Absent means the local socket.
     pub docker_host: Option<String>,
     /// Lets `run` nodes with no image use the host, as local mode does. Agents still need `settings.allow_host`.
     pub allow_host_run: bool,
@@ -35,9 +39,9 @@ pub struct Config {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The host's name, if absent.
+    /// The worker's name, by default the host's.
     pub name: Option<String>,
-    /// The number of cores, if absent.
+    /// How many attempts may run at once, by default the number of cores.
     pub slots: Option<u32>,
     pub pools: Vec<Pool>,
     pub token: Option<Secret>,
@@ -53,12 +57,12 @@ pub struct Settings {
     pub limits: Limits,
     /// How many containers may be started ahead of need.
     pub prepared: u32,
-    /// How long one of those waits for a node.
+    /// How long a prepared container waits for a node.
     #[serde(deserialize_with = "duration")]
     pub prepared_for: Duration,
     /// Whether a container's files lie in a volume.
     pub volume: bool,
-    /// For the packs that no attempt is using.
+    /// The size of the cache of packs that no attempt is using.
     pub cache_mib: u32,
     /// The secrets that nodes may name.
     pub secrets: BTreeMap<String, Secret>,
@@ -75,29 +79,6 @@ pub struct Limits {
     pub memory_mib: u32,
     pub disk_mib: u32,
     pub processes: u32,
-}
-
-/// Text that is never printed.
-#[derive(Clone, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
 }
 
 impl Default for Settings {
@@ -125,7 +106,7 @@ impl Default for Settings {
 
 impl Default for Limits {
     fn default() -> Self {
-        let sandbox::Limits { millicpus, memory_bytes, pids, disk_bytes } = sandbox::Limits::default();
+        let SandboxLimits { millicpus, memory_bytes, pids, disk_bytes } = SandboxLimits::default();
         let [memory_mib, disk_mib] = [memory_bytes, disk_bytes].map(|bytes| (bytes >> 20) as u32);
         Self { cpus: f64::from(millicpus) / 1000.0, memory_mib, disk_mib, processes: pids }
     }
@@ -149,20 +130,20 @@ impl Config {
         }
     }
 
-    pub(crate) fn sandboxes(&self) -> sandbox::Config {
+    pub(crate) fn sandboxes(&self) -> SandboxConfig {
         let Limits { cpus, memory_mib, disk_mib, processes } = self.settings.limits;
         let [memory_bytes, disk_bytes] = [memory_mib, disk_mib].map(|mib| u64::from(mib) << 20);
         let millicpus = (cpus * 1000.0).round() as u32;
-        sandbox::Config {
+        SandboxConfig {
             docker_host: self.docker_host.clone(),
             guest: self.settings.guest.clone(),
-            pull: self.settings.pull,
+            pull: if self.settings.pull { PullPolicy::IfMissing } else { PullPolicy::Never },
             prepared: self.settings.prepared as usize,
             prepared_for: self.settings.prepared_for,
             volume: self.settings.volume,
-            limits: sandbox::Limits { millicpus, memory_bytes, pids: processes, disk_bytes },
+            limits: SandboxLimits { millicpus, memory_bytes, pids: processes, disk_bytes },
             // The folder is the owner, so a worker that comes back under another name still finds its leftovers.
-            ..sandbox::Config::new(self.state_dir.join("scratch"), self.state_dir.to_string_lossy())
+            ..SandboxConfig::new(self.state_dir.join("scratch"), self.state_dir.to_string_lossy())
         }
     }
 
@@ -181,16 +162,19 @@ impl Config {
         pools.sort();
         pools.dedup();
         require((1..=MOST_POOLS).contains(&pools.len()), format!("worker.pools must name 1 to {MOST_POOLS} pools"))?;
-        require(!self.token.0.is_empty(), "worker.token is empty; set it to the coordinator's token".into())?;
+        require(!self.token.expose().is_empty(), "worker.token is empty; set it to the coordinator's token".into())?;
 
         require(*prepared <= MOST_PREPARED, format!("worker.prepared must be at most {MOST_PREPARED}"))?;
         require((0.01..=4096.0).contains(&limits.cpus), "worker.limits.cpus must be from 0.01 to 4096".into())?;
-        for (key, value) in
-            [("memory_mib", limits.memory_mib), ("disk_mib", limits.disk_mib), ("processes", limits.processes)]
-        {
-            require(value >= 16, format!("worker.limits.{key} must be at least 16"))?;
+        for (key, value, least) in [
+            ("memory_mib", limits.memory_mib, MIN_MEMORY_BYTES >> 20),
+            ("disk_mib", limits.disk_mib, 16),
+            ("processes", limits.processes, 16),
+        ] {
+            require(u64::from(value) >= least, format!("worker.limits.{key} must be at least {least}"))?;
         }
-        for (name, Secret(value)) in secrets {
+        for (name, secret) in secrets {
+            let value = secret.expose();
             let fits = value.trim().len() >= SHORTEST_SECRET && value.len() <= LONGEST_SECRET && !value.contains('\0');
             require(fits, format!("worker.secrets.{name} must be {SHORTEST_SECRET} bytes to 64 KiB with no NUL"))?;
         }
@@ -220,6 +204,7 @@ mod tests {
             (r#"{"pools": []}"#, "worker.pools"),
             (r#"{"name": "a\nb"}"#, "worker.name"),
             (r#"{"limits": {"cpus": 0}}"#, "worker.limits.cpus"),
+            (r#"{"limits": {"memory_mib": 15}}"#, "worker.limits.memory_mib must be at least 16"),
             (r#"{"limits": {"disk_mib": 0}}"#, "worker.limits.disk_mib"),
             (r#"{"secrets": {"PIN": " 12 "}}"#, "worker.secrets.PIN"),
         ] {

@@ -1,24 +1,28 @@
 //! Runs attempts in sandboxes and seals what they did.
+//!
+//! This crate is internal to Baton, and has no stable interface.
 
 mod agent;
 mod attempt;
+mod attempt_requests;
 mod backoff;
 mod config;
 pub mod connector;
 mod error;
 mod fleet;
 mod gateway;
+mod guest;
 mod log;
 mod probe;
 mod proxy;
+mod sandbox;
+mod secret;
+mod workspace;
 
-mod guest;
-pub mod sandbox;
-
-pub use config::{Config, Limits, Secret, Settings};
+pub use config::{Config, Limits, Settings};
 pub use error::Error;
 pub use fleet::{Vitals, Worker};
 pub use gateway::{BaseUrl, GatewaySettings, Price};
 pub use probe::{Probe, probe};
 pub use proxy::Rule as NetworkRule;
-pub mod workspace;
+pub use secret::Secret;

@@ -19,12 +19,12 @@ use tokio::{
 
 use super::Error;
 
-const PATIENCE: Duration = Duration::from_secs(60 * 60);
-const LONGEST_COMPLAINT: u64 = 4 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(60 * 60);
+const LONGEST_STDERR: u64 = 4 * 1024;
 const LONGEST_OUTPUT: u64 = 256 * 1024 * 1024;
 const LONGEST_RECORD: u64 = 64 * 1024;
 
-/// Given on the command line, which outranks every configuration file.
+/// These settings are given on the command line, which outranks every configuration file.
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -60,7 +60,7 @@ impl Git {
     }
 
     /// Git with the user's own environment and settings, for their credentials and their list of ignored files.
-    pub fn as_user(git_dir: &Path, verb: &'static str) -> Self {
+    pub(crate) fn as_user(git_dir: &Path, verb: &'static str) -> Self {
         const THEIRS: &[&str] =
             &["GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_CONFIG_", "GIT_HTTP_", "GIT_PROXY_", "GIT_TERMINAL_"];
         let mut command = Command::new("git");
@@ -98,12 +98,12 @@ impl Git {
         self
     }
 
-    pub fn within(mut self, folder: &Path) -> Self {
+    pub(crate) fn within(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
         self
     }
 
-    pub fn work_tree(self, root: &Path) -> Self {
+    pub(crate) fn work_tree(self, root: &Path) -> Self {
         self.env("GIT_WORK_TREE", root).within(root)
     }
 
@@ -117,8 +117,8 @@ impl Git {
         self
     }
 
-    pub fn spawn(mut self) -> Result<Running, Error> {
-        // Files, not pipes: nothing has to be fed or drained while the output is read.
+    pub(crate) fn spawn(mut self) -> Result<GitProcess, Error> {
+        // Stdin and stderr are files, not pipes, so that nothing has to be fed or drained while the output is read.
         let mut redirect = || {
             if let Some(bytes) = self.input.take() {
                 let mut file = tempfile::tempfile()?;
@@ -126,42 +126,49 @@ impl Git {
                 file.rewind()?;
                 self.command.stdin(file);
             }
-            let complaints = tempfile::tempfile()?;
-            self.command.stderr(complaints.try_clone()?);
-            Ok(complaints)
+            let stderr = tempfile::tempfile()?;
+            self.command.stderr(stderr.try_clone()?);
+            Ok(stderr)
         };
-        let complaints = redirect().map_err(Error::io("write a temporary file for git"))?;
+        let stderr = redirect().map_err(Error::io("write a temporary file for git"))?;
         tracing::trace!(verb = self.verb, "starting git");
         let mut child = self.command.spawn().map_err(Error::NoGit)?;
         let stdout = child.stdout.take().ok_or_else(|| Error::unreadable(self.verb))?;
-        Ok(Running { child, stdout: BufReader::with_capacity(128 * 1024, stdout), complaints, verb: self.verb })
+        Ok(GitProcess { child, stdout: BufReader::with_capacity(128 * 1024, stdout), stderr, verb: self.verb })
     }
 
     pub async fn output(self) -> Result<Vec<u8>, Error> {
-        self.spawn()?.collect(false).await
+        self.spawn()?.collect(ExitOne::Failure).await
     }
 
-    /// For the commands whose exit status 1 means "none".
-    pub async fn matches(self) -> Result<Vec<u8>, Error> {
-        self.spawn()?.collect(true).await
+    /// Like [`Self::output`], for the commands whose exit status 1 means that nothing matched.
+    pub(crate) async fn matches(self) -> Result<Vec<u8>, Error> {
+        self.spawn()?.collect(ExitOne::NoMatch).await
     }
 }
 
-/// A git process. Dropping it kills it.
-pub struct Running {
+/// What the exit status 1 of a git command means.
+#[derive(PartialEq, Eq)]
+enum ExitOne {
+    Failure,
+    NoMatch,
+}
+
+/// A git process, which is killed when this is dropped.
+pub(crate) struct GitProcess {
     child: Child,
     stdout: BufReader<ChildStdout>,
-    complaints: File,
+    stderr: File,
     verb: &'static str,
 }
 
-impl Running {
+impl GitProcess {
     pub(super) fn take_input(&mut self) -> Result<ChildStdin, Error> {
         self.child.stdin.take().ok_or_else(|| Error::unreadable(self.verb))
     }
 
-    /// The output up to the next `end`, which is left out. False once there is no more.
-    pub async fn record(&mut self, end: u8, record: &mut Vec<u8>) -> Result<bool, Error> {
+    /// Reads the output up to the next `end`, which is left out. Returns false once there is no more.
+    pub(crate) async fn record(&mut self, end: u8, record: &mut Vec<u8>) -> Result<bool, Error> {
         record.clear();
         self.append_until(end, record).await?;
         match record.pop() {
@@ -189,34 +196,39 @@ impl Running {
         self.stdout.consume(count);
     }
 
-    pub async fn finish(&mut self) -> Result<(), Error> {
-        self.wait(false).await
+    pub(crate) async fn finish(&mut self) -> Result<(), Error> {
+        self.wait(ExitOne::Failure).await
     }
 
-    async fn collect(mut self, none_is_fine: bool) -> Result<Vec<u8>, Error> {
+    async fn collect(mut self, exit_one: ExitOne) -> Result<Vec<u8>, Error> {
         let mut output = Vec::new();
-        let read = timeout(PATIENCE, (&mut self.stdout).take(LONGEST_OUTPUT).read_to_end(&mut output)).await;
+        let read = timeout(TIMEOUT, (&mut self.stdout).take(LONGEST_OUTPUT).read_to_end(&mut output)).await;
         if read.map_err(|_| self.overdue())?.map_err(Error::io("read from git"))? as u64 == LONGEST_OUTPUT {
             return Err(Error::unreadable(self.verb));
         }
-        self.wait(none_is_fine).await.map(|()| output)
+        self.wait(exit_one).await.map(|()| output)
     }
 
-    async fn wait(&mut self, none_is_fine: bool) -> Result<(), Error> {
-        let status = timeout(PATIENCE, self.child.wait()).await.map_err(|_| self.overdue())?;
+    async fn wait(&mut self, exit_one: ExitOne) -> Result<(), Error> {
+        let status = timeout(TIMEOUT, self.child.wait()).await.map_err(|_| self.overdue())?;
         let status = status.map_err(Error::io("wait for git"))?;
-        if status.success() || (none_is_fine && status.code() == Some(1)) {
+        if status.success() || (exit_one == ExitOne::NoMatch && status.code() == Some(1)) {
             return Ok(());
         }
-        let mut words = Vec::new();
-        let read =
-            self.complaints.rewind().and_then(|()| (&self.complaints).take(LONGEST_COMPLAINT).read_to_end(&mut words));
+        let mut message = Vec::new();
+        let read = self.stderr.rewind().and_then(|()| (&self.stderr).take(LONGEST_STDERR).read_to_end(&mut message));
         read.map_err(Error::io("read git's error"))?;
-        let words = text::block(String::from_utf8_lossy(&words).trim());
-        let starved =
+        let message = text::block(String::from_utf8_lossy(&message).trim());
+        let resource_errors =
             ["No space left", "Out of memory", "Cannot allocate", "Too many open files", "Input/output error"];
-        let refused = status.code().is_some() && !words.is_empty() && !starved.iter().any(|sign| words.contains(sign));
-        Err(Error::Git { verb: self.verb, message: if words.is_empty() { status.to_string() } else { words }, refused })
+        let refused = status.code().is_some()
+            && !message.is_empty()
+            && !resource_errors.iter().any(|sign| message.contains(sign));
+        Err(Error::Git {
+            verb: self.verb,
+            message: if message.is_empty() { status.to_string() } else { message },
+            refused,
+        })
     }
 
     fn overdue(&self) -> Error {

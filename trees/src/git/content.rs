@@ -7,15 +7,15 @@ use tokio::{
     process::ChildStdin,
 };
 
-use super::{Entry, Error, ObjectId, Repo, command::Running};
+use super::{Error, ObjectId, Repo, TreeEntry, command::GitProcess};
 
 /// Stores files, byte for byte: [`Self::begin`], then exactly that many bytes through [`Self::write`].
 pub struct Importer {
-    git: Running,
+    git: GitProcess,
     input: BufWriter<ChildStdin>,
     marks: PathBuf,
     count: usize,
-    owed: u64,
+    remaining: u64,
 }
 
 impl Importer {
@@ -24,25 +24,25 @@ impl Importer {
         // Git frees and takes zlib's buffers for each file; glibc would hand them back to the kernel every time.
         let mut git = git.env("MALLOC_TRIM_THRESHOLD_", "8388608").piped_input().spawn()?;
         let input = BufWriter::with_capacity(128 * 1024, git.take_input()?);
-        Ok(Self { git, input, marks: repo.file("marks"), count: 0, owed: 0 })
+        Ok(Self { git, input, marks: repo.file("marks"), count: 0, remaining: 0 })
     }
 
     pub async fn begin(&mut self, size: u64) -> Result<(), Error> {
-        self.settled()?;
+        self.check_complete()?;
         self.count += 1;
-        self.owed = size;
+        self.remaining = size;
         self.send(format!("blob\nmark :{}\ndata {size}\n", self.count).as_bytes()).await
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
         // Git would take a byte too many for a command.
-        self.owed = self.owed.checked_sub(bytes.len() as u64).ok_or_else(resized)?;
+        self.remaining = self.remaining.checked_sub(bytes.len() as u64).ok_or_else(resized)?;
         self.send(bytes).await
     }
 
     /// The ids of the files, in the order given.
     pub async fn finish(mut self) -> Result<Vec<ObjectId>, Error> {
-        self.settled()?;
+        self.check_complete()?;
         self.send(b"done\n").await?;
         let flushed = self.input.flush().await;
         drop(self.input);
@@ -57,13 +57,13 @@ impl Importer {
         ids.filter(|ids| ids.len() == self.count).ok_or_else(|| Error::unreadable("fast-import"))
     }
 
-    fn settled(&self) -> Result<(), Error> {
-        if self.owed == 0 { Ok(()) } else { Err(resized()) }
+    fn check_complete(&self) -> Result<(), Error> {
+        if self.remaining == 0 { Ok(()) } else { Err(resized()) }
     }
 
     async fn send(&mut self, bytes: &[u8]) -> Result<(), Error> {
         let Err(cause) = self.input.write_all(bytes).await else { return Ok(()) };
-        // A broken pipe says less than git's last words.
+        // Git's own error says more than a broken pipe does.
         self.git.finish().await?;
         Err(Error::io("write to git")(cause))
     }
@@ -74,16 +74,16 @@ fn resized() -> Error {
 }
 
 /// Reads files in the order asked for: [`Self::next`], then [`Self::chunk`] until it gives none.
-pub struct Contents {
-    git: Running,
+pub struct ContentReader {
+    git: GitProcess,
     header: Vec<u8>,
     /// Bytes of the current file that have not been given out, and those given out last.
     left: u64,
     lent: usize,
 }
 
-impl Contents {
-    pub fn start<'a>(repo: &Repo, files: impl IntoIterator<Item = &'a Entry>) -> Result<Self, Error> {
+impl ContentReader {
+    pub fn start<'a>(repo: &Repo, files: impl IntoIterator<Item = &'a TreeEntry>) -> Result<Self, Error> {
         let mut wanted = Vec::new();
         for file in files {
             writeln!(wanted, "{}", file.id).map_err(Error::io("list files for git"))?;
@@ -93,7 +93,7 @@ impl Contents {
         Ok(Self { git, header: Vec::new(), left: 0, lent: 0 })
     }
 
-    pub async fn next(&mut self, file: &Entry) -> Result<(), Error> {
+    pub(crate) async fn next(&mut self, file: &TreeEntry) -> Result<(), Error> {
         while self.chunk().await?.is_some() {}
         // A line feed follows each file's content.
         while self.git.record(b'\n', &mut self.header).await? && self.header.is_empty() {}
@@ -107,7 +107,7 @@ impl Contents {
         Ok(())
     }
 
-    pub async fn chunk(&mut self) -> Result<Option<&[u8]>, Error> {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<&[u8]>, Error> {
         self.git.consume(std::mem::take(&mut self.lent));
         if self.left == 0 {
             return Ok(None);
@@ -122,13 +122,13 @@ impl Contents {
     }
 
     /// The next file as a stream, which the caller must read to its end.
-    pub async fn reader(&mut self, file: &Entry) -> Result<impl AsyncRead + Unpin + use<'_>, Error> {
+    pub async fn reader(&mut self, file: &TreeEntry) -> Result<impl AsyncRead + Unpin + use<'_>, Error> {
         self.next(file).await?;
         Ok(self.git.take(std::mem::take(&mut self.left)))
     }
 
     /// The next file whole, for one that the caller knows to be small.
-    pub async fn whole(&mut self, file: &Entry) -> Result<Vec<u8>, Error> {
+    pub async fn whole(&mut self, file: &TreeEntry) -> Result<Vec<u8>, Error> {
         self.next(file).await?;
         let mut content = Vec::new();
         while let Some(bytes) = self.chunk().await? {

@@ -13,7 +13,7 @@ pub enum Error {
     Git {
         verb: &'static str,
         message: String,
-        /// Git judged its input, as opposed to being killed or running out of room.
+        /// Whether git rejected its input, as opposed to being killed or running out of room.
         refused: bool,
     },
     #[error("cannot {action}: {cause}")]
@@ -28,7 +28,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// For `map_err`. `action` follows "cannot".
+    /// Makes a function for `map_err`. In the message, `action` follows "cannot".
     pub fn io(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action: text::line(&action.to_string()), cause }
     }
@@ -37,7 +37,7 @@ impl Error {
         Self::Git { verb, message: "its output is cut short or has an unknown form".into(), refused: false }
     }
 
-    /// Turns git's refusal of its input into the error that `meaning` makes of git's words.
+    /// Turns git's refusal of its input into the error that `meaning` makes of git's message.
     pub(super) fn if_refused(self, meaning: impl FnOnce(String) -> Self) -> Self {
         match self {
             Self::Git { message, refused: true, .. } => meaning(message),

@@ -12,10 +12,10 @@ use baton_backends::Blobs;
 use baton_proto::Source;
 use tempfile::TempDir;
 
-use super::{Mode, Trees, path};
+use super::{FileMode, Trees, path};
 use crate::source::{self, Sealed};
 
-pub type Files = BTreeMap<Vec<u8>, (Mode, Vec<u8>)>;
+pub type Files = BTreeMap<Vec<u8>, (FileMode, Vec<u8>)>;
 
 /// Gives git an identity, and lets it take submodules from local paths.
 pub const PRELUDE: &str = "set -e
@@ -24,17 +24,17 @@ pub const PRELUDE: &str = "set -e
     commit() { git add -A && git commit -q --allow-empty -m change; }
 ";
 
-pub struct Bench {
+pub struct TestFolder {
     folder: TempDir,
 }
 
-impl Bench {
+impl TestFolder {
     /// Runs `script` in a new folder `src`.
     pub fn new(script: &str) -> Self {
-        let bench = Self { folder: tempfile::tempdir().unwrap() };
-        fs::create_dir(bench.at("src")).unwrap();
-        bench.sh(script);
-        bench
+        let test_folder = Self { folder: tempfile::tempdir().unwrap() };
+        fs::create_dir(test_folder.at("src")).unwrap();
+        test_folder.sh(script);
+        test_folder
     }
 
     pub fn at(&self, name: &str) -> PathBuf {
@@ -71,18 +71,21 @@ impl Bench {
 
 /// Every file and link below `root`, outside `.git`.
 pub fn files(root: &Path) -> Files {
-    let (mut files, mut folders) = (Files::new(), vec![Vec::new()]);
+    let mut files = Files::new();
+    let mut folders = vec![Vec::new()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(path::native(&folder))).unwrap().map(Result::unwrap) {
-            let (at, metadata) = (path::join(&folder, entry.file_name().as_bytes()), entry.metadata().unwrap());
+            let at = path::join(&folder, entry.file_name().as_bytes());
+            let metadata = entry.metadata().unwrap();
             if entry.file_name() == ".git" {
                 continue;
             } else if metadata.is_dir() {
                 folders.push(at);
             } else if metadata.is_symlink() {
-                files.insert(at, (Mode::Link, fs::read_link(entry.path()).unwrap().as_os_str().as_bytes().to_vec()));
+                files
+                    .insert(at, (FileMode::Link, fs::read_link(entry.path()).unwrap().as_os_str().as_bytes().to_vec()));
             } else {
-                files.insert(at, (Mode::file(metadata.mode() & 0o100 != 0), fs::read(entry.path()).unwrap()));
+                files.insert(at, (FileMode::file(metadata.mode() & 0o100 != 0), fs::read(entry.path()).unwrap()));
             }
         }
     }

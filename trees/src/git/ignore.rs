@@ -12,7 +12,7 @@ impl Repo {
         root: &Path,
         paths: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<HashSet<Vec<u8>>, Error> {
-        let asked = question(paths);
+        let asked = path_list(paths);
         if asked.is_empty() {
             return Ok(HashSet::new());
         }
@@ -22,12 +22,12 @@ impl Repo {
     }
 
     /// Those of `paths` that the attributes hand to Git LFS: the attributes in `root`, or else those in the index.
-    pub async fn in_lfs<'a>(
+    pub(crate) async fn in_lfs<'a>(
         &self,
         root: Option<&Path>,
         paths: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        let asked = question(paths);
+        let asked = path_list(paths);
         if asked.is_empty() {
             return Ok(Vec::new());
         }
@@ -47,6 +47,6 @@ fn buffered(git: Git) -> Git {
 }
 
 /// The leading `./` keeps a name that starts with a colon from being read as a pathspec's magic.
-fn question<'a>(paths: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+fn path_list<'a>(paths: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     paths.into_iter().flat_map(|path| [b"./", path, b"\0"]).flatten().copied().collect()
 }

@@ -4,41 +4,15 @@ use std::collections::HashSet;
 
 use baton_proto::TreeId;
 
-use super::{Error, ObjectId, Repo, path};
+use super::{Error, FileMode, ObjectId, path};
 
 pub const MOST_FILES: usize = 500_000;
 const LONGEST_LINK: u64 = 4095;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    File,
-    Executable,
-    Link,
-}
-
-impl Mode {
-    pub fn file(executable: bool) -> Self {
-        if executable { Self::Executable } else { Self::File }
-    }
-
-    /// None for a submodule.
-    pub fn parse(octal: &[u8]) -> Option<Self> {
-        [Self::File, Self::Executable, Self::Link].into_iter().find(|mode| mode.octal() == octal)
-    }
-
-    pub(super) fn octal(self) -> &'static [u8] {
-        match self {
-            Self::File => b"100644",
-            Self::Executable => b"100755",
-            Self::Link => b"120000",
-        }
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct TreeEntry {
     pub path: Box<[u8]>,
-    pub mode: Mode,
+    pub mode: FileMode,
     pub id: ObjectId,
     pub size: u64,
 }
@@ -47,12 +21,12 @@ pub struct Entry {
 #[derive(Debug)]
 pub struct Listing {
     id: TreeId,
-    files: Vec<Entry>,
+    files: Vec<TreeEntry>,
     objects: HashSet<ObjectId>,
 }
 
 impl Listing {
-    pub fn new(mut files: Vec<Entry>) -> Result<Self, Error> {
+    pub fn new(mut files: Vec<TreeEntry>) -> Result<Self, Error> {
         if files.len() > MOST_FILES {
             return Err(too_many());
         }
@@ -60,10 +34,10 @@ impl Listing {
         let refuse =
             |at: &[u8], why: &str| Err(Error::Unsealable(format!("{} cannot be sealed: {why}", path::show(at))));
         for (at, file) in files.iter().enumerate() {
-            if let Some(why) = path::refusal(&file.path, file.mode == Mode::Link) {
+            if let Some(why) = path::refusal(&file.path, file.mode) {
                 return refuse(&file.path, why);
             }
-            if file.mode == Mode::Link && !(1..=LONGEST_LINK).contains(&file.size) {
+            if file.mode == FileMode::Link && !(1..=LONGEST_LINK).contains(&file.size) {
                 return refuse(&file.path, "it is a link whose target is empty or too long for any system");
             }
             let later = &files[at + 1..];
@@ -89,18 +63,19 @@ impl Listing {
         self.id
     }
 
-    /// In the byte order of their paths.
-    pub fn files(&self) -> &[Entry] {
+    /// The files, in the byte order of their paths.
+    pub fn files(&self) -> &[TreeEntry] {
         &self.files
     }
 
-    /// Roughly what it takes in memory.
+    /// Roughly the bytes that the listing takes in memory.
     pub(super) fn bytes(&self) -> u64 {
         let paths: usize = self.files.iter().map(|file| file.path.len().next_multiple_of(16) + 16).sum();
-        (paths + self.files.capacity() * size_of::<Entry>() + self.objects.capacity() * size_of::<ObjectId>()) as u64
+        (paths + self.files.capacity() * size_of::<TreeEntry>() + self.objects.capacity() * size_of::<ObjectId>())
+            as u64
     }
 
-    pub fn get(&self, path: &[u8]) -> Option<&Entry> {
+    pub fn get(&self, path: &[u8]) -> Option<&TreeEntry> {
         self.files.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.files[at])
     }
 
@@ -111,7 +86,8 @@ impl Listing {
 
     /// The paths that `other` adds, changes or deletes, in order.
     pub fn differences(&self, other: &Self) -> Vec<Vec<u8>> {
-        let (mut ours, mut paths) = (self.files.iter().peekable(), Vec::new());
+        let mut ours = self.files.iter().peekable();
+        let mut paths = Vec::new();
         for theirs in &other.files {
             while let Some(deleted) = ours.next_if(|file| file.path < theirs.path) {
                 paths.push(deleted.path.to_vec());
@@ -134,25 +110,26 @@ impl Listing {
     }
 }
 
-fn too_many() -> Error {
+pub(super) fn too_many() -> Error {
     Error::Unsealable(format!("the tree has more than {MOST_FILES} files: ignore or remove those that are generated"))
 }
 
-fn below<'a>(files: &'a [Entry], folder: &[u8]) -> &'a [Entry] {
+fn below<'a>(files: &'a [TreeEntry], folder: &[u8]) -> &'a [TreeEntry] {
     let prefix = [folder, b"/"].concat();
     let from = &files[files.partition_point(|file| *file.path < *prefix)..];
     &from[..from.partition_point(|file| file.path.starts_with(&prefix))]
 }
 
 /// Whole paths in byte order are already in the order of git's trees, so one pass with a stack of open folders does.
-fn trees(files: &[Entry], each: &mut impl FnMut(ObjectId, &[u8]) -> Result<(), Error>) -> Result<ObjectId, Error> {
+fn trees(files: &[TreeEntry], each: &mut impl FnMut(ObjectId, &[u8]) -> Result<(), Error>) -> Result<ObjectId, Error> {
     fn add(body: &mut Vec<u8>, mode: &[u8], name: &[u8], id: ObjectId) {
         for part in [mode, b" ", name, b"\0", &id.0] {
             body.extend_from_slice(part);
         }
     }
     // The innermost open folder, as a prefix that is empty or ends in a slash, and those around it.
-    let (mut prefix, mut body): (&[u8], _) = (b"", Vec::new());
+    let mut prefix: &[u8] = b"";
+    let mut body = Vec::new();
     let mut outer: Vec<(&[u8], Vec<u8>)> = Vec::new();
     for file in files.iter().map(Some).chain([None]) {
         while !file.is_some_and(|file| file.path.starts_with(prefix)) {
@@ -174,28 +151,4 @@ fn trees(files: &[Entry], each: &mut impl FnMut(ObjectId, &[u8]) -> Result<(), E
         each(root, &body)?;
     }
     Ok(root)
-}
-
-/// The files of a stored tree, every one of them present, and the paths of its submodules.
-pub async fn ls_tree(repo: &Repo, tree: TreeId) -> Result<(Vec<Entry>, Vec<Vec<u8>>), Error> {
-    let mut git = repo.git("ls-tree").args(["-r", "-z", "-l", &tree.hex()]).spawn()?;
-    let (mut files, mut submodules, mut record) = (Vec::new(), Vec::new(), Vec::new());
-    while git.record(0, &mut record).await? {
-        if files.len() + submodules.len() == MOST_FILES {
-            return Err(too_many());
-        }
-        let tab = record.iter().position(|&byte| byte == b'\t').ok_or_else(|| Error::unreadable("ls-tree"))?;
-        let (fields, at) = (&record[..tab], &record[tab + 1..]);
-        let mut fields = fields.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
-        let Some(mode) = fields.next().and_then(Mode::parse) else {
-            submodules.push(at.to_vec());
-            continue;
-        };
-        let id = fields.nth(1).and_then(ObjectId::parse).ok_or_else(|| Error::unreadable("ls-tree"))?;
-        // Git prints a word in place of the size of an object that it lacks.
-        let size = fields.next().and_then(|size| str::from_utf8(size).ok()?.parse().ok());
-        let size = size.ok_or_else(|| Error::Corrupt(format!("the content of {} is missing", path::show(at))))?;
-        files.push(Entry { path: at.into(), mode, id, size });
-    }
-    git.finish().await.map(|()| (files, submodules))
 }

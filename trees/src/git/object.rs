@@ -13,7 +13,7 @@ impl ObjectId {
         Self(Sha1::new().chain_update(header(kind, body)).chain_update(body).finalize().into())
     }
 
-    pub fn parse(digits: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(digits: &[u8]) -> Option<Self> {
         let mut bytes = [0; 20];
         const_hex::decode_to_slice(digits, &mut bytes).ok().map(|()| Self(bytes))
     }

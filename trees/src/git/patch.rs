@@ -4,19 +4,19 @@ use std::path::Path;
 
 use baton_proto::TreeId;
 
-use super::{Error, Repo, command::Running};
+use super::{Error, Repo, command::GitProcess};
 
 const CHUNK: usize = 128 * 1024;
 
 /// A patch as git writes it, with headers that every supported git can read.
 pub struct Patch {
-    git: Running,
+    git: GitProcess,
     chunk: Vec<u8>,
     mid_line: bool,
 }
 
 impl Patch {
-    /// None at the end, once git has exited well.
+    /// The next piece of the patch, or `None` once git has exited successfully.
     pub async fn chunk(&mut self) -> Result<Option<&[u8]>, Error> {
         self.chunk.clear();
         while self.chunk.len() < CHUNK {
@@ -42,7 +42,8 @@ fn requoted(line: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl Repo {
-    /// A rename is a deletion and an addition: guessing renames depends on git's version and on its limits.
+    /// The patch from `from` to `to`. A rename is a deletion and an addition, because guessing renames depends on git's
+    /// version and on its limits.
     pub fn diff(&self, from: TreeId, to: TreeId) -> Result<Patch, Error> {
         let exact = ["-r", "--patch", "--binary", "--full-index", "--no-renames", "--no-ext-diff", "--no-textconv"];
         let git = self.git("diff-tree").args(exact).args([&from.hex(), &to.hex()]).spawn()?;
@@ -54,7 +55,9 @@ impl Repo {
         self.git("read-tree").arg(from.hex()).output().await?;
         let applied = self.git("apply").args(["--cached", "--whitespace=nowarn"]).arg(patch).output().await;
         applied.map_err(|error| {
-            error.if_refused(|words| Error::Unsealable(format!("git cannot apply the patch of this change: {words}")))
+            error.if_refused(|message| {
+                Error::Unsealable(format!("git cannot apply the patch of this change: {message}"))
+            })
         })?;
         let gives = self.git("write-tree").output().await?;
         if gives.trim_ascii() == to.hex().as_bytes() {

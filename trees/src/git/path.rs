@@ -4,11 +4,13 @@ use std::{ffi::OsStr, fmt::Write as _, os::unix::ffi::OsStrExt, path::Path};
 
 use baton_proto::text;
 
-/// Leaves room for the folder that holds the tree within the system's 4,096 bytes.
+use super::FileMode;
+
+/// The longest path in a tree. It leaves room for the folder that holds the tree within the system's 4,096 bytes.
 pub const LONGEST: usize = 3_072;
 
 /// Why a tree cannot hold a file or link at `path`, if it cannot.
-pub fn refusal(path: &[u8], link: bool) -> Option<&'static str> {
+pub fn refusal(path: &[u8], mode: FileMode) -> Option<&'static str> {
     if path.len() > LONGEST {
         return Some("its path is longer than 3,072 bytes");
     }
@@ -23,7 +25,8 @@ pub fn refusal(path: &[u8], link: bool) -> Option<&'static str> {
     if spelt(&[b".git", b"git~1"]) {
         return Some("git refuses a name that could stand for `.git`");
     }
-    (link && spelt(&[b".gitmodules", b"gitmod~1"])).then_some("git refuses a link named `.gitmodules`")
+    (mode == FileMode::Link && spelt(&[b".gitmodules", b"gitmod~1"]))
+        .then_some("git refuses a link named `.gitmodules`")
 }
 
 /// A name less what Windows ignores: a stream suffix, and dots and spaces at the end.
@@ -50,7 +53,7 @@ pub fn native(path: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(path))
 }
 
-/// In backquotes, on one line, with bytes that are not UTF-8 as `\xNN`.
+/// The path in backquotes, on one line, with bytes that are not UTF-8 as `\xNN`.
 pub fn show(path: &[u8]) -> String {
     let mut shown = String::from("`");
     for chunk in path.utf8_chunks() {
@@ -71,12 +74,12 @@ mod tests {
     fn paths_that_escape_or_stand_for_the_repository_are_refused() {
         for path in ["", "/a", "a/", "a//b", "../a", "a/./b", ".git/config", "a/.GIT", "GIT~1/a", ".git. ", "a\\.git:x"]
         {
-            assert!(refusal(path.as_bytes(), false).is_some(), "{path}");
+            assert!(refusal(path.as_bytes(), FileMode::File).is_some(), "{path}");
         }
-        assert!(refusal(&[b'a'; LONGEST + 1], false).is_some());
-        assert!(refusal(b"a/.gitmodules", true).is_some());
+        assert!(refusal(&[b'a'; LONGEST + 1], FileMode::File).is_some());
+        assert!(refusal(b"a/.gitmodules", FileMode::Link).is_some());
         for path in [".gitmodules", ".gitignore", "a.git", "...", " ", "a\\b", ":a", "-a", "a\nb"] {
-            assert_eq!(refusal(path.as_bytes(), false), None, "{path}");
+            assert_eq!(refusal(path.as_bytes(), FileMode::File), None, "{path}");
         }
     }
 

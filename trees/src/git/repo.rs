@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{Error, Git, Listing, ObjectId, object};
 
-/// Outranks every `.gitattributes`. No filter can run either, as none is ever configured.
+/// These attributes outrank every `.gitattributes`. No filter can run either, as none is ever configured.
 const ATTRIBUTES: &str =
     "* -text -ident !eol !working-tree-encoding !diff !merge !conflict-marker-size !whitespace !delta\n";
 
@@ -43,11 +43,11 @@ impl Repo {
         make().map_err(Error::io(format_args!("make a scratch folder in {}", parent.display())))
     }
 
-    pub fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         self.folder.path()
     }
 
-    /// A place for a file that goes when the repository does.
+    /// The path for a file that is removed with the repository.
     pub fn file(&self, name: &str) -> PathBuf {
         self.root().join(name)
     }
@@ -66,7 +66,8 @@ impl Repo {
         stored: Stored,
         into: &Path,
     ) -> Result<Option<Blob>, Error> {
-        let (mut seen, mut wanted) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut wanted = Vec::new();
         let mut want = |id: ObjectId| {
             !known.is_some_and(|known| known.holds(id)) && seen.insert(id) && writeln!(wanted, "{id}").is_ok()
         };
@@ -83,7 +84,8 @@ impl Repo {
         }
         let mut git = git.input(wanted).spawn()?;
         let failed = || Error::io(format!("write {}", into.display()));
-        let (mut file, mut hasher) = (fs::File::create(into).map_err(failed())?, Hasher::default());
+        let mut file = fs::File::create(into).map_err(failed())?;
+        let mut hasher = Hasher::default();
         loop {
             let bytes = git.peek().await?;
             if bytes.is_empty() {
@@ -111,7 +113,7 @@ impl Repo {
 /// Who compressed the objects that go into a pack.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stored {
-    /// They can be copied as they are.
+    /// Baton did, so the objects can be copied as they are.
     ByBaton,
     ByOthers,
 }

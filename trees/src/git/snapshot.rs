@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{Error, Git, Listing, Repo, ls_tree, repo::scratch};
 
-/// A folder of objects that holds one pack and its index, and goes with its last user.
+/// A folder of objects that holds one pack and its index, and is removed when it is dropped.
 #[derive(Debug)]
 pub struct Pack {
     folder: TempDir,
@@ -20,18 +20,18 @@ pub struct Pack {
 
 impl Pack {
     /// Makes room for the pack. The caller puts it at [`Self::file`], then calls [`Self::index`].
-    pub fn expect(parent: &Path, blob: Blob) -> Result<Self, Error> {
+    pub(crate) fn expect(parent: &Path, blob: Blob) -> Result<Self, Error> {
         let folder = scratch(parent, "baton-pack-")
             .and_then(|folder| fs::create_dir(folder.path().join("pack")).map(|()| folder));
         Ok(Self { folder: folder.map_err(Error::io(format_args!("make a folder in {}", parent.display())))?, blob })
     }
 
-    /// The pack for `pack`, its index for `idx`.
+    /// The path of the pack for the extension `pack`, or of its index for `idx`.
     pub fn file(&self, extension: &str) -> PathBuf {
         self.folder.path().join(format!("pack/pack-{}.{extension}", self.blob.digest.hex()))
     }
 
-    /// What it takes on disk.
+    /// The bytes that the pack and its index take on disk.
     pub(super) fn bytes(&self) -> u64 {
         let index = ["idx", "rev"].into_iter().filter_map(|extension| fs::metadata(self.file(extension)).ok());
         self.blob.size + index.map(|file| file.len()).sum::<u64>()
@@ -41,15 +41,15 @@ impl Pack {
         self.folder.path()
     }
 
-    /// Git names each object by hashing it, so whatever is later found under an id is that object.
-    pub async fn index(&self) -> Result<(), Error> {
+    /// Indexes the pack. Git names each object by hashing it, so whatever is later found under an id is that object.
+    pub(crate) async fn index(&self) -> Result<(), Error> {
         let indexed = Git::new(self.folder.path(), "index-pack").arg(self.file("pack")).output().await;
-        let corrupt = |words| Error::Corrupt(format!("{} is not a git pack: {words}", self.blob.digest));
+        let corrupt = |message| Error::Corrupt(format!("{} is not a git pack: {message}", self.blob.digest));
         indexed.map(drop).map_err(|error| error.if_refused(corrupt))
     }
 
     /// Lists `tree`, and fails unless `packs` hold all of it and it is a tree that Baton could have sealed.
-    pub async fn list(parent: &Path, packs: &[Arc<Self>], tree: TreeId) -> Result<Listing, Error> {
+    pub(crate) async fn list(parent: &Path, packs: &[Arc<Self>], tree: TreeId) -> Result<Listing, Error> {
         if tree == TreeId::EMPTY {
             return Ok(Listing::empty());
         }

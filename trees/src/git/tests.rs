@@ -4,7 +4,7 @@ use std::fs;
 
 use baton_proto::{Code, Failure, Source, Tree, TreeId};
 
-use super::{Importer, Repo, Trees, fixture::Bench};
+use super::{Importer, Repo, Trees, fixture::TestFolder};
 
 async fn refusal(trees: &Trees, source: &Source, tree: &Tree) -> String {
     let failure = Failure::from(trees.load(source, tree).await.unwrap_err());
@@ -13,18 +13,18 @@ async fn refusal(trees: &Trees, source: &Source, tree: &Tree) -> String {
 }
 
 /// A source whose pack holds just the objects that `objects` prints, the first being its tree.
-async fn forged(bench: &Bench, trees: &Trees, objects: &str) -> Source {
-    let tree =
-        bench.sh(&format!("({objects}) > ../ids; git pack-objects -q --stdout < ../ids > ../forged; head -1 ../ids"));
-    let pack = Some(trees.blobs().put_file(bench.at("forged")).await.unwrap());
+async fn forged(test_folder: &TestFolder, trees: &Trees, objects: &str) -> Source {
+    let tree = test_folder
+        .sh(&format!("({objects}) > ../ids; git pack-objects -q --stdout < ../ids > ../forged; head -1 ../ids"));
+    let pack = Some(trees.blobs().put_file(test_folder.at("forged")).await.unwrap());
     Source { tree: tree.parse().unwrap(), pack, ..Source::EMPTY }
 }
 
 #[tokio::test]
 async fn packs_must_hold_the_tree_that_they_claim() {
-    let bench = Bench::new("git init -q; mkdir d; echo a > d/a; commit");
-    let trees = bench.trees(Trees::DEFAULT_BYTES).await;
-    let source = bench.submit(&trees).await;
+    let test_folder = TestFolder::new("git init -q; mkdir d; echo a > d/a; commit");
+    let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
+    let source = test_folder.submit(&trees).await;
     assert_eq!(trees.load(&source, &source.as_tree()).await.unwrap().listing.files().len(), 1);
 
     assert!(
@@ -32,9 +32,9 @@ async fn packs_must_hold_the_tree_that_they_claim() {
     );
     // That the cache has the tree from another pack does not excuse this source.
     refusal(&trees, &Source { pack: None, ..source.clone() }, &source.as_tree()).await;
-    let no_blob = forged(&bench, &trees, "git rev-parse HEAD^{tree} HEAD:d").await;
+    let no_blob = forged(&test_folder, &trees, "git rev-parse HEAD^{tree} HEAD:d").await;
     refusal(&trees, &no_blob, &no_blob.as_tree()).await;
-    let no_folder = forged(&bench, &trees, "git rev-parse HEAD^{tree} HEAD:d/a").await;
+    let no_folder = forged(&test_folder, &trees, "git rev-parse HEAD^{tree} HEAD:d/a").await;
     refusal(&trees, &no_folder, &no_folder.as_tree()).await;
 
     let junk = Source { pack: Some(trees.blobs().put_bytes("junk").await.unwrap()), ..source.clone() };
@@ -45,8 +45,8 @@ async fn packs_must_hold_the_tree_that_they_claim() {
 
 #[tokio::test]
 async fn a_tree_that_could_write_outside_its_folder_is_refused() {
-    let bench = Bench::new("git init -q; mkdir d; echo a > d/a; commit");
-    let trees = bench.trees(Trees::DEFAULT_BYTES).await;
+    let test_folder = TestFolder::new("git init -q; mkdir d; echo a > d/a; commit");
+    let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
     for (entries, why) in [
         (r"040000 tree $d\t..\n", "does not stay inside"),
         (r"040000 tree $d\t.git\n", "stand for `.git`"),
@@ -57,7 +57,7 @@ async fn a_tree_that_could_write_outside_its_folder_is_refused() {
             r#"d=$(git rev-parse HEAD:d) a=$(git rev-parse HEAD:d/a); printf "{}" | git mktree --missing; echo $d; echo $a"#,
             entries.replace("commit $d", &format!("commit {}", "1".repeat(40)))
         );
-        let source = forged(&bench, &trees, &objects).await;
+        let source = forged(&test_folder, &trees, &objects).await;
         let message = refusal(&trees, &source, &source.as_tree()).await;
         assert!(message.contains(why), "{message}");
     }
@@ -65,16 +65,16 @@ async fn a_tree_that_could_write_outside_its_folder_is_refused() {
 
 #[tokio::test]
 async fn the_cache_drops_idle_packs_and_keeps_those_in_use() {
-    let bench = Bench::new("echo 0 > a");
-    let trees = bench.trees(0).await;
-    let packs = || bench.sh("find ../cache -name '*.pack' | wc -l");
-    let first = bench.submit(&trees).await;
+    let test_folder = TestFolder::new("echo 0 > a");
+    let trees = test_folder.trees(0).await;
+    let packs = || test_folder.sh("find ../cache -name '*.pack' | wc -l");
+    let first = test_folder.submit(&trees).await;
     let start = first.as_tree();
     let held = futures::future::try_join_all((0..8).map(|_| trees.load(&first, &start))).await.unwrap();
     assert_eq!(packs(), "1");
     for number in 1..5 {
-        bench.sh(&format!("echo {number} > a"));
-        let source = bench.submit(&trees).await;
+        test_folder.sh(&format!("echo {number} > a"));
+        let source = test_folder.submit(&trees).await;
         trees.load(&source, &source.as_tree()).await.unwrap();
         assert_eq!(packs(), "2");
     }
@@ -83,11 +83,12 @@ async fn the_cache_drops_idle_packs_and_keeps_those_in_use() {
 
 #[tokio::test]
 async fn a_trim_drops_the_packs_that_attempts_have_let_go_of() {
-    let bench = Bench::new("");
-    let (trees, mut held) = (bench.trees(0).await, Vec::new());
+    let test_folder = TestFolder::new("");
+    let trees = test_folder.trees(0).await;
+    let mut held = Vec::new();
     for number in 0..5 {
-        bench.sh(&format!("echo {number} > a"));
-        let source = bench.submit(&trees).await;
+        test_folder.sh(&format!("echo {number} > a"));
+        let source = test_folder.submit(&trees).await;
         held.push(trees.load(&source, &source.as_tree()).await.unwrap());
     }
     let files = Vec::from_iter(held.iter().map(|tree| tree.packs[0].file("pack")));
@@ -98,50 +99,50 @@ async fn a_trim_drops_the_packs_that_attempts_have_let_go_of() {
 
 #[tokio::test]
 async fn unpacked_sources_keep_to_a_quarter_of_the_cache() {
-    let bench = Bench::new("");
-    let trees = bench.trees(4 << 20).await;
+    let test_folder = TestFolder::new("");
+    let trees = test_folder.trees(4 << 20).await;
     for (number, files) in [(1, 1), (2, 1), (3, 1), (4, 5)] {
-        bench.sh(&format!("for f in $(seq {files}); do yes {number} | head -c 200000 > $f; done"));
-        let source = bench.submit(&trees).await;
+        test_folder.sh(&format!("for f in $(seq {files}); do yes {number} | head -c 200000 > $f; done"));
+        let source = test_folder.submit(&trees).await;
         let tree = trees.load(&source, &source.as_tree()).await.unwrap();
-        assert_eq!(trees.shelf(&tree).await.unwrap().is_some(), files == 1);
+        assert_eq!(trees.unpacked_source(&tree).await.unwrap().is_some(), files == 1);
         trees.trim();
     }
-    assert_eq!(bench.sh("find ../cache -maxdepth 2 -type f | xargs -n1 head -1 | sort"), "2\n3");
+    assert_eq!(test_folder.sh("find ../cache -maxdepth 2 -type f | xargs -n1 head -1 | sort"), "2\n3");
 }
 
 #[tokio::test]
 async fn a_source_that_cannot_be_unpacked_is_left_in_its_pack() {
-    let bench = Bench::new("echo a > a");
-    let trees = bench.trees(Trees::DEFAULT_BYTES).await;
-    let source = bench.submit(&trees).await;
+    let test_folder = TestFolder::new("echo a > a");
+    let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
+    let source = test_folder.submit(&trees).await;
     for (writable, scratch) in [(false, "missing"), (true, ".")] {
         let mut tree = trees.load(&source, &source.as_tree()).await.unwrap();
         tree.scratch.push(scratch);
-        assert_eq!(trees.shelf(&tree).await.unwrap().is_some(), writable);
+        assert_eq!(trees.unpacked_source(&tree).await.unwrap().is_some(), writable);
     }
 }
 
 #[tokio::test]
 async fn a_new_cache_removes_a_dead_one_and_leaves_a_live_one() {
-    let bench = Bench::new("echo a > a; mkdir -p ../cache/trees-dead/pack ../cache/other");
-    let first = bench.trees(Trees::DEFAULT_BYTES).await;
-    assert!(!bench.at("cache/trees-dead").exists());
-    let source = bench.submit(&first).await;
+    let test_folder = TestFolder::new("echo a > a; mkdir -p ../cache/trees-dead/pack ../cache/other");
+    let first = test_folder.trees(Trees::DEFAULT_BYTES).await;
+    assert!(!test_folder.at("cache/trees-dead").exists());
+    let source = test_folder.submit(&first).await;
     let snapshot = first.load(&source, &source.as_tree()).await.unwrap();
-    let second = bench.trees(Trees::DEFAULT_BYTES).await;
+    let second = test_folder.trees(Trees::DEFAULT_BYTES).await;
     assert!(snapshot.packs[0].file("idx").exists());
     drop((snapshot, first, second));
-    assert_eq!(bench.sh("ls ../cache"), "other");
+    assert_eq!(test_folder.sh("ls ../cache"), "other");
 }
 
 #[tokio::test]
 async fn a_patch_that_gives_another_tree_fails_its_proof() {
-    let bench =
-        Bench::new("git init -q; for n in 1 2 3; do echo $n > a; commit; done; git diff HEAD~2 HEAD~1 > ../patch");
-    let tree = |rev: &str| bench.sh(&format!("git rev-parse {rev}^{{tree}}")).parse().unwrap();
-    let repo = Repo::new(&bench.at(""), [bench.at("src/.git/objects").as_path()]).unwrap();
-    let patch = bench.at("patch");
+    let test_folder =
+        TestFolder::new("git init -q; for n in 1 2 3; do echo $n > a; commit; done; git diff HEAD~2 HEAD~1 > ../patch");
+    let tree = |rev: &str| test_folder.sh(&format!("git rev-parse {rev}^{{tree}}")).parse().unwrap();
+    let repo = Repo::new(&test_folder.at(""), [test_folder.at("src/.git/objects").as_path()]).unwrap();
+    let patch = test_folder.at("patch");
     repo.prove(tree("HEAD~2"), &patch, tree("HEAD~1")).await.unwrap();
     for (from, why) in [("HEAD~2", "the patch gives tree"), ("HEAD", "cannot apply")] {
         let failure = Failure::from(repo.prove(tree(from), &patch, tree("HEAD")).await.unwrap_err());
@@ -151,8 +152,8 @@ async fn a_patch_that_gives_another_tree_fails_its_proof() {
 
 #[tokio::test]
 async fn content_of_another_size_than_announced_never_reaches_git_as_commands() {
-    let bench = Bench::new("");
-    let repo = Repo::new(&bench.at("src"), []).unwrap();
+    let test_folder = TestFolder::new("");
+    let repo = Repo::new(&test_folder.at("src"), []).unwrap();
     let mut importer = Importer::start(&repo).unwrap();
     importer.begin(2).await.unwrap();
     assert!(importer.write(b"abreset refs/heads/x\n").await.is_err());

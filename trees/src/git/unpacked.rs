@@ -8,33 +8,34 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
 };
 
-use super::{Contents, Entry, Error, Listing, ObjectId, Snapshot, path};
+use super::{ContentReader, Error, Listing, ObjectId, Snapshot, TreeEntry, path};
 
-/// Each is held in memory while it is checked against its id.
+/// A file is held in memory while it is checked against its id, so larger ones stay in the pack.
 const LARGEST_FILE: u64 = 1 << 20;
 const BUFFER: usize = 512 << 10;
 
-/// The contents lie end to end, in the order of the source's listing.
+/// A file that holds the small files' contents end to end, in the order of the source's listing.
 #[derive(Debug)]
 pub(super) struct Unpacked(TempPath);
 
-fn small(listing: &Listing) -> impl Iterator<Item = &Entry> {
+fn small(listing: &Listing) -> impl Iterator<Item = &TreeEntry> {
     listing.files().iter().filter(|file| file.size <= LARGEST_FILE)
 }
 
 impl Unpacked {
-    /// What it would take on disk.
+    /// The bytes that unpacking `source` would take on disk.
     pub(super) fn bytes(source: &Listing) -> u64 {
         small(source).map(|file| file.size).sum()
     }
 
-    /// Of the source of `tree`.
+    /// Unpacks the source of `tree`.
     pub(super) async fn make(tree: &Snapshot) -> Result<Self, Error> {
         let failed = |cause| Error::io("unpack the source into the cache")(cause);
         let (file, path) = tempfile::NamedTempFile::new_in(&tree.scratch).map_err(failed)?.into_parts();
-        let (repo, mut output) = (tree.repo()?, BufWriter::with_capacity(BUFFER, File::from_std(file)));
+        let repo = tree.repo()?;
+        let mut output = BufWriter::with_capacity(BUFFER, File::from_std(file));
         let files = Vec::from_iter(small(&tree.source));
-        let mut contents = Contents::start(&repo, files.iter().copied())?;
+        let mut contents = ContentReader::start(&repo, files.iter().copied())?;
         for file in files {
             contents.next(file).await?;
             while let Some(bytes) = contents.chunk().await? {
@@ -48,29 +49,30 @@ impl Unpacked {
 }
 
 /// Reads those files of a tree that it shares with its unpacked source, in their order.
-pub struct Shelf {
+pub struct UnpackedReader {
     input: BufReader<File>,
     position: u64,
-    /// Where each file of the tree lies, if it is here.
+    /// The offset of each file of the tree, if the unpacked source has it.
     offsets: Vec<Option<u64>>,
     content: Vec<u8>,
     _in_use: Arc<Unpacked>,
 }
 
-impl Shelf {
+impl UnpackedReader {
     pub(super) async fn open(unpacked: Arc<Unpacked>, tree: &Snapshot) -> Result<Self, Error> {
         let file = File::open(&unpacked.0).await.map_err(Error::io("open the unpacked source"))?;
         let input = BufReader::with_capacity(Unpacked::bytes(&tree.source).min(BUFFER as u64) as usize, file);
         Ok(Self { input, position: 0, offsets: offsets(tree), content: Vec::new(), _in_use: unpacked })
     }
 
-    /// Those of the tree's `files` that are not here.
-    pub fn lacks<'a>(&self, files: &'a [Entry]) -> Vec<&'a Entry> {
+    /// Those of the tree's `files` that the unpacked source lacks.
+    pub fn lacks<'a>(&self, files: &'a [TreeEntry]) -> Vec<&'a TreeEntry> {
         files.iter().zip(&self.offsets).filter(|(_, offset)| offset.is_none()).map(|(file, _)| file).collect()
     }
 
-    /// The content of `file`, which has that number in the tree's listing, checked against its id. None if it is not here.
-    pub async fn read(&mut self, number: usize, file: &Entry) -> Result<Option<&[u8]>, Error> {
+    /// The content of `file`, which has that number in the tree's listing, checked against its id. Returns `None` if
+    /// the unpacked source lacks it.
+    pub async fn read(&mut self, number: usize, file: &TreeEntry) -> Result<Option<&[u8]>, Error> {
         let Some(offset) = self.offsets[number] else { return Ok(None) };
         let read = async {
             if offset > self.position {
@@ -90,7 +92,7 @@ impl Shelf {
 fn offsets(tree: &Snapshot) -> Vec<Option<u64>> {
     let placed = small(&tree.source).scan(0, |end, file| Some((file, std::mem::replace(end, *end + file.size))));
     let mut placed = placed.peekable();
-    let offset = |file: &Entry| {
+    let offset = |file: &TreeEntry| {
         while placed.next_if(|(ours, _)| ours.path < file.path).is_some() {}
         placed.next_if(|(ours, _)| ours.path == file.path && ours.id == file.id).map(|(_, offset)| offset)
     };

@@ -1,18 +1,22 @@
-//! Seals one revision of a repository, near or far.
+//! Seals one revision of a local or remote repository.
 
 use std::{env, path::Path};
 
 use baton_proto::{CommitId, Source, TreeId};
 
-use super::{Error, LARGEST_LFS_POINTER, LFS_POINTER, Sealed, shadowed};
-use crate::git::{self, Contents, Git, Listing, Mode, Repo, Stored, ls_tree, path};
+use super::{
+    Error, Sealed,
+    lfs::{LARGEST_LFS_POINTER, LFS_POINTER},
+    shadowed,
+};
+use crate::git::{self, ContentReader, FileMode, Git, Listing, Repo, Stored, ls_tree, path};
 
 /// Seals the tree of `rev`, by default `HEAD`, and writes its pack to the file `pack`. `url` may be a path from the
 /// folder `base`. The user's own git settings and credentials apply to the fetch, and to nothing else.
 #[tracing::instrument(skip_all)]
 pub async fn seal_revision(url: &str, rev: Option<&str>, base: &Path, pack: &Path) -> Result<Sealed, Error> {
     let rev = rev.unwrap_or("HEAD");
-    // Each of these would make it an option or a refspec.
+    // Each of these characters would make the revision an option or a refspec.
     if rev.is_empty() || rev.starts_with(['-', '+', '^']) || rev.contains(|c: char| c.is_control() || ":* ".contains(c))
     {
         return Err(Error::BadRevision(rev.into()));
@@ -53,7 +57,7 @@ async fn fetch(repo: &Repo, url: &str, rev: &str, base: &Path) -> Result<Option<
     };
     let name = match git().args(["--depth=1", "--", url, rev]).output().await {
         Ok(_) => "FETCH_HEAD".to_owned(),
-        // A short id, `main~2`, or a server that gives no single commit, takes the history.
+        // A short id, `main~2`, or a server that gives no single commit, needs the whole history.
         Err(git::Error::Git { message, .. })
             if ["remote ref", "refspec", "not our ref", "unadvertised", "shallow"]
                 .iter()
@@ -87,8 +91,9 @@ async fn refuse_lfs(repo: &Repo, listing: &Listing, tree: TreeId) -> Result<(), 
     }
     let sizes = LFS_POINTER.len() as u64..=LARGEST_LFS_POINTER;
     let small: Vec<_> =
-        listing.files().iter().filter(|file| file.mode != Mode::Link && sizes.contains(&file.size)).collect();
-    let (mut contents, mut pointers) = (Contents::start(repo, small.iter().copied())?, Vec::new());
+        listing.files().iter().filter(|file| file.mode != FileMode::Link && sizes.contains(&file.size)).collect();
+    let mut contents = ContentReader::start(repo, small.iter().copied())?;
+    let mut pointers = Vec::new();
     for file in small {
         if contents.whole(file).await?.starts_with(LFS_POINTER) {
             pointers.push(&*file.path);
@@ -108,7 +113,7 @@ fn without_credentials(url: &str) -> (String, Option<String>) {
                 || (parsed.scheme().starts_with("http") && !parsed.username().is_empty()) =>
         {
             let secret = parsed.password().unwrap_or(parsed.username()).to_owned();
-            // A URL that has credentials can lose them.
+            // Neither call can fail on a URL that has credentials.
             let _ = (parsed.set_password(None), parsed.set_username(""));
             (parsed.into(), Some(secret))
         }

@@ -12,12 +12,13 @@ use std::{
 use baton_proto::Source;
 
 use super::{
-    Error, LARGEST_LFS_POINTER, LFS_POINTER, Sealed,
-    repository::{Repository, Tracked, Version, private_rules},
+    Error, Sealed,
+    lfs::{LARGEST_LFS_POINTER, LFS_POINTER},
+    repository::{PathVersion, Repository, Tracked, private_rules},
     shadowed,
     walk::walk,
 };
-use crate::git::{self, Entry, Importer, Listing, Mode, ObjectId, Paths, Repo, Stored, path};
+use crate::git::{self, FileMode, Importer, Listing, ObjectId, Paths, Repo, Stored, TreeEntry, path};
 
 /// Seals the files in `folder`, less ignored ones and those at or below a path in `exclude`, and writes their pack to
 /// the file `pack`. Nothing in the folder or its repository is written.
@@ -55,7 +56,7 @@ pub async fn seal_folder(folder: &Path, exclude: &[PathBuf], pack: &Path) -> Res
 }
 
 /// The files that one repository, or none, governs.
-struct Part {
+struct RepositoryPart {
     root: PathBuf,
     repository: Option<Repository>,
     head: Option<String>,
@@ -65,7 +66,7 @@ struct Part {
     tracked: BTreeMap<Vec<u8>, Tracked>,
 }
 
-impl Part {
+impl RepositoryPart {
     async fn of(repository: Repository, folder: Vec<u8>, mount: Vec<u8>) -> Result<Self, Error> {
         let (head, tracked) = tokio::try_join!(repository.resolve("HEAD"), repository.tracked(&folder))?;
         Ok(Self { root: repository.root.clone(), repository: Some(repository), head, folder, mount, tracked })
@@ -76,7 +77,7 @@ impl Part {
         path::join(&self.mount, rest.strip_prefix(b"/").unwrap_or(rest))
     }
 
-    fn place(&self, at: &[u8]) -> PathBuf {
+    fn full_path(&self, at: &[u8]) -> PathBuf {
         self.root.join(path::native(at))
     }
 }
@@ -84,27 +85,35 @@ impl Part {
 struct Sealer {
     repo: Repo,
     exclude: Vec<PathBuf>,
-    files: Vec<Entry>,
+    files: Vec<TreeEntry>,
     warnings: Vec<String>,
     buffer: Vec<u8>,
 }
 
 impl Sealer {
-    async fn top(&self, folder: &Path) -> Result<Part, Error> {
+    async fn top(&self, folder: &Path) -> Result<RepositoryPart, Error> {
         if let Some(repository) = folder.ancestors().find_map(Repository::at) {
             let within = folder.strip_prefix(&repository.root).unwrap_or(folder).as_os_str().as_bytes().to_vec();
-            let part = Part::of(repository, within, Vec::new()).await?;
+            let part = RepositoryPart::of(repository, within, Vec::new()).await?;
             if part.folder.is_empty() || !part.tracked.is_empty() {
                 return Ok(part);
             }
-            // A folder that the repository around it ignores is no part of it. Its rules would leave nothing.
+            // A folder that the repository around it ignores is sealed on its own, as that repository's rules would
+            // leave no file.
             self.adopt_rules(part.repository.as_ref()).await?;
             if self.repo.ignored(&part.root, [part.folder.as_slice()]).await?.is_empty() {
                 return Ok(part);
             }
         }
         let root = folder.to_owned();
-        Ok(Part { root, repository: None, head: None, folder: Vec::new(), mount: Vec::new(), tracked: BTreeMap::new() })
+        Ok(RepositoryPart {
+            root,
+            repository: None,
+            head: None,
+            folder: Vec::new(),
+            mount: Vec::new(),
+            tracked: BTreeMap::new(),
+        })
     }
 
     async fn adopt_rules(&self, repository: Option<&Repository>) -> Result<(), git::Error> {
@@ -113,7 +122,7 @@ impl Sealer {
     }
 
     /// Stores the files of `part`, adds the repositories inside it to `parts`, and says whether it is dirty.
-    async fn seal(&mut self, part: Part, parts: &mut Vec<Part>) -> Result<bool, Error> {
+    async fn seal(&mut self, part: RepositoryPart, parts: &mut Vec<RepositoryPart>) -> Result<bool, Error> {
         self.adopt_rules(part.repository.as_ref()).await?;
         let found = walk(&self.repo, &part.root, &part.folder, &part.tracked, &self.exclude).await?;
         self.refuse_absent(&part, &found.repositories)?;
@@ -129,15 +138,18 @@ impl Sealer {
 
         let ids = self.import(&part, &found.files).await?;
         for ((at, metadata), id) in found.files.iter().zip(ids) {
-            let mode = if metadata.is_symlink() { Mode::Link } else { Mode::file(metadata.mode() & 0o100 != 0) };
-            let vouched = |version: Version| {
-                part.tracked.get(at).is_some_and(|tracked| tracked.version == version && tracked.vouches_for(metadata))
+            let mode =
+                if metadata.is_symlink() { FileMode::Link } else { FileMode::file(metadata.mode() & 0o100 != 0) };
+            let indexed = |version: PathVersion| {
+                part.tracked
+                    .get(at)
+                    .is_some_and(|tracked| tracked.version == version && tracked.matches_index(metadata))
             };
-            dirty |= !committed.remove(at).is_some_and(|version| version == (Some(mode), Some(id)) || vouched(version));
-            self.files.push(Entry { path: part.in_source(at).into(), mode, id, size: metadata.len() });
+            dirty |= !committed.remove(at).is_some_and(|version| version == (Some(mode), Some(id)) || indexed(version));
+            self.files.push(TreeEntry { path: part.in_source(at).into(), mode, id, size: metadata.len() });
         }
         for (at, repository) in found.repositories {
-            let inner = Part::of(repository, Vec::new(), part.in_source(&at)).await?;
+            let inner = RepositoryPart::of(repository, Vec::new(), part.in_source(&at)).await?;
             let head = inner.head.as_ref().and_then(|head| ObjectId::parse(head.as_bytes()));
             dirty |= committed.remove(&at) != Some((None, head));
             if !part.tracked.contains_key(&at) {
@@ -152,14 +164,15 @@ impl Sealer {
     }
 
     /// Refuses tracked paths that are absent without having been deleted.
-    fn refuse_absent(&self, part: &Part, repositories: &[(Vec<u8>, Repository)]) -> Result<(), Error> {
+    fn refuse_absent(&self, part: &RepositoryPart, repositories: &[(Vec<u8>, Repository)]) -> Result<(), Error> {
         let present: HashSet<_> = repositories.iter().map(|(at, _)| at).collect();
         let named = |absent: &dyn Fn(&Vec<u8>, &Tracked) -> bool| -> Paths {
             let absent = part.tracked.iter().filter(|(at, tracked)| absent(at, tracked)).map(|(at, _)| at);
-            let wanted = absent.filter(|at| !self.exclude.iter().any(|excluded| part.place(at).starts_with(excluded)));
+            let wanted =
+                absent.filter(|at| !self.exclude.iter().any(|excluded| part.full_path(at).starts_with(excluded)));
             wanted.map(|at| part.in_source(at)).collect()
         };
-        let sparse = named(&|at, tracked| tracked.skipped && part.place(at).symlink_metadata().is_err());
+        let sparse = named(&|at, tracked| tracked.skipped && part.full_path(at).symlink_metadata().is_err());
         if !sparse.is_empty() {
             return Err(Error::Sparse(sparse));
         }
@@ -167,18 +180,19 @@ impl Sealer {
         if submodules.is_empty() { Ok(()) } else { Err(Error::Submodules(submodules)) }
     }
 
-    async fn import(&mut self, part: &Part, files: &[(Vec<u8>, Metadata)]) -> Result<Vec<ObjectId>, Error> {
-        let (mut importer, mut pointers) = (Importer::start(&self.repo)?, Vec::new());
+    async fn import(&mut self, part: &RepositoryPart, files: &[(Vec<u8>, Metadata)]) -> Result<Vec<ObjectId>, Error> {
+        let mut importer = Importer::start(&self.repo)?;
+        let mut pointers = Vec::new();
         for (at, metadata) in files {
-            let place = part.place(at);
-            let failed = |cause| git::Error::io(format_args!("read {}", place.display()))(cause);
+            let full_path = part.full_path(at);
+            let failed = |cause| git::Error::io(format_args!("read {}", full_path.display()))(cause);
             let changed = || Error::Changed(path::show(&part.in_source(at)));
             let target;
             let mut content: Box<dyn Read + Send> = if metadata.is_symlink() {
-                target = fs::read_link(&place).map_err(failed)?;
+                target = fs::read_link(&full_path).map_err(failed)?;
                 Box::new(target.as_os_str().as_bytes())
             } else {
-                Box::new(File::open(&place).map_err(failed)?)
+                Box::new(File::open(&full_path).map_err(failed)?)
             };
             importer.begin(metadata.len()).await?;
             let mut left = metadata.len();

@@ -11,14 +11,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::git::{Error, Git, Mode, ObjectId, Repo, path};
+use crate::git::{Error, FileMode, Git, ObjectId, Repo, path};
 
 /// A path's content in the index or in a commit. The mode is absent for a submodule, the id in a SHA-256 repository.
-pub(super) type Version = (Option<Mode>, Option<ObjectId>);
+pub(super) type PathVersion = (Option<FileMode>, Option<ObjectId>);
 
 pub(super) struct Tracked {
-    pub version: Version,
-    /// Left out of the folder by a sparse checkout, if it is not there.
+    pub version: PathVersion,
+    /// Whether a sparse checkout may have left the path out of the folder.
     pub skipped: bool,
     /// The times of the file when git last found it to match `version`.
     times: String,
@@ -26,7 +26,7 @@ pub(super) struct Tracked {
 
 impl Tracked {
     /// Whether git found this very file to match. It may still differ in its bytes, through a filter or line ends.
-    pub(super) fn vouches_for(&self, file: &Metadata) -> bool {
+    pub(super) fn matches_index(&self, file: &Metadata) -> bool {
         let times = [("ctime", file.ctime(), file.ctime_nsec()), ("mtime", file.mtime(), file.mtime_nsec())];
         times.iter().all(|(name, seconds, nanos)| self.times.contains(&format!("{name}: {seconds}:{nanos}\n")))
     }
@@ -58,7 +58,9 @@ impl Repository {
     pub(super) async fn tracked(&self, folder: &[u8]) -> Result<BTreeMap<Vec<u8>, Tracked>, Error> {
         let git = self.git("ls-files").args(["-z", "--stage", "-t", "--debug"]);
         let mut git = only(git, folder).spawn()?;
-        let (mut tracked, mut record, mut line) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut tracked = BTreeMap::new();
+        let mut record = Vec::new();
+        let mut line = Vec::new();
         while git.record(0, &mut record).await? {
             // Five lines of the index's own data follow each name. The first two are the times.
             let mut times = String::new();
@@ -68,19 +70,20 @@ impl Repository {
                 }
             }
             let ([tag, mode, id, _], at) = fields(&record, "ls-files")?;
-            let version = (Mode::parse(mode), ObjectId::parse(id));
+            let version = (FileMode::parse(mode), ObjectId::parse(id));
             tracked.insert(at.to_vec(), Tracked { version, skipped: tag == b"S", times });
         }
         git.finish().await.map(|()| tracked)
     }
 
     /// What `commit` holds at and below `folder`, by paths from the root.
-    pub(super) async fn committed(&self, commit: &str, folder: &[u8]) -> Result<BTreeMap<Vec<u8>, Version>, Error> {
+    pub(super) async fn committed(&self, commit: &str, folder: &[u8]) -> Result<BTreeMap<Vec<u8>, PathVersion>, Error> {
         let mut git = only(self.git("ls-tree").args(["-r", "-z", commit]), folder).spawn()?;
-        let (mut committed, mut record) = (BTreeMap::new(), Vec::new());
+        let mut committed = BTreeMap::new();
+        let mut record = Vec::new();
         while git.record(0, &mut record).await? {
             let ([mode, _, id], at) = fields(&record, "ls-tree")?;
-            committed.insert(at.to_vec(), (Mode::parse(mode), ObjectId::parse(id)));
+            committed.insert(at.to_vec(), (FileMode::parse(mode), ObjectId::parse(id)));
         }
         git.finish().await.map(|()| committed)
     }

@@ -13,7 +13,7 @@ use std::{
 use baton_proto::{Blob, Hasher, Source, Tree};
 
 use super::Error;
-use crate::git::{self, Contents, Mode, Pack, Snapshot, path};
+use crate::git::{self, ContentReader, FileMode, Pack, Snapshot, path};
 
 /// The local files that hold `Source::pack` and `Tree::pack`. Each is needed only if that blob is present.
 #[derive(Debug, Clone, Copy, Default)]
@@ -59,20 +59,21 @@ pub async fn checkout(source: &Source, tree: &Tree, packs: Packs<'_>, folder: &P
     let snapshot = open(source, tree, packs).await?;
     fs::create_dir_all(folder).map_err(git::Error::io(format_args!("make {}", folder.display())))?;
     let repo = snapshot.repo()?;
-    let (mut contents, mut made) = (Contents::start(&repo, snapshot.listing.files())?, HashSet::new());
+    let mut contents = ContentReader::start(&repo, snapshot.listing.files())?;
+    let mut made = HashSet::new();
     for file in snapshot.listing.files() {
-        let place = folder.join(path::native(&file.path));
-        let failed = |cause| git::Error::io(format_args!("write {}", place.display()))(cause);
+        let full_path = folder.join(path::native(&file.path));
+        let failed = |cause| git::Error::io(format_args!("write {}", full_path.display()))(cause);
         // Nothing that exists is entered or replaced: where names fold case, it could be a link of this very tree.
         for above in path::folders(&file.path).filter(|above| made.insert(*above)) {
             fs::create_dir(folder.join(path::native(above))).map_err(failed)?;
         }
-        if file.mode == Mode::Link {
-            symlink(path::native(&contents.whole(file).await?), &place).map_err(failed)?;
+        if file.mode == FileMode::Link {
+            symlink(path::native(&contents.whole(file).await?), &full_path).map_err(failed)?;
             continue;
         }
-        let mode = if file.mode == Mode::Executable { 0o777 } else { 0o666 };
-        let mut out = OpenOptions::new().write(true).create_new(true).mode(mode).open(&place).map_err(failed)?;
+        let mode = if file.mode == FileMode::Executable { 0o777 } else { 0o666 };
+        let mut out = OpenOptions::new().write(true).create_new(true).mode(mode).open(&full_path).map_err(failed)?;
         contents.next(file).await?;
         while let Some(bytes) = contents.chunk().await? {
             out.write_all(bytes).map_err(failed)?;
@@ -105,7 +106,9 @@ async fn adopt(scratch: &Path, blob: Option<Blob>, file: Option<&Path>) -> Resul
 
 fn link_and_hash(file: &Path, link: &Path) -> io::Result<Blob> {
     symlink(fs::canonicalize(file)?, link)?;
-    let (mut file, mut hasher, mut buffer) = (fs::File::open(file)?, Hasher::default(), vec![0; 128 * 1024]);
+    let mut file = fs::File::open(file)?;
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; 128 * 1024];
     loop {
         match io::Read::read(&mut file, &mut buffer)? {
             0 => return Ok(hasher.finish()),

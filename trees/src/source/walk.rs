@@ -10,9 +10,9 @@ use std::{
 use super::repository::{Repository, Tracked};
 use crate::git::{Error, MOST_FILES, Repo, path};
 
-/// All paths are from the root of the repository.
+/// What a walk found. All paths are from the root of the repository.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct WalkedFiles {
     pub files: Vec<(Vec<u8>, Metadata)>,
     /// Submodules and other repositories, which have rules of their own.
     pub repositories: Vec<(Vec<u8>, Repository)>,
@@ -27,14 +27,15 @@ pub(super) async fn walk(
     folder: &[u8],
     tracked: &BTreeMap<Vec<u8>, Tracked>,
     exclude: &[PathBuf],
-) -> Result<Found, Error> {
-    let (mut found, mut folders) = (Found::default(), vec![folder.to_vec()]);
+) -> Result<WalkedFiles, Error> {
+    let mut found = WalkedFiles::default();
+    let mut folders = vec![folder.to_vec()];
     while !folders.is_empty() {
         let mut level = Vec::new();
         for folder in folders.drain(..) {
-            let place = root.join(path::native(&folder));
-            let failed = || Error::io(format!("read {}", place.display()));
-            for entry in fs::read_dir(&place).map_err(failed())? {
+            let full_path = root.join(path::native(&folder));
+            let failed = || Error::io(format!("read {}", full_path.display()));
+            for entry in fs::read_dir(&full_path).map_err(failed())? {
                 let entry = entry.map_err(failed())?;
                 let name = entry.file_name();
                 if name != ".git" && !exclude.contains(&entry.path()) {
@@ -51,13 +52,14 @@ pub(super) async fn walk(
         let unknown = level.iter().filter(|(known, _)| !known).map(|(_, at)| at.as_slice());
         let ignored = rules.ignored(root, unknown).await?;
         for (_, at) in level.into_iter().filter(|(_, at)| !ignored.contains(at)) {
-            let place = root.join(path::native(&at));
-            let metadata = fs::symlink_metadata(&place).map_err(Error::io(format_args!("read {}", place.display())))?;
+            let full_path = root.join(path::native(&at));
+            let metadata =
+                fs::symlink_metadata(&full_path).map_err(Error::io(format_args!("read {}", full_path.display())))?;
             if metadata.is_file() || metadata.is_symlink() {
                 found.files.push((at, metadata));
             } else if !metadata.is_dir() {
                 found.special.push(at);
-            } else if let Some(repository) = Repository::at(&place).filter(|_| !tracks_below(tracked, &at)) {
+            } else if let Some(repository) = Repository::at(&full_path).filter(|_| !tracks_below(tracked, &at)) {
                 found.repositories.push((at, repository));
             } else {
                 folders.push(at);

@@ -26,23 +26,36 @@ const NAME: &str = "handoff_submit";
 const DESCRIPTION: &str = "Closes your work. Call it last, when the files are as you want them. Only `version` (always \
     1) and `summary` are required. If it is refused, mend what it names and call it again: the last call counts.";
 
+/// What an agent must mend in its handoff.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum InvalidHandoff {
+    #[error("$BATON_HANDOFF cannot be read: {0}")]
+    Unreadable(String),
+    #[error("`handoff_submit` and $BATON_HANDOFF gave different handoffs; use one of the two")]
+    Ambiguous,
+    #[error("the handoff is malformed, and holds a secret")]
+    MalformedWithSecret,
+    #[error("{}", .0.join("; "))]
+    Problems(Vec<String>),
+}
+
 /// A call of the tool. The answer is what to mend, if anything.
-pub(crate) struct Submission {
+pub(crate) struct HandoffSubmission {
     pub document: Vec<u8>,
-    pub answer: oneshot::Sender<Result<(), String>>,
+    pub answer: oneshot::Sender<Result<(), InvalidHandoff>>,
 }
 
 pub(crate) struct HandoffTool {
-    /// Unguessable, because a host node's loopback is shared with the machine.
+    /// The tool's URL path. It is unguessable because a host node's loopback is shared with the machine.
     path: String,
-    service: StreamableHttpService<Handler, NeverSessionManager>,
+    service: StreamableHttpService<HandoffServer, NeverSessionManager>,
 }
 
 impl HandoffTool {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Submission>) {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<HandoffSubmission>) {
         let (submit, submissions) = mpsc::channel(1);
         let config = StreamableHttpServerConfig::default().with_legacy_session_mode(false).with_json_response(true);
-        let service = StreamableHttpService::new(move || Ok(Handler(submit.clone())), Arc::default(), config);
+        let service = StreamableHttpService::new(move || Ok(HandoffServer(submit.clone())), Arc::default(), config);
         (Self { path: format!("/{}/mcp", baton_proto::Nonce(baton_backends::random())), service }, submissions)
     }
 
@@ -67,9 +80,9 @@ impl HandoffTool {
     }
 }
 
-struct Handler(mpsc::Sender<Submission>);
+struct HandoffServer(mpsc::Sender<HandoffSubmission>);
 
-impl ServerHandler for Handler {
+impl ServerHandler for HandoffServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("baton", env!("CARGO_PKG_VERSION")))
@@ -94,8 +107,8 @@ impl ServerHandler for Handler {
         let document = baton_proto::to_json(&request.arguments.unwrap_or_default()).into_bytes();
         let (answer, answered) = oneshot::channel();
         let ended = || ErrorData::internal_error("the attempt has ended", None);
-        self.0.send(Submission { document, answer }).await.map_err(|_| ended())?;
-        let said = |words: String| vec![ContentBlock::text(words)];
+        self.0.send(HandoffSubmission { document, answer }).await.map_err(|_| ended())?;
+        let said = |content: String| vec![ContentBlock::text(content)];
         let result = match answered.await.map_err(|_| ended())? {
             Ok(()) => CallToolResult::success(said("The handoff is accepted. End your turn now.".into())),
             Err(why) => CallToolResult::error(said(format!("The handoff is refused. Mend this and call again: {why}"))),
@@ -104,7 +117,7 @@ impl ServerHandler for Handler {
     }
 }
 
-/// With no references, which some models do not follow.
+/// The handoff's schema, with no references, which some models do not follow.
 fn schema() -> JsonObject {
     let settings = schemars::generate::SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<Handoff>().as_object().cloned().unwrap_or_default()

@@ -3,8 +3,11 @@
 use baton_proto::{plan::Program, text};
 use serde_json::Value;
 
-use super::{claude, codex};
-use crate::log::{Log, Stream};
+use super::{
+    claude, codex,
+    events::{LogEntry, ParsedEvents, ReportedEnding},
+};
+use crate::log::{Log, LogWriter};
 
 /// A transcript keeps this much of its start, and as much of its end.
 const KEPT: usize = 32 << 20;
@@ -13,43 +16,37 @@ const LONGEST_EVENT: usize = 16 << 20;
 const SHOWN_BYTES: usize = 1000;
 const SHOWN_LINES: usize = 12;
 
-pub(super) enum Entry {
-    Status(String),
-    Said(String),
-    Called(String),
-    Got(String),
-}
-
-/// What an adapter has made of the events so far.
-#[derive(Default)]
-pub(super) struct Reading {
-    pub entries: Vec<Entry>,
-    /// The names of tools that the program was not allowed to use.
-    pub denied: Vec<String>,
-    pub result: Option<Result<(), String>>,
+/// Why a program did not do its work, by its own account. The message follows the agent's name.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ProgramFailure {
+    #[error("reported a failure: {0}")]
+    Reported(String),
+    #[error("was denied the use of {0}")]
+    Denied(String),
 }
 
 pub(crate) struct Transcript {
-    /// Absent for a program whose output is plain text.
-    read: Option<fn(&Value, &mut Reading)>,
-    reading: Reading,
+    /// The parser of the program's events, absent if its output is plain text.
+    read: Option<fn(&Value, &mut ParsedEvents)>,
+    parsed: ParsedEvents,
     line: Vec<u8>,
     log: Log,
-    shown: Stream,
+    shown: LogWriter,
     whole: Log,
-    kept: Stream,
+    kept: LogWriter,
 }
 
 impl Transcript {
     pub(crate) fn new(program: &Program, log: &Log) -> Self {
-        let read: Option<fn(&Value, &mut Reading)> = match program {
+        let read: Option<fn(&Value, &mut ParsedEvents)> = match program {
             Program::ClaudeCode => Some(claude::read),
             Program::Codex => Some(codex::read),
             Program::Command { .. } => None,
         };
-        let whole = log.beside(KEPT);
-        let (shown, kept) = (log.stream(), whole.stream());
-        Self { read, reading: Reading::default(), line: Vec::new(), log: log.clone(), shown, whole, kept }
+        let whole = log.with_same_secrets(KEPT);
+        let shown = log.stream();
+        let kept = whole.stream();
+        Self { read, parsed: ParsedEvents::default(), line: Vec::new(), log: log.clone(), shown, whole, kept }
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) {
@@ -68,39 +65,40 @@ impl Transcript {
     fn end_line(&mut self) {
         let line = std::mem::take(&mut self.line);
         match (self.read, serde_json::from_slice(&line)) {
-            (Some(read), Ok(event @ Value::Object(_))) => read(&event, &mut self.reading),
+            (Some(read), Ok(event @ Value::Object(_))) => read(&event, &mut self.parsed),
             _ if line.len() == LONGEST_EVENT => self.log.note("an event over 16 MiB is only in the transcript"),
             _ => self.shown.write(&line),
         }
-        self.reading.denied.truncate(SHOWN_LINES);
-        for entry in std::mem::take(&mut self.reading.entries) {
-            let (mark, words, is_short) = match &entry {
-                Entry::Status(words) => ("- ", words, true),
-                Entry::Said(words) => ("", words, false),
-                Entry::Called(words) => ("> ", words, true),
-                Entry::Got(words) => ("  | ", words, true),
+        self.parsed.denied.truncate(SHOWN_LINES);
+        for entry in std::mem::take(&mut self.parsed.entries) {
+            let (mark, content, is_short) = match &entry {
+                LogEntry::Status(content) => ("- ", content, true),
+                LogEntry::Message(content) => ("", content, false),
+                LogEntry::ToolCall(content) => ("> ", content, true),
+                LogEntry::ToolResult(content) => ("  | ", content, true),
             };
-            // Masked first, because a secret that is cut or escaped would no longer be found.
-            let words = text::block(&self.log.mask(words));
-            let words = if is_short { shorten(words.trim_end()) } else { words };
-            for line in words.lines() {
+            // The text is masked first, because a secret that is cut or escaped would no longer be found.
+            let content = text::block(&self.log.mask(content));
+            let content = if is_short { shorten(content.trim_end()) } else { content };
+            for line in content.lines() {
                 self.shown.write(format!("{mark}{line}\n").as_bytes());
             }
         }
     }
 
-    /// The bytes to seal, and what the program says of its own work, as words that follow its name.
-    pub(crate) fn finish(mut self) -> (Vec<u8>, Option<Result<(), String>>) {
+    /// The bytes to seal, and what the program says of its own work, if it said anything.
+    pub(crate) fn finish(mut self) -> (Vec<u8>, Option<Result<(), ProgramFailure>>) {
         self.end_line();
-        let Self { read, reading, kept, whole, log, .. } = self;
+        let Self { read, parsed, kept, whole, log, .. } = self;
         drop(kept);
-        let result = match reading.result {
+        let result = match parsed.result {
             _ if read.is_none() => Some(Ok(())),
-            Some(Err(why)) => Some(Err(format!("reported a failure: {}", text::line(&log.mask(why.trim()))))),
-            _ if !reading.denied.is_empty() => {
-                Some(Err(format!("was denied the use of {}", text::line(&log.mask(&reading.denied.join(", "))))))
+            Some(ReportedEnding::Failed(why)) => Some(Err(ProgramFailure::Reported(text::line(&log.mask(why.trim()))))),
+            _ if !parsed.denied.is_empty() => {
+                Some(Err(ProgramFailure::Denied(text::line(&log.mask(&parsed.denied.join(", "))))))
             }
-            result => result,
+            Some(ReportedEnding::Succeeded) => Some(Ok(())),
+            None => None,
         };
         let (bytes, cut) = whole.contents();
         if let Some(cut) = cut {
@@ -110,25 +108,11 @@ impl Transcript {
     }
 }
 
-fn shorten(words: &str) -> String {
-    let lines = words.match_indices('\n').nth(SHOWN_LINES - 1).map_or(words.len(), |(at, _)| at);
-    match words.split_at(words.floor_char_boundary(lines.min(SHOWN_BYTES))) {
+fn shorten(content: &str) -> String {
+    let lines = content.match_indices('\n').nth(SHOWN_LINES - 1).map_or(content.len(), |(at, _)| at);
+    match content.split_at(content.floor_char_boundary(lines.min(SHOWN_BYTES))) {
         (all, "") => all.to_owned(),
         (start, rest) => format!("{start} [{} more bytes in the transcript]", rest.len()),
-    }
-}
-
-/// The text in a string, or in a list of content blocks.
-pub(super) fn text_of(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(blocks) => blocks.iter().map(text_of).collect::<Vec<_>>().join("\n"),
-        Value::Object(block) => match block.get("text").or(block.get("type")) {
-            Some(text) => text_of(text),
-            None => value.to_string(),
-        },
-        other => other.to_string(),
     }
 }
 
@@ -138,7 +122,7 @@ mod tests {
 
     use super::*;
 
-    fn read(program: Program, events: &[Value]) -> (String, String, Option<Result<(), String>>) {
+    fn read(program: Program, events: &[Value]) -> (String, String, Option<Result<(), ProgramFailure>>) {
         let log = Log::new();
         log.hide(["two\nlines \"secret\""]).unwrap();
         let mut transcript = Transcript::new(&program, &log);
@@ -162,7 +146,7 @@ mod tests {
                 "denied the use of Edit",
             ),
         ] {
-            assert!(result(event).unwrap().unwrap_err().contains(named), "{named}");
+            assert!(result(event).unwrap().unwrap_err().to_string().contains(named), "{named}");
         }
     }
 

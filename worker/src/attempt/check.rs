@@ -9,39 +9,42 @@ use baton_proto::{
 
 use super::{
     Context, Machine,
-    command::{self, Phase},
+    command::{self, CommandPhase},
     network,
-    site::Site,
+    staged::StagedSandbox,
 };
-use crate::workspace::Content;
+use crate::workspace::StartFiles;
 
-pub(super) struct Checked {
+pub(super) struct CheckResult {
     pub check: Box<Check>,
     /// Why the check did not pass, if it did not.
     pub verdict: Result<(), Failure>,
 }
 
-/// Fails only if the check could not be run at all. It gets the node's inputs and `env`, and none of its secrets.
+/// Runs the check, and fails only if it could not be run at all. The check gets the node's inputs and `env`, and none
+/// of its secrets.
 #[tracing::instrument(name = "check", skip_all)]
 pub(super) async fn run(
     machine: &Machine,
     context: &Context,
     verify: &Verify,
     (command, chosen_by): (&Command, Chooser),
-    result: Content<'_>,
-) -> Result<Checked, Failure> {
+    result: StartFiles<'_>,
+) -> Result<CheckResult, Failure> {
     context.log.note("verify");
-    let (tree, timeout) = (result.tree.id, Duration::from_millis(verify.timeout_ms));
+    let tree = result.tree.id;
+    let timeout = Duration::from_millis(verify.timeout_ms);
     let image = verify.image.as_ref().or(context.task.node.image.as_ref());
-    let site = Site::open(machine, context, image, result).await?;
-    let (mut env, sandbox) = (command::environment(&context.task, &site.sandbox), site.sandbox.isolation().clone());
+    let staged = StagedSandbox::open(machine, context, image, result).await?;
+    let mut env = command::environment(&context.task, &staged.sandbox);
+    let sandbox = staged.sandbox.isolation().clone();
     let run = async {
-        let _egress = network::open(machine, context, &site.sandbox, &verify.network, &mut env).await?;
-        command::run(context, &site.sandbox, command, env, timeout).await
+        let _egress = network::open(machine, context, &staged.sandbox, &verify.network, &mut env).await?;
+        command::run(context, &staged.sandbox, command, env, timeout).await
     };
     let exit = context.stop.unless_raised(run).await;
-    site.close(context).await;
+    staged.close(context).await;
     let exit = exit??;
     let check = Check { command: command.clone(), chosen_by, tree, sandbox, exit: command::status(&exit) };
-    Ok(Checked { check: check.into(), verdict: Phase::Check.judge(&exit, timeout) })
+    Ok(CheckResult { check: check.into(), verdict: CommandPhase::Check.judge(&exit, timeout) })
 }

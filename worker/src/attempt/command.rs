@@ -1,4 +1,4 @@
-//! Runs one of the plan's commands into the attempt's log, and puts its ending into words.
+//! Runs one of the plan's commands into the attempt's log, and turns a bad exit into a failure.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use baton_proto::{
 };
 
 use super::Context;
-use crate::sandbox::{Area, Event, Exec, Exit, Sandbox};
+use crate::sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox};
 
 pub(super) type Env = Vec<(String, String)>;
 
-/// What every command of the attempt is told. It holds no secret.
+/// The variables that every command of the attempt gets. They hold no secret.
 pub(super) fn environment(task: &Task, sandbox: &Sandbox) -> Env {
     let own = task.node.env.iter().map(|(name, value)| (name.clone(), value.fill(task.values())));
     let params = task.params.iter().map(|(name, value)| (param_variable(name), value.clone()));
@@ -34,32 +34,32 @@ pub(super) async fn run(
     command: &Command,
     env: Env,
     timeout: Duration,
-) -> Result<Exit, Failure> {
+) -> Result<ProcessExit, Failure> {
     let mut process = sandbox.exec(Exec { env, merge_output: true, ..Exec::new(command.clone(), timeout) }).await?;
     let mut output = context.log.stream();
     loop {
         match process.next().await? {
-            Event::Stdout(bytes) | Event::Stderr(bytes) => output.write(&bytes),
-            Event::Exit(exit) => return Ok(exit),
+            ProcessEvent::Stdout(bytes) | ProcessEvent::Stderr(bytes) => output.write(&bytes),
+            ProcessEvent::Exit(exit) => return Ok(exit),
         }
     }
 }
 
-pub(super) fn status(exit: &Exit) -> Option<i32> {
-    if let Exit::Code(status) = exit { Some(*status) } else { None }
+pub(super) fn status(exit: &ProcessExit) -> Option<i32> {
+    if let ProcessExit::Code(status) = exit { Some(*status) } else { None }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
+pub(super) enum CommandPhase {
     Setup,
     Work,
     Agent,
     Check,
 }
 
-impl Phase {
+impl CommandPhase {
     /// Fails unless the command exited with 0. `timeout` is the one that the plan gives.
-    pub fn judge(self, exit: &Exit, timeout: Duration) -> Result<(), Failure> {
+    pub fn judge(self, exit: &ProcessExit, timeout: Duration) -> Result<(), Failure> {
         let (subject, own, timeout_key) = match self {
             Self::Setup => ("`setup`", Code::SetupFailed, "`timeout`"),
             Self::Work => ("the command", Code::Exit, "`timeout`"),
@@ -67,23 +67,25 @@ impl Phase {
             Self::Check => ("the check", Code::VerifyFailed, "the `timeout` in `verify`"),
         };
         let (code, ending) = match exit {
-            Exit::Code(0) => return Ok(()),
-            Exit::Code(status) => (own, format!("exited with status {status}; the log has its output")),
-            Exit::Signal(signal) => (own, format!("was killed by signal {signal}; the log has its output")),
-            Exit::NotStarted(reason) => (own, format!("could not be started: {reason}")),
-            Exit::TimedOut => {
+            ProcessExit::Code(0) => return Ok(()),
+            ProcessExit::Code(status) => (own, format!("exited with status {status}; the log has its output")),
+            ProcessExit::Signal(signal) => (own, format!("was killed by signal {signal}; the log has its output")),
+            ProcessExit::NotStarted(reason) => (own, format!("could not be started: {reason}")),
+            ProcessExit::TimedOut => {
                 let timeout = humantime::format_duration(timeout);
                 (
                     Code::Timeout,
                     format!("was stopped at the timeout of {timeout}; raise {timeout_key} if it needs longer"),
                 )
             }
-            Exit::OutOfMemory => (Code::OutOfMemory, "ran out of memory; raise the node's `memory`".into()),
-            Exit::OutOfDisk => {
+            ProcessExit::OutOfMemory => (Code::OutOfMemory, "ran out of memory; raise the node's `memory`".into()),
+            ProcessExit::OutOfDisk => {
                 (Code::OutOfDisk, "ran out of disk; write less, or raise worker.limits.disk_mib on the worker".into())
             }
             // A real cancel arrives as the attempt's stop signal. The rules refuse `cancelled` without one.
-            Exit::Cancelled => return Err(Failure::new(Code::WorkerFault, format!("the sandbox stopped {subject}"))),
+            ProcessExit::Cancelled => {
+                return Err(Failure::new(Code::WorkerFault, format!("the sandbox stopped {subject}")));
+            }
         };
         Err(Failure::new(if self == Self::Check { own } else { code }, format!("{subject} {ending}")))
     }

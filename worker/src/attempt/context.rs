@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use baton_backends::{BlobError, Blobs};
-use baton_proto::{
-    Amount, Blob, Code, Failure, FixPrompt, Intent, Spend, Task, Version,
-    message::{Reply, Request},
-};
+use baton_proto::{Amount, Blob, Code, Failure, FixPrompt, Intent, Spend, Task, Version};
 use bytes::Bytes;
 
-use super::{Stop, outage};
-use crate::{fleet::Link, log::Log};
+use super::{CoordinatorRequests, Stop, outage};
+use crate::log::Log;
+
+/// How much of the check's output a fix prompt quotes.
+const QUOTED_OUTPUT: u64 = 4 << 10;
 
 pub(crate) struct Context {
     pub task: Task,
@@ -19,41 +19,33 @@ pub(crate) struct Context {
     pub blobs: Blobs,
     pub log: Log,
     pub stop: Stop,
-    pub link: Arc<Link>,
+    pub link: Arc<dyn CoordinatorRequests>,
 }
 
 impl Context {
-    /// For `setup` and the work together.
+    /// The node's timeout, which covers `setup` and the work together.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.task.node.timeout_ms)
     }
 
+    /// The end of what the log has gained since it had the size `before`.
+    pub fn printed_since(&self, before: u64) -> String {
+        self.log.since(before.max(self.log.size().saturating_sub(QUOTED_OUTPUT)))
+    }
+
     /// Asks for more of the budget until it is given or refused. The new allowance counts from the attempt's start.
     pub async fn extend(&self, used: Spend) -> Result<Amount, Failure> {
-        let request = Request::Extend { attempt: self.task.id.clone(), used };
-        let answer = |reply| match reply {
-            Reply::Allowance(allowance) => Some(Ok(allowance)),
-            Reply::Refused { reason } => Some(Err(Failure::new(Code::Budget, reason))),
-            _ => None,
-        };
-        self.stop.unless_raised(self.link.ask(&request, answer)).await?
+        self.stop.unless_raised(self.link.extend(self.task.id.clone(), used)).await?
     }
 
     /// Asks to write until it is allowed or refused. If the attempt is stopped meanwhile, the intent may be spent.
     pub async fn intend(&self, intent: Intent) -> Result<(), Failure> {
-        let request = Request::Intend { attempt: self.task.id.clone(), intent };
-        let answer = |reply| match reply {
-            Reply::Accepted => Some(Ok(())),
-            Reply::Refused { reason } => Some(Err(Failure::new(Code::Refused, reason))),
-            _ => None,
-        };
-        self.stop.unless_raised(self.link.ask(&request, answer)).await?
+        self.stop.unless_raised(self.link.intend(self.task.id.clone(), intent)).await?
     }
 
-    /// Reads a blob whole, riding out a store that is away.
+    /// Reads a blob whole, retrying while the store is unreachable.
     pub async fn load(&self, blob: Blob) -> Result<Bytes, Failure> {
-        let is_away = |error: &_| matches!(error, BlobError::Unreachable(_));
-        outage::ride_out(is_away, || Box::pin(self.blobs.get_bytes(blob))).await.map_err(|error| {
+        outage::retry(|| Box::pin(self.blobs.get_bytes(blob))).await.map_err(|error| {
             let damaged = matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. });
             Failure::new(if damaged { Code::CorruptArtifact } else { Code::WorkerFault }, error.to_string())
         })
@@ -75,12 +67,12 @@ impl Context {
         })
     }
 
-    /// Stores the bytes, riding out a store that is away. It goes on after a stop, as a stopped attempt is sealed too.
+    /// Stores the bytes, retrying while the store is unreachable. It goes on after a stop, as a stopped attempt is
+    /// sealed too.
     pub async fn store(&self, bytes: impl Into<Bytes>) -> Result<Blob, Failure> {
         let bytes = bytes.into();
-        let is_away = |error: &_| matches!(error, BlobError::Unreachable(_));
-        // Boxed, because a future that may call the S3 client is large.
-        let stored = outage::ride_out(is_away, || Box::pin(self.blobs.put_bytes(bytes.clone()))).await;
+        // The future is boxed, because one that may call the S3 client is large.
+        let stored = outage::retry(|| Box::pin(self.blobs.put_bytes(bytes.clone()))).await;
         stored.map_err(|error| Failure::new(Code::WorkerFault, error.to_string()))
     }
 }

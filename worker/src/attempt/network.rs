@@ -5,11 +5,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, Machine, command::Env};
 use crate::{
-    proxy::{Access, Proxy},
+    proxy::{Access, Proxy, ProxyClient},
     sandbox::Sandbox,
 };
 
-/// Dropping it closes the way out, and every connection through it.
+/// A sandbox's running proxy, if it has one. Dropping this closes the proxy, and every connection through it.
 pub(super) struct Egress {
     _proxy: Option<AbortOnDropHandle<()>>,
 }
@@ -30,7 +30,8 @@ pub(super) async fn open(
     }
     let proxy = Proxy::new(Access::new(hosts, &machine.config.settings.network)?, context.log.clone());
     let listener = sandbox.listen().await?;
-    env.extend(proxy.environment(listener.port(), context.task.node.agent().is_some()));
+    let client = if context.task.node.agent().is_some() { ProxyClient::Agent } else { ProxyClient::Command };
+    env.extend(proxy.environment(listener.port(), client));
     let serve = async move {
         // The command that runs in the sandbox reports its loss.
         let error = listener.serve(|connection| proxy.serve(connection)).await;

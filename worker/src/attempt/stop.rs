@@ -3,7 +3,7 @@
 use baton_proto::{Failure, leases::Halt};
 use tokio::sync::watch;
 
-/// Clones share the signal.
+/// An attempt's stop signal, which clones share.
 #[derive(Clone, Default)]
 pub(crate) struct Stop(watch::Sender<Option<Halt>>);
 
@@ -36,7 +36,7 @@ impl Stop {
             if let Some(halt) = signal.borrow_and_update().filter(|halt| wanted(*halt)) {
                 return halt;
             }
-            // It fails only once every sender is gone, and `self` is one.
+            // The wait fails only once every sender is gone, and `self` is a sender.
             let _ = signal.changed().await;
         }
     }

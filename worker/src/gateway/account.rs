@@ -12,31 +12,31 @@ use tokio_util::sync::CancellationToken;
 use super::{meter::Tokens, price::Rates};
 
 /// Asks the coordinator until it gives a new allowance, counted from the attempt's start, or refuses.
-pub(crate) type Extend<'a> = Box<dyn Fn(Spend) -> BoxFuture<'a, Result<Amount, Failure>> + Send + Sync + 'a>;
+pub(crate) type ExtendAllowance<'a> = Box<dyn Fn(Spend) -> BoxFuture<'a, Result<Amount, Failure>> + Send + Sync + 'a>;
 
 /// Why the gateway ended the attempt.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Halt {
+pub(crate) struct GatewayStop {
     pub failure: Failure,
     pub retry_after: Option<Duration>,
 }
 
-impl From<Failure> for Halt {
+impl From<Failure> for GatewayStop {
     fn from(failure: Failure) -> Self {
         Self { failure, retry_after: None }
     }
 }
 
-pub(crate) struct Account {
+pub(crate) struct SpendAccount {
     usage: Mutex<Usage>,
-    /// Held while the coordinator is asked, so that one request asks for all.
+    /// Locked while the coordinator is asked, so that one request asks on behalf of all.
     allowance: tokio::sync::Mutex<Amount>,
     bounds_usd: bool,
-    halt: OnceLock<Halt>,
+    halt: OnceLock<GatewayStop>,
     halted: CancellationToken,
 }
 
-impl Account {
+impl SpendAccount {
     pub(crate) fn new(allowance: Amount) -> Arc<Self> {
         Arc::new(Self {
             usage: Mutex::default(),
@@ -51,18 +51,18 @@ impl Account {
         *self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn halt(&self) -> Option<&Halt> {
+    pub(crate) fn halt(&self) -> Option<&GatewayStop> {
         self.halt.get()
     }
 
-    /// Ends when the agent must be stopped.
-    pub(crate) async fn halted(&self) -> &Halt {
+    /// Returns once the agent must be stopped.
+    pub(crate) async fn halted(&self) -> &GatewayStop {
         self.halted.cancelled().await;
         self.halt.get().expect("the reason is set before the token is cancelled")
     }
 
-    /// The first reason stands.
-    pub(super) fn stop(&self, halt: Halt) -> &Halt {
+    /// Stops the agent, and returns the first reason that was given for that.
+    pub(super) fn stop(&self, halt: GatewayStop) -> &GatewayStop {
         let halt = self.halt.get_or_init(|| halt);
         self.halted.cancel();
         halt
@@ -73,7 +73,7 @@ impl Account {
     }
 
     /// Waits until there is room for one more request. The node's timeout bounds the wait.
-    pub(super) async fn admit(&self, extend: &Extend<'_>) -> Result<(), &Halt> {
+    pub(super) async fn admit(&self, extend: &ExtendAllowance<'_>) -> Result<(), &GatewayStop> {
         let mut allowance = self.allowance.lock().await;
         loop {
             if let Some(halt) = self.halt() {

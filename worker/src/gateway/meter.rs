@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
-use super::call::{Call, Route};
+use super::request::{ModelRequest, Route};
 
 /// The most of one event, or of one unstreamed response, that is read for its usage.
 const LONGEST_EVENT: usize = 32 << 20;
 /// Real text has three to four bytes a token, so an estimate errs on the high side.
-const BYTES_A_TOKEN: u64 = 2;
-/// Added to a stream that was cut, for reasoning that is billed but never streamed.
-const UNSEEN_OF_A_STREAM: u64 = 4096;
-/// Nothing shows how far any other response had come. This serves if its request set no maximum.
-const UNSEEN_OF_A_WHOLE: u64 = 32_768;
+const BYTES_PER_TOKEN: u64 = 2;
+/// The tokens added to a stream that was cut, for reasoning that is billed but never streamed.
+const CUT_STREAM_TOKENS: u64 = 4096;
+/// The tokens charged for an unstreamed response that was cut, if its request set no maximum.
+const CUT_RESPONSE_TOKENS: u64 = 32_768;
 
-/// The first four do not overlap.
+/// Counts of tokens by kind. The first four fields do not overlap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Tokens {
     pub input: u64,
@@ -65,7 +65,14 @@ fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
-pub(super) struct Meter {
+/// Whether a report of usage comes at the start of a response, or has its final count of output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum UsageStage {
+    Initial,
+    Final,
+}
+
+pub(super) struct TokenMeter {
     route: Route,
     request_bytes: u64,
     most_output: Option<u64>,
@@ -77,19 +84,19 @@ pub(super) struct Meter {
     /// The `data` of the event so far.
     data: Vec<u8>,
     reported: Tokens,
-    /// Whether `reported.output` is the last word, and not the count at the stream's start.
+    /// Whether `reported.output` is the final count, and not the count at the stream's start.
     output_is_final: bool,
     output_bytes: u64,
     ended: bool,
 }
 
-impl Meter {
-    pub(super) fn new(call: &Call) -> Self {
+impl TokenMeter {
+    pub(super) fn new(call: &ModelRequest) -> Self {
         Self {
             route: call.route,
             request_bytes: call.body.len() as u64,
             most_output: call.most_output,
-            unseen: if call.streams { UNSEEN_OF_A_STREAM } else { call.most_output.unwrap_or(UNSEEN_OF_A_WHOLE) },
+            unseen: if call.streams { CUT_STREAM_TOKENS } else { call.most_output.unwrap_or(CUT_RESPONSE_TOKENS) },
             streamed: false,
             pending: Vec::new(),
             data: Vec::new(),
@@ -104,7 +111,7 @@ impl Meter {
         self.streamed = true;
     }
 
-    /// Whether the response has said its last.
+    /// Whether the response's last event has come.
     pub(super) fn has_ended(&self) -> bool {
         self.ended
     }
@@ -122,14 +129,14 @@ impl Meter {
         }
     }
 
-    /// The body ended without a fault.
+    /// Call it when the body has ended without an error.
     pub(super) fn end_body(&mut self) {
         if self.streamed {
             self.end_line();
             return self.end_event();
         }
         if let Ok(response) = serde_json::from_slice::<Value>(&self.pending) {
-            self.report(&response["usage"], true);
+            self.report(&response["usage"], UsageStage::Final);
         }
         self.ended = true;
     }
@@ -157,19 +164,19 @@ impl Meter {
         let deltas = choices.map(|choice| &choice["delta"]).chain([&event["delta"], &event["item"]]);
         self.output_bytes += deltas.map(text_bytes).sum::<u64>();
         match (self.route, event["type"].as_str()) {
-            (Route::Messages, Some("message_start")) => self.report(&event["message"]["usage"], false),
-            (Route::Messages, Some("message_delta")) => self.report(&event["usage"], true),
+            (Route::Messages, Some("message_start")) => self.report(&event["message"]["usage"], UsageStage::Initial),
+            (Route::Messages, Some("message_delta")) => self.report(&event["usage"], UsageStage::Final),
             (Route::Messages, Some("message_stop")) => self.ended = true,
             (Route::Responses, Some("response.completed" | "response.incomplete" | "response.failed")) => {
-                self.report(&event["response"]["usage"], true);
+                self.report(&event["response"]["usage"], UsageStage::Final);
                 self.ended = true;
             }
-            (Route::Chat, _) => self.report(&event["usage"], true),
+            (Route::Chat, _) => self.report(&event["usage"], UsageStage::Final),
             _ => {}
         }
     }
 
-    fn report(&mut self, usage: &Value, is_final: bool) {
+    fn report(&mut self, usage: &Value, stage: UsageStage) {
         let tokens = match self.route {
             Route::Messages | Route::CountTokens => Tokens::anthropic(usage),
             Route::Responses => {
@@ -184,20 +191,20 @@ impl Meter {
         let hourly = self.reported.cache_write_hourly.max(tokens.cache_write_hourly);
         let prompt = if tokens.prompt() >= self.reported.prompt() { tokens } else { self.reported };
         self.reported = Tokens { output, cache_write_hourly: hourly, ..prompt };
-        self.output_is_final |= is_final && tokens.output > 0;
+        self.output_is_final |= stage == UsageStage::Final && tokens.output > 0;
     }
 
     /// What to charge, and whether any of it is an estimate. A count of zero is taken as no count.
     pub(super) fn total(&self) -> (Tokens, bool) {
         let mut tokens = self.reported;
         if tokens.prompt() == 0 {
-            tokens.input = self.request_bytes.div_ceil(BYTES_A_TOKEN);
+            tokens.input = self.request_bytes.div_ceil(BYTES_PER_TOKEN);
         }
         if !self.output_is_final {
             let unseen = if self.ended { 0 } else { self.unseen };
             let guess = self
                 .output_bytes
-                .div_ceil(BYTES_A_TOKEN)
+                .div_ceil(BYTES_PER_TOKEN)
                 .saturating_add(unseen)
                 .min(self.most_output.unwrap_or(u64::MAX));
             tokens.output = tokens.output.max(guess).max(1);

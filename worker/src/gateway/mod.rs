@@ -1,10 +1,11 @@
 //! The only way from a sandbox to a model: it adds the real key, meters every response and enforces the budget.
 
 mod account;
-mod call;
 mod meter;
 mod price;
+mod provider;
 mod relay;
+mod request;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -16,9 +17,12 @@ use std::{
 };
 
 use axum::body::Body;
+use backon::{ExponentialBuilder, Retryable};
 use baton_proto::{Code, Failure, text};
 use http_body_util::{BodyExt, Limited};
-use hyper::{HeaderMap, Method, Request, Response, StatusCode, body::Incoming, server::conn::http1};
+use hyper::{
+    HeaderMap, Method, Request, Response, StatusCode, body::Incoming, http::request::Parts, server::conn::http1,
+};
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -26,15 +30,16 @@ use tokio::{
 };
 
 pub(crate) use self::{
-    account::{Account, Extend, Halt},
-    upstream::{OAUTH_TOKEN, Provider, Upstreams},
+    account::{ExtendAllowance, GatewayStop, SpendAccount},
+    provider::{OAUTH_TOKEN, Provider},
+    upstream::Upstreams,
 };
 use self::{
-    call::{Call, Route},
-    meter::Meter,
+    meter::TokenMeter,
     price::Rates,
     relay::{Bill, relay},
-    upstream::Upstream,
+    request::{ModelRequest, Route},
+    upstream::{CONNECT_TIMEOUT, Upstream, root_cause},
 };
 pub use self::{
     price::Price,
@@ -43,39 +48,55 @@ pub use self::{
 use crate::log::Log;
 
 const LARGEST_REQUEST: usize = 32 << 20;
-/// This also bounds how far an attempt can overshoot its budget.
+/// The most requests that one attempt may have in flight. It also bounds how far the attempt can overshoot its budget.
 const MOST_IN_FLIGHT: usize = 16;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A response that is not streamed is silent for as long as the model works.
-const SILENCE: Duration = Duration::from_secs(15 * 60);
 /// A rate-limited request is sent this often, or waits this long in all, before the attempt gives its slot back.
-const MOST_TRIES: u32 = 6;
-const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_TRIES: usize = 6;
+const LONGEST_RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
+/// The pause doubles from a second, with jitter so that agents that were limited together do not return together.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new().with_jitter().without_max_times();
 const OVERLOADED: u16 = 529;
 
 pub(crate) struct Gateway<'a> {
     pub upstreams: &'a Upstreams,
-    pub account: Arc<Account>,
-    extend: Extend<'a>,
+    pub account: Arc<SpendAccount>,
+    extend: ExtendAllowance<'a>,
     placeholder: String,
-    places: Arc<Semaphore>,
+    in_flight: Arc<Semaphore>,
     log: Log,
 }
 
 /// The gateway's own answer to a request.
-struct Refusal(StatusCode, String);
+struct GatewayRefusal(StatusCode, String);
 
-impl From<&Halt> for Refusal {
+impl From<&GatewayStop> for GatewayRefusal {
     /// No agent program retries this status.
-    fn from(halt: &Halt) -> Self {
+    fn from(halt: &GatewayStop) -> Self {
         Self(StatusCode::BAD_REQUEST, halt.failure.message.clone())
     }
 }
 
+/// Why one try at a request has no response to relay.
+enum SendError {
+    Refused(GatewayRefusal),
+    RateLimited { message: String, retry_after: Option<Duration> },
+}
+
+impl From<GatewayRefusal> for SendError {
+    fn from(refusal: GatewayRefusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
 impl<'a> Gateway<'a> {
-    pub(crate) fn new(upstreams: &'a Upstreams, account: Arc<Account>, extend: Extend<'a>, log: Log) -> Self {
+    pub(crate) fn new(
+        upstreams: &'a Upstreams,
+        account: Arc<SpendAccount>,
+        extend: ExtendAllowance<'a>,
+        log: Log,
+    ) -> Self {
         let placeholder = format!("baton-{}", baton_proto::Nonce(baton_backends::random()));
-        Self { upstreams, account, extend, placeholder, places: Semaphore::new(MOST_IN_FLIGHT).into(), log }
+        Self { upstreams, account, extend, placeholder, in_flight: Semaphore::new(MOST_IN_FLIGHT).into(), log }
     }
 
     /// What the agent gives as its key. It is unguessable because a host node's loopback is shared with the machine.
@@ -113,7 +134,7 @@ impl<'a> Gateway<'a> {
     async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         // Agent programs probe with other methods, and go on without an answer.
         let is_probe = request.method() != Method::POST;
-        self.forward(request).await.unwrap_or_else(|Refusal(status, message)| {
+        self.forward(request).await.unwrap_or_else(|GatewayRefusal(status, message)| {
             if !is_probe && self.account.halt().is_none() {
                 self.log.note(format_args!("gateway: {message}"));
             }
@@ -126,80 +147,99 @@ impl<'a> Gateway<'a> {
         })
     }
 
-    fn stop(&self, halt: impl Into<Halt>) -> Refusal {
+    fn stop(&self, halt: impl Into<GatewayStop>) -> GatewayRefusal {
         self.account.stop(halt.into()).into()
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, GatewayRefusal> {
         let (head, body) = request.into_parts();
         let route = Route::of(head.uri.path()).filter(|_| head.method == Method::POST).ok_or_else(|| {
-            Refusal(StatusCode::NOT_FOUND, format!("{} {:.200} is not a model route", head.method, head.uri.path()))
+            GatewayRefusal(
+                StatusCode::NOT_FOUND,
+                format!("{} {:.200} is not a model route", head.method, head.uri.path()),
+            )
         })?;
         let given = ["x-api-key", "authorization"].into_iter().filter_map(|name| head.headers.get(name));
         if !given.into_iter().any(|key| key.as_bytes().ends_with(self.placeholder.as_bytes())) {
             let fix = "send the key that is in $ANTHROPIC_API_KEY or $OPENAI_API_KEY";
-            return Err(Refusal(StatusCode::FORBIDDEN, format!("the request lacks this attempt's key; {fix}")));
+            return Err(GatewayRefusal(StatusCode::FORBIDDEN, format!("the request lacks this attempt's key; {fix}")));
         }
-        let place = self.places.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let permit = self.in_flight.clone().acquire_owned().await.expect("the semaphore is never closed");
         let body = Limited::new(body, LARGEST_REQUEST).collect().await.map_err(|_| {
-            Refusal(StatusCode::PAYLOAD_TOO_LARGE, "the request was cut, or is larger than 32 MiB".into())
+            GatewayRefusal(StatusCode::PAYLOAD_TOO_LARGE, "the request was cut, or is larger than 32 MiB".into())
         })?;
-        let call = Call::read(route, body.to_bytes()).map_err(|why| Refusal(StatusCode::BAD_REQUEST, why))?;
+        let call = ModelRequest::parse(route, body.to_bytes())
+            .map_err(|error| GatewayRefusal(StatusCode::BAD_REQUEST, error.to_string()))?;
         let upstream = self.upstreams.get(route.provider()).map_err(|failure| self.stop(failure))?;
         let is_free = route == Route::CountTokens;
         let rates = if is_free { Ok(None) } else { self.rates(&call.model, call.surcharge) };
         let rates = rates.map_err(|failure| self.stop(failure))?;
 
-        let (mut tries, mut waited) = (0, Duration::ZERO);
-        loop {
-            self.account.admit(&self.extend).await?;
-            let meter = (!is_free).then(|| Meter::new(&call));
-            let mut bill = Bill { meter, rates, account: self.account.clone(), log: self.log.clone() };
-            let sent = upstream.request(&call, &head.headers, head.uri.query() == Some("beta=true")).send().await;
-            if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
-                bill.waive();
+        let mut pauses = Vec::new();
+        let next_pause = |error: &SendError, backoff: Option<Duration>| {
+            let SendError::RateLimited { message, retry_after } = error else { return None };
+            let pause = retry_after.or(backoff)?;
+            pauses.push(pause);
+            let waited = pauses.iter().copied().fold(Duration::ZERO, Duration::saturating_add);
+            if pauses.len() >= MOST_TRIES || waited > LONGEST_RATE_LIMIT_WAIT {
+                return None;
             }
-            let response = sent.map_err(|error| {
-                let cause = describe(&error.without_url());
-                Refusal(StatusCode::BAD_GATEWAY, format!("no answer from {}: {cause}", upstream.host()))
-            })?;
-            let status = response.status();
-            match status.as_u16() {
-                // The body is withheld, because providers quote parts of the key in it.
-                401 => return Err(self.refused_key(&upstream, "was refused (HTTP 401); set a valid one")),
-                300..=399 => {
-                    let why = "answered with a redirect, which the gateway never follows; set the final URL";
-                    return Err(Refusal(StatusCode::BAD_REQUEST, format!("{} {why}", upstream.host())));
-                }
-                429 | OVERLOADED => {}
-                _ => return Ok(relay(response, bill, upstream.secret(), place)),
+            self.log.note(format_args!("gateway: {message}; trying again in {:.1} s", pause.as_secs_f64()));
+            Some(pause)
+        };
+        let send = || self.send(&upstream, &head, &call, rates);
+        match send.retry(BACKOFF).adjust(next_pause).await {
+            Ok((response, bill)) => Ok(relay(response, bill, upstream.secret(), permit)),
+            Err(SendError::Refused(refusal)) => Err(refusal),
+            Err(SendError::RateLimited { message, .. }) => {
+                Err(self
+                    .stop(GatewayStop { failure: Failure::new(Code::RateLimited, message), retry_after: pauses.pop() }))
             }
-            let pause = retry_after(response.headers(), SystemTime::now()).unwrap_or_else(|| backoff(tries));
-            if is_out_of_credit(response).await {
-                return Err(self.refused_key(&upstream, "has no credit left (insufficient_quota)"));
-            }
-            (tries, waited) = (tries + 1, waited.saturating_add(pause));
-            let limited = format!("{} is limiting requests (HTTP {})", upstream.host(), status.as_u16());
-            if tries >= MOST_TRIES || waited > PATIENCE {
-                return Err(
-                    self.stop(Halt { failure: Failure::new(Code::RateLimited, limited), retry_after: Some(pause) })
-                );
-            }
-            self.log.note(format_args!("gateway: {limited}; trying again in {:.1} s", pause.as_secs_f64()));
-            tokio::time::sleep(pause).await;
         }
     }
 
-    fn refused_key(&self, upstream: &Upstream<'_>, what: &str) -> Refusal {
+    /// Sends the request once, if the budget has room for it.
+    async fn send(
+        &self,
+        upstream: &Upstream<'_>,
+        head: &Parts,
+        call: &ModelRequest,
+        rates: Option<Rates>,
+    ) -> Result<(reqwest::Response, Bill), SendError> {
+        self.account.admit(&self.extend).await.map_err(GatewayRefusal::from)?;
+        let meter = (call.route != Route::CountTokens).then(|| TokenMeter::new(call));
+        let mut bill = Bill { meter, rates, account: self.account.clone(), log: self.log.clone() };
+        let sent = upstream.request(call, head).send().await;
+        if sent.as_ref().map_or_else(reqwest::Error::is_connect, |response| !response.status().is_success()) {
+            bill.waive();
+        }
+        let response = sent.map_err(|error| {
+            let cause = root_cause(&error.without_url());
+            GatewayRefusal(StatusCode::BAD_GATEWAY, format!("no answer from {}: {cause}", upstream.host()))
+        })?;
+        match response.status().as_u16() {
+            // The body is withheld, because providers quote parts of the key in it.
+            401 => Err(self.refused_key(upstream, "was refused (HTTP 401); set a valid one").into()),
+            300..=399 => {
+                let why = "answered with a redirect, which the gateway never follows; set the final URL";
+                Err(GatewayRefusal(StatusCode::BAD_REQUEST, format!("{} {why}", upstream.host())).into())
+            }
+            status @ (429 | OVERLOADED) => {
+                let retry_after = retry_after(response.headers(), SystemTime::now());
+                if is_out_of_credit(response).await {
+                    return Err(self.refused_key(upstream, "has no credit left (insufficient_quota)").into());
+                }
+                let message = format!("{} is limiting requests (HTTP {status})", upstream.host());
+                Err(SendError::RateLimited { message, retry_after })
+            }
+            _ => Ok((response, bill)),
+        }
+    }
+
+    fn refused_key(&self, upstream: &Upstream<'_>, what: &str) -> GatewayRefusal {
         let message = format!("the worker's {} for {} {what}", upstream.key_name, upstream.host());
         self.stop(Failure::new(Code::ModelAuth, message))
     }
-}
-
-/// Doubles from a second, and is spread out so that agents that were limited together do not return together.
-fn backoff(tries: u32) -> Duration {
-    let [spread] = baton_backends::random();
-    Duration::from_secs(1 << tries).mul_f64(1.0 + f64::from(spread) / 1024.0)
 }
 
 fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
@@ -215,9 +255,4 @@ async fn is_out_of_credit(response: reqwest::Response) -> bool {
     let Ok(Ok(body)) = tokio::time::timeout(CONNECT_TIMEOUT, body).await else { return false };
     let answer: serde_json::Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
     answer["error"]["code"] == "insufficient_quota"
-}
-
-/// The deepest cause is the useful one.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

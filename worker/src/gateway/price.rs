@@ -34,21 +34,21 @@ pub(super) struct Rates {
     output: f64,
     cache_read: f64,
     cache_write: f64,
-    long: Option<Long>,
+    long: Option<LongPromptRates>,
 }
 
 /// A request with a prompt of more than `above` tokens costs these multiples.
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Long {
+struct LongPromptRates {
     above: u64,
     input: f64,
     output: f64,
 }
 
-const PAST_100K: Option<Long> = Some(Long { above: 100_000, input: 5.0, output: 5.0 });
-const PAST_272K: Option<Long> = Some(Long { above: 272_000, input: 2.0, output: 1.5 });
+const PAST_100K: Option<LongPromptRates> = Some(LongPromptRates { above: 100_000, input: 5.0, output: 5.0 });
+const PAST_272K: Option<LongPromptRates> = Some(LongPromptRates { above: 272_000, input: 2.0, output: 1.5 });
 
-const fn rates(input: f64, output: f64, cache_read: f64, cache_write: f64, long: Option<Long>) -> Rates {
+const fn rates(input: f64, output: f64, cache_read: f64, cache_write: f64, long: Option<LongPromptRates>) -> Rates {
     Rates { input, output, cache_read, cache_write, long }
 }
 
@@ -109,7 +109,7 @@ fn undated(model: &str) -> &str {
 }
 
 impl Rates {
-    /// Rounded up, so that many small requests are not free.
+    /// The cost, rounded up so that many small requests are not free.
     pub(super) fn micro_usd(&self, tokens: &Tokens) -> u64 {
         // Anthropic charges twice the input price to keep a cache entry for an hour.
         let hourly = tokens.cache_write_hourly.min(tokens.cache_write);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use hyper::{Response, header::CONTENT_TYPE};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Account, meter::Meter, price::Rates};
+use super::{SpendAccount, meter::TokenMeter, price::Rates};
 use crate::log::Log;
 
 const PASSED_HEADERS: [&str; 5] = ["content-type", "request-id", "retry-after", "x-request-id", "x-should-retry"];
@@ -15,14 +15,14 @@ const MASK: &[u8] = b"***";
 
 /// A request that the provider may bill. However it ends, dropping it charges the account.
 pub(super) struct Bill {
-    pub meter: Option<Meter>,
+    pub meter: Option<TokenMeter>,
     pub rates: Option<Rates>,
-    pub account: Arc<Account>,
+    pub account: Arc<SpendAccount>,
     pub log: Log,
 }
 
 impl Bill {
-    /// The provider did no work.
+    /// Cancels the charge, because the provider did no work.
     pub(super) fn waive(&mut self) {
         self.meter = None;
     }
@@ -49,14 +49,14 @@ struct Relay {
     response: reqwest::Response,
     bill: Bill,
     filter: KeyFilter,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 pub(super) fn relay(
     response: reqwest::Response,
     mut bill: Bill,
     key: Option<&str>,
-    place: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 ) -> Response<Body> {
     let filter = KeyFilter { key: key.unwrap_or_default().into(), held: Vec::new() };
     let mut answer = Response::new(Body::empty());
@@ -70,7 +70,7 @@ pub(super) fn relay(
     if let Some(meter) = bill.meter.as_mut().filter(|_| kind.is_some_and(|it| it.starts_with(b"text/event-stream"))) {
         meter.expect_events();
     }
-    let relay = Relay { response, bill, filter, _place: place };
+    let relay = Relay { response, bill, filter, _permit: permit };
     *answer.body_mut() = Body::from_stream(futures::stream::try_unfold(Some(relay), Relay::next));
     answer
 }
@@ -79,12 +79,13 @@ impl Relay {
     async fn next(relay: Option<Self>) -> io::Result<Option<(Bytes, Option<Self>)>> {
         let Some(mut relay) = relay else { return Ok(None) };
         let Some(chunk) = relay.response.chunk().await.map_err(|error| io::Error::other(error.without_url()))? else {
-            relay.bill.meter.iter_mut().for_each(Meter::end_body);
+            relay.bill.meter.iter_mut().for_each(TokenMeter::end_body);
             return Ok(Some((std::mem::take(&mut relay.filter.held).into(), None)));
         };
         if let Some(meter) = &mut relay.bill.meter {
             meter.feed(&chunk);
-            // An agent that has seen the last event asks again at once, and by then this must be on the account.
+            // An agent that has seen the last event asks again at once, and by then this response must have been
+            // charged.
             if meter.has_ended() {
                 relay.bill.settle();
             }
@@ -107,7 +108,8 @@ impl KeyFilter {
 
     fn pass(&mut self, chunk: &[u8]) -> Bytes {
         let bytes = [&self.held[..], chunk].concat();
-        let (mut rest, mut passed) = (&bytes[..], Vec::with_capacity(bytes.len()));
+        let mut rest = &bytes[..];
+        let mut passed = Vec::with_capacity(bytes.len());
         while let Some(at) = self.find(rest) {
             passed.extend_from_slice(&rest[..at]);
             passed.extend_from_slice(MASK);

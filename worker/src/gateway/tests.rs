@@ -34,16 +34,18 @@ async fn rig_with(keys: &[&str], allowance: Amount, extensions: Vec<Result<Amoun
         "OPENAI_BASE_URL" => Some(format!("{url}/v1")),
         _ => keys.contains(&name).then(|| format!("{KEY}\n")),
     });
-    let (asked, extensions) = (Arc::<Mutex<Vec<Spend>>>::default(), Mutex::new(VecDeque::from(extensions)));
+    let asked = Arc::<Mutex<Vec<Spend>>>::default();
+    let extensions = Mutex::new(VecDeque::from(extensions));
     let record = asked.clone();
     let extend = move |used| {
         record.lock().unwrap().push(used);
         std::future::ready(extensions.lock().unwrap().pop_front().unwrap()).boxed()
     };
     let upstreams = Box::leak(Upstreams::new(settings).into());
-    let gateway = Gateway::new(upstreams, Account::new(allowance), Box::new(extend), Log::new()).into();
+    let gateway = Gateway::new(upstreams, SpendAccount::new(allowance), Box::new(extend), Log::new()).into();
     let rig = Rig { gateway, answers: Arc::default(), seen: Arc::default(), asked, tasks: Mutex::default() };
-    let (answers, seen) = (rig.answers.clone(), rig.seen.clone());
+    let answers = rig.answers.clone();
+    let seen = rig.seen.clone();
     let provider = axum::Router::new().fallback(move |request: Request<Body>| async move {
         let (head, body) = request.into_parts();
         let body = body.collect().await.unwrap().to_bytes();
@@ -106,7 +108,7 @@ impl Rig {
         [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens]
     }
 
-    fn halt(&self) -> Halt {
+    fn halt(&self) -> GatewayStop {
         self.gateway.account.halt().cloned().unwrap()
     }
 }
@@ -179,7 +181,8 @@ async fn a_stream_arrives_before_it_ends_and_is_charged_when_it_is_cut() {
     let rig = rig().await;
     let delta = json!({"type": "content_block_delta", "delta": {"type": "text_delta", "text": "x".repeat(200)}});
     rig.will_stream(&[message_start(), delta, json!({"type": "ping"})], true);
-    let (mut body, mut text) = (rig.open(MESSAGES, sonnet()).await.into_body(), String::new());
+    let mut body = rig.open(MESSAGES, sonnet()).await.into_body();
+    let mut text = String::new();
     while !text.contains("ping") {
         text += str::from_utf8(body.frame().await.unwrap().unwrap().data_ref().unwrap()).unwrap();
     }
@@ -191,7 +194,8 @@ async fn a_stream_arrives_before_it_ends_and_is_charged_when_it_is_cut() {
 
 #[tokio::test]
 async fn only_so_many_requests_are_in_flight_and_an_unstreamed_one_that_is_cut_costs_its_maximum() {
-    let (rig, mut open) = (rig().await, Vec::new());
+    let rig = rig().await;
+    let mut open = Vec::new();
     let request = json!({"model": "m", "max_tokens": 9000});
     for _ in 0..=MOST_IN_FLIGHT {
         rig.will_stream(&[json!({"type": "ping"})], true);

@@ -1,22 +1,25 @@
 //! Where model requests go, and the keys that the worker adds to them.
 
-use std::{str::FromStr, sync::OnceLock};
+use std::{str::FromStr, sync::OnceLock, time::Duration};
 
 use baton_proto::{Code, Failure};
-use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use hyper::{
+    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+    http::request::Parts,
+};
 use serde::Deserialize;
 use url::{Host, Url};
 
 use super::{
-    CONNECT_TIMEOUT, SILENCE,
-    call::Call,
     price::{self, Price, Rates},
+    provider::{ANTHROPIC_KEY, OAUTH_TOKEN, OPENAI_KEY, Provider},
+    request::ModelRequest,
 };
 use crate::Secret;
 
-const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
-pub(crate) const OAUTH_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
-const OPENAI_KEY: &str = "OPENAI_API_KEY";
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A response that is not streamed is silent for as long as the model works.
+const READ_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const OAUTH_BETA: &str = "oauth-2025-04-20";
 /// A shorter key is a stand-in for a server that needs none. Masking `none` would mangle ordinary text.
 const SHORTEST_SECRET: usize = 8;
@@ -34,21 +37,6 @@ const PASSED_HEADERS: [&str; 9] = [
     "x-app",
 ];
 const PASSED_HEADER_FAMILIES: [&str; 4] = ["x-claude-code-", "x-codex-", "x-openai-", "x-stainless-"];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Provider {
-    Anthropic,
-    OpenAi,
-}
-
-impl Provider {
-    fn key_names(self) -> &'static [&'static str] {
-        match self {
-            Self::Anthropic => &[ANTHROPIC_KEY, OAUTH_TOKEN],
-            Self::OpenAi => &[OPENAI_KEY],
-        }
-    }
-}
 
 /// The `[gateway]` section of the settings.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -69,8 +57,12 @@ pub struct GatewaySettings {
 #[serde(try_from = "String")]
 pub struct BaseUrl(Url);
 
+#[derive(Debug, thiserror::Error)]
+#[error("a model server's address must be an http or https URL with no user, password or fragment")]
+pub struct BadBaseUrl;
+
 impl TryFrom<String> for BaseUrl {
-    type Error = &'static str;
+    type Error = BadBaseUrl;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
@@ -78,12 +70,12 @@ impl TryFrom<String> for BaseUrl {
 }
 
 impl FromStr for BaseUrl {
-    type Err = &'static str;
+    type Err = BadBaseUrl;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none() && url.fragment().is_none();
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
-        url.map(Self).ok_or("a model server's address must be an http or https URL with no user, password or fragment")
+        url.map(Self).ok_or(BadBaseUrl)
     }
 }
 
@@ -106,15 +98,16 @@ impl GatewaySettings {
     }
 }
 
-/// A worker's way to the providers.
+/// A worker's connections to the providers.
 pub(crate) struct Upstreams {
     settings: GatewaySettings,
-    /// Made at first use, because loading the system's certificates is slow and most nodes need no model.
-    clients: [OnceLock<Result<reqwest::Client, String>>; 2],
+    /// Each provider's client is made at first use, because loading the system's certificates is slow and most nodes
+    /// need no model.
+    clients: [OnceLock<reqwest::Result<reqwest::Client>>; 2],
 }
 
 /// A provider's key, the variable that it came from, and the header value that carries it.
-pub(crate) struct Credential<'a> {
+pub(crate) struct ProviderKey<'a> {
     key_name: &'static str,
     key: &'a str,
     header: HeaderValue,
@@ -155,7 +148,7 @@ impl Upstreams {
     }
 
     /// Fails with `model_auth` unless the worker has a usable key and URL for the provider. It does no IO.
-    pub(crate) fn credential(&self, provider: Provider) -> Result<Credential<'_>, Failure> {
+    pub(crate) fn credential(&self, provider: Provider) -> Result<ProviderKey<'_>, Failure> {
         if let Some((_, fault)) = self.settings.faults.iter().find(|(faulty, _)| *faulty == provider) {
             return Err(unusable(fault.clone()));
         }
@@ -168,18 +161,19 @@ impl Upstreams {
         let mut header = HeaderValue::try_from(header)
             .map_err(|_| unusable(format!("{key_name} holds a control character; set it again")))?;
         header.set_sensitive(true);
-        Ok(Credential { key_name, key, header })
+        Ok(ProviderKey { key_name, key, header })
     }
 
     pub(crate) fn get(&self, provider: Provider) -> Result<Upstream<'_>, Failure> {
-        let Credential { key_name, key, header: credential } = self.credential(provider)?;
+        let ProviderKey { key_name, key, header: credential } = self.credential(provider)?;
         let (url, default) = match provider {
             Provider::Anthropic => (&self.settings.anthropic_url, "https://api.anthropic.com"),
             Provider::OpenAi => (&self.settings.openai_url, "https://api.openai.com/v1"),
         };
         let base = url.as_ref().map_or_else(|| Url::parse(default).expect("the default is a URL"), |url| url.0.clone());
         let client = self.clients[provider as usize].get_or_init(|| client(&base)).as_ref().map_err(|error| {
-            unusable(format!("the worker cannot make a TLS client: {error}; install the system's CA certificates"))
+            let cause = root_cause(error);
+            unusable(format!("the worker cannot make a TLS client: {cause}; install the system's CA certificates"))
         })?;
         Ok(Upstream { base, client, key_name, key, credential })
     }
@@ -189,12 +183,12 @@ fn unusable(message: String) -> Failure {
     Failure::new(Code::ModelAuth, message)
 }
 
-fn client(base: &Url) -> Result<reqwest::Client, String> {
+fn client(base: &Url) -> reqwest::Result<reqwest::Client> {
     baton_backends::install_tls();
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(SILENCE);
+        .read_timeout(READ_TIMEOUT);
     let is_loopback = match base.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -206,7 +200,7 @@ fn client(base: &Url) -> Result<reqwest::Client, String> {
     if is_loopback && base.scheme() == "http" {
         builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| super::describe(&error))
+    builder.build()
 }
 
 impl Upstream<'_> {
@@ -220,16 +214,16 @@ impl Upstream<'_> {
     }
 
     /// Nothing of the agent's URL or credentials goes upstream but Anthropic's `beta` switch.
-    pub(super) fn request(&self, call: &Call, given: &HeaderMap, beta: bool) -> reqwest::RequestBuilder {
+    pub(super) fn request(&self, call: &ModelRequest, head: &Parts) -> reqwest::RequestBuilder {
         let mut url = self.base.clone();
         url.set_path(&format!("{}/{}", self.base.path().trim_end_matches('/'), call.route.below_base()));
-        if beta {
+        if head.uri.query() == Some("beta=true") {
             url.query_pairs_mut().append_pair("beta", "true");
         }
         let passes = |name: &str| {
             PASSED_HEADERS.contains(&name) || PASSED_HEADER_FAMILIES.iter().any(|family| name.starts_with(family))
         };
-        let passed = given.iter().filter(|(name, _)| passes(name.as_str()));
+        let passed = head.headers.iter().filter(|(name, _)| passes(name.as_str()));
         let mut headers: HeaderMap = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
         headers.insert("content-type", HeaderValue::from_static("application/json"));
         headers.insert("accept-encoding", HeaderValue::from_static("identity"));
@@ -243,4 +237,9 @@ impl Upstream<'_> {
         }
         self.client.post(url).headers(headers).body(call.body.clone())
     }
+}
+
+/// The deepest cause of an HTTP client's error, which is the useful one.
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

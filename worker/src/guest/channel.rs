@@ -9,19 +9,19 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::frame::{CREDIT_STEP, Frame, HEADER, LONGEST_PAYLOAD, WINDOW};
-use super::message::{self, LONGEST_REQUEST, Reply, Wire};
-use super::{lock, small_thread};
+use super::message::{self, FaultKind, GuestReply, LONGEST_REQUEST, Wire};
+use super::threads::{lock, small_thread};
 
 const TICKS_PER_SILENCE: u32 = 16;
 
-pub struct Channel {
+pub struct WorkerChannel {
     output: Mutex<File>,
     streams: Mutex<HashMap<u32, Stream>>,
-    /// Counted rather than timed, so that a pause of the whole machine is not taken for silence.
+    /// Silence is counted in ticks, not timed, so that a pause of the whole machine is not taken for silence.
     silent_ticks: AtomicU32,
 }
 
-impl Channel {
+impl WorkerChannel {
     /// Hands each new stream to `opened`, which must not block. Returns when the channel closes or falls silent.
     pub fn serve(
         input: File,
@@ -30,7 +30,7 @@ impl Channel {
         opened: impl Fn(Stream) + Send + 'static,
     ) -> io::Result<()> {
         let channel =
-            Arc::new(Channel { output: Mutex::new(output), streams: Mutex::default(), silent_ticks: 0.into() });
+            Arc::new(WorkerChannel { output: Mutex::new(output), streams: Mutex::default(), silent_ticks: 0.into() });
         let (ended, end) = mpsc::sync_channel(1);
         let reader = Arc::clone(&channel);
         small_thread().spawn(move || ended.send(reader.read_frames(input, opened)))?;
@@ -71,8 +71,8 @@ impl Channel {
     }
 
     fn open(self: &Arc<Self>, id: u32) -> Stream {
-        let state = Mutex::new(State { credit: WINDOW, ..State::default() });
-        let stream = Stream(Arc::new(Shared { id, channel: Arc::clone(self), state, changed: Condvar::new() }));
+        let state = Mutex::new(StreamBuffer { credit: WINDOW, ..StreamBuffer::default() });
+        let stream = Stream(Arc::new(StreamInner { id, channel: Arc::clone(self), state, changed: Condvar::new() }));
         lock(&self.streams).insert(id, stream.clone());
         stream
     }
@@ -95,20 +95,20 @@ impl Channel {
 }
 
 #[derive(Clone)]
-pub struct Stream(Arc<Shared>);
+pub struct Stream(Arc<StreamInner>);
 
-struct Shared {
+struct StreamInner {
     id: u32,
-    channel: Arc<Channel>,
-    state: Mutex<State>,
+    channel: Arc<WorkerChannel>,
+    state: Mutex<StreamBuffer>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct StreamBuffer {
     received: VecDeque<u8>,
     /// Bytes read for which the worker has not had credit yet.
-    owed: usize,
+    uncredited: usize,
     credit: usize,
     eof: bool,
     closed: bool,
@@ -120,7 +120,7 @@ impl Stream {
         receive(&mut &*self)
     }
 
-    pub fn send(&self, reply: &Reply) -> io::Result<()> {
+    pub fn send(&self, reply: &GuestReply) -> io::Result<()> {
         send(&mut &*self, reply)
     }
 
@@ -128,10 +128,19 @@ impl Stream {
         self.0.channel.send(self.0.id, Frame::Eof)
     }
 
+    /// Tells the worker if its request failed, and closes the stream.
+    pub fn finish(&self, outcome: io::Result<()>) {
+        if let Err(error) = outcome {
+            // If this send fails too, the worker has stopped listening.
+            let _ = self.send(&failure(&error));
+        }
+        self.close();
+    }
+
     pub fn close(&self) {
         if lock(&self.0.channel.streams).remove(&self.0.id).is_some() {
             self.change(|state| (state.eof, state.closed) = (true, true));
-            // A channel that is broken ends the guest by way of its reader.
+            // If the channel is broken, its reader ends the guest.
             let _ = self.0.channel.send(self.0.id, Frame::Close);
         }
     }
@@ -159,11 +168,11 @@ impl Stream {
         drop(self.wait(|state| state.closed || state.released));
     }
 
-    fn wait(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+    fn wait(&self, ready: impl Fn(&StreamBuffer) -> bool) -> MutexGuard<'_, StreamBuffer> {
         self.0.changed.wait_while(lock(&self.0.state), |state| !ready(state)).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn change(&self, change: impl FnOnce(&mut State)) {
+    fn change(&self, change: impl FnOnce(&mut StreamBuffer)) {
         change(&mut lock(&self.0.state));
         self.0.changed.notify_all();
     }
@@ -173,11 +182,11 @@ impl Read for &Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut state = self.wait(|state| !state.received.is_empty() || state.eof);
         let count = state.received.read(buffer)?;
-        state.owed += count;
-        if state.owed >= CREDIT_STEP {
-            let owed = std::mem::take(&mut state.owed);
+        state.uncredited += count;
+        if state.uncredited >= CREDIT_STEP {
+            let uncredited = std::mem::take(&mut state.uncredited);
             drop(state);
-            self.0.channel.send(self.0.id, Frame::Credit(owed as u32))?;
+            self.0.channel.send(self.0.id, Frame::Credit(uncredited as u32))?;
         }
         Ok(count)
     }
@@ -216,8 +225,22 @@ pub fn receive<T: Wire>(input: &mut impl Read) -> io::Result<T> {
     message::decode(&body).map_err(io::Error::other)
 }
 
-pub fn send(output: &mut impl Write, reply: &Reply) -> io::Result<()> {
+pub fn send(output: &mut impl Write, reply: &GuestReply) -> io::Result<()> {
     let mut bytes = Vec::new();
     message::encode(reply, &mut bytes);
     output.write_all(&bytes)
+}
+
+pub fn failure(error: &io::Error) -> GuestReply {
+    let fault = match error.kind() {
+        io::ErrorKind::NotFound => FaultKind::Missing,
+        io::ErrorKind::FileTooLarge => FaultKind::Full,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FaultKind::NoSpace,
+        _ => FaultKind::Other,
+    };
+    GuestReply::Failed { fault, text: error.to_string() }
+}
+
+pub fn unexpected_request() -> io::Error {
+    io::Error::other("a request came out of turn")
 }

@@ -1,6 +1,6 @@
 //! The disk limit, kept by measuring because most storage drivers have no quotas.
 //!
-//! Walking the files is dear, so the growth of the whole file system, which is cheap to read, says when to walk.
+//! Walking the files is slow, so the growth of the whole file system, which is cheap to read, says when to walk.
 
 use std::collections::HashSet;
 use std::io;
@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use super::folder::{DEEPEST, Folder};
 use super::sys;
 
-/// What others free on the same file system hides as much of this sandbox's growth.
+/// Space that others free on the same file system hides growth of this sandbox, so walks start this far below the
+/// limit.
 const MARGIN: u64 = 1 << 30;
 const LONGEST_UNMEASURED: Duration = Duration::from_secs(30);
-/// Charged even for an empty file, so that inodes are bounded too.
+/// The charge for even an empty file, so that inodes are bounded too.
 const LEAST_CHARGE: u64 = 512;
 /// A file system refuses writes before its last block is gone, and a program that fails may remove what it began.
 const LEAST_ROOM: u64 = 4 << 20;
@@ -40,21 +41,25 @@ impl Disk {
             let used = sys::file_system(&folder.0)?.used_bytes;
             file_systems.push((folder, used));
         }
-        let (measured, walk_took) = (Instant::now(), Duration::ZERO);
+        let measured = Instant::now();
+        let walk_took = Duration::ZERO;
         Ok(Disk { top: Folder::open(top)?, since, limit, estimate: 0, file_systems, measured, walk_took })
     }
 
-    /// Before a command. What others freed since the last look would hide both the `staged` bytes and its own.
+    /// Counts the `staged` bytes, and takes a new baseline. Call it before a command: space that others have freed
+    /// since the last sample would hide both those bytes and what the command writes.
     pub fn charge(&mut self, staged: u64) {
         self.estimate = self.estimate.saturating_add(staged);
-        self.near_limit();
+        // A file system that cannot be read now makes the next `near_limit` ask for a walk.
+        let _ = self.sample_growth();
     }
 
-    /// For use while a command runs: spends a bounded share of the time on walks, and drops one when told to `stop`.
-    pub fn exceeded_meanwhile(&mut self, stop: &dyn Fn() -> bool) -> bool {
-        let rested = self.measured.elapsed();
-        let due = rested > LONGEST_UNMEASURED.max(self.walk_took * 50);
-        ((self.near_limit() && rested > self.walk_took * 4) || due) && self.measure(stop)
+    /// Checks the limit while a command runs. It spends a bounded share of the time on walks, and abandons a walk once
+    /// `stop` returns true.
+    pub fn exceeded_while_running(&mut self, stop: &dyn Fn() -> bool) -> bool {
+        let since_last_walk = self.measured.elapsed();
+        let due = since_last_walk > LONGEST_UNMEASURED.max(self.walk_took * 50);
+        ((self.near_limit() && since_last_walk > self.walk_took * 4) || due) && self.measure(stop)
     }
 
     pub fn exceeded(&mut self) -> bool {
@@ -67,28 +72,35 @@ impl Disk {
         room.any(|bytes| bytes < LEAST_ROOM)
     }
 
-    fn near_limit(&mut self) -> bool {
-        // Two that are really one count its growth twice, which only brings a walk forward.
+    /// Adds to the estimate what the file systems have grown by since the last sample.
+    fn sample_growth(&mut self) -> io::Result<()> {
+        // If both folders are on one file system, its growth counts twice, which only brings a walk forward.
         for (folder, used) in &mut self.file_systems {
-            let Ok(now) = sys::file_system(&folder.0) else { return true };
-            self.estimate = self.estimate.saturating_add(now.used_bytes.saturating_sub(*used));
-            *used = now.used_bytes;
+            let now = sys::file_system(&folder.0)?.used_bytes;
+            self.estimate = self.estimate.saturating_add(now.saturating_sub(*used));
+            *used = now;
         }
-        self.estimate.saturating_add(MARGIN) > self.limit
+        Ok(())
+    }
+
+    fn near_limit(&mut self) -> bool {
+        self.sample_growth().is_err() || self.estimate.saturating_add(MARGIN) > self.limit
     }
 
     fn measure(&mut self, stop: &dyn Fn() -> bool) -> bool {
         let start = Instant::now();
-        let mut walk = Walk { since: self.since, limit: self.limit, stop, linked: HashSet::new(), total: 0 };
+        let mut walk = UsageWalk { since: self.since, limit: self.limit, stop, linked: HashSet::new(), total: 0 };
         walk.add(&self.top, 0);
         if !stop() {
-            (self.estimate, self.measured, self.walk_took) = (walk.total, Instant::now(), start.elapsed());
+            self.estimate = walk.total;
+            self.measured = Instant::now();
+            self.walk_took = start.elapsed();
         }
         walk.total > self.limit
     }
 }
 
-struct Walk<'a> {
+struct UsageWalk<'a> {
     since: Option<(i64, i64)>,
     limit: u64,
     stop: &'a dyn Fn() -> bool,
@@ -96,8 +108,8 @@ struct Walk<'a> {
     total: u64,
 }
 
-impl Walk<'_> {
-    /// Passes over what cannot be read: files come and go under a running command.
+impl UsageWalk<'_> {
+    /// Skips what cannot be read, because files come and go under a running command.
     fn add(&mut self, folder: &Folder, depth: usize) {
         if depth > 2 * DEEPEST {
             // Anything could be hidden down there.

@@ -15,9 +15,10 @@ use std::{env, thread};
 use super::channel::Stream;
 use super::disk::Disk;
 use super::frame::LONGEST_PAYLOAD;
-use super::message::{Area, Ending, Job, Program, Reply};
-use super::site::Site;
-use super::{lock, processes, small_thread, sys};
+use super::message::{Area, CommandLine, CommandSpec, Ending, GuestReply};
+use super::state::SandboxState;
+use super::threads::{lock, small_thread};
+use super::{processes, sys};
 
 const TICK: Duration = Duration::from_millis(100);
 /// The script is a file, named by `$0`, because an argument has a limit on its length and stdin is the command's.
@@ -26,37 +27,37 @@ const SHELLS: [(&str, &str); 2] = [
     ("sh", r#"if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; set -e; . "$0""#),
 ];
 
-pub fn run(site: &Site, stream: &Stream, job: &Job) -> io::Result<()> {
-    let mut disk = lock(&site.disk);
-    disk.charge(site.staged.swap(0, Ordering::Relaxed));
-    let ending = match command(site, job) {
+pub fn run(sandbox: &SandboxState, stream: &Stream, job: &CommandSpec) -> io::Result<()> {
+    let mut disk = lock(&sandbox.disk);
+    disk.charge(sandbox.staged.swap(0, Ordering::Relaxed));
+    let ending = match command(sandbox, job) {
         Ok(_) if stream.at_eof() => Ending::Cancelled,
         Ok(command) => {
-            lock(&site.stamps).command_starts();
-            let ending = supervise(site, stream, job, command, &mut disk);
-            lock(&site.stamps).command_ended();
+            lock(&sandbox.stamps).command_starts();
+            let ending = supervise(sandbox, stream, job, command, &mut disk);
+            lock(&sandbox.stamps).command_ended();
             ending?
         }
         Err(error) => Ending::NotStarted { reason: error.to_string() },
     };
-    // Within its own share, a node is not to blame for a full disk, and may well succeed on another.
+    // A node that is within its disk limit is not to blame for a full disk, and may succeed on another worker.
     let failed = matches!(ending, Ending::Code { code: 1.. } | Ending::Signal { .. } | Ending::NotStarted { .. });
     if failed && disk.is_full() {
         return Err(io::Error::new(io::ErrorKind::StorageFull, "a command failed with no space left"));
     }
-    stream.send(&Reply::Ended { ending })
+    stream.send(&GuestReply::Ended { ending })
 }
 
-fn command(site: &Site, job: &Job) -> io::Result<Command> {
+fn command(sandbox: &SandboxState, job: &CommandSpec) -> io::Result<Command> {
     let mut command = match &job.program {
-        Program::Argv { words } => {
-            let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+        CommandLine::Argv { argv } => {
+            let (program, arguments) = argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
             let mut command = Command::new(program);
             command.args(arguments);
             command
         }
-        Program::Script { text } if text.contains('\0') => return Err(io::Error::other("the script holds a NUL")),
-        Program::Script { text } => {
+        CommandLine::Script { text } if text.contains('\0') => return Err(io::Error::other("the script holds a NUL")),
+        CommandLine::Script { text } => {
             let (shell, prelude) =
                 SHELLS.iter().find_map(|(name, prelude)| Some((find(name)?, prelude))).ok_or_else(|| {
                     io::Error::other(
@@ -64,7 +65,7 @@ fn command(site: &Site, job: &Job) -> io::Result<Command> {
                          give the command as a list of arguments, or use an image with a shell",
                     )
                 })?;
-            let script = site.root.join("script");
+            let script = sandbox.root.join("script");
             fs::write(&script, text)?;
             let mut command = Command::new(shell);
             command.arg("-c").arg(prelude).arg(script);
@@ -75,10 +76,10 @@ fn command(site: &Site, job: &Job) -> io::Result<Command> {
     if let Some((name, _)) = job.env.iter().find(|(name, value)| bad_name(name) || value.contains('\0')) {
         return Err(io::Error::other(format!("the variable {name:?} has a name or a value that cannot be set")));
     }
-    command.envs(site.env.iter().cloned()).envs(job.env.iter().cloned());
-    command.current_dir(site.root.join(Area::Workspace.name()));
+    command.envs(sandbox.env.iter().cloned()).envs(job.env.iter().cloned());
+    command.current_dir(sandbox.root.join(Area::Workspace.name()));
 
-    let user = site.account.as_ref().map(|account| (account.uid, account.gid, account.groups.clone()));
+    let user = sandbox.account.as_ref().map(|account| (account.uid, account.gid, account.groups.clone()));
     let enter = move || {
         sys::new_session()?;
         let Some((uid, gid, groups)) = &user else { return Ok(()) };
@@ -99,25 +100,33 @@ fn find(program: &str) -> Option<PathBuf> {
     })
 }
 
-fn supervise(site: &Site, stream: &Stream, job: &Job, mut command: Command, disk: &mut Disk) -> io::Result<Ending> {
+fn supervise(
+    sandbox: &SandboxState,
+    stream: &Stream,
+    job: &CommandSpec,
+    mut command: Command,
+    disk: &mut Disk,
+) -> io::Result<Ending> {
     // A pipe that is not the user's own cannot be opened again as /dev/stdout.
-    let pipe = || io::pipe().and_then(|ends| site.hand_over(&ends.0).map(|()| ends));
-    let ((stdin, mut feed), (stdout, stdout_end)) = (pipe()?, pipe()?);
-    let mut outputs: Vec<Output> = vec![(stdout, |bytes| Reply::Stdout { bytes })];
+    let pipe = || io::pipe().and_then(|ends| sandbox.chown_to_user(&ends.0).map(|()| ends));
+    let (stdin, mut feed) = pipe()?;
+    let (stdout, stdout_end) = pipe()?;
+    let mut outputs: Vec<OutputPipe> = vec![(stdout, |bytes| GuestReply::Stdout { bytes })];
     if job.merge_output {
         command.stderr(stdout_end.try_clone()?);
     } else {
         let (stderr, stderr_end) = pipe()?;
         command.stderr(stderr_end);
-        outputs.push((stderr, |bytes| Reply::Stderr { bytes }));
+        outputs.push((stderr, |bytes| GuestReply::Stderr { bytes }));
     }
     command.stdin(stdin).stdout(stdout_end);
 
     let program = command.get_program().to_owned();
-    let kills_before = site.account.as_ref().and_then(|_| oom_kills());
+    let kills_before = sandbox.account.as_ref().and_then(|_| oom_kills());
     let out_of_memory = || kills_before.is_some() && oom_kills() > kills_before;
-    let (started, timeout) = (Instant::now(), Duration::from_millis(job.timeout_ms));
-    let verdict = OnceLock::new();
+    let started = Instant::now();
+    let timeout = Duration::from_millis(job.timeout_ms);
+    let forced_ending = OnceLock::new();
     let watch = || {
         let interrupted = || stream.is_released() || stream.at_eof() || started.elapsed() >= timeout;
         let reason = loop {
@@ -130,12 +139,12 @@ fn supervise(site: &Site, stream: &Stream, job: &Job, mut command: Command, disk
                 break Ending::OutOfMemory;
             } else if started.elapsed() >= timeout {
                 break Ending::TimedOut;
-            } else if disk.exceeded_meanwhile(&interrupted) {
+            } else if disk.exceeded_while_running(&interrupted) {
                 break Ending::OutOfDisk;
             }
         };
-        verdict.get_or_init(|| reason);
-        // Again and again, because the command may not have started yet.
+        forced_ending.get_or_init(|| reason);
+        // The kill is repeated because the command may not have started yet.
         while !stream.is_released() {
             processes::kill_children();
             thread::sleep(Duration::from_millis(2));
@@ -156,7 +165,7 @@ fn supervise(site: &Site, stream: &Stream, job: &Job, mut command: Command, disk
         stream.release();
         if let Err(error) = processes::end_all() {
             // The survivor may hold the pipes, so the threads may never end: tell the worker now.
-            super::conclude(stream, Err(error));
+            stream.finish(Err(error));
         }
         relay.join().unwrap_or_else(|_| Err(io::Error::other("the relay of output failed")))?;
         io::Result::Ok(status)
@@ -166,8 +175,8 @@ fn supervise(site: &Site, stream: &Stream, job: &Job, mut command: Command, disk
         Ok(status) => status?,
         Err(error) => return Ok(Ending::NotStarted { reason: format!("cannot start {program:?}: {error}") }),
     };
-    Ok(match (verdict.into_inner(), status.code()) {
-        (Some(verdict), _) => verdict,
+    Ok(match (forced_ending.into_inner(), status.code()) {
+        (Some(forced_ending), _) => forced_ending,
         _ if out_of_memory() => Ending::OutOfMemory,
         _ if disk.exceeded() => Ending::OutOfDisk,
         (None, Some(code)) => Ending::Code { code },
@@ -175,10 +184,10 @@ fn supervise(site: &Site, stream: &Stream, job: &Job, mut command: Command, disk
     })
 }
 
-type Output = (PipeReader, fn(Vec<u8>) -> Reply);
+type OutputPipe = (PipeReader, fn(Vec<u8>) -> GuestReply);
 
-/// Sends what the pipes hold until all have ended. While the worker does not read, neither does this.
-fn relay(stream: &Stream, mut outputs: Vec<Output>) -> io::Result<()> {
+/// Sends what the pipes hold until all have ended. The pipes are not read while the worker does not read.
+fn relay(stream: &Stream, mut outputs: Vec<OutputPipe>) -> io::Result<()> {
     let mut buffer = vec![0; LONGEST_PAYLOAD];
     while !outputs.is_empty() {
         let pipes: Vec<_> = outputs.iter().map(|(pipe, _)| pipe.as_fd()).collect();

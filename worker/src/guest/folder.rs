@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::sys;
+use super::{ffi, sys};
 
 /// A walk holds one descriptor for each level.
 pub const DEEPEST: usize = 256;
@@ -21,8 +21,8 @@ impl Folder {
     }
 
     pub fn child(&self, name: &[u8]) -> io::Result<Self> {
-        sys::open_in(&self.0, name, sys::O_DIRECTORY).map(Folder).map_err(|error| {
-            if error.kind() != io::ErrorKind::NotADirectory && error.raw_os_error() != Some(sys::ELOOP) {
+        sys::open_in(&self.0, name, ffi::O_DIRECTORY).map(Folder).map_err(|error| {
+            if error.kind() != io::ErrorKind::NotADirectory && error.raw_os_error() != Some(ffi::ELOOP) {
                 return error;
             }
             let text = format!("{:?} is not a folder, and links are not followed", OsStr::from_bytes(name));
@@ -49,13 +49,13 @@ impl Folder {
 /// Tells ext4 that the folders made in this one are unrelated, so that it places them apart. Making files among those
 /// that another sandbox is removing takes up to twice as long.
 pub fn spread_children(folder: &File) {
-    // It is a hint, which other file systems refuse.
+    // The mark is only a hint, which other file systems refuse.
     let _ = sys::mark_as_top(folder);
 }
 
 /// Removes a folder and all below it, read-only folders included.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    // More than one try, because a put may still be adding files.
+    // The removal is repeated, because a put may still be adding files.
     let mut tries = 5;
     loop {
         match fs::remove_dir_all(path) {
@@ -64,7 +64,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
                 if tries == 0 {
                     return Err(error);
                 }
-                // Whatever this cannot mend fails the next try.
+                // A permission that cannot be changed makes the next try fail.
                 let _ = fs::set_permissions(path, Permissions::from_mode(0o700))
                     .and_then(|()| make_writable(&Folder::open(path)?, 0));
             }

@@ -7,6 +7,8 @@ pub const VERSION: u32 = 2;
 pub const LONGEST_REQUEST: usize = 64 << 20;
 pub const LONGEST_REPLY: usize = 128 << 10;
 pub const LONGEST_PATH: usize = 4096;
+/// The folder that holds the areas in a container.
+pub const CONTAINER_ROOT: &str = "/baton";
 
 /// A folder of a sandbox. None lies inside another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -186,28 +188,41 @@ macro_rules! wire_enums {
 
 wire_enums! {
     /// The first message of a stream.
-    enum Request {
-        /// Answered by `Done`. `mounted` says that the container's root of the areas is a volume.
-        1 Prepare { user: Option<String>, image_user: String, disk_bytes: u64, mounted: bool },
+    enum GuestRequest {
+        /// Answered by `Done`.
+        1 Prepare { user: Option<String>, image_user: String, disk_bytes: u64, storage: AreaStorage },
         /// Followed by items, and answered by `Done`. One that is a part of a larger transfer has the bytes of the
         /// parts before it in `after`, and is answered by `Identities`.
         2 Put { area: Area, after: Option<u64> },
         /// Answered by entries, then `Done`. `recurse` holds for every folder but those in `except`.
-        3 List { area: Area, path: Vec<u8>, recurse: bool, except: Vec<Vec<u8>> },
+        3 List { area: Area, path: Vec<u8>, recurse: Recursion, except: Vec<Vec<u8>> },
         4 Stat { area: Area, path: Vec<u8> },
         /// Answered by `Content` or `Failed` for each path. Another `Read` may follow.
         5 Read { area: Area, paths: Vec<Vec<u8>> },
         /// Answered by output, then `Ended`. The end of the worker's side cancels the command.
-        6 Exec { job: Job },
+        6 Exec { job: CommandSpec },
         /// Answered by `Listening`, then `Incoming` for each connection.
         7 Listen,
         /// The rest of the stream is the connection's bytes.
         8 Accept { connection: u32 },
-        /// Answered by `Ready`, at any time. Both keep their form in every version.
+        /// Answered by `Ready`, at any time. `Hello` and `Ready` keep their form in every version.
         10 Hello,
     }
 
-    enum Item {
+    /// Where a container's areas lie.
+    enum AreaStorage {
+        0 RootFileSystem,
+        1 Volume,
+    }
+
+    /// Whether a listing enters the folders that it meets.
+    enum Recursion {
+        0 Off,
+        1 On,
+    }
+
+    /// One thing for a `Put` to create.
+    enum PutItem {
         /// Followed by `size` bare bytes.
         1 File { path: Vec<u8>, mode: u32, size: u64 },
         2 Symlink { path: Vec<u8>, target: Vec<u8> },
@@ -215,16 +230,16 @@ wire_enums! {
         4 End,
     }
 
-    enum Program {
+    enum CommandLine {
         1 Script { text: String },
-        2 Argv { words: Vec<String> },
+        2 Argv { argv: Vec<String> },
     }
 
-    enum Reply {
+    enum GuestReply {
         1 Ready { version: u32 },
-        2 Failed { fault: Fault, text: String },
+        2 Failed { fault: FaultKind, text: String },
         3 Done,
-        4 Entry { path: Vec<u8>, kind: Kind },
+        4 Entry { path: Vec<u8>, kind: FileKind },
         /// Followed by `size` bare bytes.
         5 Content { size: u64, executable: bool },
         6 Stdout { bytes: Vec<u8> },
@@ -232,11 +247,11 @@ wire_enums! {
         8 Ended { ending: Ending },
         9 Listening { port: u16 },
         10 Incoming { connection: u32 },
-        /// Eight for each file and link.
+        /// Holds eight fields for each file and link.
         11 Identities { fields: Vec<u32> },
     }
 
-    enum Fault {
+    enum FaultKind {
         1 Missing,
         /// The sandbox has used its share of the disk.
         2 Full,
@@ -246,7 +261,7 @@ wire_enums! {
     }
 
     /// What a path is, without following links.
-    enum Kind {
+    enum FileKind {
         /// `unchanged` is true only if the file is certainly as it was last put at this path.
         1 File { size: u64, executable: bool, unchanged: bool },
         2 Symlink { target: Vec<u8> },
@@ -267,15 +282,15 @@ wire_enums! {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Job {
-    pub program: Program,
+pub struct CommandSpec {
+    pub program: CommandLine,
     pub env: Vec<(String, String)>,
     pub stdin: Vec<u8>,
     pub merge_output: bool,
     pub timeout_ms: u64,
 }
 
-impl Wire for Job {
+impl Wire for CommandSpec {
     fn put(&self, out: &mut Vec<u8>) {
         self.program.put(out);
         self.env.put(out);
@@ -284,7 +299,7 @@ impl Wire for Job {
         self.timeout_ms.put(out);
     }
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok(Job {
+        Ok(CommandSpec {
             program: Wire::take(input)?,
             env: Wire::take(input)?,
             stdin: Wire::take(input)?,

@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
-use super::lock;
-use super::sys::{self, Reaped};
+use super::sys::{self, Reaped, Wait};
+use super::threads::lock;
 
-const LONGEST_DYING: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 static STARTING: Mutex<()> = Mutex::new(());
 
@@ -22,7 +22,7 @@ pub fn start(mut command: Command) -> io::Result<u32> {
 /// Reaps orphans until `pid` itself ends.
 pub fn wait_for(pid: u32) -> io::Result<ExitStatus> {
     loop {
-        match sys::reap(true) {
+        match sys::reap(Wait::Block) {
             Reaped::Child { pid: ended, status } if ended == pid => return Ok(ExitStatus::from_raw(status)),
             Reaped::NoChildren => return Err(io::Error::other("the command's exit status was lost")),
             _ => {}
@@ -59,10 +59,10 @@ pub fn kill_children() {
 pub fn end_all() -> io::Result<()> {
     let start = Instant::now();
     loop {
-        match sys::reap(false) {
+        match sys::reap(Wait::Poll) {
             Reaped::NoChildren => return Ok(()),
             Reaped::Child { .. } => {}
-            Reaped::NoneEnded if start.elapsed() > LONGEST_DYING => {
+            Reaped::NoneEnded if start.elapsed() > KILL_TIMEOUT => {
                 return Err(io::Error::other("the command left a process that cannot be killed"));
             }
             Reaped::NoneEnded => {
@@ -74,8 +74,8 @@ pub fn end_all() -> io::Result<()> {
 }
 
 /// Ends every process, and lets no other start.
-pub fn end_for_good() {
+pub fn shut_down() {
     mem::forget(lock(&STARTING));
-    // The guest is leaving either way.
+    // The guest exits even if a process survives.
     let _ = end_all();
 }

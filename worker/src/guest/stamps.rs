@@ -22,11 +22,11 @@ pub struct Stamps {
     known: HashSet<[u64; 2]>,
     keys: [RandomState; 2],
     newest: Option<(i64, i64)>,
-    /// Written to in order to read the file system's clock.
+    /// A file that is written to in order to read the file system's clock.
     clock: File,
     /// False on tmpfs, where a write through a memory map can leave ctime as it was.
     reliable: bool,
-    /// Odd while a command runs.
+    /// Counts the starts and ends of commands, so it is odd while one runs.
     epoch: u64,
 }
 
@@ -79,7 +79,7 @@ impl Stamps {
         Ok(false)
     }
 
-    /// The path is part of it, because renaming a folder leaves the times of its files alone.
+    /// The stamp includes the path, because renaming a folder leaves the times of its files alone.
     fn stamp(&self, area: Area, path: &[u8], stat: &Metadata) -> [u64; 2] {
         let times = (stat.ctime(), stat.ctime_nsec(), stat.mtime(), stat.mtime_nsec());
         self.keys.each_ref().map(|key| key.hash_one((area, path, stat.ino(), stat.size(), stat.mode(), times)))

@@ -9,30 +9,31 @@ use std::thread;
 use std::time::Duration;
 
 use super::channel::Stream;
-use super::message::Reply;
-use super::{lock, small_thread, sys};
+use super::message::GuestReply;
+use super::sys;
+use super::threads::{lock, small_thread};
 
 /// Further connections wait in the kernel's queue.
 const MOST_CONNECTIONS: usize = 128;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Tunnel(Mutex<Connections>);
+pub struct PortForwarder(Mutex<Connections>);
 
 #[derive(Default)]
 struct Connections {
     last: u32,
-    /// Announced to the worker but not yet taken, each with the port that it came to.
+    /// The connections that the worker has been told of and has not taken, each with the port that it came to.
     waiting: HashMap<u32, (u16, TcpStream)>,
     piped: usize,
 }
 
-impl Tunnel {
+impl PortForwarder {
     pub fn listen(&self, stream: &Stream) -> io::Result<()> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let port = listener.local_addr()?.port();
-        stream.send(&Reply::Listening { port })?;
+        stream.send(&GuestReply::Listening { port })?;
         let outcome = self.announce(stream, &listener, port);
         lock(&self.0).waiting.retain(|_, (came_to, _)| *came_to != port);
         outcome
@@ -54,7 +55,7 @@ impl Tunnel {
             connections.last = connection;
             connections.waiting.insert(connection, (port, socket));
             drop(connections);
-            stream.send(&Reply::Incoming { connection })?;
+            stream.send(&GuestReply::Incoming { connection })?;
         }
         Ok(())
     }

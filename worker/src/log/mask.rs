@@ -7,13 +7,13 @@ use aho_corasick::{AhoCorasick, BuildError};
 const MASK: &[u8] = b"***";
 
 #[derive(Default)]
-pub(super) struct Secrets {
+pub(super) struct MaskedValues {
     values: Vec<Vec<u8>>,
-    /// Absent while there are no values.
+    /// The searcher for `values`, absent while there are none.
     finder: Option<AhoCorasick>,
 }
 
-impl Secrets {
+impl MaskedValues {
     pub fn with<'a>(&self, more: impl IntoIterator<Item = &'a str>) -> Result<Self, BuildError> {
         // A shell drops the line break that a value read from a file ends with.
         let more = more.into_iter().map(str::trim).filter(|value| !value.is_empty());
@@ -41,15 +41,15 @@ fn escaped(text: &str) -> Option<String> {
 }
 
 pub(super) struct Masker {
-    secrets: Arc<Secrets>,
-    /// Held back because it may be the start of a secret.
+    secrets: Arc<MaskedValues>,
+    /// The bytes that are held back because they may be the start of a secret.
     undecided: Vec<u8>,
     /// How much of `undecided` lies under a mask that is already out.
     covered: usize,
 }
 
 impl Masker {
-    pub fn new(secrets: Arc<Secrets>) -> Self {
+    pub fn new(secrets: Arc<MaskedValues>) -> Self {
         Self { secrets, undecided: Vec::new(), covered: 0 }
     }
 

@@ -9,26 +9,26 @@ use std::{collections::VecDeque, fmt::Display, sync::Arc};
 use baton_proto::{Code, Cut, Failure, text};
 use tokio::sync::watch;
 
-use self::mask::{Masker, Secrets};
+use self::mask::{MaskedValues, Masker};
 
 /// A log keeps this much of its start, and as much of its end.
 const KEPT: usize = 4 << 20;
 const LARGEST_READ: usize = 256 << 10;
 
-/// Clones share the log. Writing never waits, so a flood cannot stall a sandbox.
+/// An attempt's log, which clones share. Writing never waits, so a flood of output cannot stall a sandbox.
 #[derive(Clone)]
-pub(crate) struct Log(watch::Sender<Content>);
+pub(crate) struct Log(watch::Sender<LogBuffer>);
 
 #[derive(Default)]
-struct Content {
+struct LogBuffer {
     kept: usize,
     head: Vec<u8>,
     dropped: u64,
     tail: VecDeque<u8>,
-    secrets: Arc<Secrets>,
+    secrets: Arc<MaskedValues>,
 }
 
-impl Content {
+impl LogBuffer {
     fn len(&self) -> u64 {
         (self.head.len() + self.tail.len()) as u64 + self.dropped
     }
@@ -54,12 +54,12 @@ impl Log {
     }
 
     fn keeping(kept: usize) -> Self {
-        Self(watch::Sender::new(Content { kept, ..Content::default() }))
+        Self(watch::Sender::new(LogBuffer { kept, ..LogBuffer::default() }))
     }
 
     /// Another log with the same secrets, which keeps this much of its start and of its end.
-    pub fn beside(&self, kept: usize) -> Self {
-        Self(watch::Sender::new(Content { kept, secrets: self.0.borrow().secrets.clone(), ..Content::default() }))
+    pub fn with_same_secrets(&self, kept: usize) -> Self {
+        Self(watch::Sender::new(LogBuffer { kept, secrets: self.0.borrow().secrets.clone(), ..LogBuffer::default() }))
     }
 
     /// Masks these values in every note from now on, and in every stream opened from now on.
@@ -69,9 +69,9 @@ impl Log {
         built.map_err(|error| Failure::new(Code::WorkerFault, format!("cannot mask the node's secrets: {error}")))
     }
 
-    /// One source of output. Each is masked apart, so that another's bytes cannot split a secret.
-    pub fn stream(&self) -> Stream {
-        Stream { log: self.clone(), masker: self.masker() }
+    /// A writer for one source of output. Each source is masked apart, so that another's bytes cannot split a secret.
+    pub fn stream(&self) -> LogWriter {
+        LogWriter { log: self.clone(), masker: self.masker() }
     }
 
     /// Adds a line of Baton's own.
@@ -85,9 +85,19 @@ impl Log {
         });
     }
 
+    /// Adds a failure under its code. Further lines of its message are indented, so that none can pass for a note.
+    pub fn note_failure(&self, failure: &Failure) {
+        // The message is masked whole, because a secret may span lines.
+        let message = self.mask(&failure.message);
+        let mut lines = message.lines();
+        self.note(format_args!("{}: {}", failure.code, lines.next().unwrap_or_default()));
+        lines.for_each(|line| self.note(format_args!("  {line}")));
+    }
+
     /// The text with this log's secrets masked, for anything else that will be sealed.
     pub fn mask(&self, text: &str) -> String {
-        let (mut masker, mut masked) = (self.masker(), Vec::new());
+        let mut masker = self.masker();
+        let mut masked = Vec::new();
         masker.write(text.as_bytes(), |bytes| masked.extend_from_slice(bytes));
         masker.finish(|bytes| masked.extend_from_slice(bytes));
         String::from_utf8_lossy(&masked).into_owned()
@@ -104,7 +114,7 @@ impl Log {
 
     /// Waits until there are bytes past `offset`.
     pub async fn grown_past(&self, offset: u64) {
-        // It fails only once every sender is gone, and `self` is one.
+        // The wait fails only once every sender is gone, and `self` is a sender.
         let _ = self.0.subscribe().wait_for(|content| content.len() > offset).await;
     }
 
@@ -133,7 +143,7 @@ impl Log {
 
     /// The log as it is sealed.
     pub fn contents(&self) -> (Vec<u8>, Option<Cut>) {
-        let Content { head, dropped, tail, .. } = &*self.0.borrow();
+        let LogBuffer { head, dropped, tail, .. } = &*self.0.borrow();
         let cut = (*dropped > 0).then_some(Cut { head: head.len() as u64, dropped: *dropped, tail: tail.len() as u64 });
         let marker = cut.map(|_| format!("\n[baton] the log is too long: {dropped} bytes are cut here\n"));
         let (older, newer) = tail.as_slices();
@@ -141,19 +151,20 @@ impl Log {
     }
 }
 
-/// Dropping it releases what it held back as the possible start of a secret.
-pub(crate) struct Stream {
+/// Masks one source's output into a log. Dropping the writer releases what it held back as the possible start of a
+/// secret.
+pub(crate) struct LogWriter {
     log: Log,
     masker: Masker,
 }
 
-impl Stream {
+impl LogWriter {
     pub fn write(&mut self, bytes: &[u8]) {
         self.log.0.send_modify(|content| self.masker.write(bytes, |masked| content.push(masked)));
     }
 }
 
-impl Drop for Stream {
+impl Drop for LogWriter {
     fn drop(&mut self) {
         self.log.0.send_modify(|content| self.masker.finish(|masked| content.push(masked)));
     }

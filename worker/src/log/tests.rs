@@ -43,7 +43,8 @@ fn a_note_is_one_masked_line_of_its_own() {
 fn only_the_possible_start_of_a_secret_is_held_back() {
     let log = Log::new();
     log.hide(["hunter2"]).unwrap();
-    let (mut out, mut err) = (log.stream(), log.stream());
+    let mut out = log.stream();
+    let mut err = log.stream();
     out.write(b"key: hun");
     assert_eq!(text_of(&log), "key: ");
     err.write(b"!");
@@ -81,4 +82,12 @@ proptest! {
         prop_assert_eq!(text_of(&log).replace('*', ""), shown);
         prop_assert_eq!(text_of(&log), log.mask(&whole));
     }
+}
+
+#[test]
+fn a_failure_of_several_lines_is_logged_as_several_masked_lines() {
+    let log = Log::new();
+    log.hide(["two\nlines"]).unwrap();
+    log.note_failure(&Failure::new(Code::Conflict, "b does not fit\ngate: closed\ntwo\nlines\u{1b}"));
+    assert_eq!(text_of(&log), "[baton] conflict: b does not fit\n[baton]   gate: closed\n[baton]   ***\\u{1b}\n");
 }

@@ -4,7 +4,7 @@ mod grant;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, net::SocketAddr, sync::OnceLock, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, sync::OnceLock, time::Duration};
 
 use axum::body::Body;
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -37,10 +37,18 @@ pub(crate) struct Proxy {
     log: Log,
 }
 
-struct Refusal(StatusCode, String);
+/// The kind of program that uses a proxy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ProxyClient {
+    Agent,
+    Command,
+}
+
+/// The proxy's own answer to a request that it does not pass on.
+struct ProxyRefusal(StatusCode, String);
 
 /// The two ends of an accepted `CONNECT`.
-type Tunnel = OnceLock<(OnUpgrade, TcpStream)>;
+type TunnelEnds = OnceLock<(OnUpgrade, TcpStream)>;
 
 impl Proxy {
     pub(crate) fn new(access: Access, log: Log) -> Self {
@@ -49,8 +57,10 @@ impl Proxy {
 
     /// The variables that send a program's requests to `port`. The sandbox's own loopback stays direct unless the
     /// node lists it, and `127.0.0.1` always does for an agent, whose gateway is there.
-    pub(crate) fn environment(&self, port: u16, is_agent: bool) -> Vec<(String, String)> {
-        let is_direct = |host: &&str| (is_agent && *host == "127.0.0.1") || !self.access.lists_on_any_port(host);
+    pub(crate) fn environment(&self, port: u16, client: ProxyClient) -> Vec<(String, String)> {
+        let is_direct = |host: &&str| {
+            (client == ProxyClient::Agent && *host == "127.0.0.1") || !self.access.lists_on_any_port(host)
+        };
         let direct = LOOPBACK.into_iter().filter(is_direct).collect::<Vec<_>>().join(",");
         let url = format!("http://127.0.0.1:{port}");
         let variables = [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &direct)].into_iter();
@@ -61,25 +71,25 @@ impl Proxy {
 
     /// Serves one connection. Dropping the future closes all that it opened.
     pub(crate) async fn serve(&self, connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        let tunnel = Tunnel::new();
+        let tunnel = TunnelEnds::new();
         let service = hyper::service::service_fn(|request| async {
             Ok::<_, Infallible>(self.answer(request, &tunnel).await.unwrap_or_else(|refusal| self.refuse(refusal)))
         });
-        let mut server = hyper::server::conn::http1::Builder::new();
+        let mut http = hyper::server::conn::http1::Builder::new();
         // Simple clients close their side as soon as the request is sent.
-        server.half_close(true).preserve_header_case(true);
-        if let Err(error) = server.serve_connection(TokioIo::new(connection), service).with_upgrades().await {
+        http.half_close(true).preserve_header_case(true);
+        if let Err(error) = http.serve_connection(TokioIo::new(connection), service).with_upgrades().await {
             tracing::debug!(%error, "a connection to the proxy ended");
         }
-        if let Some((upgrade, mut far)) = tunnel.into_inner()
-            && let Ok(near) = upgrade.await
-            && let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut far).await
+        if let Some((upgrade, mut server)) = tunnel.into_inner()
+            && let Ok(client_side) = upgrade.await
+            && let Err(error) = tokio::io::copy_bidirectional(&mut TokioIo::new(client_side), &mut server).await
         {
             tracing::debug!(%error, "a tunnel through the proxy ended");
         }
     }
 
-    fn refuse(&self, Refusal(status, why): Refusal) -> Response<Body> {
+    fn refuse(&self, ProxyRefusal(status, why): ProxyRefusal) -> Response<Body> {
         let why = format!("network: {}", baton_proto::text::line(&why));
         self.log.note(&why);
         let mut response = Response::new(format!("Baton {why}\n").into());
@@ -88,27 +98,32 @@ impl Proxy {
         response
     }
 
-    async fn answer(&self, mut request: Request<Incoming>, tunnel: &Tunnel) -> Result<Response<Body>, Refusal> {
-        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+    async fn answer(
+        &self,
+        mut request: Request<Incoming>,
+        tunnel: &TunnelEnds,
+    ) -> Result<Response<Body>, ProxyRefusal> {
+        let uri = request.uri().clone();
+        let is_tunnel = request.method() == Method::CONNECT;
         let port = if is_tunnel { uri.port_u16() } else { Some(uri.port_u16().unwrap_or(80)) };
         let (Some(host), Some(port), true) = (uri.host(), port, is_tunnel || uri.scheme_str() == Some("http")) else {
             let why = "refused a request that is neither CONNECT HOST:PORT nor for an http:// URL";
-            return Err(Refusal(StatusCode::BAD_REQUEST, why.into()));
+            return Err(ProxyRefusal(StatusCode::BAD_REQUEST, why.into()));
         };
-        let far = self.connect(host, port).await?;
+        let server = self.connect(host, port).await?;
         if is_tunnel {
-            tunnel.get_or_init(|| (hyper::upgrade::on(&mut request), far));
+            tunnel.get_or_init(|| (hyper::upgrade::on(&mut request), server));
             return Ok(Response::new(Body::empty()));
         }
         let failed =
-            |error: &dyn std::error::Error| Refusal(StatusCode::BAD_GATEWAY, format!("{host}:{port}: {error}"));
+            |error: &dyn std::error::Error| ProxyRefusal(StatusCode::BAD_GATEWAY, format!("{host}:{port}: {error}"));
         drop_hop_headers(request.headers_mut());
         // The server must be asked for the host that was checked, and not for another at the same address.
         let named = if port == 80 { host.to_owned() } else { format!("{host}:{port}") };
         request.headers_mut().insert(HOST, named.try_into().map_err(|error| failed(&error))?);
         *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
         let mut client = hyper::client::conn::http1::Builder::new();
-        let handshake = client.preserve_header_case(true).handshake(TokioIo::new(far));
+        let handshake = client.preserve_header_case(true).handshake(TokioIo::new(server));
         let (mut sender, driver) = handshake.await.map_err(|error| failed(&error))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let mut response = sender.send_request(request).await.map_err(|error| failed(&error))?;
@@ -121,9 +136,10 @@ impl Proxy {
     }
 
     /// Resolves the name once, and connects only to addresses that it has checked.
-    async fn connect(&self, host: &str, port: u16) -> Result<TcpStream, Refusal> {
-        let refused = |why: String| Refusal(StatusCode::FORBIDDEN, format!("refused {host:.260}:{port}: {why}"));
-        let failed = |why: String| Refusal(StatusCode::BAD_GATEWAY, format!("cannot reach {host:.260}:{port}: {why}"));
+    async fn connect(&self, host: &str, port: u16) -> Result<TcpStream, ProxyRefusal> {
+        let refused = |why: String| ProxyRefusal(StatusCode::FORBIDDEN, format!("refused {host:.260}:{port}: {why}"));
+        let failed =
+            |why: String| ProxyRefusal(StatusCode::BAD_GATEWAY, format!("cannot reach {host:.260}:{port}: {why}"));
         if !self.access.lists(host, port) {
             return Err(refused("the node's `network` does not list it".into()));
         }
@@ -135,29 +151,29 @@ impl Proxy {
                 let why = format!("{} is not a public address, and `worker.network` does not name it", address.ip());
                 return Err(refused(why));
             }
-            first_to_answer(open).await.map_err(failed)
+            connect_to_first(open).await.map_err(|error| failed(error.to_string()))
         };
         timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| failed("no answer in 30 s".into()))?
     }
 }
 
-async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, String> {
-    let attempt = |(address, turn): (SocketAddr, u32)| async move {
-        if turn > 0 {
-            tokio::time::sleep(HEAD_START * turn).await;
+async fn connect_to_first(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let attempt = |(address, position): (SocketAddr, u32)| async move {
+        if position > 0 {
+            tokio::time::sleep(HEAD_START * position).await;
         }
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true).map(|()| stream)
     };
     let mut attempts: FuturesUnordered<_> = addresses.into_iter().zip(0..).map(attempt).collect();
-    let mut why = "it has no address".to_owned();
+    let mut last_error = io::Error::other("it has no address");
     while let Some(connected) = attempts.next().await {
         match connected {
             Ok(stream) => return Ok(stream),
-            Err(error) => why = error.to_string(),
+            Err(error) => last_error = error,
         }
     }
-    Err(why)
+    Err(last_error)
 }
 
 fn drop_hop_headers(headers: &mut HeaderMap) {

@@ -13,7 +13,8 @@ async fn ask(listed: &str, granted: &[&str], request: &str) -> (String, String) 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
     let _server = AbortOnDropHandle::new(tokio::spawn(async move {
-        let (mut stream, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+        let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+        let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > 2 {}
         let answer = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{head}", head.len());
         stream.write_all(answer.as_bytes()).await.unwrap();

@@ -22,23 +22,40 @@ use crate::guest::frame::{Frame, LONGEST_PAYLOAD, Malformed, WINDOW};
 const MOST_STREAMS: usize = 256;
 const PINGS_PER_SILENCE: u32 = 8;
 
-/// The bytes to and from a guest. Dropping it hangs up.
-pub(super) struct Link {
+/// The bytes to and from a guest. Dropping the transport makes the guest exit.
+pub(super) struct GuestTransport {
     pub from_guest: BoxStream<'static, io::Result<Bytes>>,
     pub to_guest: Pin<Box<dyn AsyncWrite + Send>>,
 }
 
+/// Why the channel ended.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Disconnect {
+    #[error("the guest broke the protocol: {0}")]
+    Protocol(#[from] Malformed),
+    #[error("cannot read from the guest: {0}")]
+    Read(io::Error),
+    #[error("cannot write to the guest: {0}")]
+    Write(io::Error),
+    #[error("the guest exited")]
+    Exited,
+    #[error("the guest fell silent")]
+    Silent,
+    #[error("it was closed")]
+    Closed,
+}
+
 #[derive(Debug, Clone)]
-pub(super) struct Channel {
-    state: Arc<Mutex<State>>,
-    /// Bounded by the windows: they move only for frames that have left this queue.
+pub(super) struct GuestChannel {
+    state: Arc<Mutex<ChannelState>>,
+    /// The streams' windows bound this queue, because a window moves only for frames that have left it.
     queue: mpsc::UnboundedSender<Vec<u8>>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct State {
+pub(super) struct ChannelState {
     last_id: u32,
-    pub slots: HashMap<u32, Slot>,
+    pub streams: HashMap<u32, StreamState>,
     /// Why the channel ended.
     pub lost: Option<String>,
     /// How many commands were sent, and have not been reported ended.
@@ -46,7 +63,7 @@ pub(super) struct State {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Slot {
+pub(super) struct StreamState {
     pub received: BytesMut,
     /// Bytes that the guest may still send.
     allowed: usize,
@@ -60,38 +77,43 @@ pub(super) struct Slot {
     pub writer: Option<Waker>,
 }
 
-impl Slot {
+impl StreamState {
     fn wake(&mut self) {
         self.reader.take().into_iter().chain(self.writer.take()).for_each(Waker::wake);
     }
 }
 
-impl Channel {
-    /// The channel works while the future is polled. That ends, with the reason, when the guest is lost.
-    /// The worker bears `silence` from the guest, and the guest `guest_silence` from the worker.
-    pub fn new(link: Link, silence: Duration, guest_silence: Duration) -> (Self, impl Future<Output = String> + Send) {
+impl GuestChannel {
+    /// The channel works while the returned future is polled. The future ends, with the reason, when the guest is lost.
+    /// The worker waits at most `silence` to hear from the guest, and the guest at most `guest_silence` to hear from
+    /// the worker.
+    pub fn new(
+        transport: GuestTransport,
+        silence: Duration,
+        guest_silence: Duration,
+    ) -> (Self, impl Future<Output = Disconnect> + Send) {
         let (queue, queued) = mpsc::unbounded_channel();
-        let channel = Channel { state: Arc::default(), queue };
-        let pump = Pump(channel.clone());
+        let channel = GuestChannel { state: Arc::default(), queue };
+        let pump = FramePump(channel.clone());
         (channel, async move {
             let unanswered = AtomicU32::new(0);
             let Err(reason) = tokio::select! {
                 biased;
-                end = pump.read(link.from_guest, &unanswered) => end,
-                end = pump.write(link.to_guest, queued) => end,
+                end = pump.read(transport.from_guest, &unanswered) => end,
+                end = pump.write(transport.to_guest, queued) => end,
                 end = pump.ping(silence, guest_silence, &unanswered) => end,
             };
-            pump.0.state().lost = Some(reason.clone());
+            pump.0.state().lost = Some(reason.to_string());
             reason
         })
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, ChannelState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether the guest is there, with nothing running beside it.
-    pub fn is_quiet(&self) -> bool {
+    /// Whether the guest is connected, and runs no command.
+    pub fn is_idle(&self) -> bool {
         let state = self.state();
         state.lost.is_none() && state.commands == 0
     }
@@ -101,11 +123,11 @@ impl Channel {
         if let Some(reason) = &state.lost {
             return Err(Error::Lost(reason.clone()));
         }
-        let id = state.last_id.checked_add(1).filter(|_| state.slots.len() < MOST_STREAMS).ok_or_else(|| {
+        let id = state.last_id.checked_add(1).filter(|_| state.streams.len() < MOST_STREAMS).ok_or_else(|| {
             Error::Refused(format!("a sandbox may have at most {MOST_STREAMS} transfers and connections at once"))
         })?;
         state.last_id = id;
-        state.slots.insert(id, Slot { allowed: WINDOW, credit: WINDOW, ..Slot::default() });
+        state.streams.insert(id, StreamState { allowed: WINDOW, credit: WINDOW, ..StreamState::default() });
         self.send(id, Frame::Open);
         Ok(id)
     }
@@ -116,53 +138,52 @@ impl Channel {
     }
 }
 
-struct Pump(Channel);
+struct FramePump(GuestChannel);
 
-impl Pump {
+impl FramePump {
     async fn read(
         &self,
         mut input: BoxStream<'static, io::Result<Bytes>>,
         unanswered: &AtomicU32,
-    ) -> Result<Infallible, String> {
-        let broke = |fault| format!("the guest broke the protocol: {fault}");
+    ) -> Result<Infallible, Disconnect> {
         let mut buffer = BytesMut::new();
         while let Some(chunk) = input.next().await {
-            buffer.extend_from_slice(&chunk.map_err(|error| format!("cannot read from the guest: {error}"))?);
-            while let Some((id, frame, length)) = Frame::decode(&buffer).map_err(broke)? {
+            buffer.extend_from_slice(&chunk.map_err(Disconnect::Read)?);
+            while let Some((id, frame, length)) = Frame::decode(&buffer)? {
                 unanswered.store(0, Ordering::Relaxed);
-                self.deliver(id, frame).map_err(broke)?;
+                self.deliver(id, frame)?;
                 buffer.advance(length);
             }
             // A guest that never pauses must not starve the writer.
             tokio::task::yield_now().await;
         }
-        Err("the guest exited".into())
+        Err(Disconnect::Exited)
     }
 
     fn deliver(&self, id: u32, frame: Frame<'_>) -> Result<(), Malformed> {
         let mut state = self.0.state();
-        match (frame, state.slots.get_mut(&id)) {
+        match (frame, state.streams.get_mut(&id)) {
             (Frame::Open, _) => return Err(Malformed("it opened a stream")),
             // A frame may have crossed the worker's `Close`.
             (Frame::Ping, _) | (_, None) => {}
-            (Frame::Data(data), Some(slot)) => {
-                slot.allowed = slot.allowed.checked_sub(data.len()).ok_or(Malformed("it overran a window"))?;
-                slot.received.extend_from_slice(data);
-                slot.wake();
+            (Frame::Data(data), Some(stream)) => {
+                stream.allowed = stream.allowed.checked_sub(data.len()).ok_or(Malformed("it overran a window"))?;
+                stream.received.extend_from_slice(data);
+                stream.wake();
             }
-            (Frame::Credit(bytes), Some(slot)) => {
+            (Frame::Credit(bytes), Some(stream)) => {
                 let bytes = bytes as usize;
-                slot.in_flight = slot.in_flight.checked_sub(bytes).ok_or(Malformed("it gave credit unearned"))?;
-                slot.credit += bytes;
-                slot.wake();
+                stream.in_flight = stream.in_flight.checked_sub(bytes).ok_or(Malformed("it gave credit unearned"))?;
+                stream.credit += bytes;
+                stream.wake();
             }
-            (Frame::Eof, Some(slot)) => {
-                slot.eof = true;
-                slot.wake();
+            (Frame::Eof, Some(stream)) => {
+                stream.eof = true;
+                stream.wake();
             }
-            (Frame::Close, Some(slot)) => {
-                slot.closed = true;
-                slot.wake();
+            (Frame::Close, Some(stream)) => {
+                stream.closed = true;
+                stream.wake();
             }
         }
         Ok(())
@@ -172,25 +193,24 @@ impl Pump {
         &self,
         output: Pin<Box<dyn AsyncWrite + Send>>,
         mut queued: mpsc::UnboundedReceiver<Vec<u8>>,
-    ) -> Result<Infallible, String> {
-        let failed = |error| format!("cannot write to the guest: {error}");
+    ) -> Result<Infallible, Disconnect> {
         let mut output = BufWriter::with_capacity(LONGEST_PAYLOAD, output);
         while let Some(bytes) = queued.recv().await {
             if let Ok(Some((id, frame, _))) = Frame::decode(&bytes)
-                && let Some(slot) = self.0.state().slots.get_mut(&id)
+                && let Some(stream) = self.0.state().streams.get_mut(&id)
             {
                 match frame {
-                    Frame::Data(data) => slot.in_flight += data.len(),
-                    Frame::Credit(bytes) => slot.allowed += bytes as usize,
+                    Frame::Data(data) => stream.in_flight += data.len(),
+                    Frame::Credit(bytes) => stream.allowed += bytes as usize,
                     _ => {}
                 }
             }
-            output.write_all(&bytes).await.map_err(failed)?;
+            output.write_all(&bytes).await.map_err(Disconnect::Write)?;
             if queued.is_empty() {
-                output.flush().await.map_err(failed)?;
+                output.flush().await.map_err(Disconnect::Write)?;
             }
         }
-        Err("it was closed".into())
+        Err(Disconnect::Closed)
     }
 
     /// Counts pings rather than time, so that a pause of the worker is not taken for the guest's silence.
@@ -199,7 +219,7 @@ impl Pump {
         silence: Duration,
         guest_silence: Duration,
         unanswered: &AtomicU32,
-    ) -> Result<Infallible, String> {
+    ) -> Result<Infallible, Disconnect> {
         let period = (guest_silence / PINGS_PER_SILENCE).max(Duration::from_millis(1));
         let most = silence.div_duration_f64(period) as u32;
         let mut ticks = tokio::time::interval(period);
@@ -208,14 +228,14 @@ impl Pump {
             ticks.tick().await;
             self.0.send(0, Frame::Ping);
         }
-        Err("the guest fell silent".into())
+        Err(Disconnect::Silent)
     }
 }
 
-impl Drop for Pump {
+impl Drop for FramePump {
     fn drop(&mut self) {
         let mut state = self.0.state();
-        state.lost.get_or_insert_with(|| "it was closed".into());
-        state.slots.values_mut().for_each(Slot::wake);
+        state.lost.get_or_insert_with(|| Disconnect::Closed.to_string());
+        state.streams.values_mut().for_each(StreamState::wake);
     }
 }

@@ -1,10 +1,10 @@
-//! What the operator settles for all sandboxes, and what a node asks of one.
+//! What the operator sets for all sandboxes, and what a node asks of one.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Debug, Clone)]
-pub struct Config {
+pub struct SandboxConfig {
     /// Where host sandboxes live. Workers may share it.
     pub scratch: PathBuf,
     /// Marks this worker's containers and folders, and stays the same when it restarts.
@@ -13,10 +13,9 @@ pub struct Config {
     pub docker_host: Option<String>,
     /// A guest for containers, when the engine's platform is not the worker's.
     pub guest: Option<PathBuf>,
-    /// Whether to pull an image that the engine lacks.
-    pub pull: bool,
-    pub limits: Limits,
-    /// How long a worker and a guest bear hearing nothing from each other.
+    pub pull: PullPolicy,
+    pub limits: SandboxLimits,
+    /// How long a worker and a guest wait to hear from each other.
     pub silence: Duration,
     /// How many containers may be prepared ahead of need, and how long each may then wait.
     pub prepared: usize,
@@ -25,15 +24,15 @@ pub struct Config {
     pub volume: bool,
 }
 
-impl Config {
+impl SandboxConfig {
     pub fn new(scratch: impl Into<PathBuf>, owner: impl Into<String>) -> Self {
-        Config {
+        SandboxConfig {
             scratch: scratch.into(),
             owner: owner.into(),
             docker_host: None,
             guest: None,
-            pull: false,
-            limits: Limits::default(),
+            pull: PullPolicy::Never,
+            limits: SandboxLimits::default(),
             silence: Duration::from_secs(120),
             prepared: 0,
             prepared_for: Duration::from_secs(60),
@@ -41,14 +40,21 @@ impl Config {
         }
     }
 
-    pub(super) fn guest_silence(&self, spec: &Spec) -> Duration {
+    pub(super) fn guest_silence(&self, spec: &SandboxSpec) -> Duration {
         spec.silence.map_or(self.silence, |silence| silence.min(self.silence))
     }
 }
 
+/// Whether to pull an image that the engine lacks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PullPolicy {
+    Never,
+    IfMissing,
+}
+
 /// Limits for a node that sets none. On the host, only the disk is limited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Limits {
+pub struct SandboxLimits {
     pub millicpus: u32,
     pub memory_bytes: u64,
     /// Processes and threads.
@@ -56,21 +62,21 @@ pub struct Limits {
     pub disk_bytes: u64,
 }
 
-impl Default for Limits {
+impl Default for SandboxLimits {
     fn default() -> Self {
-        Limits { millicpus: 4000, memory_bytes: 4 << 30, pids: 4096, disk_bytes: 20 << 30 }
+        SandboxLimits { millicpus: 4000, memory_bytes: 4 << 30, pids: 4096, disk_bytes: 20 << 30 }
     }
 }
 
 /// All that distinguishes one fresh sandbox from another.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Spec {
-    /// Without one, commands run on the host.
+pub struct SandboxSpec {
+    /// With no image, commands run on the host.
     pub image: Option<String>,
     /// `USER` or `USER:GROUP`, each a name or a number.
     pub user: Option<String>,
     pub millicpus: Option<u32>,
     pub memory_bytes: Option<u64>,
-    /// The longest that the guest may go on without hearing from the worker, if that is less than [`Config::silence`].
+    /// A shorter limit than [`SandboxConfig::silence`] on how long the guest goes on without hearing from the worker.
     pub silence: Option<Duration>,
 }

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use backon::{ConstantBuilder, Retryable};
+use baton_proto::plan::MIN_MEMORY_BYTES;
 use bollard::Docker;
 use bollard::container::LogOutput;
+use bollard::errors::Error as DockerError;
 use bollard::models::{
     ContainerCreateBody, ContainerSummaryStateEnum, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
 };
@@ -16,12 +19,13 @@ use bollard::query_parameters::{
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 
-use super::channel::Link;
-use super::engine::{Engine, GUEST_PATH, Image, call, fault, status};
+use super::channel::GuestTransport;
+use super::engine::{DockerEngine, Image, call, fault, status};
 use super::error::printable;
+use super::guest_program::GUEST_PATH;
 use super::scratch::Scratch;
-use super::{Config, Error, Limits, Spec};
-use crate::guest::CONTAINER_ROOT;
+use super::{Error, SandboxConfig, SandboxLimits, SandboxSpec};
+use crate::guest::message::CONTAINER_ROOT;
 
 const OWNER_LABEL: &str = "baton.owner";
 /// What the guest needs to own files for the user, read them back, become the user and kill its processes.
@@ -29,15 +33,18 @@ const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SET
 const CPU_PERIOD_MICROS: i64 = 100_000;
 /// No live worker takes this long between creating a container and starting it.
 const LONGEST_UNSTARTED: Duration = Duration::from_secs(15 * 60);
-/// A guest that has been hung up on is gone well within this, unless something is wrong with it.
-const LONGEST_LEAVING: Duration = Duration::from_secs(2);
+/// A healthy guest exits well within this time after its channel is closed.
+const SELF_REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// The timeout of a call to the engine bounds these retries.
+const REMOVAL_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(10)).without_max_times();
 
-/// All that a fresh container is made from. Two with equal blueprints can stand in for each other.
+/// All that a fresh container is made from. Two containers with equal specs can stand in for each other.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Blueprint {
+pub(super) struct ContainerSpec {
     pub image: Image,
     pub user: Option<String>,
-    pub limits: Limits,
+    pub limits: SandboxLimits,
     pub silence: Duration,
     /// Whether the areas lie in a volume of the container's own.
     pub volume: bool,
@@ -51,37 +58,43 @@ pub(super) struct Container {
 impl Container {
     /// `guest` is a mount that holds the guest. Without one, the guest is copied in.
     pub async fn start(
-        engine: &Engine,
-        config: &Config,
-        blueprint: &Blueprint,
+        engine: &DockerEngine,
+        config: &SandboxConfig,
+        spec: &ContainerSpec,
         guest: Option<Mount>,
         stop: &CancellationToken,
-    ) -> Result<(Self, Link), Error> {
+    ) -> Result<(Self, GuestTransport), Error> {
         // Until it runs, a container cannot notice that its worker has died. A locked folder of its name tells a sweep.
         let marker = Scratch::create(config).await?;
         let container = Container { docker: engine.docker.clone(), name: marker.name.clone() };
-        // A call that was dropped would go on in the engine, so a stop is heeded only between calls.
+        // A call that was dropped would go on in the engine, so `stop` is checked only between calls.
         let wanted = || if stop.is_cancelled() { Err(Error::closed()) } else { Ok(()) };
         let launch = async {
             let lacks_guest = guest.is_none();
             wanted()?;
-            container.create(definition(config, blueprint, guest)).await?;
+            container.create(definition(config, spec, guest)).await?;
             if lacks_guest {
                 container.copy_guest(engine).await?;
             }
             wanted()?;
             container.launch().await
         };
-        let link = launch.await;
-        match link {
+        let transport = launch.await;
+        match transport {
             Ok(_) => marker.remove().await?,
             Err(_) => container.discard(marker).await?,
         }
-        Ok((container, link?))
+        Ok((container, transport?))
     }
 
-    /// The engine writes to a volume only through a container. This one is never started.
-    pub async fn copy_guest_to(volume: Mount, engine: &Engine, config: &Config, like: &Blueprint) -> Result<(), Error> {
+    /// Copies the guest into a volume through a container that is never started, as the engine has no other way to
+    /// write to one.
+    pub async fn copy_guest_to(
+        volume: Mount,
+        engine: &DockerEngine,
+        config: &SandboxConfig,
+        like: &ContainerSpec,
+    ) -> Result<(), Error> {
         let marker = Scratch::create(config).await?;
         let container = Container { docker: engine.docker.clone(), name: marker.name.clone() };
         let copy = async {
@@ -114,7 +127,7 @@ impl Container {
         }
     }
 
-    async fn copy_guest(&self, engine: &Engine) -> Result<(), Error> {
+    async fn copy_guest(&self, engine: &DockerEngine) -> Result<(), Error> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let archive = bollard::body_full(engine.guest_archive.clone());
         call(self.docker.upload_to_container(&self.name, Some(options), archive))
@@ -122,7 +135,7 @@ impl Container {
             .map_err(fault("copy the guest in"))
     }
 
-    async fn launch(&self) -> Result<Link, Error> {
+    async fn launch(&self) -> Result<GuestTransport, Error> {
         let Container { docker, name } = self;
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
@@ -134,37 +147,32 @@ impl Container {
             // The guest, or the runtime that failed to start it, writes to stderr only as it dies.
             other => Err(io::Error::other(printable(&other.to_string()))),
         });
-        Ok(Link { from_guest: from_guest.boxed(), to_guest: attached.input })
+        Ok(GuestTransport { from_guest: from_guest.boxed(), to_guest: attached.input })
     }
 
-    /// Gives a container whose link was dropped a moment to remove itself, which costs the engine less than a kill.
-    pub async fn let_leave(&self) {
+    /// Gives a container whose channel was closed a moment to remove itself, which costs the engine less than a kill.
+    pub async fn wait_for_self_removal(&self) {
         let mut removed =
             self.docker.wait_container(&self.name, Some(WaitContainerOptions { condition: "removed".into() }));
-        // Whatever came of it, `remove` follows.
-        let _ = tokio::time::timeout(LONGEST_LEAVING, removed.next()).await;
+        // The result does not matter, because `remove` follows.
+        let _ = tokio::time::timeout(SELF_REMOVAL_TIMEOUT, removed.next()).await;
     }
 
     /// Returns once the container and its anonymous volumes are gone.
     pub async fn remove(&self) -> Result<(), Error> {
-        let removal = async {
-            loop {
-                let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-                let outcome = self.docker.remove_container(&self.name, Some(options)).await;
-                match status(&outcome) {
-                    Some(404) => return Ok(()),
-                    // It is already removing itself.
-                    Some(409) => tokio::time::sleep(Duration::from_millis(10)).await,
-                    _ => return outcome,
-                }
-            }
+        let remove = || {
+            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+            self.docker.remove_container(&self.name, Some(options))
         };
-        call(removal).await.map_err(fault("remove a container"))
+        let is_removing_itself =
+            |error: &_| matches!(error, DockerError::DockerResponseServerError { status_code: 409, .. });
+        let removed = call(remove.retry(REMOVAL_RETRIES).when(is_removing_itself)).await;
+        if status(&removed) == Some(404) { Ok(()) } else { removed.map_err(fault("remove a container")) }
     }
 
     /// Removes the owner's containers that are of no use to any live worker, and counts them. One that is running is
     /// left alone: if its worker is dead, its guest exits.
-    pub async fn sweep(engine: &Engine, config: &Config, abandoned: &[Scratch]) -> Result<usize, Error> {
+    pub async fn sweep(engine: &DockerEngine, config: &SandboxConfig, abandoned: &[Scratch]) -> Result<usize, Error> {
         let options = ListContainersOptions { all: true, filters: Some(owned_by(config)), ..Default::default() };
         let listed = call(engine.docker.list_containers(Some(options))).await.map_err(fault("list containers"))?;
         let long_ago =
@@ -190,32 +198,32 @@ impl Container {
 }
 
 /// The node's limits over the worker's. To the engine, zero would mean no limit.
-pub(super) fn limits(defaults: Limits, spec: &Spec) -> Result<Limits, Error> {
+pub(super) fn limits(defaults: SandboxLimits, spec: &SandboxSpec) -> Result<SandboxLimits, Error> {
     let millicpus = spec.millicpus.unwrap_or(defaults.millicpus);
     let memory_bytes = spec.memory_bytes.unwrap_or(defaults.memory_bytes);
     let too_low = if millicpus < 10 {
-        "`cpus` must be at least 0.01"
-    } else if memory_bytes < 16 << 20 {
-        "`memory` must be at least 16 MiB"
+        "`cpus` must be at least 0.01".into()
+    } else if memory_bytes < MIN_MEMORY_BYTES {
+        format!("`memory` must be at least {} MiB", MIN_MEMORY_BYTES >> 20)
     } else if defaults.pids < 16 {
-        "the worker's limit of processes must be at least 16"
+        "the worker's limit of processes must be at least 16".into()
     } else {
-        return Ok(Limits { millicpus, memory_bytes, ..defaults });
+        return Ok(SandboxLimits { millicpus, memory_bytes, ..defaults });
     };
-    Err(Error::Unavailable(too_low.into()))
+    Err(Error::Unavailable(too_low))
 }
 
-pub(super) fn labels(config: &Config) -> HashMap<String, String> {
+pub(super) fn labels(config: &SandboxConfig) -> HashMap<String, String> {
     HashMap::from([(OWNER_LABEL.to_owned(), config.owner.clone())])
 }
 
-/// The filter that lists what has those labels.
-pub(super) fn owned_by(config: &Config) -> HashMap<String, Vec<String>> {
+/// The filter that lists what has this worker's labels.
+pub(super) fn owned_by(config: &SandboxConfig) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={}", config.owner)])])
 }
 
-fn definition(config: &Config, blueprint: &Blueprint, guest: Option<Mount>) -> ContainerCreateBody {
-    let Blueprint { image, limits, silence, volume, .. } = blueprint;
+fn definition(config: &SandboxConfig, spec: &ContainerSpec, guest: Option<Mount>) -> ContainerCreateBody {
+    let ContainerSpec { image, limits, silence, volume, .. } = spec;
     let memory = i64::try_from(limits.memory_bytes).unwrap_or(i64::MAX);
     let host_config = HostConfig {
         auto_remove: Some(true),
@@ -236,7 +244,7 @@ fn definition(config: &Config, blueprint: &Blueprint, guest: Option<Mount>) -> C
         ..Default::default()
     };
     ContainerCreateBody {
-        // By id, so that the seal names what ran even if the tag moves meanwhile.
+        // The image is named by its id, so that the seal names what ran even if the tag moves meanwhile.
         image: Some(image.id.clone()),
         entrypoint: Some(vec![GUEST_PATH.into()]),
         cmd: Some(vec![silence.as_millis().to_string()]),

@@ -1,4 +1,4 @@
-//! The Docker engine: reaching it, finding images on it, and the guest that fits its platform.
+//! Connects to the Docker engine, and finds or pulls images on it.
 
 use std::time::Duration;
 
@@ -8,16 +8,14 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use bytes::Bytes;
 use futures::TryStreamExt;
 
-use super::{Config, Error, GUEST, pull};
+use super::config::PullPolicy;
+use super::guest_program::{GUEST, archive, platform_of};
+use super::{Error, SandboxConfig, pull};
 
-const USUAL_HOST: &str = "unix:///var/run/docker.sock";
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const LONGEST_CALL_SECONDS: u64 = 120;
-const LONGEST_GREETING: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_PULL: Duration = Duration::from_secs(30 * 60);
-/// Where the guest lies in a container.
-pub(super) const GUEST_FOLDER: &str = "/.baton-guest";
-pub(super) const GUEST_PATH: &str = "/.baton-guest/guest";
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EngineInfo {
     pub host: String,
@@ -27,7 +25,7 @@ pub struct EngineInfo {
 }
 
 #[derive(Debug)]
-pub(super) struct Engine {
+pub(super) struct DockerEngine {
     pub docker: Docker,
     pub info: EngineInfo,
     /// A tar of the guest alone.
@@ -40,19 +38,19 @@ pub(super) struct Image {
     pub user: String,
 }
 
-impl Engine {
-    pub async fn connect(config: &Config) -> Result<Self, Error> {
-        let host = config.docker_host.as_deref().unwrap_or(USUAL_HOST);
+impl DockerEngine {
+    pub async fn connect(config: &SandboxConfig) -> Result<Self, Error> {
+        let host = config.docker_host.as_deref().unwrap_or(DEFAULT_HOST);
         let connect = match host.split_once("://") {
             Some(("unix", _)) => Docker::connect_with_unix,
             Some(("tcp" | "http", _)) => Docker::connect_with_http,
             _ => return Err(Error::Unavailable("DOCKER_HOST must be unix://PATH or tcp://HOST:PORT".into())),
         };
-        let greeting = async {
+        let handshake = async {
             let docker = connect(host, LONGEST_CALL_SECONDS, API_DEFAULT_VERSION)?.negotiate_version().await?;
             docker.version().await.map(|version| (docker, version))
         };
-        let (docker, version) = within(LONGEST_GREETING, greeting).await.map_err(|error| no_answer(host, &error))?;
+        let (docker, version) = within(CONNECT_TIMEOUT, handshake).await.map_err(|error| no_answer(host, &error))?;
         let platform = format!("{}/{}", version.os.unwrap_or_default(), version.arch.unwrap_or_default());
 
         let guest = match &config.guest {
@@ -70,18 +68,18 @@ impl Engine {
             )));
         }
         let info = EngineInfo { host: host.to_owned(), version: version.version.unwrap_or_default(), platform };
-        Ok(Engine { docker, info, guest_archive: archive(&guest).map_err(Error::io("pack the guest"))? })
+        Ok(DockerEngine { docker, info, guest_archive: archive(&guest).map_err(Error::io("pack the guest"))? })
     }
 
-    /// Fails as [`Engine::connect`] does if the engine has stopped answering.
+    /// Fails as [`DockerEngine::connect`] does if the engine has stopped answering.
     pub async fn ping(&self) -> Result<(), Error> {
-        within(LONGEST_GREETING, self.docker.version())
+        within(CONNECT_TIMEOUT, self.docker.version())
             .await
             .map(drop)
             .map_err(|error| no_answer(&self.info.host, &error))
     }
 
-    pub async fn image(&self, name: &str, pull: bool) -> Result<Image, Error> {
+    pub async fn image(&self, name: &str, policy: PullPolicy) -> Result<Image, Error> {
         // The name becomes part of a URL's path.
         let plain = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -92,7 +90,7 @@ impl Engine {
             return Err(missing("that is not a valid name for an image".into()));
         }
         let mut found = call(self.docker.inspect_image(name)).await;
-        if pull && status(&found) == Some(404) {
+        if policy == PullPolicy::IfMissing && status(&found) == Some(404) {
             // With no tag, the engine would pull every tag.
             let tag = name.rsplit('/').next().is_some_and(|last| !last.contains(':')).then(|| "latest".to_owned());
             let options = CreateImageOptions { from_image: Some(name.to_owned()), tag, ..Default::default() };
@@ -109,8 +107,9 @@ impl Engine {
             _ => {}
         }
         let image = found.map_err(fault("inspect the image"))?;
-        let id =
-            image.id.ok_or_else(|| Error::Engine { action: "inspect the image", cause: "it gave no id".into() })?;
+        let id = image
+            .id
+            .ok_or_else(|| Error::DockerEngine { action: "inspect the image", cause: "it gave no id".into() })?;
         Ok(Image { id, user: image.config.and_then(|config| config.user).unwrap_or_default() })
     }
 }
@@ -122,7 +121,7 @@ fn no_answer(host: &str, error: &DockerError) -> Error {
     ))
 }
 
-/// The client's own timeout does not cover the body of a response.
+/// Bounds a call to the engine. The client's own timeout does not cover the body of a response.
 pub(super) async fn call<T>(request: impl Future<Output = Result<T, DockerError>>) -> Result<T, DockerError> {
     within(Duration::from_secs(LONGEST_CALL_SECONDS), request).await
 }
@@ -140,31 +139,9 @@ pub(super) fn status<T>(outcome: &Result<T, DockerError>) -> Option<u16> {
 }
 
 pub(super) fn fault(action: &'static str) -> impl FnOnce(DockerError) -> Error {
-    move |error| Error::Engine { action, cause: causes(&error) }
+    move |error| Error::DockerEngine { action, cause: causes(&error) }
 }
 
 fn causes(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {}", causes(source)))
-}
-
-/// From the machine field of a little-endian ELF header.
-fn platform_of(program: &[u8]) -> Option<&'static str> {
-    match program.strip_prefix(b"\x7fELF")?.get(14..16)? {
-        [62, 0] => Some("linux/amd64"),
-        [183, 0] => Some("linux/arm64"),
-        [243, 0] => Some("linux/riscv64"),
-        [21, 0] => Some("linux/ppc64le"),
-        _ => None,
-    }
-}
-
-fn archive(guest: &[u8]) -> std::io::Result<Bytes> {
-    let mut header = tar::Header::new_gnu();
-    header.set_size(guest.len() as u64);
-    header.set_mode(0o500);
-    header.set_uid(0);
-    header.set_gid(0);
-    let mut archive = tar::Builder::new(Vec::new());
-    archive.append_data(&mut header, GUEST_PATH.trim_start_matches('/'), guest)?;
-    archive.into_inner().map(Bytes::from)
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use baton_proto::{Code, Failure};
 
-use crate::guest::message::{Fault, Reply};
+use crate::guest::message::{FaultKind, GuestReply};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -17,7 +17,7 @@ pub enum Error {
     #[error("{0}")]
     Unavailable(String),
     #[error("the Docker engine failed to {action}: {cause}")]
-    Engine { action: &'static str, cause: String },
+    DockerEngine { action: &'static str, cause: String },
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
     /// The guest is gone, or broke the protocol.
@@ -40,7 +40,7 @@ impl Error {
         match self {
             Error::ImageMissing { .. } => Code::ImageMissing,
             Error::Unavailable(_) => Code::SandboxUnavailable,
-            Error::Pull { .. } | Error::Engine { .. } | Error::Io { .. } | Error::Lost(_) | Error::NoSpace(_) => {
+            Error::Pull { .. } | Error::DockerEngine { .. } | Error::Io { .. } | Error::Lost(_) | Error::NoSpace(_) => {
                 Code::WorkerFault
             }
             Error::OutOfDisk(_) => Code::OutOfDisk,
@@ -56,13 +56,13 @@ impl Error {
         move |cause| Error::Io { action: action.into(), cause }
     }
 
-    /// For any reply but the one that was due.
-    pub(super) fn from_reply(reply: Reply) -> Self {
+    /// The error for a reply other than the expected one.
+    pub(super) fn from_reply(reply: GuestReply) -> Self {
         match reply {
-            Reply::Failed { fault: Fault::Missing, text } => Error::NotFound(printable(&text)),
-            Reply::Failed { fault: Fault::Full, text } => Error::OutOfDisk(printable(&text)),
-            Reply::Failed { fault: Fault::NoSpace, text } => Error::NoSpace(printable(&text)),
-            Reply::Failed { fault: Fault::Other, text } => Error::Refused(printable(&text)),
+            GuestReply::Failed { fault: FaultKind::Missing, text } => Error::NotFound(printable(&text)),
+            GuestReply::Failed { fault: FaultKind::Full, text } => Error::OutOfDisk(printable(&text)),
+            GuestReply::Failed { fault: FaultKind::NoSpace, text } => Error::NoSpace(printable(&text)),
+            GuestReply::Failed { fault: FaultKind::Other, text } => Error::Refused(printable(&text)),
             _ => Error::Lost("the guest replied out of turn".into()),
         }
     }
@@ -74,7 +74,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// A guest's words, made safe for a terminal or a log.
+/// A guest's text, made safe for a terminal or a log.
 pub(super) fn printable(text: &str) -> String {
     text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -11,17 +11,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::printable;
-use super::{Connection, Error, Sandbox};
-use crate::guest::message::{Ending, Fault, Job, Program, Reply, Request};
+use super::{Error, GuestStream, Sandbox};
+use crate::guest::message::{CommandLine, CommandSpec, Ending, FaultKind, GuestReply, GuestRequest};
 
 /// How long the worker waits on a guest whose command should have been stopped.
 const GRACE: Duration = Duration::from_secs(120);
 
-/// Has no `Debug`, because `env` holds secrets.
+/// A command to run. The type has no `Debug`, because `env` holds secrets.
 #[derive(Clone)]
 pub struct Exec {
     pub command: Command,
-    /// Set over the sandbox's own variables. Of two with one name, the later counts.
+    /// These variables override the sandbox's own. Of two with one name, the later counts.
     pub env: Vec<(String, String)>,
     pub stdin: Vec<u8>,
     /// Makes stderr the same pipe as stdout, which keeps their order.
@@ -38,15 +38,15 @@ impl Exec {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Event {
+pub enum ProcessEvent {
     Stdout(Bytes),
     Stderr(Bytes),
     /// The last event. By now, all that the command left running is dead.
-    Exit(Exit),
+    Exit(ProcessExit),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Exit {
+pub enum ProcessExit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
@@ -59,38 +59,39 @@ pub enum Exit {
 
 /// A running command. Unread output holds it up, but not its timeout or a cancel. Dropping it kills the command.
 #[derive(Debug)]
-pub struct Process {
-    stream: Connection,
+pub struct GuestProcess {
+    stream: GuestStream,
     /// Fires once the command should have been stopped.
     overdue: CancellationToken,
     grace: Duration,
-    exit: Option<Exit>,
-    turn: Option<OwnedSemaphorePermit>,
+    exit: Option<ProcessExit>,
+    command_permit: Option<OwnedSemaphorePermit>,
     _stopper: AbortOnDropHandle<()>,
 }
 
 impl Sandbox {
     /// Starts a command in the workspace. A sandbox runs one at a time.
-    pub async fn exec(&self, exec: Exec) -> Result<Process, Error> {
+    pub async fn exec(&self, exec: Exec) -> Result<GuestProcess, Error> {
         let Exec { command, env, stdin, merge_output, timeout, cancel } = exec;
-        let turn = Arc::clone(&self.turn)
+        let command_permit = Arc::clone(&self.command_permit)
             .try_acquire_owned()
             .map_err(|_| Error::Refused("the sandbox is already running a command".into()))?;
         let program = match command {
-            Command::Script(text) => Program::Script { text },
-            Command::Argv(words) => Program::Argv { words },
+            Command::Script(text) => CommandLine::Script { text },
+            Command::Argv(argv) => CommandLine::Argv { argv },
         };
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        let job = Job { program, env, stdin, merge_output, timeout_ms };
+        let job = CommandSpec { program, env, stdin, merge_output, timeout_ms };
 
-        let mut stream = Connection::open(&self.channel)?;
-        let exit = cancel.is_cancelled().then_some(Exit::Cancelled);
+        let mut stream = GuestStream::open(&self.channel)?;
+        let exit = cancel.is_cancelled().then_some(ProcessExit::Cancelled);
         if exit.is_none() {
             self.channel.state().commands += 1;
-            stream.send(&Request::Exec { job }).await?;
+            stream.send(&GuestRequest::Exec { job }).await?;
         }
         let overdue = CancellationToken::new();
-        let (stop, due) = (stream.shutter(), overdue.clone());
+        let stop = stream.write_closer();
+        let due = overdue.clone();
         let stopper = tokio::spawn(async move {
             // The guest keeps the timeout itself.
             let cancelled = tokio::time::timeout(timeout, cancel.cancelled()).await;
@@ -99,41 +100,49 @@ impl Sandbox {
                 stop();
             }
         });
-        let turn = exit.is_none().then_some(turn);
-        Ok(Process { stream, overdue, grace: GRACE, exit, turn, _stopper: AbortOnDropHandle::new(stopper) })
+        let command_permit = exit.is_none().then_some(command_permit);
+        Ok(GuestProcess {
+            stream,
+            overdue,
+            grace: GRACE,
+            exit,
+            command_permit,
+            _stopper: AbortOnDropHandle::new(stopper),
+        })
     }
 }
 
-impl Process {
-    /// Cancel safe. After the exit, it gives the exit again.
-    pub async fn next(&mut self) -> Result<Event, Error> {
+impl GuestProcess {
+    /// The next output, or the exit. It is cancel safe, and repeats the exit once the command has ended.
+    pub async fn next(&mut self) -> Result<ProcessEvent, Error> {
         if let Some(exit) = &self.exit {
-            return Ok(Event::Exit(exit.clone()));
+            return Ok(ProcessEvent::Exit(exit.clone()));
         }
         let ending = match self.reply().await? {
-            Reply::Stdout { bytes } => return Ok(Event::Stdout(bytes.into())),
-            Reply::Stderr { bytes } => return Ok(Event::Stderr(bytes.into())),
-            Reply::Ended { ending } => ending,
-            Reply::Failed { fault: Fault::NoSpace, text } => return Err(Error::NoSpace(printable(&text))),
-            Reply::Failed { text, .. } => return Err(Error::Lost(printable(&text))),
+            GuestReply::Stdout { bytes } => return Ok(ProcessEvent::Stdout(bytes.into())),
+            GuestReply::Stderr { bytes } => return Ok(ProcessEvent::Stderr(bytes.into())),
+            GuestReply::Ended { ending } => ending,
+            GuestReply::Failed { fault: FaultKind::NoSpace, text } => return Err(Error::NoSpace(printable(&text))),
+            GuestReply::Failed { text, .. } => return Err(Error::Lost(printable(&text))),
             other => return Err(Error::from_reply(other)),
         };
         let exit = match ending {
-            Ending::Code { code } => Exit::Code(code),
-            Ending::Signal { signal } => Exit::Signal(signal),
-            Ending::NotStarted { reason } => Exit::NotStarted(printable(&reason)),
-            Ending::TimedOut => Exit::TimedOut,
-            Ending::OutOfMemory => Exit::OutOfMemory,
-            Ending::OutOfDisk => Exit::OutOfDisk,
-            Ending::Cancelled => Exit::Cancelled,
+            Ending::Code { code } => ProcessExit::Code(code),
+            Ending::Signal { signal } => ProcessExit::Signal(signal),
+            Ending::NotStarted { reason } => ProcessExit::NotStarted(printable(&reason)),
+            Ending::TimedOut => ProcessExit::TimedOut,
+            Ending::OutOfMemory => ProcessExit::OutOfMemory,
+            Ending::OutOfDisk => ProcessExit::OutOfDisk,
+            Ending::Cancelled => ProcessExit::Cancelled,
         };
         self.stream.channel.state().commands -= 1;
-        (self.exit, self.turn) = (Some(exit.clone()), None);
-        Ok(Event::Exit(exit))
+        self.exit = Some(exit.clone());
+        self.command_permit = None;
+        Ok(ProcessEvent::Exit(exit))
     }
 
-    /// Only time spent waiting for the guest uses up its grace, so a slow reader is not held against it.
-    async fn reply(&mut self) -> Result<Reply, Error> {
+    /// Only time spent waiting for the guest counts against the grace period, so a slow reader does not use it up.
+    async fn reply(&mut self) -> Result<GuestReply, Error> {
         if let Some(reply) = self.overdue.run_until_cancelled(self.stream.reply()).await {
             return reply;
         }

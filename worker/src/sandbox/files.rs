@@ -11,9 +11,9 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::{Area, Connection, Error, Kind, Sandbox};
+use super::{Area, Error, FileKind, GuestStream, Sandbox};
 use crate::guest::frame::LONGEST_PAYLOAD;
-use crate::guest::message::{self, Item, LONGEST_PATH, Reply, Request, is_below};
+use crate::guest::message::{self, GuestReply, GuestRequest, LONGEST_PATH, PutItem, Recursion, is_below};
 
 const PATHS_PER_REQUEST: usize = 1024;
 
@@ -22,17 +22,18 @@ const PATHS_PER_REQUEST: usize = 1024;
 pub enum Descend {
     All,
     No,
-    /// These paths are listed, but not what is in them.
+    /// These paths are listed, but not what is in them. The protocol has this case, which only its tests ask for.
+    #[cfg(test)]
     Except(Vec<Vec<u8>>),
     /// Only these folders are entered.
     Only(Vec<Vec<u8>>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct ListedPath {
     /// Relative to the area.
     pub path: Vec<u8>,
-    pub kind: Kind,
+    pub kind: FileKind,
 }
 
 impl Sandbox {
@@ -48,37 +49,43 @@ impl Sandbox {
 
     fn begin_put(&self, area: Area, after: Option<u64>) -> Result<Put, Error> {
         let mut pending = Vec::new();
-        message::encode(&Request::Put { area, after }, &mut pending);
-        Ok(Put { stream: Connection::open(&self.channel)?, pending, torn: false })
+        message::encode(&GuestRequest::Put { area, after }, &mut pending);
+        Ok(Put { stream: GuestStream::open(&self.channel)?, pending, has_partial_item: false })
     }
 
     /// Lists what is below the folder at `path`, which is empty for the area itself. Names come in byte order, and
     /// a folder's content straight after it.
-    pub async fn list(&self, area: Area, path: &[u8], descend: Descend) -> Result<Listing, Error> {
+    pub async fn list(&self, area: Area, path: &[u8], descend: Descend) -> Result<FolderListing, Error> {
         let prefix = if path.is_empty() { Vec::new() } else { [&checked(path)?[..], b"/"].concat() };
         let (recurse, except) = match descend {
-            Descend::All => (true, Vec::new()),
-            Descend::No => (false, Vec::new()),
-            Descend::Except(paths) => (true, paths),
-            Descend::Only(paths) => (false, paths),
+            Descend::All => (Recursion::On, Vec::new()),
+            Descend::No => (Recursion::Off, Vec::new()),
+            #[cfg(test)]
+            Descend::Except(paths) => (Recursion::On, paths),
+            Descend::Only(paths) => (Recursion::Off, paths),
         };
-        let request = Request::List { area, path: path.to_vec(), recurse, except };
-        Ok(Listing { stream: Connection::request(&self.channel, &request).await?, prefix, last: None, done: false })
+        let request = GuestRequest::List { area, path: path.to_vec(), recurse, except };
+        Ok(FolderListing {
+            stream: GuestStream::request(&self.channel, &request).await?,
+            prefix,
+            last: None,
+            done: false,
+        })
     }
 
     /// What is at `path`, if anything.
-    pub async fn stat(&self, area: Area, path: &[u8]) -> Result<Option<Kind>, Error> {
-        let request = Request::Stat { area, path: checked(path)? };
-        match Connection::request(&self.channel, &request).await?.reply().await? {
-            Reply::Entry { kind, .. } => Ok(Some(kind)),
+    pub async fn stat(&self, area: Area, path: &[u8]) -> Result<Option<FileKind>, Error> {
+        let request = GuestRequest::Stat { area, path: checked(path)? };
+        match GuestStream::request(&self.channel, &request).await?.reply().await? {
+            GuestReply::Entry { kind, .. } => Ok(Some(kind)),
             other => absent(Error::from_reply(other)),
         }
     }
 
     /// Reads regular files, in the order given.
-    pub fn read(&self, area: Area, paths: Vec<Vec<u8>>) -> Result<Reading, Error> {
+    pub fn read(&self, area: Area, paths: Vec<Vec<u8>>) -> Result<FileBatch, Error> {
         paths.iter().try_for_each(|path| checked(path).map(drop))?;
-        Ok(Reading { stream: Connection::open(&self.channel)?, area, paths: paths.into(), requested: 0, unread: 0 })
+        Ok(FileBatch { stream: GuestStream::open(&self.channel)?, area, paths: paths.into(), requested: 0, unread: 0 })
     }
 
     /// The whole of one file, if it exists. One longer than `limit` is refused.
@@ -115,16 +122,17 @@ fn checked(path: &[u8]) -> Result<Vec<u8>, Error> {
 #[derive(Debug)]
 #[must_use = "nothing is certain to have arrived until `finish`"]
 pub struct Put {
-    stream: Connection,
+    stream: GuestStream,
     pending: Vec<u8>,
     /// An item was left half sent, so whatever followed would be taken for the rest of it.
-    torn: bool,
+    has_partial_item: bool,
 }
 
 impl Put {
     pub const LONGEST_PART: usize = 1024;
 
-    /// `content` must give exactly `size` bytes. It is read to its end, so one that verifies as it goes gets its say.
+    /// `content` must give exactly `size` bytes. It is read to its end, so that a reader which checks a digest can
+    /// report a mismatch.
     pub async fn file(
         &mut self,
         path: &[u8],
@@ -132,7 +140,7 @@ impl Put {
         size: u64,
         mut content: impl AsyncRead + Unpin,
     ) -> Result<(), Error> {
-        self.begin(&Item::File { path: checked(path)?, mode, size })?;
+        self.begin(&PutItem::File { path: checked(path)?, mode, size })?;
         let failed = |cause| Error::Io { action: format!("read the content for {}", shown(path)), cause };
         let wrong_size = || failed(io::Error::other(format!("it does not have the stated {size} bytes")));
         let mut left = size;
@@ -153,21 +161,21 @@ impl Put {
     }
 
     pub async fn symlink(&mut self, path: &[u8], target: &[u8]) -> Result<(), Error> {
-        self.begin(&Item::Symlink { path: checked(path)?, target: target.to_vec() })?;
+        self.begin(&PutItem::Symlink { path: checked(path)?, target: target.to_vec() })?;
         self.end().await
     }
 
     pub async fn folder(&mut self, path: &[u8]) -> Result<(), Error> {
-        self.begin(&Item::Folder { path: checked(path)? })?;
+        self.begin(&PutItem::Folder { path: checked(path)? })?;
         self.end().await
     }
 
     /// Returns once everything is in place.
     pub async fn finish(mut self) -> Result<(), Error> {
-        self.begin(&Item::End)?;
+        self.begin(&PutItem::End)?;
         self.send_from(0).await?;
         match self.stream.reply().await? {
-            Reply::Done => Ok(()),
+            GuestReply::Done => Ok(()),
             other => Err(Error::from_reply(other)),
         }
     }
@@ -178,19 +186,19 @@ impl Put {
         mut self,
         count: usize,
     ) -> Result<impl Future<Output = Result<Vec<[u32; 8]>, Error>> + use<>, Error> {
-        self.begin(&Item::End)?;
+        self.begin(&PutItem::End)?;
         self.send_from(0).await?;
         let mut stream = self.stream;
         Ok(async move {
             match stream.reply().await? {
-                Reply::Identities { fields } if fields.len() == 8 * count => Ok(fields.as_chunks().0.to_vec()),
+                GuestReply::Identities { fields } if fields.len() == 8 * count => Ok(fields.as_chunks().0.to_vec()),
                 other => Err(Error::from_reply(other)),
             }
         })
     }
 
-    fn begin(&mut self, item: &Item) -> Result<(), Error> {
-        if std::mem::replace(&mut self.torn, true) {
+    fn begin(&mut self, item: &PutItem) -> Result<(), Error> {
+        if std::mem::replace(&mut self.has_partial_item, true) {
             return Err(Error::Refused("an earlier file of this batch was not sent whole".into()));
         }
         message::encode(item, &mut self.pending);
@@ -199,7 +207,7 @@ impl Put {
 
     async fn end(&mut self) -> Result<(), Error> {
         self.send_from(LONGEST_PAYLOAD).await?;
-        self.torn = false;
+        self.has_partial_item = false;
         Ok(())
     }
 
@@ -214,31 +222,31 @@ impl Put {
 }
 
 #[derive(Debug)]
-pub struct Listing {
-    stream: Connection,
+pub struct FolderListing {
+    stream: GuestStream,
     prefix: Vec<u8>,
     last: Option<Vec<u8>>,
     done: bool,
 }
 
-impl Listing {
+impl FolderListing {
     /// `None` means that the listing is complete: whatever cannot be listed is an error. Each path is well formed,
     /// lies below the listed folder and comes once.
-    pub async fn next(&mut self) -> Result<Option<Entry>, Error> {
+    pub async fn next(&mut self) -> Result<Option<ListedPath>, Error> {
         if self.done {
             return Ok(None);
         }
         match self.stream.reply().await? {
-            Reply::Entry { path, kind } => {
+            GuestReply::Entry { path, kind } => {
                 let slash = |byte: &u8| *byte == b'/';
                 let in_order = self.last.as_ref().is_none_or(|last| last.split(slash).lt(path.split(slash)));
                 if !(in_order && is_below(&path) && path.starts_with(&self.prefix)) {
                     return Err(Error::Lost(format!("the guest listed {} out of place", shown(&path))));
                 }
                 self.last = Some(path.clone());
-                Ok(Some(Entry { path, kind }))
+                Ok(Some(ListedPath { path, kind }))
             }
-            Reply::Done => {
+            GuestReply::Done => {
                 self.done = true;
                 Ok(None)
             }
@@ -248,8 +256,8 @@ impl Listing {
 }
 
 #[derive(Debug)]
-pub struct Reading {
-    stream: Connection,
+pub struct FileBatch {
+    stream: GuestStream,
     area: Area,
     paths: VecDeque<Vec<u8>>,
     /// How many of `paths` the guest has been asked for.
@@ -258,21 +266,21 @@ pub struct Reading {
     unread: u64,
 }
 
-impl Reading {
+impl FileBatch {
     /// The next file, skipping what is unread of the last. After `NotFound` or `Refused`, the rest can still be read.
     pub async fn next(&mut self) -> Result<Option<FileReader<'_>>, Error> {
         self.skip().await.map_err(|error| Error::Lost(error.to_string()))?;
         if self.requested == 0 && !self.paths.is_empty() {
             let paths: Vec<_> = self.paths.iter().take(PATHS_PER_REQUEST).cloned().collect();
             self.requested = paths.len();
-            self.stream.send(&Request::Read { area: self.area, paths }).await?;
+            self.stream.send(&GuestRequest::Read { area: self.area, paths }).await?;
         }
         let Some(path) = self.paths.pop_front() else { return Ok(None) };
         self.requested -= 1;
         match self.stream.reply().await? {
-            Reply::Content { size, executable } => {
+            GuestReply::Content { size, .. } => {
                 self.unread = size;
-                Ok(Some(FileReader { path, size, executable, reading: self }))
+                Ok(Some(FileReader { path, size, reading: self }))
             }
             other => Err(Error::from_reply(other)),
         }
@@ -305,8 +313,8 @@ fn cut_short() -> io::Error {
 pub struct FileReader<'a> {
     pub path: Vec<u8>,
     pub size: u64,
-    pub executable: bool,
-    reading: &'a mut Reading,
+
+    reading: &'a mut FileBatch,
 }
 
 impl AsyncRead for FileReader<'_> {

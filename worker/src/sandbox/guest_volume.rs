@@ -10,12 +10,13 @@ use bollard::models::{Mount, MountType, MountVolumeOptions};
 use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use tokio::sync::Mutex;
 
-use super::container::{Blueprint, Container, labels, owned_by};
-use super::engine::{Engine, GUEST_FOLDER, call, fault, status};
+use super::container::{Container, ContainerSpec, labels, owned_by};
+use super::engine::{DockerEngine, call, fault, status};
+use super::guest_program::GUEST_FOLDER;
 use super::scratch::random_name;
-use super::{Config, Error};
+use super::{Error, SandboxConfig};
 
-/// It lasts as long as any container uses it, so an idle worker has none.
+/// The volume lasts as long as any container uses it, so an idle worker has none.
 #[derive(Debug)]
 pub(super) struct GuestVolume {
     docker: Docker,
@@ -24,11 +25,16 @@ pub(super) struct GuestVolume {
 
 /// The volume that is in use now, if one is.
 #[derive(Debug, Default)]
-pub(super) struct Current(Mutex<Weak<GuestVolume>>);
+pub(super) struct GuestVolumeCache(Mutex<Weak<GuestVolume>>);
 
-impl Current {
+impl GuestVolumeCache {
     /// Every share must be given to [`GuestVolume::release`].
-    pub async fn share(&self, engine: &Engine, config: &Config, like: &Blueprint) -> Result<Arc<GuestVolume>, Error> {
+    pub async fn share(
+        &self,
+        engine: &DockerEngine,
+        config: &SandboxConfig,
+        like: &ContainerSpec,
+    ) -> Result<Arc<GuestVolume>, Error> {
         let mut current = self.0.lock().await;
         if let Some(volume) = current.upgrade() {
             return Ok(volume);
@@ -46,7 +52,7 @@ impl Current {
 }
 
 impl GuestVolume {
-    pub fn mount(&self, config: &Config) -> Mount {
+    pub fn mount(&self, config: &SandboxConfig) -> Mount {
         let options = MountVolumeOptions { no_copy: Some(true), labels: Some(labels(config)), ..Default::default() };
         Mount {
             typ: Some(MountType::VOLUME),
@@ -58,7 +64,7 @@ impl GuestVolume {
         }
     }
 
-    /// The last share takes the volume with it.
+    /// Releasing the last share removes the volume.
     pub async fn release(self: Arc<Self>) {
         if let Some(GuestVolume { docker, name }) = Arc::into_inner(self)
             && let Err(error) = remove(&docker, &name).await
@@ -68,7 +74,7 @@ impl GuestVolume {
     }
 
     /// Removes the owner's volumes that no container uses, and counts them.
-    pub async fn sweep(engine: &Engine, config: &Config) -> Result<usize, Error> {
+    pub async fn sweep(engine: &DockerEngine, config: &SandboxConfig) -> Result<usize, Error> {
         let options = ListVolumesOptions { filters: Some(owned_by(config)) };
         let listed = call(engine.docker.list_volumes(Some(options))).await.map_err(fault("list volumes"))?;
         let mut removed = 0;
@@ -79,7 +85,7 @@ impl GuestVolume {
     }
 }
 
-/// False if it is gone already, or in use.
+/// Returns false if the volume is gone already, or in use.
 async fn remove(docker: &Docker, name: &str) -> Result<bool, Error> {
     let outcome = call(docker.remove_volume(name, None::<RemoveVolumeOptions>)).await;
     match status(&outcome) {

@@ -13,12 +13,13 @@ use tokio::process::{Child, Command};
 use tokio::sync::OnceCell;
 use tokio_util::io::ReaderStream;
 
-use super::channel::Link;
+use super::channel::GuestTransport;
+use super::guest_program::GUEST;
 use super::scratch::Scratch;
-use super::{Config, Error, GUEST, Spec};
+use super::{Error, SandboxConfig, SandboxSpec};
 use crate::guest::frame::LONGEST_PAYLOAD;
 
-/// For the guest to kill what is running and remove its folder.
+/// How long the guest may take to kill what is running and remove its folder.
 const LONGEST_EXIT: Duration = Duration::from_secs(120);
 
 /// The guest as a file in memory, so that it needs no folder that allows programs, and leaves nothing behind.
@@ -30,8 +31,8 @@ pub(super) struct HostGuest {
 }
 
 impl HostGuest {
-    /// Also gives the folder that holds the areas.
-    pub async fn start(config: &Config, spec: &Spec) -> Result<(Self, Link, String), Error> {
+    /// Starts the guest. The last value returned is the folder that holds the areas.
+    pub async fn start(config: &SandboxConfig, spec: &SandboxSpec) -> Result<(Self, GuestTransport, String), Error> {
         let asked = [
             ("user", spec.user.is_some()),
             ("cpus", spec.millicpus.is_some()),
@@ -46,7 +47,7 @@ impl HostGuest {
         // Git splits its list of ceilings at colons, and has no way to escape one.
         let started = match scratch.path.to_str().filter(|root| !root.contains(':')) {
             Some(root) => match spawn(&config.guest_silence(spec).as_millis().to_string(), root).await {
-                Ok((child, link)) => Ok((child, link, root.to_owned())),
+                Ok((child, transport)) => Ok((child, transport, root.to_owned())),
                 Err(cause) => Err(Error::io("start the guest")(cause)),
             },
             None => Err(Error::Unavailable(format!(
@@ -55,12 +56,12 @@ impl HostGuest {
             ))),
         };
         match started {
-            Ok((child, link, root)) => Ok((HostGuest { child, scratch }, link, root)),
+            Ok((child, transport, root)) => Ok((HostGuest { child, scratch }, transport, root)),
             Err(error) => scratch.remove().await.and(Err(error)),
         }
     }
 
-    /// The link must have been dropped, which is what tells the guest to leave.
+    /// Waits for the guest to exit. The transport must have been dropped, which is what tells the guest to do so.
     pub async fn end(mut self) -> Result<(), Error> {
         if tokio::time::timeout(LONGEST_EXIT, self.child.wait()).await.is_err() {
             self.child.kill().await.map_err(Error::io("kill the guest"))?;
@@ -69,7 +70,7 @@ impl HostGuest {
     }
 }
 
-async fn spawn(silence: &str, root: &str) -> io::Result<(Child, Link)> {
+async fn spawn(silence: &str, root: &str) -> io::Result<(Child, GuestTransport)> {
     let program = PROGRAM
         .get_or_try_init(|| async {
             let mut file = File::from(memfd_create("baton-guest", MemfdFlags::CLOEXEC)?);
@@ -93,5 +94,5 @@ async fn spawn(silence: &str, root: &str) -> io::Result<(Child, Link)> {
         .process_group(0)
         .spawn()?;
     let from_guest = ReaderStream::with_capacity(from_guest, 2 * LONGEST_PAYLOAD).boxed();
-    Ok((child, Link { from_guest, to_guest: Box::pin(to_guest) }))
+    Ok((child, GuestTransport { from_guest, to_guest: Box::pin(to_guest) }))
 }

@@ -7,78 +7,79 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::Sandbox;
-use super::container::Blueprint;
+use super::container::ContainerSpec;
 
 /// The containers that are being prepared or are waiting, oldest first.
 #[derive(Debug, Default)]
-pub(super) struct Stock(Mutex<Vec<Voucher>>);
+pub(super) struct WarmPool(Mutex<Vec<Reservation>>);
 
-/// The right to one container. Dropping it has the container removed.
+/// The right to one prepared container. Dropping the reservation removes the container.
 #[derive(Debug)]
-pub(super) struct Voucher {
-    blueprint: Blueprint,
+pub(super) struct Reservation {
+    spec: ContainerSpec,
     ready: Arc<AtomicBool>,
     ask: oneshot::Sender<oneshot::Sender<Sandbox>>,
 }
 
-/// The other end of a voucher. Dropping it frees the place in the stock.
-pub(super) struct Order {
+/// The preparing task's end of a reservation. Dropping it frees the reservation's room in the pool.
+pub(super) struct PendingContainer {
     ready: Arc<AtomicBool>,
     asked: oneshot::Receiver<oneshot::Sender<Sandbox>>,
 }
 
-impl Stock {
-    /// One that is ready if there is any, and else the one that is furthest along.
-    pub fn take(&self, blueprint: &Blueprint) -> Option<Voucher> {
-        let mut vouchers = self.vouchers();
-        let fitting = vouchers.iter().enumerate().filter(|(_, voucher)| voucher.blueprint == *blueprint);
-        let (at, _) = fitting.min_by_key(|(_, voucher)| !voucher.is_ready())?;
-        Some(vouchers.remove(at))
+impl WarmPool {
+    /// Takes a container that is ready if there is one, and else the one that is furthest along.
+    pub fn take(&self, spec: &ContainerSpec) -> Option<Reservation> {
+        let mut reservations = self.reservations();
+        let fitting = reservations.iter().enumerate().filter(|(_, reservation)| reservation.spec == *spec);
+        let (at, _) = fitting.min_by_key(|(_, reservation)| !reservation.is_ready())?;
+        Some(reservations.remove(at))
     }
 
-    /// Finds a place among `most` for one more. A full stock gives one up only to even out the shares, since
-    /// blueprints that took turns at evicting each other would waste a container on every node.
-    pub fn order(&self, blueprint: &Blueprint, most: usize) -> Option<Order> {
-        let mut vouchers = self.vouchers();
-        if vouchers.len() >= most {
-            let share = |of: &Blueprint| vouchers.iter().filter(|voucher| voucher.blueprint == *of).count();
-            let (largest, at) = vouchers.iter().map(|voucher| share(&voucher.blueprint)).zip(0..).max()?;
-            if largest < share(blueprint) + 2 {
+    /// Makes room for one more container among `most`. A full pool evicts one only to even out the specs' shares, since
+    /// specs that evicted each other in turn would waste a container on every node.
+    pub fn reserve(&self, spec: &ContainerSpec, most: usize) -> Option<PendingContainer> {
+        let mut reservations = self.reservations();
+        if reservations.len() >= most {
+            let share = |of: &ContainerSpec| reservations.iter().filter(|reservation| reservation.spec == *of).count();
+            let (largest, at) = reservations.iter().map(|reservation| share(&reservation.spec)).zip(0..).max()?;
+            if largest < share(spec) + 2 {
                 return None;
             }
-            vouchers.remove(at);
+            reservations.remove(at);
         }
-        let ((ask, asked), ready) = (oneshot::channel(), Arc::default());
-        vouchers.push(Voucher { blueprint: blueprint.clone(), ready: Arc::clone(&ready), ask });
-        Some(Order { ready, asked })
+        let (ask, asked) = oneshot::channel();
+        let ready = Arc::default();
+        reservations.push(Reservation { spec: spec.clone(), ready: Arc::clone(&ready), ask });
+        Some(PendingContainer { ready, asked })
     }
 
     #[cfg(test)]
     pub fn ready(&self) -> usize {
-        self.vouchers().iter().filter(|voucher| voucher.is_ready()).count()
+        self.reservations().iter().filter(|reservation| reservation.is_ready()).count()
     }
 
-    fn vouchers(&self) -> MutexGuard<'_, Vec<Voucher>> {
-        let mut vouchers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        vouchers.retain(|voucher| !voucher.ask.is_closed());
-        vouchers
+    fn reservations(&self) -> MutexGuard<'_, Vec<Reservation>> {
+        let mut reservations = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        reservations.retain(|reservation| !reservation.ask.is_closed());
+        reservations
     }
 }
 
-impl Voucher {
+impl Reservation {
     pub fn is_ready(&self) -> bool {
         self.ready.load(Ordering::Relaxed)
     }
 
-    /// None if the container could not be made, or has just expired.
-    pub async fn redeem(self) -> Option<Sandbox> {
+    /// Waits for the container. Returns `None` if it could not be made, or has just expired.
+    pub async fn claim(self) -> Option<Sandbox> {
         let (deliver, delivered) = oneshot::channel();
         self.ask.send(deliver).ok()?;
         delivered.await.ok()
     }
 }
 
-impl Order {
+impl PendingContainer {
     /// Keeps the sandbox until it is asked for, for at most `longest`.
     pub async fn fill(self, sandbox: Sandbox, longest: Duration) {
         self.ready.store(true, Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! Makes a worker's sandboxes, sees each to its end, and sweeps up after a crash.
+//! Creates and removes a worker's sandboxes, and sweeps up after a crash.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,109 +9,117 @@ use tokio::sync::{OnceCell, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::channel::{Channel, Link};
-use super::container::{self, Blueprint, Container};
-use super::engine::Engine;
+use super::channel::{GuestChannel, GuestTransport};
+use super::container::{self, Container, ContainerSpec};
+use super::engine::DockerEngine;
 use super::guest_volume::{self, GuestVolume};
 use super::host::HostGuest;
-use super::prepared::Stock;
+use super::prepared::WarmPool;
 use super::scratch::Scratch;
-use super::{Config, Connection, EngineInfo, Error, Event, Exec, Exit, Sandbox, Spec};
-use crate::guest::CONTAINER_ROOT;
-use crate::guest::message::{Reply, Request, VERSION};
+use super::{EngineInfo, Error, Exec, GuestStream, ProcessEvent, ProcessExit, Sandbox, SandboxConfig, SandboxSpec};
+use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, VERSION};
 
-/// How many sandboxes may be on their way out with no attempt waiting for them.
-const MOST_RETIRING: usize = 4;
-/// A prepared container that takes longer than this to answer is passed over.
-const LONGEST_ROLL_CALL: Duration = Duration::from_secs(2);
-/// For a node to start its command before the engine gets busy with the next container.
+/// How many sandboxes may be closing with no attempt waiting for them.
+const MOST_CLOSING: usize = 4;
+/// A prepared container that takes longer than this to answer is skipped.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The time that a node gets to start its command before the engine is busy with the next container.
 const HEAD_START: Duration = Duration::from_millis(30);
 
-/// Cheap to clone.
+/// A worker's sandboxes. Clones share them.
 #[derive(Debug, Clone)]
-pub struct Sandboxes(Arc<Shared>);
+pub struct Sandboxes(Arc<SandboxesInner>);
 
 #[derive(Debug)]
-struct Shared {
-    config: Config,
-    /// Connected on first use, so that a machine without Docker still runs host nodes.
-    engine: OnceCell<Engine>,
-    stock: Stock,
-    guest_volume: guest_volume::Current,
-    retiring: Arc<Semaphore>,
-    lives: TaskTracker,
+struct SandboxesInner {
+    config: SandboxConfig,
+    /// The engine is connected on first use, so that a machine without Docker still runs host nodes.
+    engine: OnceCell<DockerEngine>,
+    warm_pool: WarmPool,
+    guest_volume: guest_volume::GuestVolumeCache,
+    background_closes: Arc<Semaphore>,
+    tasks: TaskTracker,
     closing: CancellationToken,
 }
 
-/// Whether each kind of sandbox can be had.
+/// Whether this machine can make each kind of sandbox.
 #[derive(Debug)]
-pub struct Probe {
+pub struct SandboxSupport {
     pub host: Result<(), Error>,
     pub docker: Result<EngineInfo, Error>,
 }
 
-enum Recipe {
-    Host(Spec),
-    /// For a node that is waiting.
-    Container(Blueprint),
-    Prepared(Blueprint),
+enum SandboxRequest {
+    Host(SandboxSpec),
+    /// A container for a node that is waiting.
+    Container(ContainerSpec),
+    Prepared(ContainerSpec),
 }
 
-enum Place {
+/// Whether containers are prepared as fast as nodes take them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Supply {
+    KeepingUp,
+    /// A node had to wait for a container that was still being prepared.
+    Behind,
+}
+
+/// What a guest runs in.
+enum GuestLocation {
     Host(HostGuest),
     Container(Container, Option<Arc<GuestVolume>>),
 }
 
 /// A guest that has been started, but not yet spoken to.
-struct Started {
+struct StartedGuest {
     isolation: Isolation,
     root: String,
     silence: Duration,
-    prepare: Request,
+    prepare: GuestRequest,
 }
 
 impl Sandboxes {
-    pub fn new(config: Config) -> Self {
-        Sandboxes(Arc::new(Shared {
+    pub fn new(config: SandboxConfig) -> Self {
+        Sandboxes(Arc::new(SandboxesInner {
             config,
             engine: OnceCell::new(),
-            stock: Stock::default(),
-            guest_volume: guest_volume::Current::default(),
-            retiring: Arc::new(Semaphore::new(MOST_RETIRING)),
-            lives: TaskTracker::new(),
+            warm_pool: WarmPool::default(),
+            guest_volume: guest_volume::GuestVolumeCache::default(),
+            background_closes: Arc::new(Semaphore::new(MOST_CLOSING)),
+            tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
         }))
     }
 
-    /// Cancel safe: whatever was made by then is removed.
+    /// Creates a sandbox. If the future is dropped, whatever it made is removed.
     #[tracing::instrument(name = "sandbox.create", skip_all, fields(image = spec.image))]
-    pub async fn create(&self, spec: &Spec) -> Result<Sandbox, Error> {
-        let Some(name) = &spec.image else { return self.make(Recipe::Host(spec.clone())).await };
-        let blueprint = self.0.closing.run_until_cancelled(self.blueprint(name, spec)).await;
-        let blueprint = blueprint.ok_or_else(Error::closed)??;
-        while let Some(voucher) = self.0.stock.take(&blueprint) {
-            let is_late = !voucher.is_ready();
-            let Some(sandbox) = voucher.redeem().await else { continue };
-            if let Ok(Ok(())) = tokio::time::timeout(LONGEST_ROLL_CALL, greet(&sandbox.channel)).await {
-                self.restock(&blueprint, is_late);
+    pub async fn create(&self, spec: &SandboxSpec) -> Result<Sandbox, Error> {
+        let Some(name) = &spec.image else { return self.make(SandboxRequest::Host(spec.clone())).await };
+        let container_spec = self.0.closing.run_until_cancelled(self.container_spec(name, spec)).await;
+        let container_spec = container_spec.ok_or_else(Error::closed)??;
+        while let Some(reservation) = self.0.warm_pool.take(&container_spec) {
+            let supply = if reservation.is_ready() { Supply::KeepingUp } else { Supply::Behind };
+            let Some(sandbox) = reservation.claim().await else { continue };
+            if let Ok(Ok(())) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(&sandbox.channel)).await {
+                self.refill_pool(&container_spec, supply);
                 return Ok(sandbox);
             }
             tracing::warn!("passed over a prepared container that does not answer");
         }
-        let sandbox = self.make(Recipe::Container(blueprint.clone())).await?;
-        self.restock(&blueprint, false);
+        let sandbox = self.make(SandboxRequest::Container(container_spec.clone())).await?;
+        self.refill_pool(&container_spec, Supply::KeepingUp);
         Ok(sandbox)
     }
 
     /// Like [`Sandbox::close`], but does not wait for the removal of one in which every command has ended, unless too
     /// many are being removed already.
-    pub async fn retire(&self, sandbox: Sandbox) -> Result<(), Error> {
-        let place = Arc::clone(&self.0.retiring).try_acquire_owned();
-        let Some(place) = place.ok().filter(|_| sandbox.channel.is_quiet()) else { return sandbox.close().await };
-        self.0.lives.spawn(async move {
-            // A failure has been logged.
+    pub async fn close_in_background(&self, sandbox: Sandbox) -> Result<(), Error> {
+        let permit = Arc::clone(&self.0.background_closes).try_acquire_owned();
+        let Some(permit) = permit.ok().filter(|_| sandbox.channel.is_idle()) else { return sandbox.close().await };
+        self.0.tasks.spawn(async move {
+            // `supervise` has logged any failure.
             let _ = sandbox.close().await;
-            drop(place);
+            drop(permit);
         });
         Ok(())
     }
@@ -139,10 +147,10 @@ impl Sandboxes {
         Ok(removed)
     }
 
-    /// Runs a script on the host, and greets the engine afresh.
-    pub async fn probe(&self) -> Probe {
-        let (host, engine) = tokio::join!(self.probe_host(), Engine::connect(&self.0.config));
-        Probe { host, docker: engine.map(|engine| engine.info) }
+    /// Runs a script on the host, and connects to the engine afresh.
+    pub async fn probe(&self) -> SandboxSupport {
+        let (host, engine) = tokio::join!(self.probe_host(), DockerEngine::connect(&self.0.config));
+        SandboxSupport { host, docker: engine.map(|engine| engine.info) }
     }
 
     /// Fails with `sandbox_unavailable` unless containers can be made now. After the first success, it costs one request.
@@ -158,51 +166,53 @@ impl Sandboxes {
     /// Ends every sandbox, and returns once all are gone, dropped ones included. No more can be made.
     pub async fn close(&self) {
         self.0.closing.cancel();
-        self.0.lives.close();
-        self.0.lives.wait().await;
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
     }
 
     async fn probe_host(&self) -> Result<(), Error> {
-        let sandbox = self.create(&Spec::default()).await?;
+        let sandbox = self.create(&SandboxSpec::default()).await?;
         let exec = Exec::new(Command::Script(":".into()), Duration::from_secs(60));
         let event = sandbox.exec(exec).await?.next().await?;
         sandbox.close().await?;
         match event {
-            Event::Exit(Exit::Code(0)) => Ok(()),
-            Event::Exit(Exit::NotStarted(reason)) => Err(Error::Unavailable(reason)),
+            ProcessEvent::Exit(ProcessExit::Code(0)) => Ok(()),
+            ProcessEvent::Exit(ProcessExit::NotStarted(reason)) => Err(Error::Unavailable(reason)),
             other => Err(Error::Unavailable(format!("an empty script did not run cleanly: {other:?}"))),
         }
     }
 
-    async fn engine(&self) -> Result<&Engine, Error> {
-        self.0.engine.get_or_try_init(|| Engine::connect(&self.0.config)).await
+    async fn engine(&self) -> Result<&DockerEngine, Error> {
+        self.0.engine.get_or_try_init(|| DockerEngine::connect(&self.0.config)).await
     }
 
     #[cfg(test)]
     pub(super) fn prepared(&self) -> usize {
-        self.0.stock.ready()
+        self.0.warm_pool.ready()
     }
 
-    /// The name is looked up every time, as a tag may have moved.
-    async fn blueprint(&self, name: &str, spec: &Spec) -> Result<Blueprint, Error> {
+    /// The image's name is looked up every time, as a tag may have moved.
+    async fn container_spec(&self, name: &str, spec: &SandboxSpec) -> Result<ContainerSpec, Error> {
         let config = &self.0.config;
         let limits = container::limits(config.limits, spec)?;
         let image = self.engine().await?.image(name, config.pull).await?;
-        let (silence, volume) = (config.guest_silence(spec), config.volume);
-        Ok(Blueprint { image, user: spec.user.clone(), limits, silence, volume })
+        let silence = config.guest_silence(spec);
+        let volume = config.volume;
+        Ok(ContainerSpec { image, user: spec.user.clone(), limits, silence, volume })
     }
 
-    /// Replaces the container that a node has got. One that came late shows that too few are under way at a time.
-    fn restock(&self, blueprint: &Blueprint, was_late: bool) {
-        let wanted = if was_late { 2 } else { 1 };
-        for order in (0..wanted).map_while(|_| self.0.stock.order(blueprint, self.0.config.prepared)) {
-            let (this, recipe) = (self.clone(), Recipe::Prepared(blueprint.clone()));
-            self.0.lives.spawn(self.0.closing.clone().run_until_cancelled_owned(async move {
-                if !was_late {
+    /// Replaces the container that a node has taken, and prepares one more if the supply is behind.
+    fn refill_pool(&self, container_spec: &ContainerSpec, supply: Supply) {
+        let wanted = if supply == Supply::Behind { 2 } else { 1 };
+        for pending in (0..wanted).map_while(|_| self.0.warm_pool.reserve(container_spec, self.0.config.prepared)) {
+            let this = self.clone();
+            let request = SandboxRequest::Prepared(container_spec.clone());
+            self.0.tasks.spawn(self.0.closing.clone().run_until_cancelled_owned(async move {
+                if supply == Supply::KeepingUp {
                     tokio::time::sleep(HEAD_START).await;
                 }
-                match this.make(recipe).await {
-                    Ok(sandbox) => order.fill(sandbox, this.0.config.prepared_for).await,
+                match this.make(request).await {
+                    Ok(sandbox) => pending.fill(sandbox, this.0.config.prepared_for).await,
                     Err(_) if this.0.closing.is_cancelled() => {}
                     Err(error) => tracing::warn!(%error, "cannot prepare a container"),
                 }
@@ -210,18 +220,20 @@ impl Sandboxes {
         }
     }
 
-    async fn make(&self, recipe: Recipe) -> Result<Sandbox, Error> {
+    async fn make(&self, request: SandboxRequest) -> Result<Sandbox, Error> {
         let stop = self.0.closing.child_token();
         let (report, started) = oneshot::channel();
-        let life = self.0.lives.spawn(self.clone().live(recipe, stop.clone(), report));
+        let supervisor = self.0.tasks.spawn(self.clone().supervise(request, stop.clone(), report));
         let stop = stop.drop_guard();
-        let (channel, Started { isolation, root, prepare: request, .. }) =
+        let (channel, StartedGuest { isolation, root, prepare: prepare_request, .. }) =
             started.await.map_err(|_| Error::Lost("the worker is stopping".into()))??;
-        let sandbox = Sandbox { channel, isolation, root, turn: Arc::new(Semaphore::new(1)), stop, life };
+        let sandbox =
+            Sandbox { channel, isolation, root, command_permit: Arc::new(Semaphore::new(1)), stop, supervisor };
 
-        // What a guest of another version makes of the request is beside the point.
-        let (greeted, prepared) = tokio::join!(greet(&sandbox.channel), prepare(&sandbox.channel, request));
-        match greeted.and(prepared) {
+        // The handshake's error comes first, because a guest of another version may misread the request.
+        let (handshaken, prepared) =
+            tokio::join!(handshake(&sandbox.channel), prepare(&sandbox.channel, prepare_request));
+        match handshaken.and(prepared) {
             Ok(()) => Ok(sandbox),
             Err(error) => {
                 // A failure to clean up has been logged, and the first error is the one that helps.
@@ -231,14 +243,15 @@ impl Sandboxes {
         }
     }
 
-    /// A sandbox's whole life. It is a task of its own so that no caller can abandon it halfway.
-    async fn live(
+    /// Starts a sandbox, runs its channel and removes it. This is a task of its own so that no caller can abandon it
+    /// halfway.
+    async fn supervise(
         self,
-        recipe: Recipe,
+        request: SandboxRequest,
         stop: CancellationToken,
-        report: oneshot::Sender<Result<(Channel, Started), Error>>,
+        report: oneshot::Sender<Result<(GuestChannel, StartedGuest), Error>>,
     ) -> Result<(), Error> {
-        let (place, link, started) = match self.start(recipe, &stop).await {
+        let (location, transport, started) = match self.start(request, &stop).await {
             Ok(started) => started,
             Err(error) => {
                 // A caller that has gone needs no answer.
@@ -246,21 +259,21 @@ impl Sandboxes {
                 return Ok(());
             }
         };
-        let (channel, pump) = Channel::new(link, self.0.config.silence, started.silence);
+        let (channel, pump) = GuestChannel::new(transport, self.0.config.silence, started.silence);
         let _ = report.send(Ok((channel.clone(), started)));
-        let was_quiet = tokio::select! {
+        let was_idle = tokio::select! {
             biased;
-            quiet = async { stop.cancelled().await; channel.is_quiet() } => quiet,
+            is_idle = async { stop.cancelled().await; channel.is_idle() } => is_idle,
             reason = pump => {
-                tracing::warn!(reason, "lost a sandbox");
+                tracing::warn!(%reason, "lost a sandbox");
                 false
             }
         };
-        let ended = match place {
-            Place::Host(guest) => guest.end().await,
-            Place::Container(container, volume) => {
-                if was_quiet {
-                    container.let_leave().await;
+        let ended = match location {
+            GuestLocation::Host(guest) => guest.end().await,
+            GuestLocation::Container(container, volume) => {
+                if was_idle {
+                    container.wait_for_self_removal().await;
                 }
                 let removed = container.remove().await;
                 release(volume).await;
@@ -270,39 +283,49 @@ impl Sandboxes {
         ended.inspect_err(|error| tracing::warn!(%error, "could not remove a sandbox"))
     }
 
-    async fn start(&self, recipe: Recipe, stop: &CancellationToken) -> Result<(Place, Link, Started), Error> {
+    async fn start(
+        &self,
+        request: SandboxRequest,
+        stop: &CancellationToken,
+    ) -> Result<(GuestLocation, GuestTransport, StartedGuest), Error> {
         let config = &self.0.config;
         let disk_bytes = config.limits.disk_bytes;
-        let (blueprint, volume) = match recipe {
-            Recipe::Host(spec) => {
-                let (guest, link, root) = HostGuest::start(config, &spec).await?;
-                let prepare = Request::Prepare { user: None, image_user: String::new(), disk_bytes, mounted: false };
+        let (container_spec, volume) = match request {
+            SandboxRequest::Host(spec) => {
+                let (guest, transport, root) = HostGuest::start(config, &spec).await?;
+                let prepare = GuestRequest::Prepare {
+                    user: None,
+                    image_user: String::new(),
+                    disk_bytes,
+                    storage: AreaStorage::RootFileSystem,
+                };
                 let started =
-                    Started { isolation: Isolation::None, root, silence: config.guest_silence(&spec), prepare };
-                return Ok((Place::Host(guest), link, started));
+                    StartedGuest { isolation: Isolation::None, root, silence: config.guest_silence(&spec), prepare };
+                return Ok((GuestLocation::Host(guest), transport, started));
             }
-            Recipe::Container(blueprint) => (blueprint, None),
-            Recipe::Prepared(blueprint) => {
-                let volume = self.0.guest_volume.share(self.engine().await?, config, &blueprint).await?;
-                (blueprint, Some(volume))
+            SandboxRequest::Container(container_spec) => (container_spec, None),
+            SandboxRequest::Prepared(container_spec) => {
+                let volume = self.0.guest_volume.share(self.engine().await?, config, &container_spec).await?;
+                (container_spec, Some(volume))
             }
         };
         let guest = volume.as_ref().map(|volume| volume.mount(config));
-        let launch = async { Container::start(self.engine().await?, config, &blueprint, guest, stop).await };
-        let (container, link) = match launch.await {
+        let launch = async { Container::start(self.engine().await?, config, &container_spec, guest, stop).await };
+        let (container, transport) = match launch.await {
             Ok(launched) => launched,
             Err(error) => {
                 release(volume).await;
                 return Err(error);
             }
         };
-        let Blueprint { image, user, silence, volume: mounted, .. } = blueprint;
-        let prepare = Request::Prepare { user, image_user: image.user, disk_bytes, mounted };
+        let ContainerSpec { image, user, silence, volume: in_volume, .. } = container_spec;
+        let storage = if in_volume { AreaStorage::Volume } else { AreaStorage::RootFileSystem };
+        let prepare = GuestRequest::Prepare { user, image_user: image.user, disk_bytes, storage };
         let isolation = Isolation::Container { image_id: image.id };
         Ok((
-            Place::Container(container, volume),
-            link,
-            Started { isolation, root: CONTAINER_ROOT.into(), silence, prepare },
+            GuestLocation::Container(container, volume),
+            transport,
+            StartedGuest { isolation, root: CONTAINER_ROOT.into(), silence, prepare },
         ))
     }
 }
@@ -313,17 +336,17 @@ async fn release(volume: Option<Arc<GuestVolume>>) {
     }
 }
 
-/// Shows that the guest answers, and is of this version. The first version took the greeting for an error.
-pub(super) async fn greet(channel: &Channel) -> Result<(), Error> {
-    match Connection::request(channel, &Request::Hello).await?.reply().await? {
-        Reply::Ready { version: VERSION } => Ok(()),
+/// Checks that the guest answers, and is of this version. A guest of the first version answers `Hello` with an error.
+pub(super) async fn handshake(channel: &GuestChannel) -> Result<(), Error> {
+    match GuestStream::request(channel, &GuestRequest::Hello).await?.reply().await? {
+        GuestReply::Ready { version: VERSION } => Ok(()),
         _ => Err(Error::Unavailable("the guest is from another version of Baton; build it from this one".into())),
     }
 }
 
-async fn prepare(channel: &Channel, request: Request) -> Result<(), Error> {
-    match Connection::request(channel, &request).await?.reply().await? {
-        Reply::Done => Ok(()),
+async fn prepare(channel: &GuestChannel, request: GuestRequest) -> Result<(), Error> {
+    match GuestStream::request(channel, &request).await?.reply().await? {
+        GuestReply::Done => Ok(()),
         other => Err(match Error::from_reply(other) {
             Error::Refused(reason) | Error::NotFound(reason) => Error::Unavailable(reason),
             other => other,

@@ -1,11 +1,11 @@
-//! Scratch folders. Each is locked by the worker that made it, so a sweep can tell the living from the dead.
+//! Scratch folders. Each is locked by the worker that made it, so a sweep can tell which are abandoned.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{Config, Error};
+use super::{Error, SandboxConfig};
 use crate::guest::folder::{remove_tree, spread_children};
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ fn prefix(owner: &str) -> String {
     format!("baton-{hash:08x}-")
 }
 
-pub(super) fn random_name(config: &Config) -> io::Result<String> {
+pub(super) fn random_name(config: &SandboxConfig) -> io::Result<String> {
     Ok(format!("{}{:016x}", prefix(&config.owner), getrandom::u64().map_err(io::Error::other)?))
 }
 
@@ -36,7 +36,7 @@ async fn blocking<T: Send + 'static>(
 }
 
 impl Scratch {
-    pub async fn create(config: &Config) -> Result<Self, Error> {
+    pub async fn create(config: &SandboxConfig) -> Result<Self, Error> {
         let name = random_name(config);
         blocking("make a scratch folder in", &config.scratch, move |parent| {
             fs::create_dir_all(parent)?;
@@ -55,7 +55,7 @@ impl Scratch {
     }
 
     /// The owner's folders that no live worker holds.
-    pub async fn abandoned(config: &Config) -> Result<Vec<Self>, Error> {
+    pub async fn abandoned(config: &SandboxConfig) -> Result<Vec<Self>, Error> {
         let prefix = prefix(&config.owner);
         blocking("sweep", &config.scratch, move |parent| {
             let parent_lock = match File::open(parent) {

@@ -3,11 +3,11 @@
 use std::io;
 
 use baton_backends::BlobError;
-use baton_trees::git;
+use baton_trees::git::{self, FileMode};
 use tar::{EntryType, Header};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{Error, stage::permissions};
+use super::Error;
 
 const BLOCK: usize = 512;
 const SHORT_NAME: usize = 100;
@@ -15,24 +15,26 @@ const LONGEST_NAME: u64 = 4097;
 pub(super) const END: [u8; 2 * BLOCK] = [0; 2 * BLOCK];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Member {
+pub(super) enum TarMember {
     Folder,
     Link {
         target: Vec<u8>,
     },
-    /// Its content follows, then [`padding`].
+    /// A regular file. Its content follows the header, then [`padding`].
     File {
         size: u64,
         executable: bool,
     },
 }
 
-/// The blocks that announce `member`.
-pub(super) fn announce(path: &[u8], member: &Member) -> Vec<u8> {
+/// The header blocks of `member`.
+pub(super) fn header_blocks(path: &[u8], member: &TarMember) -> Vec<u8> {
     let (kind, mode, size, target) = match member {
-        Member::Folder => (EntryType::Directory, 0o755, 0, &[][..]),
-        Member::Link { target } => (EntryType::Symlink, 0o777, 0, &target[..]),
-        Member::File { size, executable } => (EntryType::Regular, permissions(*executable), *size, &[][..]),
+        TarMember::Folder => (EntryType::Directory, 0o755, 0, &[][..]),
+        TarMember::Link { target } => (EntryType::Symlink, 0o777, 0, &target[..]),
+        TarMember::File { size, executable } => {
+            (EntryType::Regular, FileMode::file(*executable).permissions(), *size, &[][..])
+        }
     };
     let mut blocks = Vec::new();
     for (long_kind, name) in [(EntryType::GNULongLink, target), (EntryType::GNULongName, path)] {
@@ -68,19 +70,19 @@ pub(super) fn padding(size: u64) -> &'static [u8] {
     &END[..(size.wrapping_neg() % BLOCK as u64) as usize]
 }
 
-pub(super) struct Reader<R> {
+pub(super) struct TarReader<R> {
     stream: R,
     /// What lies between here and the next header.
     unread: u64,
 }
 
-impl<R: AsyncRead + Unpin> Reader<R> {
+impl<R: AsyncRead + Unpin> TarReader<R> {
     pub(super) fn new(stream: R) -> Self {
         Self { stream, unread: 0 }
     }
 
-    /// None at the end, once the stream has been read out and so has had its digest checked.
-    pub(super) async fn next(&mut self) -> Result<Option<(Vec<u8>, Member)>, Error> {
+    /// The next member, or `None` once the stream has been read to its end and so has had its digest checked.
+    pub(super) async fn next(&mut self) -> Result<Option<(Vec<u8>, TarMember)>, Error> {
         self.read().await.map_err(|cause| match cause.downcast::<BlobError>() {
             Ok(blob) => blob.into(),
             Err(cause) => git::Error::Corrupt(format!("the kept paths are not a tar that Baton wrote: {cause}")).into(),
@@ -93,8 +95,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         (&mut self.stream).take(size)
     }
 
-    async fn read(&mut self) -> io::Result<Option<(Vec<u8>, Member)>> {
-        let (mut long_path, mut long_target) = (None, None);
+    async fn read(&mut self) -> io::Result<Option<(Vec<u8>, TarMember)>> {
+        let mut long_path = None;
+        let mut long_target = None;
         loop {
             if self.unread > 0 {
                 let mut skipped = (&mut self.stream).take(std::mem::take(&mut self.unread));
@@ -115,9 +118,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                     *if kind == EntryType::GNULongName { &mut long_path } else { &mut long_target } = Some(name);
                     continue;
                 }
-                EntryType::Directory => Member::Folder,
-                EntryType::Regular => Member::File { size, executable: header.mode()? & 0o100 != 0 },
-                EntryType::Symlink => Member::Link {
+                EntryType::Directory => TarMember::Folder,
+                EntryType::Regular => TarMember::File { size, executable: header.mode()? & 0o100 != 0 },
+                EntryType::Symlink => TarMember::Link {
                     target: long_target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into()),
                 },
                 _ => return Err(io::Error::other("an entry is not a file, a folder or a link")),

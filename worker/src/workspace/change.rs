@@ -4,27 +4,30 @@ use std::{fs, io::Write};
 
 use baton_backends::Blobs;
 use baton_proto::{Blob, Tree};
-use baton_trees::git::{self, Entry, Importer, Listing, Mode, ObjectId, Paths, Repo, Snapshot, Stored, path};
+use baton_trees::git::{self, FileMode, Importer, Listing, ObjectId, Paths, Repo, Snapshot, Stored, TreeEntry, path};
 use tokio::io::AsyncReadExt;
 
-use super::{CHUNK, Error, Secrets, Workspace, capture::next_file};
-use crate::sandbox::{self, Area, Kind, Sandbox};
+use super::{
+    Error, Secrets, Workspace,
+    transfer::{CHUNK, next_file},
+};
+use crate::sandbox::{self, Area, FileKind, Sandbox};
 
-/// Git holds both sides of a file in memory to compare them.
+/// The largest changed file. Git holds both sides of a file in memory to compare them.
 const LARGEST_FILE: u64 = 512 << 20;
 const MOST_NEW_BYTES: u64 = 4 << 30;
 /// `git apply` refuses a patch of 1,023 MiB.
 const LARGEST_PATCH: u64 = 1000 << 20;
 
 /// A change that passed every check, and is not stored yet.
-pub(super) struct Change {
+pub(super) struct TreeChange {
     tree: Tree,
     changed: Vec<Vec<u8>>,
-    /// Holds the files `patch` and `pack`. Absent if nothing changed.
+    /// The repository that holds the files `patch` and `pack`. Absent if nothing changed.
     repo: Option<Repo>,
 }
 
-impl Change {
+impl TreeChange {
     pub(super) async fn store(self, blobs: &Blobs) -> Result<(Tree, Blob, Vec<Vec<u8>>), Error> {
         let Some(repo) = &self.repo else { return Ok((self.tree, Blob::of(b""), self.changed)) };
         let pack = async {
@@ -39,10 +42,10 @@ impl Change {
 }
 
 impl Workspace {
-    pub(super) async fn change(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Change, Error> {
+    pub(super) async fn change(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<TreeChange, Error> {
         let (start_tree, start) = &self.start;
-        let unchanged = || Ok(Change { tree: *start_tree, changed: Vec::new(), repo: None });
-        let (mut files, touched) = self.sort_out(self.survey(sandbox).await?, secrets)?;
+        let unchanged = || Ok(TreeChange { tree: *start_tree, changed: Vec::new(), repo: None });
+        let (mut files, touched) = self.split_unchanged(self.survey(sandbox).await?, secrets)?;
         // With nothing touched, these are all staged files, so counting them is comparing them.
         if touched.is_empty() && self.staged.0.id == start_tree.id && files.len() == start.listing.files().len() {
             return unchanged();
@@ -59,33 +62,40 @@ impl Workspace {
         let tree = Tree { id: result.id(), pack };
         write_patch(&repo, start_tree, &tree, secrets).await?;
         repo.prove(start_tree.id, &repo.file("patch"), tree.id).await?;
-        Ok(Change { tree, changed, repo: Some(repo) })
+        Ok(TreeChange { tree, changed, repo: Some(repo) })
     }
 
     /// Splits what was found into the files that are as staged, and those that have to be read.
-    fn sort_out(&self, found: Vec<sandbox::Entry>, secrets: &Secrets) -> Result<(Vec<Entry>, Vec<Touched>), Error> {
-        let (mut same, mut touched, mut special, mut new_bytes) = (Vec::new(), Vec::new(), Vec::new(), 0u64);
-        for sandbox::Entry { path: at, kind } in found {
+    fn split_unchanged(
+        &self,
+        found: Vec<sandbox::ListedPath>,
+        secrets: &Secrets,
+    ) -> Result<(Vec<TreeEntry>, Vec<Touched>), Error> {
+        let mut same = Vec::new();
+        let mut touched = Vec::new();
+        let mut special = Vec::new();
+        let mut new_bytes = 0u64;
+        for sandbox::ListedPath { path: at, kind } in found {
             let staged = self.staged.1.listing.get(&at);
             let (mode, size, target, intact) = match kind {
-                Kind::File { size, executable, unchanged } => (Mode::file(executable), size, None, unchanged),
-                Kind::Symlink { target } => {
+                FileKind::File { size, executable, unchanged } => (FileMode::file(executable), size, None, unchanged),
+                FileKind::Symlink { target } => {
                     let intact = staged.is_some_and(|staged| staged.id == ObjectId::of("blob", &target));
-                    (Mode::Link, target.len() as u64, Some(target), intact)
+                    (FileMode::Link, target.len() as u64, Some(target), intact)
                 }
-                Kind::Folder | Kind::Other => {
+                FileKind::Folder | FileKind::Other => {
                     special.push(at);
                     continue;
                 }
             };
             let same_size = staged.filter(|staged| staged.size == size);
             if let Some(staged) = same_size.filter(|staged| intact && staged.mode == mode) {
-                same.push(Entry { path: at.into(), ..*staged });
+                same.push(TreeEntry { path: at.into(), ..*staged });
                 continue;
             }
             if staged.is_none() {
                 secrets.refuse(&at, || "a path".into())?;
-                if let Some(why) = path::refusal(&at, mode == Mode::Link) {
+                if let Some(why) = path::refusal(&at, mode) {
                     return Err(Error::unsealable(format!(
                         "{} cannot be sealed: {why}; remove or ignore it",
                         path::show(&at)
@@ -117,21 +127,24 @@ impl Workspace {
         sandbox: &Sandbox,
         secrets: &Secrets,
         touched: Vec<Touched>,
-    ) -> Result<Vec<Entry>, Error> {
+    ) -> Result<Vec<TreeEntry>, Error> {
         if touched.is_empty() {
             return Ok(Vec::new());
         }
         let regular = touched.iter().filter(|file| file.target.is_none()).map(|file| file.path.clone()).collect();
-        let mut reading = sandbox.read(Area::Workspace, regular)?;
-        let (mut importer, mut buffer, mut leaks) = (Importer::start(repo)?, vec![0; CHUNK], Vec::new());
+        let mut reader = sandbox.read(Area::Workspace, regular)?;
+        let mut importer = Importer::start(repo)?;
+        let mut buffer = vec![0; CHUNK];
+        let mut leaks = Vec::new();
         for file in &touched {
             importer.begin(file.size).await?;
-            let (mut scan, mut leak) = (secrets.scan(), None);
+            let mut scan = secrets.scan();
+            let mut leak = None;
             if let Some(target) = &file.target {
                 leak = scan.feed(target);
                 importer.write(target).await?;
             } else {
-                let mut content = next_file(&mut reading, file.size).await?;
+                let mut content = next_file(&mut reader, file.size).await?;
                 while let count @ 1.. = content.read(&mut buffer).await.map_err(Error::lost)? {
                     leak = leak.or_else(|| scan.feed(&buffer[..count]));
                     importer.write(&buffer[..count]).await?;
@@ -148,7 +161,7 @@ impl Workspace {
                 }
                 check_size(&file.path, file.size)?;
             }
-            files.push(Entry { path: file.path.into(), mode: file.mode, id, size: file.size });
+            files.push(TreeEntry { path: file.path.into(), mode: file.mode, id, size: file.size });
         }
         Ok(files)
     }
@@ -156,17 +169,19 @@ impl Workspace {
 
 struct Touched {
     path: Vec<u8>,
-    mode: Mode,
+    mode: FileMode,
     size: u64,
-    /// Present for a link.
+    /// The target, if the file is a link.
     target: Option<Vec<u8>>,
 }
 
-/// Into the repository's file `patch`.
+/// Writes the patch from `from` to `to` into the repository's file `patch`.
 pub(crate) async fn write_patch(repo: &Repo, from: &Tree, to: &Tree, secrets: &Secrets) -> Result<(), Error> {
     let failed = |cause| git::Error::io("write the patch")(cause);
     let mut file = fs::File::create(repo.file("patch")).map_err(failed)?;
-    let (mut patch, mut scan, mut size) = (repo.diff(from.id, to.id)?, secrets.scan(), 0);
+    let mut patch = repo.diff(from.id, to.id)?;
+    let mut scan = secrets.scan();
+    let mut size = 0;
     while let Some(bytes) = patch.chunk().await? {
         // A patch also quotes the lines that it removes.
         if let Some(name) = scan.feed(bytes) {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use baton_proto::TreeId;
-use baton_trees::git::{self, Entry, ObjectId, index, object};
+use baton_trees::git::{self, ObjectId, TreeEntry, index, object};
 use tokio::io::BufReader;
 
-use super::{CHUNK, Error, Workspace};
+use super::{Error, Workspace, transfer::CHUNK};
 use crate::sandbox::{Area, Put, Sandbox};
 
 /// A fixed person and time, so that a tree always has the same commit.
@@ -64,8 +64,8 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
     Ok(put.finish().await?)
 }
 
-/// Call it once the tree's files are in place.
-pub(super) async fn put_index(sandbox: &Sandbox, files: &[Entry], identities: &[[u32; 8]]) -> Result<(), Error> {
+/// Writes git's index. The tree's files must be in place.
+pub(super) async fn put_index(sandbox: &Sandbox, files: &[TreeEntry], identities: &[[u32; 8]]) -> Result<(), Error> {
     let mut put = sandbox.put(Area::Workspace)?;
     put.bytes(b".git/index", 0o644, &index::encode(files, identities)).await?;
     Ok(put.finish().await?)

@@ -20,7 +20,7 @@ pub enum Error {
     #[error("these changes lie outside `writes`: {paths}")]
     OutsideWrites {
         paths: Paths,
-        /// It is sealed all the same, so that a person can see what the node did.
+        /// The work is sealed all the same, so that a person can see what the node did.
         captured: Box<Captured>,
     },
     #[error("{place} holds the secret {name}, so it was not sealed")]
@@ -28,16 +28,11 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the blob store was out of reach, so that the same call may work later.
-    pub fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Git(git::Error::Blobs(BlobError::Unreachable(_))))
-    }
-
     pub(super) fn unsealable(why: impl Into<String>) -> Self {
         Self::Git(git::Error::Unsealable(why.into()))
     }
 
-    /// For a stream from the guest that broke off.
+    /// The error for a stream from the guest that broke off.
     pub(super) fn lost(cause: io::Error) -> Self {
         Self::Sandbox(sandbox::Error::Lost(cause.to_string()))
     }

@@ -4,39 +4,17 @@ use std::collections::BTreeSet;
 
 use baton_backends::BlobWriter;
 use baton_proto::{Blob, RelPath};
-use baton_trees::git::{self, Paths, path};
+use baton_trees::git::{self, FileMode, Paths, path};
 
 use super::{
-    CHUNK, Error, Secrets, Workspace,
-    archive::{self, Member},
-    capture::store,
-    stage::permissions,
+    Error, Secrets, Workspace,
+    archive::{self, TarMember},
+    transfer::{CHUNK, store},
 };
-use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
+use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 
 const MOST_KEPT: usize = 2_000_000;
 const BATCH: usize = 1024;
-
-/// Paths, each with all that lies below it.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Roots(BTreeSet<Vec<u8>>);
-
-impl Roots {
-    pub(super) fn covers(&self, at: &[u8]) -> bool {
-        !self.0.is_empty() && path::folders(at).chain([at]).any(|above| self.0.contains(above))
-    }
-
-    /// Those that lie below no other, in order.
-    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().map(Vec::as_slice).filter(|root| !path::folders(root).any(|above| self.0.contains(above)))
-    }
-}
-
-impl FromIterator<Vec<u8>> for Roots {
-    fn from_iter<I: IntoIterator<Item = Vec<u8>>>(paths: I) -> Self {
-        Self(paths.into_iter().collect())
-    }
-}
 
 impl Workspace {
     /// Refuses, before any work is done, a path in `keep` that could never be kept.
@@ -58,10 +36,11 @@ impl Workspace {
 
     /// Unpacks the tars of other nodes in order, then the node's `own`, which replaces its paths whole.
     pub(super) async fn restore(&mut self, sandbox: &Sandbox, others: &[Blob], own: Option<Blob>) -> Result<(), Error> {
-        let (mut put, mut displaced) = (sandbox.put(Area::Workspace)?, BTreeSet::new());
+        let mut put = sandbox.put(Area::Workspace)?;
+        let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
             let replaced = own.is_some() && number < others.len();
-            let mut tar = archive::Reader::new(self.blobs.reader(blob).await?.into_async_read());
+            let mut tar = archive::TarReader::new(self.blobs.reader(blob).await?.into_async_read());
             let mut root = Vec::new();
             while let Some((at, member)) = tar.next().await? {
                 if !path::folders(&at).any(|above| above == root) {
@@ -71,13 +50,13 @@ impl Workspace {
                         return Err(git::Error::Corrupt(format!("the kept paths name {}", path::show(&at))).into());
                     }
                     root.clone_from(&at);
-                    self.outside.0.insert(at.clone());
+                    self.outside.insert(at.clone());
                 }
                 if replaced && self.keep.covers(&at) {
                     continue;
                 }
                 // What a check runs on must be the tree, so the tree always wins.
-                let in_the_way = if member == Member::Folder { self.tracks(&at) } else { self.owns(&at) };
+                let in_the_way = if member == TarMember::Folder { self.tracks(&at) } else { self.owns(&at) };
                 if in_the_way || self.is_reserved(&at) || path::folders(&at).any(|above| self.tracks(above)) {
                     if !path::folders(&at).any(|above| displaced.contains(above)) {
                         displaced.insert(at);
@@ -85,10 +64,10 @@ impl Workspace {
                     continue;
                 }
                 match member {
-                    Member::Folder => put.folder(&at).await?,
-                    Member::Link { target } => put.symlink(&at, &target).await?,
-                    Member::File { size, executable } => {
-                        put.file(&at, permissions(executable), size, tar.content(size)).await?
+                    TarMember::Folder => put.folder(&at).await?,
+                    TarMember::Link { target } => put.symlink(&at, &target).await?,
+                    TarMember::File { size, executable } => {
+                        put.file(&at, FileMode::file(executable).permissions(), size, tar.content(size)).await?
                     }
                 }
             }
@@ -102,20 +81,20 @@ impl Workspace {
 
     /// Seals the paths in `keep`, less the files of the tree, as a tar that depends only on names, modes and content.
     pub(super) async fn seal_kept(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Option<Blob>, Error> {
-        if self.keep.0.is_empty() {
+        if self.keep.is_empty() {
             return Ok(None);
         }
-        let mut tar = Tar { sandbox, secrets, writer: self.blobs.writer(), batch: Vec::new(), count: 0 };
+        let mut tar = KeptTar { sandbox, secrets, writer: self.blobs.writer(), batch: Vec::new(), count: 0 };
         for root in self.keep.iter() {
             let missing =
                 || Error::unsealable(format!("`keep` names {}, but the node left nothing there", path::show(root)));
             let kind = sandbox.stat(Area::Workspace, root).await?.ok_or_else(missing)?;
-            let is_folder = kind == Kind::Folder;
-            tar.add(Entry { path: root.to_vec(), kind }).await?;
+            let is_folder = kind == FileKind::Folder;
+            tar.add(ListedPath { path: root.to_vec(), kind }).await?;
             if is_folder {
                 let mut listing = sandbox.list(Area::Workspace, root, Descend::All).await?;
                 while let Some(entry) = listing.next().await? {
-                    if entry.kind == Kind::Folder || !self.tracks(&entry.path) {
+                    if entry.kind == FileKind::Folder || !self.tracks(&entry.path) {
                         tar.add(entry).await?;
                     }
                 }
@@ -128,25 +107,25 @@ impl Workspace {
 }
 
 /// Takes entries a batch at a time, so that neither memory nor round trips grow with their number.
-struct Tar<'a> {
+struct KeptTar<'a> {
     sandbox: &'a Sandbox,
     secrets: &'a Secrets,
     writer: BlobWriter,
-    batch: Vec<(Vec<u8>, Member)>,
+    batch: Vec<(Vec<u8>, TarMember)>,
     count: usize,
 }
 
-impl Tar<'_> {
-    async fn add(&mut self, Entry { path: at, kind }: Entry) -> Result<(), Error> {
+impl KeptTar<'_> {
+    async fn add(&mut self, ListedPath { path: at, kind }: ListedPath) -> Result<(), Error> {
         self.secrets.refuse(&at, || "the name of a kept path".into())?;
         let member = match kind {
-            Kind::Folder => Member::Folder,
-            Kind::File { size, executable, .. } => Member::File { size, executable },
-            Kind::Symlink { target } => {
+            FileKind::Folder => TarMember::Folder,
+            FileKind::File { size, executable, .. } => TarMember::File { size, executable },
+            FileKind::Symlink { target } => {
                 self.secrets.refuse(&target, || format!("the kept link {}", path::show(&at)))?;
-                Member::Link { target }
+                TarMember::Link { target }
             }
-            Kind::Other => {
+            FileKind::Other => {
                 let at = path::show(&at);
                 return Err(Error::unsealable(format!(
                     "{at} is a socket, pipe or device, which cannot be kept: remove it"
@@ -162,13 +141,13 @@ impl Tar<'_> {
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
-        let files = self.batch.iter().filter(|(_, member)| matches!(member, Member::File { .. }));
-        let mut reading = self.sandbox.read(Area::Workspace, files.map(|(at, _)| at.clone()).collect())?;
+        let files = self.batch.iter().filter(|(_, member)| matches!(member, TarMember::File { .. }));
+        let mut reader = self.sandbox.read(Area::Workspace, files.map(|(at, _)| at.clone()).collect())?;
         let mut buffer = vec![0; CHUNK];
         for (at, member) in self.batch.drain(..) {
-            self.writer.write(&archive::announce(&at, &member)).await?;
-            if let Member::File { size, .. } = member {
-                store(&mut reading, size, &mut self.writer, self.secrets, "the kept file", &mut buffer).await?;
+            self.writer.write(&archive::header_blocks(&at, &member)).await?;
+            if let TarMember::File { size, .. } = member {
+                store(&mut reader, size, &mut self.writer, self.secrets, "the kept file", &mut buffer).await?;
                 self.writer.write(archive::padding(size)).await?;
             }
         }

@@ -7,8 +7,11 @@ use baton_proto::{Blob, File, RelPath};
 use baton_trees::git::{self, Paths, path};
 use tokio::task::{JoinError, JoinSet};
 
-use super::{CHUNK, Error, Secrets, Workspace, capture::store};
-use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
+use super::{
+    Error, Secrets, Workspace,
+    transfer::{CHUNK, store},
+};
+use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 
 /// Each output is named in the seal, which must fit in one message.
 pub(super) const MOST_OUTPUTS: usize = 10_000;
@@ -26,9 +29,9 @@ impl Workspace {
         if self.is_link(b"outputs") {
             match sandbox.stat(Area::Workspace, b"outputs").await? {
                 None => {}
-                Some(Kind::Symlink { target }) if target == sandbox.path(Area::Outputs).as_bytes() => {}
+                Some(FileKind::Symlink { target }) if target == sandbox.path(Area::Outputs).as_bytes() => {}
                 // `rm -rf outputs; mkdir outputs` is common, and leaves a real folder in place of the link.
-                Some(Kind::Folder) => {
+                Some(FileKind::Folder) => {
                     let (_, beside) = self.seal_folder(sandbox, secrets, Area::Workspace, b"outputs").await?;
                     let twice =
                         beside.iter().filter(|(name, file)| written.get(*name).is_some_and(|other| other != *file));
@@ -62,17 +65,19 @@ impl Workspace {
         area: Area,
         folder: &[u8],
     ) -> Result<(Outputs, Outputs), Error> {
-        let (mut staged, mut wanted, mut folders) = (Outputs::new(), Vec::new(), 0);
+        let mut staged = Outputs::new();
+        let mut wanted = Vec::new();
+        let mut folders = 0;
         let mut listing = sandbox.list(area, folder, Descend::All).await?;
-        while let Some(Entry { path: at, kind }) = listing.next().await? {
+        while let Some(ListedPath { path: at, kind }) = listing.next().await? {
             let name = if folder.is_empty() { &at[..] } else { &at[folder.len() + 1..] };
             secrets.refuse(name, || "the name of an output".into())?;
             let refuse = |why: &str| Error::unsealable(format!("the output {} {why}", path::show(name)));
             match kind {
-                Kind::Folder => folders += 1,
-                Kind::Symlink { .. } => return Err(refuse("is a link: copy the file instead, as `cp -L` does")),
-                Kind::Other => return Err(refuse("is a socket, pipe or device: outputs are regular files")),
-                Kind::File { size, executable, unchanged } => {
+                FileKind::Folder => folders += 1,
+                FileKind::Symlink { .. } => return Err(refuse("is a link: copy the file instead, as `cp -L` does")),
+                FileKind::Other => return Err(refuse("is a socket, pipe or device: outputs are regular files")),
+                FileKind::File { size, executable, unchanged } => {
                     let name: RelPath = str::from_utf8(name).ok().and_then(|name| name.parse().ok()).ok_or_else(|| {
                         refuse("has a name that cannot be sealed: use up to 1024 bytes of UTF-8, with no backslash or control character")
                     })?;
@@ -86,15 +91,16 @@ impl Workspace {
                 return Err(too_many());
             }
         }
-        let (mut written, mut uploads) = (Outputs::new(), JoinSet::<Upload>::new());
+        let mut written = Outputs::new();
+        let mut uploads = JoinSet::<Upload>::new();
         if wanted.is_empty() {
             return Ok((staged, written));
         }
-        let mut reading = sandbox.read(area, wanted.iter().map(|(at, ..)| at.clone()).collect())?;
+        let mut reader = sandbox.read(area, wanted.iter().map(|(at, ..)| at.clone()).collect())?;
         let mut buffer = vec![0; CHUNK];
         for (_, name, size, executable) in wanted {
             let mut writer = self.blobs.writer();
-            store(&mut reading, size, &mut writer, secrets, "the output", &mut buffer).await?;
+            store(&mut reader, size, &mut writer, secrets, "the output", &mut buffer).await?;
             uploads.spawn(Box::pin(async move { Ok((name, writer.finish().await?, executable)) }));
             if uploads.len() == UPLOADS {
                 written.extend(uploads.join_next().await.map(uploaded).transpose()?);

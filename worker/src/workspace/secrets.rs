@@ -52,7 +52,7 @@ impl Secrets {
     }
 
     pub(super) fn scan(&self) -> Scan<'_> {
-        Scan { secrets: self, seam: Vec::new() }
+        Scan { secrets: self, tail: Vec::new() }
     }
 }
 
@@ -66,20 +66,20 @@ impl fmt::Debug for Secrets {
 pub(super) struct Scan<'a> {
     secrets: &'a Secrets,
     /// The end of what came before, one byte short of the longest secret.
-    seam: Vec<u8>,
+    tail: Vec<u8>,
 }
 
 impl<'a> Scan<'a> {
     /// The name of a secret that ends within `chunk`.
     pub(super) fn feed(&mut self, chunk: &[u8]) -> Option<&'a str> {
         let reach = self.secrets.0.as_ref()?.values.max_pattern_len() - 1;
-        self.seam.extend_from_slice(&chunk[..chunk.len().min(reach)]);
-        let found = self.secrets.find(&self.seam).or_else(|| self.secrets.find(chunk));
+        self.tail.extend_from_slice(&chunk[..chunk.len().min(reach)]);
+        let found = self.secrets.find(&self.tail).or_else(|| self.secrets.find(chunk));
         if chunk.len() > reach {
-            self.seam.clear();
-            self.seam.extend_from_slice(&chunk[chunk.len() - reach..]);
+            self.tail.clear();
+            self.tail.extend_from_slice(&chunk[chunk.len() - reach..]);
         } else {
-            self.seam.drain(..self.seam.len().saturating_sub(reach));
+            self.tail.drain(..self.tail.len().saturating_sub(reach));
         }
         found
     }

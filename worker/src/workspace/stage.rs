@@ -8,16 +8,16 @@ use std::{
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
 use baton_trees::{
-    git::{Contents, Entry, Mode, Snapshot, Trees},
+    git::{ContentReader, FileMode, Snapshot, TreeEntry, Trees},
     source,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{CHUNK, Error, Workspace, dot_git, kept::Roots};
+use super::{Error, Workspace, dot_git, roots::Roots, transfer::CHUNK};
 use crate::sandbox::{Area, Put, Sandbox};
 
 /// How many small blobs are fetched at a time.
-const AHEAD: usize = 16;
+const FETCHES_AT_ONCE: usize = 16;
 const PARTS_AT_ONCE: usize = 4;
 const PART_BYTES: u64 = 384 << 10;
 /// Longer than one step of the clock that file systems read.
@@ -25,14 +25,14 @@ const CLOCK_STEP: Duration = Duration::from_millis(20);
 
 /// What a sandbox starts with, beside the task's inputs and restored paths.
 #[derive(Debug, Clone, Copy)]
-pub struct Content<'a> {
+pub struct StartFiles<'a> {
     pub tree: Tree,
     pub outputs: &'a BTreeMap<RelPath, File>,
     /// The node's own kept paths.
     pub kept: Option<Blob>,
 }
 
-impl<'a> Content<'a> {
+impl<'a> StartFiles<'a> {
     /// A tree alone.
     pub fn tree(tree: Tree) -> Self {
         static NONE: BTreeMap<RelPath, File> = BTreeMap::new();
@@ -50,9 +50,9 @@ impl<'a> Content<'a> {
 
 /// Fills `sandbox`, in which no command has run yet. Every blob is checked against its digest on the way in.
 #[tracing::instrument(skip_all, fields(tree = %content.tree.id))]
-pub async fn stage(trees: &Trees, sandbox: &Sandbox, task: &Task, content: Content<'_>) -> Result<Workspace, Error> {
+pub async fn stage(trees: &Trees, sandbox: &Sandbox, task: &Task, content: StartFiles<'_>) -> Result<Workspace, Error> {
     let blobs = trees.blobs();
-    // Boxed, because a future that may call the S3 client is large.
+    // These futures are boxed, because one that may call the S3 client is large.
     let (workspace, (), ()) = tokio::try_join!(
         Box::pin(put_workspace(trees, sandbox, task, content)),
         Box::pin(put_files(blobs, sandbox, Area::Inputs, &task.manifest.inputs)),
@@ -65,7 +65,7 @@ async fn put_workspace(
     trees: &Trees,
     sandbox: &Sandbox,
     task: &Task,
-    content: Content<'_>,
+    content: StartFiles<'_>,
 ) -> Result<Workspace, Error> {
     let writes = task.node.writes.as_deref().map(|entries| Writes::new(entries, task.values())).transpose()?;
     let start = trees.load(&task.source, &task.manifest.start).await?;
@@ -96,31 +96,36 @@ async fn put_tree(trees: &Trees, sandbox: &Sandbox, tree: &Snapshot) -> Result<(
     if files.is_empty() {
         return Ok(());
     }
-    let mut shelf = trees.shelf(tree).await?;
-    let packed = shelf.as_ref().map_or_else(|| Vec::from_iter(files), |shelf| shelf.lacks(files));
+    let mut unpacked_source = trees.unpacked_source(tree).await?;
+    let packed =
+        unpacked_source.as_ref().map_or_else(|| Vec::from_iter(files), |unpacked_source| unpacked_source.lacks(files));
     let repo = (!packed.is_empty()).then(|| tree.repo()).transpose()?;
-    let mut contents = repo.as_ref().map(|repo| Contents::start(repo, packed)).transpose()?;
+    let mut contents = repo.as_ref().map(|repo| ContentReader::start(repo, packed)).transpose()?;
     // Making the files is most of the work, so the guest is given several parts to make at a time.
-    let (mut underway, mut identities) = (VecDeque::new(), Vec::with_capacity(files.len()));
-    let (mut numbers, mut sent) = (0.., 0);
+    let mut underway = VecDeque::new();
+    let mut identities = Vec::with_capacity(files.len());
+    let mut numbers = 0..;
+    let mut sent = 0;
     for part in parts(files) {
         let mut put = sandbox.put_part(Area::Workspace, sent)?;
         for (file, number) in part.iter().zip(&mut numbers) {
-            let shelved = match &mut shelf {
-                Some(shelf) => shelf.read(number, file).await.inspect_err(|_| trees.distrust_shelf(tree))?,
+            let unpacked = match &mut unpacked_source {
+                Some(unpacked_source) => {
+                    unpacked_source.read(number, file).await.inspect_err(|_| trees.discard_unpacked_source(tree))?
+                }
                 None => None,
             };
-            let mode = permissions(file.mode == Mode::Executable);
-            match (shelved, &mut contents, file.mode) {
-                (Some(target), _, Mode::Link) => put.symlink(&file.path, target).await?,
+            let mode = file.mode.permissions();
+            match (unpacked, &mut contents, file.mode) {
+                (Some(target), _, FileMode::Link) => put.symlink(&file.path, target).await?,
                 (Some(content), ..) => put.bytes(&file.path, mode, content).await?,
-                (None, Some(contents), Mode::Link) => put.symlink(&file.path, &contents.whole(file).await?).await?,
+                (None, Some(contents), FileMode::Link) => put.symlink(&file.path, &contents.whole(file).await?).await?,
                 (None, Some(contents), _) => {
                     put.file(&file.path, mode, file.size, contents.reader(file).await?).await?
                 }
-                (None, None, _) => unreachable!("git was started for every file that is not on the shelf"),
+                (None, None, _) => unreachable!("git was started for every file that the unpacked source lacks"),
             }
-            sent += if file.mode == Mode::Link { 0 } else { file.size };
+            sent += if file.mode == FileMode::Link { 0 } else { file.size };
         }
         underway.push_back(put.finish_part(part.len()).await?);
         if underway.len() == PARTS_AT_ONCE
@@ -139,7 +144,7 @@ async fn put_tree(trees: &Trees, sandbox: &Sandbox, tree: &Snapshot) -> Result<(
 }
 
 /// Runs of files that mostly fit a stream's window, so that one is sent whole while the guest is busy with others.
-fn parts(mut files: &[Entry]) -> impl Iterator<Item = &[Entry]> {
+fn parts(mut files: &[TreeEntry]) -> impl Iterator<Item = &[TreeEntry]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fitting = files.iter().take(Put::LONGEST_PART).take_while(|file| {
@@ -160,11 +165,13 @@ async fn put_files(blobs: &Blobs, sandbox: &Sandbox, area: Area, files: &BTreeMa
         Ok::<_, BlobError>((path, file, small))
     });
     // A batch at a time: a fetch left half done while a large file streams would run out of time.
-    let (mut batches, mut put) = (stream::iter(fetches).chunks(AHEAD).boxed(), sandbox.put(area)?);
+    let mut batches = stream::iter(fetches).chunks(FETCHES_AT_ONCE).boxed();
+    let mut put = sandbox.put(area)?;
     while let Some(batch) = batches.next().await {
         let fetched: Vec<_> = stream::FuturesOrdered::from_iter(batch).try_collect().await?;
         for (path, file, small) in fetched {
-            let (path, mode) = (path.as_str().as_bytes(), permissions(file.executable));
+            let path = path.as_str().as_bytes();
+            let mode = FileMode::file(file.executable).permissions();
             match small {
                 Some(bytes) => put.bytes(path, mode, &bytes).await?,
                 None => put.file(path, mode, file.blob.size, blobs.reader(file.blob).await?.into_async_read()).await?,
@@ -172,8 +179,4 @@ async fn put_files(blobs: &Blobs, sandbox: &Sandbox, area: Area, files: &BTreeMa
         }
     }
     Ok(put.finish().await?)
-}
-
-pub(super) fn permissions(executable: bool) -> u32 {
-    if executable { 0o755 } else { 0o644 }
 }

@@ -10,10 +10,11 @@ use baton_trees::git::{self, MOST_FILES, Repo, path};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
-use super::{Error, Workspace, capture::next_file};
-use crate::sandbox::{Area, Descend, Entry, Kind, Sandbox};
+use super::{Error, Workspace, transfer::next_file};
+use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 
-/// Ignored paths count too, but not what lies in an ignored folder, which is never entered.
+/// The most paths in a workspace. Ignored paths count too, but not what lies in an ignored folder, which is never
+/// entered.
 const MOST_ENTRIES: usize = 2 * MOST_FILES;
 const MOST_RULE_BYTES: u64 = 16 << 20;
 /// How many new folders are listed at a time.
@@ -22,7 +23,7 @@ const LISTINGS: usize = 8;
 impl Workspace {
     /// The files and links of the result tree. It lists the tree's own folders at once, then new ones a level at a
     /// time, asking git which entries of each level are ignored.
-    pub(super) async fn survey(&self, sandbox: &Sandbox) -> Result<Vec<Entry>, Error> {
+    pub(super) async fn survey(&self, sandbox: &Sandbox) -> Result<Vec<ListedPath>, Error> {
         let files = self.snapshots().into_iter().flat_map(|snapshot| snapshot.listing.files());
         let mut known = HashSet::new();
         for file in files {
@@ -31,17 +32,19 @@ impl Workspace {
         }
         let only = Descend::Only(known.iter().map(|folder| folder.to_vec()).collect());
         let mut level = list(sandbox, Vec::new(), only).await?;
-        let (mut taken, mut rules, mut seen) = (Vec::new(), Rules::default(), level.len());
+        let mut taken = Vec::new();
+        let mut rules = IgnoreRules::default();
+        let mut seen = level.len();
         while !level.is_empty() {
             let mut new = Vec::new();
             for entry in level {
                 let name = path::names(&entry.path).next_back().unwrap_or_default();
-                if let (b".gitignore", Kind::File { size, .. }) = (name, &entry.kind) {
+                if let (b".gitignore", FileKind::File { size, .. }) = (name, &entry.kind) {
                     rules.unread.insert(path::folders(&entry.path).next_back().unwrap_or_default().to_vec(), *size);
                 }
                 match entry.kind {
-                    Kind::Folder if known.contains(entry.path.as_slice()) => {}
-                    Kind::File { .. } | Kind::Symlink { .. } | Kind::Other if self.tracks(&entry.path) => {
+                    FileKind::Folder if known.contains(entry.path.as_slice()) => {}
+                    FileKind::File { .. } | FileKind::Symlink { .. } | FileKind::Other if self.tracks(&entry.path) => {
                         taken.push(entry)
                     }
                     _ if name == b".git" || self.is_link(&entry.path) || self.outside.covers(&entry.path) => {}
@@ -50,7 +53,7 @@ impl Workspace {
             }
             let ignored = rules.ignored(self, sandbox, &new).await?;
             new.retain(|entry| !ignored.contains(&entry.path));
-            let (folders, files): (Vec<_>, Vec<_>) = new.into_iter().partition(|entry| entry.kind == Kind::Folder);
+            let (folders, files): (Vec<_>, Vec<_>) = new.into_iter().partition(|entry| entry.kind == FileKind::Folder);
             taken.extend(files);
 
             level = Vec::new();
@@ -69,8 +72,9 @@ impl Workspace {
     }
 }
 
-async fn list(sandbox: &Sandbox, folder: Vec<u8>, descend: Descend) -> Result<Vec<Entry>, Error> {
-    let (mut listing, mut entries) = (sandbox.list(Area::Workspace, &folder, descend).await?, Vec::new());
+async fn list(sandbox: &Sandbox, folder: Vec<u8>, descend: Descend) -> Result<Vec<ListedPath>, Error> {
+    let mut listing = sandbox.list(Area::Workspace, &folder, descend).await?;
+    let mut entries = Vec::new();
     while let Some(entry) = listing.next().await? {
         if entries.len() == MOST_ENTRIES {
             return Err(too_many());
@@ -88,19 +92,19 @@ fn too_many() -> Error {
 
 /// The `.gitignore` files that the node left. Those that matter are copied to a folder that holds nothing else.
 #[derive(Default)]
-struct Rules {
-    /// The size of each that has not been copied, by its folder.
+struct IgnoreRules {
+    /// The size of each `.gitignore` that has not been copied, by its folder.
     unread: HashMap<Vec<u8>, u64>,
     bytes: u64,
     copy: Option<(Repo, PathBuf)>,
 }
 
-impl Rules {
+impl IgnoreRules {
     async fn ignored(
         &mut self,
         workspace: &Workspace,
         sandbox: &Sandbox,
-        new: &[Entry],
+        new: &[ListedPath],
     ) -> Result<HashSet<Vec<u8>>, Error> {
         let mut wanted = Vec::new();
         for above in new.iter().flat_map(|entry| path::folders(&entry.path).chain([&b""[..]])) {
@@ -120,12 +124,12 @@ impl Rules {
                     path::LONGEST
                 )));
             }
-            let place = root.join(path::native(folder));
-            Ok(fs::create_dir_all(&place).map(|()| place).map_err(git::Error::io("copy a folder's name"))?)
+            let copy = root.join(path::native(folder));
+            Ok(fs::create_dir_all(&copy).map(|()| copy).map_err(git::Error::io("copy a folder's name"))?)
         };
 
         let paths = wanted.iter().map(|(folder, _)| path::join(folder, b".gitignore")).collect();
-        let mut reading = sandbox.read(Area::Workspace, paths)?;
+        let mut reader = sandbox.read(Area::Workspace, paths)?;
         for (folder, size) in &wanted {
             self.bytes = self.bytes.saturating_add(*size);
             if self.bytes > MOST_RULE_BYTES {
@@ -135,11 +139,11 @@ impl Rules {
                 )));
             }
             let mut rules = Vec::new();
-            next_file(&mut reading, *size).await?.read_to_end(&mut rules).await.map_err(Error::lost)?;
+            next_file(&mut reader, *size).await?.read_to_end(&mut rules).await.map_err(Error::lost)?;
             fs::write(make(folder)?.join(".gitignore"), rules).map_err(git::Error::io("copy a `.gitignore`"))?;
         }
         // A rule that ends in a slash matches only what git finds to be a folder.
-        for folder in new.iter().filter(|entry| entry.kind == Kind::Folder) {
+        for folder in new.iter().filter(|entry| entry.kind == FileKind::Folder) {
             make(&folder.path)?;
         }
         let asked: Vec<_> = new.iter().map(|entry| entry.path.as_slice()).collect();

@@ -4,46 +4,48 @@ use std::collections::{HashMap, HashSet};
 
 use baton_proto::TreeId;
 
-use crate::git::{Error, Mode, ObjectId, Repo};
+use crate::git::{Error, FileMode, ObjectId, Repo};
 
-/// From, and to.
-pub(super) type Pair = (TreeId, TreeId);
+/// The tree before a change, and the tree after it.
+pub(super) type TreePair = (TreeId, TreeId);
 
-/// Past this many, the pairs that are left wait for another call.
+/// Past this many changes, the pairs that are left wait for another call.
 const MOST_CHANGES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Thing {
+pub(super) enum PathState {
     Nothing,
-    File(Mode, ObjectId),
+    File(FileMode, ObjectId),
     Folder(ObjectId),
 }
 
-/// A file that becomes a folder is two changes.
+/// What happened at one path. A file that becomes a folder is two changes.
 #[derive(Debug)]
-pub(super) struct Change {
+pub(super) struct PathChange {
     pub path: Vec<u8>,
-    pub before: Thing,
-    pub after: Thing,
+    pub before: PathState,
+    pub after: PathState,
 }
 
-impl Change {
+impl PathChange {
     pub fn is_file(&self) -> bool {
-        matches!(self.before, Thing::File(..)) || matches!(self.after, Thing::File(..))
+        matches!(self.before, PathState::File(..)) || matches!(self.after, PathState::File(..))
     }
 }
 
-/// It holds the first pair, and all the others unless they are very large.
+/// The changes of each pair. The result has the first pair, and all the others unless their changes are very many.
 pub(super) async fn between(
     repo: &Repo,
-    pairs: impl IntoIterator<Item = Pair>,
-) -> Result<HashMap<Pair, Vec<Change>>, Error> {
+    pairs: impl IntoIterator<Item = TreePair>,
+) -> Result<HashMap<TreePair, Vec<PathChange>>, Error> {
     let mut seen = HashSet::new();
-    let pairs: Vec<Pair> = pairs.into_iter().filter(|pair| seen.insert(*pair)).collect();
-    let line = |(from, to): &Pair| format!("{from} {to}\n");
+    let pairs: Vec<TreePair> = pairs.into_iter().filter(|pair| seen.insert(*pair)).collect();
+    let line = |(from, to): &TreePair| format!("{from} {to}\n");
     let git = repo.git("diff-tree").args(["--stdin", "-r", "-t", "-z", "--raw", "--no-renames", "--no-abbrev"]);
     let mut git = git.input(pairs.iter().map(line).collect::<String>().into_bytes()).spawn()?;
-    let (mut deltas, mut record, mut total) = (HashMap::new(), Vec::new(), 0);
+    let mut deltas = HashMap::new();
+    let mut record = Vec::new();
+    let mut total = 0;
     for pair in pairs {
         // Git repeats each pair, and passes over one that names a tree which it lacks.
         if !git.record(b'\n', &mut record).await? {
@@ -57,7 +59,7 @@ pub(super) async fn between(
             git.record(0, &mut record).await?;
             let (before, after) = sides(&record).ok_or_else(|| Error::unreadable("diff-tree"))?;
             git.record(0, &mut record).await?;
-            changes.push(Change { path: record.clone(), before, after });
+            changes.push(PathChange { path: record.clone(), before, after });
         }
         total += changes.len();
         // Only what follows shows that this list was not cut short.
@@ -70,13 +72,13 @@ pub(super) async fn between(
     git.finish().await.map(|()| deltas)
 }
 
-fn sides(record: &[u8]) -> Option<(Thing, Thing)> {
+fn sides(record: &[u8]) -> Option<(PathState, PathState)> {
     let fields: Vec<&[u8]> = record.get(1..)?.split(|&byte| byte == b' ').collect();
-    let thing = |mode: &[u8], id: &[u8]| match mode {
-        b"000000" => Some(Thing::Nothing),
-        b"040000" => ObjectId::parse(id).map(Thing::Folder),
-        _ => Some(Thing::File(Mode::parse(mode)?, ObjectId::parse(id)?)),
+    let state = |mode: &[u8], id: &[u8]| match mode {
+        b"000000" => Some(PathState::Nothing),
+        b"040000" => ObjectId::parse(id).map(PathState::Folder),
+        _ => Some(PathState::File(FileMode::parse(mode)?, ObjectId::parse(id)?)),
     };
     let [mode_before, mode_after, before, after, _] = fields[..] else { return None };
-    thing(mode_before, before).zip(thing(mode_after, after))
+    state(mode_before, before).zip(state(mode_after, after))
 }

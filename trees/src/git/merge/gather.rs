@@ -22,7 +22,8 @@ const SIGNATURE: &[u8; 8] = b"PACK\0\0\0\x02";
 const HEADER: u64 = 12;
 const CHECKSUM: u64 = 20;
 
-/// No object of a pack that is not thin depends on where the pack starts, and git takes an object that comes twice.
+/// Concatenates the packs' objects. No object of a pack that is not thin depends on where the pack starts, and git
+/// accepts an object that comes twice.
 pub(super) async fn one_pack(
     blobs: &Blobs,
     scratch: &Path,
@@ -36,7 +37,8 @@ pub(super) async fn one_pack(
     }
     let failed = |cause| Error::io("gather the trees to merge")(cause);
     let joint = Pack::expect(scratch, first)?;
-    let (path, part) = (joint.file("pack"), joint.file("part"));
+    let path = joint.file("pack");
+    let part = joint.file("part");
     let mut out = BufWriter::new(File::create(&path).map_err(failed)?);
     out.write_all(&[0; HEADER as usize]).map_err(failed)?;
     let (small, large): (Vec<Blob>, Vec<Blob>) = packs.iter().partition(|pack| pack.size <= SMALL);
@@ -61,7 +63,8 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + S
 
 /// Copies the pack's objects, and counts them on from `before`.
 fn append(pack: Blob, mut from: impl Read, out: &mut impl Write, before: u32) -> Result<u32, Error> {
-    let (mut signature, mut count) = ([0; 8], [0; 4]);
+    let mut signature = [0; 8];
+    let mut count = [0; 4];
     let is_pack = from.read_exact(&mut signature).and_then(|()| from.read_exact(&mut count)).is_ok();
     let body = pack.size.checked_sub(HEADER + CHECKSUM).filter(|_| is_pack && signature == *SIGNATURE);
     let Some((body, objects)) = body.zip(before.checked_add(u32::from_be_bytes(count))) else {
@@ -74,7 +77,9 @@ fn finish(mut out: BufWriter<File>, path: &Path, objects: u32) -> io::Result<()>
     out.rewind()?;
     out.write_all(&[&SIGNATURE[..], &objects.to_be_bytes()].concat())?;
     out.seek(io::SeekFrom::End(0))?;
-    let (mut whole, mut checksum, mut buffer) = (File::open(path)?, Sha1::new(), vec![0; 128 * 1024]);
+    let mut whole = File::open(path)?;
+    let mut checksum = Sha1::new();
+    let mut buffer = vec![0; 128 * 1024];
     while let count @ 1.. = whole.read(&mut buffer)? {
         checksum.update(&buffer[..count]);
     }

@@ -4,20 +4,20 @@ use std::{collections::BTreeSet, sync::OnceLock};
 
 use baton_proto::{TreeId, merge::Lineage};
 
-use super::delta::Pair;
+use super::delta::TreePair;
 use crate::git::{Error, ObjectId, Repo};
 
 pub(super) struct History {
     source: TreeId,
-    /// Each with its parents, which come before it.
+    /// Each tree with its parents, which come before it.
     trees: Vec<(TreeId, Vec<usize>)>,
-    /// Each is written when git first needs it.
+    /// Each tree's commit, which is written when git first needs it.
     commits: Vec<OnceLock<ObjectId>>,
 }
 
-/// For each tree, whether a merge holds it. With a tree it holds all that it descends from.
+/// For each tree, whether a merge includes it. A merge that includes a tree includes all its ancestors.
 #[derive(Clone)]
-pub(super) struct Joined(Vec<bool>);
+pub(super) struct MergedSet(Vec<bool>);
 
 impl History {
     pub fn new(source: TreeId, lineage: &Lineage) -> Result<Self, Error> {
@@ -30,13 +30,15 @@ impl History {
         Ok(Self { source, commits: vec![OnceLock::new(); trees.len()], trees })
     }
 
-    pub fn nothing(&self) -> Joined {
-        Joined(vec![false; self.trees.len()])
+    pub fn nothing(&self) -> MergedSet {
+        MergedSet(vec![false; self.trees.len()])
     }
 
-    /// The trees from `head` back that `is_known` does not hold of, and those at which that walk stopped.
+    /// `head` and its ancestors for which `is_known` is false, and the known trees at which that walk stopped.
     fn walk(&self, head: usize, is_known: impl Fn(usize) -> bool) -> (BTreeSet<usize>, BTreeSet<usize>) {
-        let (mut new, mut known, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![head]);
+        let mut new = BTreeSet::new();
+        let mut known = BTreeSet::new();
+        let mut open = vec![head];
         while let Some(tree) = open.pop() {
             if is_known(tree) {
                 known.insert(tree);
@@ -48,18 +50,18 @@ impl History {
     }
 
     /// The nearest trees that `head` shares with the merge. With none, they share only the source.
-    pub fn bases(&self, joined: &Joined, head: usize) -> Vec<usize> {
+    pub fn bases(&self, joined: &MergedSet, head: usize) -> Vec<usize> {
         self.walk(head, |tree| joined.0[tree]).1.into_iter().collect()
     }
 
-    pub fn join(&self, joined: &mut Joined, head: usize) {
+    pub fn join(&self, joined: &mut MergedSet, head: usize) {
         for tree in self.walk(head, |tree| joined.0[tree]).0 {
             joined.0[tree] = true;
         }
     }
 
     /// The change that `head` brings, as seen from its latest base.
-    pub fn pair(&self, bases: &[usize], head: usize) -> Pair {
+    pub fn pair(&self, bases: &[usize], head: usize) -> TreePair {
         (bases.last().map_or(self.source, |base| self.trees[*base].0), self.trees[head].0)
     }
 
@@ -79,7 +81,7 @@ impl History {
     }
 }
 
-/// `rank` is its time, which keeps commits of one tree apart and puts children after their parents.
+/// Stores a commit. `rank` is its time, which keeps commits of one tree apart and puts children after their parents.
 fn commit(repo: &Repo, tree: TreeId, parents: &[ObjectId], rank: usize) -> Result<ObjectId, Error> {
     let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
     let who = format!("Baton <baton@localhost> {} +0000", rank + 1);

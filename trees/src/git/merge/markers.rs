@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use baton_proto::merge::Conflict;
 
-use crate::git::{Contents, Entry, Error, Repo, Snapshot};
+use crate::git::{ContentReader, Error, Repo, Snapshot, TreeEntry};
 
 /// The labels of a conflict's two sides.
 pub const MERGED: &str = "baton-merged";
 pub const INCOMING: &str = "baton-incoming";
-/// With a number, it ends the name of the note beside a conflict that git cannot mark.
+/// This suffix and a number end the name of the note beside a conflict that git cannot mark.
 pub const NOTE: &str = "~baton-conflict-";
 /// Enough of a line to know it for a marker. Git lengthens the markers of a nested conflict.
 const LINE_START: usize = 64;
@@ -42,10 +42,12 @@ pub(super) fn unlabelled(path: &[u8]) -> &[u8] {
     bare.unwrap_or(path)
 }
 
-pub(super) async fn count<'a>(repo: &Repo, files: &[&'a Entry]) -> Result<BTreeMap<&'a [u8], Markers>, Error> {
-    let (mut contents, mut found) = (Contents::start(repo, files.iter().copied())?, BTreeMap::new());
+pub(super) async fn count<'a>(repo: &Repo, files: &[&'a TreeEntry]) -> Result<BTreeMap<&'a [u8], Markers>, Error> {
+    let mut contents = ContentReader::start(repo, files.iter().copied())?;
+    let mut found = BTreeMap::new();
     for file in files {
-        let (mut markers, mut line) = (Markers::default(), Vec::new());
+        let mut markers = Markers::default();
+        let mut line = Vec::new();
         contents.next(file).await?;
         while let Some(bytes) = contents.chunk().await? {
             for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -69,13 +71,16 @@ pub async fn unresolved(tree: &Snapshot, given: &[Conflict]) -> Result<Vec<Confl
     for conflict in given {
         by_path.entry(&conflict.path).or_default().push(conflict.clone());
     }
-    let (repo, changed) = (tree.repo()?, tree.source.differences(&tree.listing));
+    let repo = tree.repo()?;
+    let changed = tree.source.differences(&tree.listing);
     let [now, before] = [&tree.listing, &tree.source]
         .map(|listing| changed.iter().filter_map(|path| listing.get(path)).collect::<Vec<_>>());
-    let (now, before) = (count(&repo, &now).await?, count(&repo, &before).await?);
+    let now = count(&repo, &now).await?;
+    let before = count(&repo, &before).await?;
     let mut open = BTreeMap::new();
     for (path, markers) in now {
-        let (usual, path) = (before.get(path).copied().unwrap_or_default(), String::from_utf8_lossy(path));
+        let usual = before.get(path).copied().unwrap_or_default();
+        let path = String::from_utf8_lossy(path);
         let noted = path.rsplit_once(NOTE).map(|(beside, _)| beside);
         let known = by_path.get(noted.unwrap_or(&path));
         // A file may have been moved with its markers, by a later change or by the agent.

@@ -1,13 +1,14 @@
 //! Three-way merges of a run's trees, one after another.
 //!
-//! Git merges every change that meets an earlier one. A change that meets none is put in place here, which gives the
+//! Git merges every change that overlaps an earlier one. Any other change is put in place here, which gives the
 //! same tree and saves a thousand small changes a thousand processes.
 
 mod delta;
-mod draft;
+
 mod gather;
 mod history;
 mod markers;
+mod mutable_tree;
 #[cfg(test)]
 mod tests;
 
@@ -24,22 +25,31 @@ use baton_proto::{
 
 pub use self::markers::{INCOMING, MERGED, NOTE, is_note, unresolved};
 use self::{
-    delta::{Change, Pair},
-    draft::Draft,
-    history::{History, Joined},
+    delta::{PathChange, TreePair},
+    history::{History, MergedSet},
+    mutable_tree::MutableTree,
 };
-use super::{Entry, Error, Listing, Mode, ObjectId, Pack, Repo, Snapshot, Trees, ls_tree};
+use super::{Error, FileMode, Listing, ObjectId, Pack, Repo, Snapshot, TreeEntry, Trees, ls_tree};
 
 /// How many changes one git process is asked for.
-const AHEAD: usize = 512;
+const PAIRS_PER_CALL: usize = 512;
 
-/// What becomes of a change that does not fit.
+/// What becomes of a change that conflicts with earlier ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Misfit {
-    /// All of it is left out.
+pub enum OnConflict {
+    /// The whole change is left out.
     Omit,
-    /// It goes in, and each conflict is marked for an agent to resolve.
+    /// The change goes in, and each conflict is marked for an agent to resolve.
     Mark,
+}
+
+/// Whether a change that overlaps no earlier one may be applied without git.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shortcut {
+    Allowed,
+    /// Gives the result that the shortcut is tested against.
+    #[cfg(test)]
+    Forbidden,
 }
 
 pub struct Merger<'a> {
@@ -54,20 +64,20 @@ pub struct Merger<'a> {
 pub struct Merged {
     pub listing: Listing,
     pub conflicts: Vec<Conflict>,
-    /// The heads whose changes are in it.
+    /// The heads whose changes are in the merged tree.
     pub taken: Vec<usize>,
 }
 
 /// A merge under way.
-struct Progress {
-    draft: Draft,
-    joined: Joined,
+struct MergeState {
+    merged_tree: MutableTree,
+    joined: MergedSet,
     /// The heads that changed each path.
     authors: BTreeMap<Vec<u8>, Vec<usize>>,
 }
 
 /// What git made of one merge.
-struct Attempted {
+struct GitMerge {
     tree: TreeId,
     /// Absent for a clean merge.
     conflicts: Option<Stages>,
@@ -86,99 +96,109 @@ impl<'a> Merger<'a> {
 
     /// Merges these of the lineage's trees into the source, in this order.
     #[tracing::instrument(skip_all, fields(heads = heads.len()))]
-    pub async fn merge(&self, heads: &[usize], misfit: Misfit) -> Result<Merged, Error> {
-        self.merge_with(heads, misfit, true).await
+    pub async fn merge(&self, heads: &[usize], on_conflict: OnConflict) -> Result<Merged, Error> {
+        self.merge_with(heads, on_conflict, Shortcut::Allowed).await
     }
 
-    async fn merge_with(&self, heads: &[usize], misfit: Misfit, shortcut: bool) -> Result<Merged, Error> {
-        let draft = Draft::of(&self.source.listing);
-        let mut progress = Progress { draft, joined: self.history.nothing(), authors: BTreeMap::new() };
-        let (mut deltas, mut conflicts, mut taken) = (HashMap::new(), Vec::new(), Vec::new());
-        for (place, &head) in heads.iter().enumerate() {
-            let bases = self.history.bases(&progress.joined, head);
+    async fn merge_with(&self, heads: &[usize], on_conflict: OnConflict, shortcut: Shortcut) -> Result<Merged, Error> {
+        let merged_tree = MutableTree::of(&self.source.listing);
+        let mut state = MergeState { merged_tree, joined: self.history.nothing(), authors: BTreeMap::new() };
+        let mut deltas = HashMap::new();
+        let mut conflicts = Vec::new();
+        let mut taken = Vec::new();
+        for (position, &head) in heads.iter().enumerate() {
+            let bases = self.history.bases(&state.joined, head);
             let pair = self.history.pair(&bases, head);
             if !deltas.contains_key(&pair) {
-                deltas = delta::between(&self.repo, self.foresee(&progress.joined, &heads[place..])).await?;
+                deltas = delta::between(&self.repo, self.upcoming_pairs(&state.joined, &heads[position..])).await?;
             }
             let changes = deltas.get(&pair).ok_or_else(|| Error::unreadable("diff-tree"))?;
-            let met: Vec<&[u8]> = changes.iter().filter(|it| !progress.draft.admits(it)).map(|it| &*it.path).collect();
-            if shortcut && met.is_empty() && bases.len() <= 1 {
-                progress.draft.apply(changes);
-                progress.credit(changes, head);
+            let overlaps: Vec<&[u8]> =
+                changes.iter().filter(|it| !state.merged_tree.applies_cleanly(it)).map(|it| &*it.path).collect();
+            if shortcut == Shortcut::Allowed && overlaps.is_empty() && bases.len() <= 1 {
+                state.merged_tree.apply(changes);
+                state.record_author(changes, head);
             } else {
-                let attempted = self.by_git(&mut progress.draft, &bases, head).await?;
-                if let Some(paths) = &attempted.conflicts {
-                    conflicts.extend(self.describe(&progress, head, paths, &met));
-                    if misfit == Misfit::Omit {
+                let git_merge = self.by_git(&mut state.merged_tree, &bases, head).await?;
+                if let Some(paths) = &git_merge.conflicts {
+                    conflicts.extend(self.describe(&state, head, paths, &overlaps));
+                    if on_conflict == OnConflict::Omit {
                         continue;
                     }
                 }
-                let step = (progress.draft.id(), attempted.tree);
+                let step = (state.merged_tree.id(), git_merge.tree);
                 let made = delta::between(&self.repo, [step]).await?.remove(&step).unwrap_or_default();
-                progress.draft.apply(&made);
-                progress.credit(&made, head);
-                progress.credit(changes, head);
-                if let Some(paths) = &attempted.conflicts {
-                    self.leave_notes(&mut progress.draft, place, paths, &met).await?;
+                state.merged_tree.apply(&made);
+                state.record_author(&made, head);
+                state.record_author(changes, head);
+                if let Some(paths) = &git_merge.conflicts {
+                    self.leave_notes(&mut state.merged_tree, position, paths, &overlaps).await?;
                 }
             }
-            self.history.join(&mut progress.joined, head);
+            self.history.join(&mut state.joined, head);
             taken.push(head);
         }
-        Ok(Merged { listing: self.list(&mut progress.draft).await?, conflicts, taken })
+        Ok(Merged { listing: self.list(&mut state.merged_tree).await?, conflicts, taken })
     }
 
-    /// The changes that the next heads will need, if all of them fit.
-    fn foresee(&self, joined: &Joined, heads: &[usize]) -> Vec<Pair> {
+    /// The changes that the next heads will need, if none of them conflicts.
+    fn upcoming_pairs(&self, joined: &MergedSet, heads: &[usize]) -> Vec<TreePair> {
         let mut joined = joined.clone();
         let pair = |&head: &usize| {
             let pair = self.history.pair(&self.history.bases(&joined, head), head);
             self.history.join(&mut joined, head);
             pair
         };
-        heads.iter().take(AHEAD).map(pair).collect()
+        heads.iter().take(PAIRS_PER_CALL).map(pair).collect()
     }
 
-    async fn list(&self, draft: &mut Draft) -> Result<Listing, Error> {
-        let id = draft.store(&self.repo)?;
+    async fn list(&self, merged_tree: &mut MutableTree) -> Result<Listing, Error> {
+        let id = merged_tree.store(&self.repo)?;
         Listing::new(ls_tree(&self.repo, id).await?.0)
     }
 
-    async fn by_git(&self, draft: &mut Draft, bases: &[usize], head: usize) -> Result<Attempted, Error> {
-        let sides = self.history.sides(&self.repo, draft.store(&self.repo)?, bases, head)?;
+    async fn by_git(&self, merged_tree: &mut MutableTree, bases: &[usize], head: usize) -> Result<GitMerge, Error> {
+        let sides = self.history.sides(&self.repo, merged_tree.store(&self.repo)?, bases, head)?;
         // Git labels a conflict's sides with the names that it is given.
         for (name, commit) in [MERGED, INCOMING].into_iter().zip(sides) {
             fs::write(self.repo.file("refs").join(name), format!("{commit}\n")).map_err(Error::io("name a commit"))?;
         }
         let output = self.repo.git("merge-tree").args(["--write-tree", "-z", MERGED, INCOMING]).matches().await?;
-        read_attempt(&output).ok_or_else(|| Error::unreadable("merge-tree"))
+        parse_merge(&output).ok_or_else(|| Error::unreadable("merge-tree"))
     }
 
-    /// `met` are the paths at which the head's change met an earlier one.
-    fn describe(&self, progress: &Progress, head: usize, paths: &Stages, met: &[&[u8]]) -> Vec<Conflict> {
+    /// Describes the head's conflicts. `overlaps` are the paths at which its change overlaps an earlier one.
+    fn describe(&self, state: &MergeState, head: usize, paths: &Stages, overlaps: &[&[u8]]) -> Vec<Conflict> {
         let name = |index: usize| self.lineage.trees[index].node.clone();
         // After a rename, the other side may know the file by another path.
-        let nearby: BTreeSet<usize> = met.iter().flat_map(|path| progress.authors_of(path)).collect();
+        let nearby: BTreeSet<usize> = overlaps.iter().flat_map(|path| state.authors_of(path)).collect();
         let conflict = |path: &[u8]| {
-            let here = progress.authors_of(path);
+            let here = state.authors_of(path);
             let against = if here.is_empty() { &nearby } else { &here }.iter().copied().map(name).collect();
             Conflict { path: String::from_utf8_lossy(path).into_owned(), node: name(head), against }
         };
         let paths: BTreeSet<&[u8]> =
-            disputed(paths, met).into_iter().map(|(path, _)| markers::unlabelled(path)).collect();
+            conflicting(paths, overlaps).into_iter().map(|(path, _)| markers::unlabelled(path)).collect();
         paths.into_iter().map(conflict).collect()
     }
 
     /// Git can mark only text. Any other conflict gets a note beside it, so that none is resolved by being overlooked.
-    async fn leave_notes(&self, draft: &mut Draft, place: usize, paths: &Stages, met: &[&[u8]]) -> Result<(), Error> {
-        let (listing, disputed) = (self.list(draft).await?, disputed(paths, met));
-        let files: Vec<&Entry> = disputed.iter().filter_map(|(path, _)| listing.get(path)).collect();
+    async fn leave_notes(
+        &self,
+        merged_tree: &mut MutableTree,
+        position: usize,
+        paths: &Stages,
+        overlaps: &[&[u8]],
+    ) -> Result<(), Error> {
+        let listing = self.list(merged_tree).await?;
+        let conflicting = conflicting(paths, overlaps);
+        let files: Vec<&TreeEntry> = conflicting.iter().filter_map(|(path, _)| listing.get(path)).collect();
         let marked = markers::count(&self.repo, &files).await?;
-        for (path, incoming) in disputed {
+        for (path, incoming) in conflicting {
             if marked.get(path).is_none_or(|markers| markers.labelled == 0) {
                 let id = incoming.map_or_else(|| self.repo.store("blob", b""), Ok)?;
-                let path = [markers::unlabelled(path), format!("{NOTE}{}", place + 1).as_bytes()].concat();
-                draft.set(&path, Some((Mode::File, id)));
+                let path = [markers::unlabelled(path), format!("{NOTE}{}", position + 1).as_bytes()].concat();
+                merged_tree.set(&path, Some((FileMode::File, id)));
             }
         }
         Ok(())
@@ -188,16 +208,16 @@ impl<'a> Merger<'a> {
 /// Each path in conflict, with the incoming file if there is one.
 type Stages = BTreeMap<Vec<u8>, Option<ObjectId>>;
 
-/// Git names no file for some conflicts between renamed folders.
-fn disputed<'a>(paths: &'a Stages, met: &[&'a [u8]]) -> Vec<(&'a [u8], Option<ObjectId>)> {
+/// The paths in conflict. Git names none for some conflicts between renamed folders, so an overlap stands in.
+fn conflicting<'a>(paths: &'a Stages, overlaps: &[&'a [u8]]) -> Vec<(&'a [u8], Option<ObjectId>)> {
     if paths.is_empty() {
-        return vec![(met.first().copied().unwrap_or(b"."), None)];
+        return vec![(overlaps.first().copied().unwrap_or(b"."), None)];
     }
     paths.iter().map(|(path, incoming)| (&**path, *incoming)).collect()
 }
 
-impl Progress {
-    fn credit(&mut self, changes: &[Change], head: usize) {
+impl MergeState {
+    fn record_author(&mut self, changes: &[PathChange], head: usize) {
         for change in changes.iter().filter(|change| change.is_file()) {
             self.authors.entry(change.path.clone()).or_default().push(head);
         }
@@ -210,9 +230,11 @@ impl Progress {
     }
 }
 
-/// The tree, then only after a conflict: the stages of each path, an empty record, and messages.
-fn read_attempt(output: &[u8]) -> Option<Attempted> {
-    let (tree, rest) = (ObjectId::parse(output.get(..40)?)?.into(), output.get(41..)?);
+/// Parses `git merge-tree`: the tree, then only after a conflict the stages of each path, an empty record, and
+/// messages.
+fn parse_merge(output: &[u8]) -> Option<GitMerge> {
+    let tree = ObjectId::parse(output.get(..40)?)?.into();
+    let rest = output.get(41..)?;
     let mut conflicts = Stages::new();
     for record in rest.split(|&byte| byte == 0).take_while(|record| !record.is_empty()) {
         let (fields, path) = record.split_at(record.iter().position(|&byte| byte == b'\t')?);
@@ -221,5 +243,5 @@ fn read_attempt(output: &[u8]) -> Option<Attempted> {
             *incoming = Some(ObjectId::parse(fields.split(|&byte| byte == b' ').nth(1)?)?);
         }
     }
-    Some(Attempted { tree, conflicts: (!rest.is_empty()).then_some(conflicts) })
+    Some(GitMerge { tree, conflicts: (!rest.is_empty()).then_some(conflicts) })
 }

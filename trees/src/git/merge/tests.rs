@@ -3,7 +3,7 @@
 use baton_proto::{Tree, merge::Ancestor};
 
 use super::*;
-use crate::git::{Contents, fixture::Bench};
+use crate::git::{ContentReader, fixture::TestFolder};
 
 const SOURCE: &str = r#"git init -q
     mkdir dir other
@@ -14,7 +14,7 @@ const SOURCE: &str = r#"git init -q
     commit; git tag source"#;
 
 struct Rig {
-    bench: Bench,
+    test_folder: TestFolder,
     trees: Trees,
     source: Source,
     lineage: Lineage,
@@ -23,24 +23,27 @@ struct Rig {
 impl Rig {
     /// Each node is a script, and the nodes that it descends from. It starts from the first one's tree.
     async fn new(nodes: &[(&str, &[usize])]) -> Self {
-        let bench = Bench::new(SOURCE);
-        let trees = bench.trees(Trees::DEFAULT_BYTES).await;
-        let (source, mut lineage) = (bench.submit(&trees).await, Lineage::default());
+        let test_folder = TestFolder::new(SOURCE);
+        let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
+        let source = test_folder.submit(&trees).await;
+        let mut lineage = Lineage::default();
         for (index, (script, parents)) in nodes.iter().enumerate() {
             let from = parents.first().map_or("source".into(), |parent| format!("n{parent}"));
-            let id = bench.sh(&format!(
+            let id = test_folder.sh(&format!(
                 "git checkout -qf {from}; {script}; commit; git tag n{index}
                  git rev-list --objects HEAD^{{tree}} | git pack-objects -q --stdout > ../part; git rev-parse HEAD^{{tree}}"
             ));
-            let tree =
-                Tree { id: id.parse().unwrap(), pack: Some(trees.blobs().put_file(bench.at("part")).await.unwrap()) };
+            let tree = Tree {
+                id: id.parse().unwrap(),
+                pack: Some(trees.blobs().put_file(test_folder.at("part")).await.unwrap()),
+            };
             lineage.trees.push(Ancestor {
                 node: format!("n{index}").parse().unwrap(),
                 tree,
                 parents: parents.to_vec(),
             });
         }
-        Self { bench, trees, source, lineage }
+        Self { test_folder, trees, source, lineage }
     }
 
     async fn of(scripts: &[&str]) -> Self {
@@ -53,7 +56,7 @@ impl Rig {
 
     /// The tree that a script makes of the source.
     fn expect(&self, script: &str) -> TreeId {
-        self.bench
+        self.test_folder
             .sh(&format!("git checkout -qf source; {script}; commit; git rev-parse HEAD^{{tree}}"))
             .parse()
             .unwrap()
@@ -75,17 +78,19 @@ async fn renames_binaries_modes_and_separate_lines_merge() {
         "true",
     ];
     let rig = Rig::of(&scripts).await;
-    let (merger, all) = (rig.open().await, rig.expect(&scripts.join("; ")));
+    let merger = rig.open().await;
+    let all = rig.expect(&scripts.join("; "));
     for heads in [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]] {
-        let merged = merger.merge(&heads, Misfit::Omit).await.unwrap();
+        let merged = merger.merge(&heads, OnConflict::Omit).await.unwrap();
         assert_eq!((said(&merged), merged.listing.id()), (vec![], all));
     }
-    assert_eq!(merger.merge(&[], Misfit::Omit).await.unwrap().listing.id(), rig.source.tree);
+    assert_eq!(merger.merge(&[], OnConflict::Omit).await.unwrap().listing.id(), rig.source.tree);
 }
 
 #[tokio::test]
 async fn each_pair_is_merged_from_its_own_base() {
-    let (undo, both) = ("sed -i 's/ base//' text", "sed -i '1s/$/ base/;20s/$/ side/' text");
+    let undo = "sed -i 's/ base//' text";
+    let both = "sed -i '1s/$/ base/;20s/$/ side/' text";
     let rig = Rig::new(&[
         ("sed -i '1s/$/ base/' text", &[]),
         (undo, &[0]),
@@ -106,7 +111,7 @@ async fn each_pair_is_merged_from_its_own_base() {
         (&[6, 7], "true"),
     ];
     for (heads, script) in cases {
-        let merged = merger.merge(heads, Misfit::Omit).await.unwrap();
+        let merged = merger.merge(heads, OnConflict::Omit).await.unwrap();
         assert_eq!((said(&merged), merged.listing.id()), (vec![], rig.expect(script)), "{heads:?}");
     }
 }
@@ -124,18 +129,18 @@ async fn a_conflict_names_both_sides_and_is_left_out_or_marked() {
     for (first, second, path, note) in cases {
         let rig = Rig::of(&[first, &format!("{second}; echo b > extra"), "echo c > last"]).await;
         let merger = rig.open().await;
-        let omitted = merger.merge(&[0, 1, 2], Misfit::Omit).await.unwrap();
+        let omitted = merger.merge(&[0, 1, 2], OnConflict::Omit).await.unwrap();
         assert_eq!(said(&omitted), [format!("in {path}, n1 against n0")]);
         assert_eq!(
             (omitted.listing.id(), &omitted.taken[..]),
             (rig.expect(&format!("{first}; echo c > last")), &[0, 2][..])
         );
 
-        let Merged { listing, conflicts, .. } = merger.merge(&[0, 1, 2], Misfit::Mark).await.unwrap();
+        let Merged { listing, conflicts, .. } = merger.merge(&[0, 1, 2], OnConflict::Mark).await.unwrap();
         assert!(conflicts == omitted.conflicts && listing.has(b"extra") && listing.has(b"last"));
         let mut noted = None;
         if let Some(file) = listing.get(format!("{path}{NOTE}2").as_bytes()) {
-            noted = Some(Contents::start(&merger.repo, [file]).unwrap().whole(file).await.unwrap());
+            noted = Some(ContentReader::start(&merger.repo, [file]).unwrap().whole(file).await.unwrap());
         }
         assert_eq!(noted.as_deref(), note, "{second}");
         let pack = merger.repo.pack(&listing, None, crate::git::Stored::ByOthers, &merger.repo.file("pack")).await;
@@ -181,11 +186,14 @@ async fn the_shortcut_gives_what_git_gives() {
         "echo file > moved",
     ])
     .await;
-    let (merger, count) = (rig.open().await, rig.lineage.trees.len());
+    let merger = rig.open().await;
+    let count = rig.lineage.trees.len();
     for (a, b) in (0..count).flat_map(|a| (0..count).map(move |b| (a, b))) {
         let heads = [a, b, (a * 3 + b * 5 + 1) % count];
-        let [quick, plain] = [true, false].map(|shortcut| merger.merge_with(&heads, Misfit::Omit, shortcut));
-        let (quick, plain) = (quick.await.unwrap(), plain.await.unwrap());
+        let [quick, plain] = [Shortcut::Allowed, Shortcut::Forbidden]
+            .map(|shortcut| merger.merge_with(&heads, OnConflict::Omit, shortcut));
+        let quick = quick.await.unwrap();
+        let plain = plain.await.unwrap();
         assert_eq!((quick.listing.id(), quick.conflicts), (plain.listing.id(), plain.conflicts), "{heads:?}");
     }
 }
@@ -195,7 +203,7 @@ async fn a_tree_that_its_pack_lacks_is_never_passed_over() {
     let mut rig = Rig::of(&["echo a > a", "echo b > b", "echo c > c"]).await;
     rig.lineage.trees[1].tree.pack = None;
     for heads in [&[0, 1, 2][..], &[0, 1]] {
-        assert!(rig.open().await.merge(heads, Misfit::Omit).await.is_err());
+        assert!(rig.open().await.merge(heads, OnConflict::Omit).await.is_err());
     }
     rig.lineage.trees[1].tree.pack = Some(rig.trees.blobs().put_bytes(vec![0u8; 64]).await.unwrap());
     assert!(matches!(Merger::open(&rig.trees, &rig.source, &rig.lineage).await, Err(Error::Corrupt(_))));

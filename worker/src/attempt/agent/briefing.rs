@@ -9,18 +9,18 @@ use baton_proto::{
 
 use super::handoff::absent;
 use crate::{
-    agent::mission::{self, Material, Received},
+    agent::mission::{self, MissionInputs, ReceivedHandoff},
     attempt::Context,
     sandbox::Sandbox,
 };
 
 /// How much of other agents' handoffs a mission quotes.
-const ROOM: u64 = 256 << 10;
+const MOST_QUOTED_BYTES: u64 = 256 << 10;
 
-/// Call it after `setup`, which may make the files that `consumes` names.
+/// Writes the agent's mission. Call it after `setup`, which may make the files that `consumes` names.
 pub(super) async fn mission(context: &Context, sandbox: &Sandbox, work: &AgentWork) -> Result<String, Failure> {
     let task = &context.task;
-    let mut material = Material::default();
+    let mut material = MissionInputs::default();
     if let Some(Step::Round(round)) = task.manifest.step.as_deref() {
         material.round = Some(round);
         if let Some(prompt) = &round.fix_prompt {
@@ -40,13 +40,13 @@ pub(super) async fn mission(context: &Context, sandbox: &Sandbox, work: &AgentWo
     let mut size = 0;
     for (input, file) in task.manifest.inputs.iter().filter(|(input, _)| is_handoff(input)) {
         size += file.blob.size;
-        if size > ROOM {
+        if size > MOST_QUOTED_BYTES {
             material.unread += 1;
             continue;
         }
         let handoff = read(context, file.blob).await?;
         material.absent.extend(absent(sandbox, &handoff.artifacts).await?.into_iter().map(str::to_owned));
-        material.received.push(Received { input: input.clone(), handoff });
+        material.received.push(ReceivedHandoff { input: input.clone(), handoff });
     }
     Ok(mission::mission(task, work, &material))
 }

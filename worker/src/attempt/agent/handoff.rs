@@ -1,4 +1,4 @@
-//! Takes an agent's handoff, from the tool or from the file, and holds it against the sandbox.
+//! Takes an agent's handoff, from the tool or from the file, and checks it against the sandbox.
 
 use baton_proto::{
     Code, Failure,
@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::{
-    agent::Submission,
+    agent::{Assignment, HandoffSubmission, InvalidHandoff},
     log::Log,
     sandbox::{self, Area, Sandbox},
 };
@@ -16,22 +16,22 @@ use crate::{
 pub(super) const FILE: &str = "handoff.json";
 
 /// A document, or what to mend in it.
-pub(super) type Given = Result<Handoff, String>;
+pub(super) type CheckedHandoff = Result<Handoff, InvalidHandoff>;
 
-pub(super) struct Desk<'a> {
+pub(super) struct HandoffReceiver<'a> {
     pub sandbox: &'a Sandbox,
     pub log: &'a Log,
-    pub is_review: bool,
+    pub assignment: Assignment,
     /// The tool's last call, valid or not: an agent that tried to take a verdict back does not stand by it.
     pub submitted: Option<Vec<u8>>,
 }
 
-impl Desk<'_> {
+impl HandoffReceiver<'_> {
     /// Answers the tool's calls. It returns only if the sandbox fails.
-    pub async fn attend(&mut self, mut submissions: mpsc::Receiver<Submission>) -> Failure {
-        while let Some(Submission { document, answer }) = submissions.recv().await {
+    pub async fn serve(&mut self, mut submissions: mpsc::Receiver<HandoffSubmission>) -> Failure {
+        while let Some(HandoffSubmission { document, answer }) = submissions.recv().await {
             self.submitted = Some(document.clone());
-            match self.judge(&document).await {
+            match self.validate(&document).await {
                 // The caller may have hung up.
                 Ok(given) => drop(answer.send(given.map(drop))),
                 Err(failure) => return failure,
@@ -41,20 +41,20 @@ impl Desk<'_> {
     }
 
     /// The handoff as it stands once the agent has ended, which may have removed an artifact since.
-    pub async fn close(&self) -> Result<Option<Given>, Failure> {
+    pub async fn close(&self) -> Result<Option<CheckedHandoff>, Failure> {
         let submitted = match &self.submitted {
-            Some(document) => Some(self.judge(document).await?),
+            Some(document) => Some(self.validate(document).await?),
             None => None,
         };
         let written = match self.sandbox.read_small(Area::Run, FILE.as_bytes(), MAX_HANDOFF_BYTES as u64).await {
-            Ok(Some(document)) => Some(self.judge(&document).await?),
+            Ok(Some(document)) => Some(self.validate(&document).await?),
             Ok(None) => None,
-            Err(sandbox::Error::Refused(why)) => Some(Err(format!("$BATON_HANDOFF cannot be read: {why}"))),
+            Err(sandbox::Error::Refused(why)) => Some(Err(InvalidHandoff::Unreadable(why))),
             Err(error) => return Err(error.into()),
         };
         let given = match (submitted, written) {
             (Some(Ok(submitted)), Some(written)) if written.as_ref() != Ok(&submitted) => {
-                Some(Err("`handoff_submit` and $BATON_HANDOFF gave different handoffs; use one of the two".into()))
+                Some(Err(InvalidHandoff::Ambiguous))
             }
             (submitted, written) => written.or(submitted),
         };
@@ -75,23 +75,23 @@ impl Desk<'_> {
         }
     }
 
-    async fn judge(&self, document: &[u8]) -> Result<Given, Failure> {
+    async fn validate(&self, document: &[u8]) -> Result<CheckedHandoff, Failure> {
         let handoff = match Handoff::parse(document) {
             Ok(handoff) => handoff,
-            // A complaint may quote a document, and cuts what it quotes, after which a secret could not be masked.
+            // A parse error may quote part of the document, and a secret that is cut could not be masked.
             Err(_) if self.holds_secret(&String::from_utf8_lossy(document).into()) => {
-                return Ok(Err("the handoff is malformed, and holds a secret".into()));
+                return Ok(Err(InvalidHandoff::MalformedWithSecret));
             }
-            Err(bad) => return Ok(Err(bad.to_string())),
+            Err(bad) => return Ok(Err(InvalidHandoff::Problems(vec![bad.to_string()]))),
         };
         let absent = absent(self.sandbox, &handoff.artifacts).await?;
         let lacks =
             |path| format!("the artifact {path:?} does not exist in the workspace: name one that does, or none");
         let mut problems: Vec<_> = absent.into_iter().map(|path| lacks(self.log.mask(path))).collect();
-        if self.is_review && (handoff.verdict.is_none() || handoff.question.is_some()) {
+        if self.assignment == Assignment::Review && (handoff.verdict.is_none() || handoff.question.is_some()) {
             problems.push(r#"a review must have the `verdict` "pass" or "fail", and no `question`"#.into());
         }
-        Ok(if problems.is_empty() { Ok(handoff) } else { Err(problems.join("; ")) })
+        Ok(if problems.is_empty() { Ok(handoff) } else { Err(InvalidHandoff::Problems(problems)) })
     }
 }
 

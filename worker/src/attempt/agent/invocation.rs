@@ -9,19 +9,19 @@ use baton_proto::{
 };
 use tracing::Span;
 
-use crate::gateway::Account;
+use crate::gateway::SpendAccount;
 
 /// Describes the span when it is dropped, so that an agent that is cut short has its tokens too.
 pub(super) struct Invocation<'a> {
     span: Span,
     agent: &'a Agent,
-    account: Arc<Account>,
+    account: Arc<SpendAccount>,
     /// An agent and its reviewer share the account.
     before: Usage,
 }
 
 impl<'a> Invocation<'a> {
-    pub fn begin(agent: &'a Agent, account: Arc<Account>) -> Self {
+    pub fn begin(agent: &'a Agent, account: Arc<SpendAccount>) -> Self {
         Self { span: Span::current(), agent, before: account.usage(), account }
     }
 
@@ -32,7 +32,8 @@ impl<'a> Invocation<'a> {
 
 impl Drop for Invocation<'_> {
     fn drop(&mut self) {
-        let (agent, after) = (self.agent, self.account.usage());
+        let agent = self.agent;
+        let after = self.account.usage();
         let used = |name: &'static str, count: fn(&Usage) -> u64| {
             KeyValue::new(name, i64::try_from(count(&after).saturating_sub(count(&self.before))).unwrap_or(i64::MAX))
         };

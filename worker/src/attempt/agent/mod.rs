@@ -5,6 +5,7 @@ mod handoff;
 mod invocation;
 mod review;
 mod session;
+mod state;
 
 use baton_proto::{
     AgentOutcome, Chooser, Code, Failure, Gate, Tree, gate,
@@ -13,41 +14,24 @@ use baton_proto::{
 };
 use futures::FutureExt;
 
-use self::session::Sitting;
-use super::{
-    Context, Machine, check,
-    command::{self, Env},
-    grants::{self, Granted},
-    merge,
-    network::{self, Egress},
-    site::Site,
-};
+use self::{session::AgentSession, state::AgentAttempt};
+use super::{Context, Machine, check, command, conflicts, grants, staged::StagedSandbox};
 use crate::{
     agent::{
-        self,
-        mission::{Findings, fix_prompt},
+        self, Assignment,
+        mission::{GateFindings, fix_prompt},
     },
-    gateway::{Account, Gateway},
-    workspace::Content,
+    gateway::{Gateway, SpendAccount},
+    workspace::StartFiles,
 };
 
-/// How much of the check's output a fix prompt quotes.
-const QUOTED_OUTPUT: u64 = 4 << 10;
-
-struct Attempt<'a> {
-    machine: &'a Machine,
-    context: &'a Context,
-    granted: Granted,
-    gateway: Gateway<'a>,
-}
-
 /// Puts the usage into the outcome however the attempt ends, even if it is dropped or panics.
-struct Metered<'a> {
+struct UsageGuard<'a> {
     outcome: &'a mut AgentOutcome,
-    account: &'a Account,
+    account: &'a SpendAccount,
 }
 
-impl Drop for Metered<'_> {
+impl Drop for UsageGuard<'_> {
     fn drop(&mut self) {
         self.outcome.usage = Some(self.account.usage()).filter(|usage| usage.requests > 0);
         let wait = self.account.halt().and_then(|halt| halt.retry_after);
@@ -64,18 +48,18 @@ pub(super) async fn attempt(
     merge: Option<&mut MergeReport>,
 ) -> Result<(), Failure> {
     let granted = grants::admit(machine, context)?;
-    let account = Account::new(context.allowance);
+    let account = SpendAccount::new(context.allowance);
     let extend = Box::new(|used| context.extend(used).boxed());
     let gateway = Gateway::new(&machine.upstreams, account.clone(), extend, context.log.clone());
-    let attempt = Attempt { machine, context, granted, gateway };
+    let attempt = AgentAttempt { machine, context, granted, gateway };
     for agent in work.review.iter().map(|review| &review.agent).chain([&work.agent]) {
         attempt.check_model(agent)?;
     }
-    let metered = Metered { outcome, account: &account };
-    attempt.run(work, metered.outcome, merge).await
+    let usage_guard = UsageGuard { outcome, account: &account };
+    attempt.run(work, usage_guard.outcome, merge).await
 }
 
-impl Attempt<'_> {
+impl AgentAttempt<'_> {
     /// Refuses before anything has started what the gateway would refuse at the first request.
     fn check_model(&self, agent: &Agent) -> Result<(), Failure> {
         let Some(provider) = agent::provider(&agent.program) else { return Ok(()) };
@@ -93,15 +77,16 @@ impl Attempt<'_> {
     ) -> Result<(), Failure> {
         let Self { machine, context, .. } = self;
         let node = &context.task.node;
-        let site = Site::open(machine, context, node.image.as_ref(), Content::work(&context.task)).await?;
-        outcome.workspace.sandbox = Some(site.sandbox.isolation().clone());
-        let mut found = Findings::default();
-        let tree = self.work(&site, work, outcome, &mut found).await;
-        site.close(context).await;
+        let staged =
+            StagedSandbox::open(machine, context, node.image.as_ref(), StartFiles::work(&context.task)).await?;
+        outcome.workspace.sandbox = Some(staged.sandbox.isolation().clone());
+        let mut found = GateFindings::default();
+        let tree = self.work(&staged, work, outcome, &mut found).await;
+        staged.close(context).await;
         let tree = tree?;
         if let Some(report) = &mut merge {
-            context.stop.unless_raised(merge::look_again(machine, context, tree, report)).await??;
-            found.merge = merge::findings(report);
+            context.stop.unless_raised(conflicts::drop_resolved(machine, context, tree, report)).await??;
+            found.merge = conflicts::findings(report);
         }
 
         if let Some(question) = outcome.handoff().and_then(|handoff| handoff.document.question.as_ref()) {
@@ -128,30 +113,23 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// What the agent, its `setup` and its reviewer are given.
-    async fn environment(&self, site: &Site) -> Result<(Env, Egress), Failure> {
-        let Self { machine, context, granted, .. } = self;
-        let mut env = command::environment(&context.task, &site.sandbox);
-        env.extend(granted.secrets().map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let egress = network::open(machine, context, &site.sandbox, &context.task.node.network, &mut env).await?;
-        Ok((env, egress))
-    }
-
     async fn work(
         &self,
-        site: &Site,
+        staged: &StagedSandbox,
         work: &AgentWork,
         outcome: &mut AgentOutcome,
-        found: &mut Findings,
+        found: &mut GateFindings,
     ) -> Result<Tree, Failure> {
         let Self { context, gateway, granted, .. } = self;
-        let (sandbox, agent) = (&site.sandbox, &work.agent);
-        let (env, _egress) = self.environment(site).await?;
-        let timeout = context.stop.unless_raised(site.set_up(context, &env)).await??;
+        let sandbox = &staged.sandbox;
+        let agent = &work.agent;
+        let (env, _egress) = self.environment(staged).await?;
+        let timeout = context.stop.unless_raised(staged.set_up(context, &env)).await??;
         let mission = context.stop.unless_raised(briefing::mission(context, sandbox, work)).await??;
         context.log.note(format_args!("agent {}", agent.name));
-        let sitting = Sitting { context, gateway, sandbox, agent, is_review: false, mission, env, timeout };
-        let ended = sitting.run(&mut outcome.session).await?;
+        let session =
+            AgentSession { context, gateway, sandbox, agent, assignment: Assignment::Work, mission, env, timeout };
+        let ended = session.run(&mut outcome.session).await?;
         outcome.workspace.exit = command::status(&ended.exit);
         ended.result?;
         // With no role the gate asks for no handoff, and would close on one that may have said `fail`.
@@ -159,7 +137,7 @@ impl Attempt<'_> {
             return Err(Failure::new(Code::AgentFailed, format!("the agent's handoff is not valid: {why}")));
         }
         found.handoff = ended.bad_handoff;
-        context.stop.unless_raised(site.capture(&granted.hidden, &mut outcome.workspace)).await?
+        context.stop.unless_raised(staged.capture(&granted.hidden, &mut outcome.workspace)).await?
     }
 
     /// Runs the check, if there is one, and gives the end of its output.
@@ -172,18 +150,13 @@ impl Attempt<'_> {
             (None, Some(claim)) => (Command::Script(claim.command.clone()), Chooser::Agent),
             (None, None) => return Ok(String::new()),
         };
-        let (before, result) =
-            (context.log.size(), Content { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept });
+        let before = context.log.size();
+        let result = StartFiles { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept };
         let checked = check::run(machine, context, verify, (&command, chooser), result).await?;
         outcome.workspace.check = Some(checked.check);
         if let Err(failure) = checked.verdict {
             context.log.note(failure);
         }
-        Ok(printed_since(context, before))
+        Ok(context.printed_since(before))
     }
-}
-
-/// The end of what the log has gained since it had the size `before`.
-pub(super) fn printed_since(context: &Context, before: u64) -> String {
-    context.log.since(before.max(context.log.size().saturating_sub(QUOTED_OUTPUT)))
 }

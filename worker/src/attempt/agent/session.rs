@@ -9,87 +9,93 @@ use baton_proto::{
 };
 
 use super::{
-    handoff::{self, Desk},
+    handoff::{self, HandoffReceiver},
     invocation::Invocation,
 };
 use crate::{
-    agent::{self, HandoffTool, Transcript, Wiring},
+    agent::{self, Assignment, HandoffTool, LaunchOptions, ProgramFailure, Transcript},
     attempt::{
         Context,
-        command::{Env, Phase},
+        command::{CommandPhase, Env},
     },
     gateway::{Gateway, OAUTH_TOKEN, Provider},
-    sandbox::{Area, Event, Exec, Exit, Sandbox},
+    sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
 };
 
 const MISSION: &str = "mission.md";
 
-pub(super) struct Sitting<'a, 'g> {
+pub(super) struct AgentSession<'a, 'g> {
     pub context: &'a Context,
     pub gateway: &'a Gateway<'g>,
     pub sandbox: &'a Sandbox,
     pub agent: &'a Agent,
-    pub is_review: bool,
+    pub assignment: Assignment,
     pub mission: String,
     pub env: Env,
     pub timeout: Duration,
 }
 
 /// How a program ended by itself, or at a limit of its sandbox.
-pub(super) struct Ended {
-    pub exit: Exit,
+pub(super) struct SessionEnd {
+    pub exit: ProcessExit,
     /// Whether the program did its work, by its own account.
     pub result: Result<(), Failure>,
     /// What was wrong with a handoff that it gave.
     pub bad_handoff: Option<String>,
 }
 
-impl Sitting<'_, '_> {
-    /// Fails if the attempt cannot go on. Even then, `sealed` has the mission and the transcript so far.
+impl AgentSession<'_, '_> {
+    /// Runs the program, and fails if the attempt cannot go on. Even then, `sealed` has the mission and the transcript
+    /// so far.
     #[tracing::instrument(name = "invoke_agent", skip_all, fields(gen_ai.agent.name = %self.agent.name))]
-    pub async fn run(self, sealed: &mut Option<Box<Session>>) -> Result<Ended, Failure> {
+    pub async fn run(self, sealed: &mut Option<Box<Session>>) -> Result<SessionEnd, Failure> {
         let invocation = Invocation::begin(self.agent, self.gateway.account.clone());
-        let ended = self.sit(sealed).await;
-        if let Err(failure) | Ok(Ended { result: Err(failure), .. }) = &ended {
+        let ended = self.run_and_seal(sealed).await;
+        if let Err(failure) | Ok(SessionEnd { result: Err(failure), .. }) = &ended {
             invocation.fail(failure.code);
         }
         ended
     }
 
-    async fn sit(self, sealed: &mut Option<Box<Session>>) -> Result<Ended, Failure> {
-        let Self { context, gateway, sandbox, agent, is_review, .. } = self;
+    async fn run_and_seal(self, sealed: &mut Option<Box<Session>>) -> Result<SessionEnd, Failure> {
+        let Self { context, gateway, sandbox, agent, assignment, .. } = self;
         let mission = context.stop.unless_raised(context.store(context.log.mask(&self.mission))).await??;
         let mut transcript = Transcript::new(&agent.program, &context.log);
-        let mut desk = Desk { sandbox, log: &context.log, is_review, submitted: None };
-        let exit = context.stop.unless_raised(self.converse(&mut transcript, &mut desk)).await;
+        let mut handoffs = HandoffReceiver { sandbox, log: &context.log, assignment, submitted: None };
+        let exit = context.stop.unless_raised(self.run_program(&mut transcript, &mut handoffs)).await;
         let (printed, result) = transcript.finish();
         let transcript = context.store(printed).await?;
         let session = sealed.insert(Session { mission, transcript, handoff: None }.into());
         let exit = exit??;
-        // A program may take the gateway's last refusal in its stride, and exit before it is stopped.
+        // A program may ignore the gateway's last refusal, and exit before it is stopped.
         if let Some(halt) = gateway.account.halt() {
             return Err(halt.failure.clone());
         }
         let result = self.judge(&exit, result);
         let mut bad_handoff = None;
         if result.is_ok() {
-            match context.stop.unless_raised(desk.close()).await?? {
+            match context.stop.unless_raised(handoffs.close()).await?? {
                 Some(Ok(document)) => {
                     context.log.note(format_args!("handoff: {}", document.summary));
                     session.handoff = Some(SealedHandoff { blob: context.store(to_json(&document)).await?, document });
                 }
                 Some(Err(why)) => {
                     context.log.note(format_args!("the handoff is not valid: {why}"));
-                    bad_handoff = Some(why);
+                    bad_handoff = Some(why.to_string());
                 }
                 None => {}
             }
         }
-        Ok(Ended { exit, result, bad_handoff })
+        Ok(SessionEnd { exit, result, bad_handoff })
     }
 
-    /// When it returns or is dropped, the program is killed and every request of its is charged.
-    async fn converse(&self, transcript: &mut Transcript, desk: &mut Desk<'_>) -> Result<Exit, Failure> {
+    /// Runs the program and serves its requests. Once this returns or is dropped, the program is killed and all its
+    /// requests are charged.
+    async fn run_program(
+        &self,
+        transcript: &mut Transcript,
+        handoffs: &mut HandoffReceiver<'_>,
+    ) -> Result<ProcessExit, Failure> {
         let Self { context, gateway, sandbox, .. } = self;
         let mut put = sandbox.put(Area::Run)?;
         put.bytes(MISSION.as_bytes(), 0o644, self.mission.as_bytes()).await?;
@@ -102,16 +108,16 @@ impl Sitting<'_, '_> {
         let read = async {
             loop {
                 match process.next().await? {
-                    Event::Stdout(bytes) => transcript.write(&bytes),
-                    Event::Stderr(bytes) => errors.write(&bytes),
-                    Event::Exit(exit) => return Ok(exit),
+                    ProcessEvent::Stdout(bytes) => transcript.write(&bytes),
+                    ProcessEvent::Stderr(bytes) => errors.write(&bytes),
+                    ProcessEvent::Exit(exit) => return Ok(exit),
                 }
             }
         };
         tokio::select! {
             exit = read => exit,
             halt = gateway.account.halted() => Err(halt.failure.clone()),
-            failure = desk.attend(submissions) => Err(failure),
+            failure = handoffs.serve(submissions) => Err(failure),
             lost = models.serve(|connection| gateway.serve(connection)) => Err(lost.into()),
             lost = tools.serve(|connection| tool.serve(connection)) => Err(lost.into()),
         }
@@ -119,16 +125,16 @@ impl Sitting<'_, '_> {
 
     fn exec(&self, gateway: &str, mcp: &str) -> Exec {
         let anthropic = || self.gateway.upstreams.key_name(Provider::Anthropic);
-        let wiring = Wiring {
+        let options = LaunchOptions {
             gateway,
             mcp,
             key: self.gateway.placeholder(),
             model: self.agent.model.as_deref(),
             has_oauth_token: anthropic() == Some(OAUTH_TOKEN),
-            is_review: self.is_review,
+            assignment: self.assignment,
             is_confined: *self.sandbox.isolation() != Isolation::None,
         };
-        let launch = agent::launch(&self.agent.program, &wiring);
+        let launch = agent::launch(&self.agent.program, &options);
         for (name, _) in launch.env.iter().filter(|(name, _)| self.env.iter().any(|(given, _)| given == name)) {
             self.context.log.note(format_args!("the agent gets Baton's own {name}, and not the node's"));
         }
@@ -145,16 +151,16 @@ impl Sitting<'_, '_> {
         }
     }
 
-    fn judge(&self, exit: &Exit, result: Option<Result<(), String>>) -> Result<(), Failure> {
+    fn judge(&self, exit: &ProcessExit, result: Option<Result<(), ProgramFailure>>) -> Result<(), Failure> {
         let name = text::line(&self.agent.name);
         let failed = |what: &str| Err(Failure::new(Code::AgentFailed, format!("agent {name} {what}")));
         match (exit, result) {
-            (Exit::NotStarted(why), _) => {
+            (ProcessExit::NotStarted(why), _) => {
                 failed(&format!("could not be started: {why}; install it in the node's image"))
             }
-            (Exit::Code(_), Some(Err(what))) => failed(&what),
-            (Exit::Code(0), None) => failed("exited with 0, but reported no result; the log has its output"),
-            (exit, _) => Phase::Agent.judge(exit, self.context.timeout()),
+            (ProcessExit::Code(_), Some(Err(what))) => failed(&what.to_string()),
+            (ProcessExit::Code(0), None) => failed("exited with 0, but reported no result; the log has its output"),
+            (exit, _) => CommandPhase::Agent.judge(exit, self.context.timeout()),
         }
     }
 }

@@ -1,62 +1,70 @@
 //! Chooses the sets of changes to check, so as to find the smallest that fails. It runs nothing itself.
 //!
-//! It takes it that a change which breaks the check is not mended by a later one. The set that it names is always one
-//! that was seen to fail.
+//! The search assumes that a change which breaks the check is not mended by a later one. The set that it names is
+//! always
+//! one that was seen to fail.
 
 use std::collections::HashMap;
 
 use baton_proto::merge::Lineage;
 
-/// Enough for a set of three among 20,000.
+/// The most sets that are checked, which is enough to find a set of three among 20,000.
 const MOST_TRIALS: usize = 64;
 
-/// Sets are indexes into the lineage's trees, in the order in which they are merged.
-pub(super) struct Search<'a> {
+/// What the check made of one set of changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TrialVerdict {
+    Passes,
+    Fails,
+}
+
+/// A search under way. Its sets are indexes into the lineage's trees, in the order in which they are merged.
+pub(super) struct BlameSearch<'a> {
     lineage: &'a Lineage,
     heads: &'a [usize],
-    /// Whether each set that was tried fails.
-    verdicts: HashMap<Vec<usize>, bool>,
+    /// The verdict on each set that was tried.
+    verdicts: HashMap<Vec<usize>, TrialVerdict>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Finding {
+pub(super) struct Culprits {
     pub culprits: Vec<usize>,
     pub minimal: bool,
 }
 
 /// The search is replayed over the verdicts so far, until it comes to a set that has none.
-type Step<T> = Result<T, Untried>;
+type UnlessUntried<T> = Result<T, Untried>;
 struct Untried(Vec<usize>);
 
-impl<'a> Search<'a> {
-    /// The merge of all `heads` fails.
+impl<'a> BlameSearch<'a> {
+    /// Starts a search, given that the merge of all `heads` fails.
     pub fn new(lineage: &'a Lineage, heads: &'a [usize]) -> Self {
-        Self { lineage, heads, verdicts: HashMap::from([(heads.to_vec(), true)]) }
+        Self { lineage, heads, verdicts: HashMap::from([(heads.to_vec(), TrialVerdict::Fails)]) }
     }
 
-    /// Nothing once the search is over, or at its limit.
+    /// The next set to check, or `None` once the search is over or at its limit.
     pub fn next(&self) -> Option<Vec<usize>> {
         self.replay(&mut None).err().map(|untried| untried.0).filter(|_| self.verdicts.len() <= MOST_TRIALS)
     }
 
-    pub fn learn(&mut self, set: Vec<usize>, fails: bool) {
-        self.verdicts.insert(set, fails);
+    pub fn record(&mut self, set: Vec<usize>, verdict: TrialVerdict) {
+        self.verdicts.insert(set, verdict);
     }
 
-    pub fn finding(&self) -> Finding {
+    pub fn finding(&self) -> Culprits {
         let mut best = None;
-        // Cut short, it still leaves the best so far.
+        // A replay that is cut short still leaves the best set so far.
         let _ = self.replay(&mut best);
-        let failing = self.verdicts.iter().filter(|(_, fails)| **fails).map(|(set, _)| set);
+        let failing = self.verdicts.iter().filter(|(_, verdict)| **verdict == TrialVerdict::Fails).map(|(set, _)| set);
         let shortest = || failing.min_by_key(|set| (set.len(), *set)).cloned().unwrap_or_default();
-        Finding { minimal: best.is_some(), culprits: best.unwrap_or_else(shortest) }
+        Culprits { minimal: best.is_some(), culprits: best.unwrap_or_else(shortest) }
     }
 
-    fn fails(&self, set: Vec<usize>) -> Step<bool> {
-        self.verdicts.get(&set).copied().ok_or(Untried(set))
+    fn fails(&self, set: Vec<usize>) -> UnlessUntried<bool> {
+        self.verdicts.get(&set).map(|verdict| *verdict == TrialVerdict::Fails).ok_or(Untried(set))
     }
 
-    fn replay(&self, best: &mut Option<Vec<usize>>) -> Step<()> {
+    fn replay(&self, best: &mut Option<Vec<usize>>) -> UnlessUntried<()> {
         self.smallest(self.heads, best)?;
         while let Some(base) = best.as_deref().and_then(|culprits| self.shared_base(culprits)) {
             if !self.fails(vec![base])? {
@@ -68,7 +76,7 @@ impl<'a> Search<'a> {
     }
 
     /// A smaller set than the one found lacks one of its members, so each is left out in turn.
-    fn smallest(&self, among: &[usize], best: &mut Option<Vec<usize>>) -> Step<()> {
+    fn smallest(&self, among: &[usize], best: &mut Option<Vec<usize>>) -> UnlessUntried<()> {
         let found = self.reduce(among)?;
         if best.as_ref().is_none_or(|best| found.len() < best.len()) {
             *best = Some(found.clone());
@@ -82,14 +90,15 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The shortest start of `among` that fails ends in a culprit. The others are before it.
-    fn reduce(&self, mut among: &[usize]) -> Step<Vec<usize>> {
+    /// The shortest prefix of `among` that fails ends in a culprit, and the other culprits come before it.
+    fn reduce(&self, mut among: &[usize]) -> UnlessUntried<Vec<usize>> {
         let mut found: Vec<usize> = Vec::new();
         loop {
             if !found.is_empty() && self.fails(found.clone())? {
                 return Ok(found);
             }
-            let (mut low, mut high) = (0, among.len());
+            let mut low = 0;
+            let mut high = among.len();
             while low < high {
                 let middle = low + (high - low) / 2;
                 (low, high) =
@@ -117,17 +126,18 @@ mod tests {
     use super::*;
 
     /// Heads `1..=count` all have the base 0, if `based`. Gives the finding and the number of trials.
-    fn search(count: usize, based: bool, fails: impl Fn(&[usize]) -> bool) -> (Finding, usize) {
+    fn search(count: usize, based: bool, fails: impl Fn(&[usize]) -> bool) -> (Culprits, usize) {
         let ancestor = |index: usize| Ancestor {
             node: format!("n{index}").parse().unwrap(),
             tree: Source::EMPTY.as_tree(),
             parents: if based && index > 0 { vec![0] } else { vec![] },
         };
         let lineage = Lineage { trees: (0..=count).map(ancestor).collect(), heads: (1..=count).collect() };
-        let (mut search, mut trials) = (Search::new(&lineage, &lineage.heads), 0);
+        let mut search = BlameSearch::new(&lineage, &lineage.heads);
+        let mut trials = 0;
         while let Some(set) = search.next() {
-            let verdict = fails(&set);
-            search.learn(set, verdict);
+            let verdict = if fails(&set) { TrialVerdict::Fails } else { TrialVerdict::Passes };
+            search.record(set, verdict);
             trials += 1;
         }
         let finding = search.finding();
@@ -139,7 +149,7 @@ mod tests {
     fn one_culprit_among_forty_takes_seven_checks_after_the_one_that_failed() {
         for (culprit, based) in (1..=40).flat_map(|culprit| [(culprit, false), (culprit, true)]) {
             let (finding, trials) = search(40, based, |set| set.contains(&culprit));
-            assert_eq!(finding, Finding { culprits: vec![culprit], minimal: true });
+            assert_eq!(finding, Culprits { culprits: vec![culprit], minimal: true });
             assert!(trials <= 7, "{culprit}: {trials}");
         }
     }
@@ -156,7 +166,7 @@ mod tests {
     #[test]
     fn the_source_or_a_shared_base_can_be_at_fault() {
         for count in [0, 1, 40] {
-            assert_eq!(search(count, true, |_| true).0, Finding { culprits: vec![], minimal: true });
+            assert_eq!(search(count, true, |_| true).0, Culprits { culprits: vec![], minimal: true });
         }
         assert_eq!(search(40, true, |set| !set.is_empty()).0.culprits, [0]);
     }

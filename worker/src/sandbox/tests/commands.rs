@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::sandbox::{Area, Error, Event, Exec, Exit};
+use crate::sandbox::{Area, Error, Exec, ProcessEvent, ProcessExit};
 
 on_both!(
     output_comes_apart_or_merged_in_order,
@@ -22,7 +22,7 @@ async fn output_comes_apart_or_merged_in_order(rig: Rig) {
     let sandbox = rig.sandbox().await;
     let text = "echo a; echo b >&2; echo c > /dev/stdout; echo d > /dev/stderr";
     let apart = run(&sandbox, script(text)).await;
-    assert_eq!((apart.exit, &*apart.stdout, &*apart.stderr), (Exit::Code(0), "a\nc\n", "b\nd\n"));
+    assert_eq!((apart.exit, &*apart.stdout, &*apart.stderr), (ProcessExit::Code(0), "a\nc\n", "b\nd\n"));
     let merged = run(&sandbox, Exec { merge_output: true, ..script(text) }).await;
     assert_eq!((&*merged.stdout, &*merged.stderr), ("a\nb\nc\nd\n", ""));
     sandbox.close().await.unwrap();
@@ -32,7 +32,7 @@ async fn input_and_variables_arrive_unchanged(rig: Rig) {
     let sandbox = rig.sandbox().await;
     let input = "0123456789\n".repeat(300_000);
     assert!(run(&sandbox, Exec { stdin: input.clone().into(), ..argv(&["cat"]) }).await.stdout == input);
-    assert_eq!(run(&sandbox, Exec { stdin: input.into(), ..argv(&["true"]) }).await.exit, Exit::Code(0));
+    assert_eq!(run(&sandbox, Exec { stdin: input.into(), ..argv(&["true"]) }).await.exit, ProcessExit::Code(0));
 
     let value = "é $(false) '\"\n";
     let env = vec![("A".into(), "first".into()), ("A".into(), value.into())];
@@ -43,8 +43,8 @@ async fn input_and_variables_arrive_unchanged(rig: Rig) {
 
 async fn codes_signals_and_failures_to_start_differ(rig: Rig) {
     let sandbox = rig.sandbox().await;
-    assert_eq!(run(&sandbox, script("exit 137")).await.exit, Exit::Code(137));
-    assert_eq!(run(&sandbox, script("kill -9 $$")).await.exit, Exit::Signal(9));
+    assert_eq!(run(&sandbox, script("exit 137")).await.exit, ProcessExit::Code(137));
+    assert_eq!(run(&sandbox, script("kill -9 $$")).await.exit, ProcessExit::Signal(9));
     for (exec, cause) in [
         (argv(&["no-such-program"]), "no-such-program"),
         (argv(&[]), "empty"),
@@ -52,7 +52,7 @@ async fn codes_signals_and_failures_to_start_differ(rig: Rig) {
         (Exec { env: vec![("A=B".into(), "c".into())], ..script("true") }, "A=B"),
     ] {
         let exit = run(&sandbox, exec).await.exit;
-        assert!(matches!(&exit, Exit::NotStarted(reason) if reason.contains(cause)), "{exit:?}");
+        assert!(matches!(&exit, ProcessExit::NotStarted(reason) if reason.contains(cause)), "{exit:?}");
     }
     let huge = sandbox.exec(Exec { stdin: vec![0; 64 << 20], ..script("true") }).await;
     assert!(matches!(huge, Err(Error::Refused(reason)) if reason.contains("64 MiB")));
@@ -64,10 +64,10 @@ async fn a_script_of_any_length_stops_at_its_first_failure(rig: Rig) {
     let padding = format!("# {}\n", "x".repeat(100)).repeat(10_000);
     for failure in ["false", "false | cat", "(false; true)"] {
         let ran = run(&sandbox, script(&format!("{padding}echo before\n{failure}\necho after"))).await;
-        assert_eq!((ran.exit, &*ran.stdout), (Exit::Code(1), "before\n"), "{failure}");
+        assert_eq!((ran.exit, &*ran.stdout), (ProcessExit::Code(1), "before\n"), "{failure}");
     }
-    assert_eq!(run(&sandbox, script("false && true")).await.exit, Exit::Code(1));
-    assert!(matches!(run(&sandbox, script("true\nif then")).await.exit, Exit::Code(1..)));
+    assert_eq!(run(&sandbox, script("false && true")).await.exit, ProcessExit::Code(1));
+    assert!(matches!(run(&sandbox, script("true\nif then")).await.exit, ProcessExit::Code(1..)));
     sandbox.close().await.unwrap();
 }
 
@@ -80,7 +80,7 @@ async fn a_timeout_strikes_even_while_nobody_reads(rig: Rig) {
     eventually(|| sleepers(&seconds) == 0).await;
     assert_eq!(sandbox.stat(Area::Run, b"a stalled stream stalls no other").await.unwrap(), None);
     let ran = finish(process).await;
-    assert_eq!(ran.exit, Exit::TimedOut);
+    assert_eq!(ran.exit, ProcessExit::TimedOut);
     assert!(ran.stdout.len() < 2 << 20, "{} bytes were buffered", ran.stdout.len());
     sandbox.close().await.unwrap();
 }
@@ -89,13 +89,13 @@ async fn a_cancel_stops_the_command_and_only_one_runs_at_a_time(rig: Rig) {
     let sandbox = rig.sandbox().await;
     let exec = script("echo up; sleep 1000");
     let mut process = sandbox.exec(exec.clone()).await.unwrap();
-    assert_eq!(process.next().await.unwrap(), Event::Stdout("up\n".into()));
+    assert_eq!(process.next().await.unwrap(), ProcessEvent::Stdout("up\n".into()));
     assert!(matches!(sandbox.exec(script("true")).await, Err(Error::Refused(_))));
     exec.cancel.cancel();
-    assert_eq!(finish(process).await.exit, Exit::Cancelled);
+    assert_eq!(finish(process).await.exit, ProcessExit::Cancelled);
 
     let late = run(&sandbox, exec).await;
-    assert_eq!((late.exit, &*late.stdout), (Exit::Cancelled, ""));
+    assert_eq!((late.exit, &*late.stdout), (ProcessExit::Cancelled, ""));
     drop(sandbox.exec(script("sleep 1000")).await.unwrap());
     assert_eq!(sh(&sandbox, "echo next").await, "next\n");
     sandbox.close().await.unwrap();
@@ -113,7 +113,7 @@ async fn what_a_command_leaves_running_is_killed(rig: Rig) {
     let mut put = sandbox.put(Area::Workspace).unwrap();
     put.folder(b"go").await.unwrap();
     put.finish().await.unwrap();
-    assert_eq!(finish(process).await.exit, Exit::Code(0));
+    assert_eq!(finish(process).await.exit, ProcessExit::Code(0));
     assert_eq!(sleepers(&seconds), 0);
     sandbox.close().await.unwrap();
 }
@@ -124,8 +124,8 @@ async fn filling_the_disk_has_its_own_reason(mut rig: Rig) {
     let sandbox = rig.sandbox().await;
     sh(&sandbox, "head -c 400000 /dev/urandom > a; ln a b; ln a c").await;
     let fill = r#"head -c 2000000 /dev/urandom > "${TMPDIR:-/tmp}/big""#;
-    assert_eq!(run(&sandbox, script(fill)).await.exit, Exit::OutOfDisk);
-    assert_eq!(run(&sandbox, script(&format!("{fill}; sleep 1000"))).await.exit, Exit::OutOfDisk);
+    assert_eq!(run(&sandbox, script(fill)).await.exit, ProcessExit::OutOfDisk);
+    assert_eq!(run(&sandbox, script(&format!("{fill}; sleep 1000"))).await.exit, ProcessExit::OutOfDisk);
 
     let mut put = sandbox.put(Area::Inputs).unwrap();
     assert!(matches!(put.bytes(b"big", 0o644, &vec![0; 2 << 20]).await, Err(Error::OutOfDisk(_))));
@@ -164,7 +164,7 @@ async fn git_on_the_host_does_not_find_a_repository_above_the_sandbox() {
     let rig = Rig::host();
     assert!(std::process::Command::new("git").args(["init", "-q"]).arg(rig.folder.path()).status().unwrap().success());
     let sandbox = rig.sandbox().await;
-    assert_eq!(run(&sandbox, script("git rev-parse")).await.exit, Exit::Code(128));
+    assert_eq!(run(&sandbox, script("git rev-parse")).await.exit, ProcessExit::Code(128));
     sh(&sandbox, "unset GIT_CEILING_DIRECTORIES; git rev-parse").await;
     sandbox.close().await.unwrap();
 }

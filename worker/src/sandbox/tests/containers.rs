@@ -5,7 +5,7 @@ use std::fs;
 use baton_proto::{Code, Isolation};
 
 use super::rig::*;
-use crate::sandbox::{Error, Exit, GUEST, Spec};
+use crate::sandbox::{Error, ProcessExit, SandboxSpec, guest_program::GUEST};
 
 fn inspect(rig: &Rig, format: &str) -> String {
     docker(&["inspect", "--format", format, &rig.containers()[0]])
@@ -24,7 +24,7 @@ async fn a_container_is_unprivileged_limited_and_cut_off() {
     assert_eq!(inspect(&rig, format), "0 none 150000 67108864");
 
     let ran = run(&sandbox, script("for n in $(seq 64); do sleep 1000 & done")).await;
-    assert!(ran.exit != Exit::Code(0) && ran.stderr.contains("fork"), "{ran:?}");
+    assert!(ran.exit != ProcessExit::Code(0) && ran.stderr.contains("fork"), "{ran:?}");
     assert_eq!(sh(&sandbox, "echo alive").await, "alive\n");
     sandbox.close().await.unwrap();
 }
@@ -51,9 +51,9 @@ async fn running_out_of_memory_is_reported_even_when_only_a_child_dies() {
     let sandbox = rig.sandbox().await;
     let hog = "dd if=/dev/zero of=/dev/null bs=200M count=1";
     for text in [format!("exec {hog}"), format!("{hog} || true"), format!("{hog} || sleep 1000")] {
-        assert_eq!(run(&sandbox, script(&text)).await.exit, Exit::OutOfMemory, "{text}");
+        assert_eq!(run(&sandbox, script(&text)).await.exit, ProcessExit::OutOfMemory, "{text}");
     }
-    assert_eq!(run(&sandbox, script("kill -9 $$")).await.exit, Exit::Signal(9));
+    assert_eq!(run(&sandbox, script("kill -9 $$")).await.exit, ProcessExit::Signal(9));
     sandbox.close().await.unwrap();
 }
 
@@ -81,7 +81,7 @@ async fn the_disk_limit_holds_with_and_without_a_volume_which_goes_with_its_cont
         let name = inspect(&rig, "{{range .Mounts}}{{.Name}}{{end}}");
         assert_eq!(name.is_empty(), !volume);
         sh(&sandbox, "head -c 600000 /dev/urandom > /tmp/a").await;
-        assert_eq!(run(&sandbox, script("cp /tmp/a b")).await.exit, Exit::OutOfDisk);
+        assert_eq!(run(&sandbox, script("cp /tmp/a b")).await.exit, ProcessExit::OutOfDisk);
         sandbox.close().await.unwrap();
         eventually(|| !docker(&["volume", "ls", "-q"]).lines().any(|listed| listed == name)).await;
     }
@@ -105,20 +105,20 @@ async fn an_image_with_no_shell_runs_argument_lists_and_explains_scripts() {
     let sandbox = rig.sandbox().await;
     assert_eq!(run(&sandbox, argv(&["busybox", "whoami"])).await.stdout, "baton\n");
     let exit = run(&sandbox, script("true")).await.exit;
-    assert!(matches!(&exit, Exit::NotStarted(reason) if reason.contains("list of arguments")), "{exit:?}");
+    assert!(matches!(&exit, ProcessExit::NotStarted(reason) if reason.contains("list of arguments")), "{exit:?}");
     sandbox.close().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_missing_image_and_limits_that_would_mean_none_are_refused() {
     let Some(rig) = Rig::docker() else { return };
-    let named = |image: &str| Spec { image: Some(image.into()), ..Spec::default() };
+    let named = |image: &str| SandboxSpec { image: Some(image.into()), ..SandboxSpec::default() };
     for (spec, code) in [
         (named("baton-test-sandbox:absent"), Code::ImageMissing),
         (named("not a/../name?"), Code::ImageMissing),
         (named(""), Code::ImageMissing),
-        (Spec { millicpus: Some(0), ..rig.spec.clone() }, Code::SandboxUnavailable),
-        (Spec { memory_bytes: Some(0), ..rig.spec.clone() }, Code::SandboxUnavailable),
+        (SandboxSpec { millicpus: Some(0), ..rig.spec.clone() }, Code::SandboxUnavailable),
+        (SandboxSpec { memory_bytes: Some(0), ..rig.spec.clone() }, Code::SandboxUnavailable),
     ] {
         assert_eq!(rig.sandboxes().create(&spec).await.unwrap_err().code(), code, "{spec:?}");
     }

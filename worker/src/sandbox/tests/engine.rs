@@ -9,7 +9,7 @@ use baton_proto::Code;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::rig::*;
-use crate::sandbox::{Error, Spec};
+use crate::sandbox::{Error, PullPolicy, SandboxSpec};
 
 fn version() -> String {
     let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
@@ -25,7 +25,7 @@ async fn serve(engine: Router) -> (Rig, AbortOnDropHandle<std::io::Result<()>>) 
 
 /// Asks for a sandbox of an engine that has no image until it pulls one, and cannot create containers. Also gives the
 /// pulls that it was asked for.
-async fn attempt(pull: bool, status: u16, answer: String) -> (Error, Vec<String>) {
+async fn attempt(pull: PullPolicy, status: u16, answer: String) -> (Error, Vec<String>) {
     let pulls = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&pulls);
     let engine = Router::new().fallback(move |uri: Uri| {
@@ -46,20 +46,25 @@ async fn attempt(pull: bool, status: u16, answer: String) -> (Error, Vec<String>
     let (mut rig, _server) = serve(engine).await;
     rig.config.pull = pull;
 
-    let error = rig.sandboxes().create(&Spec { image: Some("tools".into()), ..Spec::default() }).await.unwrap_err();
+    let error = rig
+        .sandboxes()
+        .create(&SandboxSpec { image: Some("tools".into()), ..SandboxSpec::default() })
+        .await
+        .unwrap_err();
     assert!(rig.is_clean());
     (error, pulls.lock().unwrap().clone())
 }
 
 #[tokio::test]
 async fn an_image_is_pulled_only_when_allowed_and_each_failure_has_its_own_code() {
-    let (error, pulls) = attempt(false, 200, "{}".into()).await;
+    let (error, pulls) = attempt(PullPolicy::Never, 200, "{}".into()).await;
     assert_eq!((error.code(), pulls.len()), (Code::ImageMissing, 0), "{error}");
 
-    let (error, _) = attempt(true, 200, r#"{"errorDetail": {"message": "access denied"}}"#.into()).await;
+    let (error, _) =
+        attempt(PullPolicy::IfMissing, 200, r#"{"errorDetail": {"message": "access denied"}}"#.into()).await;
     assert!(error.code() == Code::ImageMissing && error.to_string().contains("access denied"), "{error}");
 
-    let (error, pulls) = attempt(true, 200, r#"{"status": "done"}"#.into()).await;
+    let (error, pulls) = attempt(PullPolicy::IfMissing, 200, r#"{"status": "done"}"#.into()).await;
     assert!(error.code() == Code::WorkerFault && error.to_string().contains("out of layers"), "{error}");
     assert!(matches!(&pulls[..], [query] if query.contains("fromImage=tools") && query.contains("tag=latest")));
 }
@@ -84,7 +89,7 @@ async fn a_refused_pull_is_a_missing_image_and_any_other_failed_pull_is_the_work
     ] {
         let answer = serde_json::json!({"message": message});
         let answer = if status == 200 { serde_json::json!({"errorDetail": answer}) } else { answer };
-        let (error, _) = attempt(true, status, answer.to_string()).await;
+        let (error, _) = attempt(PullPolicy::IfMissing, status, answer.to_string()).await;
         assert!(error.code() == code && error.to_string().contains(message), "{status}: {error}");
     }
 }

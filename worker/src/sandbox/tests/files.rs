@@ -3,7 +3,7 @@
 use tokio::io::AsyncReadExt;
 
 use super::rig::*;
-use crate::sandbox::{Area, Descend, Entry, Error, Kind, Sandbox};
+use crate::sandbox::{Area, Descend, Error, FileKind, ListedPath, Sandbox};
 
 on_both!(
     every_kind_of_entry_goes_in_and_comes_out,
@@ -15,7 +15,7 @@ on_both!(
     a_file_that_shrinks_is_an_error_and_never_short,
 );
 
-async fn list(sandbox: &Sandbox, path: &str, descend: Descend) -> Result<Vec<Entry>, Error> {
+async fn list(sandbox: &Sandbox, path: &str, descend: Descend) -> Result<Vec<ListedPath>, Error> {
     let mut listing = sandbox.list(Area::Workspace, path.as_bytes(), descend).await?;
     let mut entries = Vec::new();
     while let Some(entry) = listing.next().await? {
@@ -24,7 +24,7 @@ async fn list(sandbox: &Sandbox, path: &str, descend: Descend) -> Result<Vec<Ent
     Ok(entries)
 }
 
-fn paths(entries: impl IntoIterator<Item = Entry>) -> Vec<String> {
+fn paths(entries: impl IntoIterator<Item = ListedPath>) -> Vec<String> {
     entries.into_iter().map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect()
 }
 
@@ -49,24 +49,24 @@ async fn every_kind_of_entry_goes_in_and_comes_out(rig: Rig) {
 
     let mut entries = list(&sandbox, "", Descend::All).await.unwrap();
     for entry in &mut entries {
-        if let Kind::File { unchanged, .. } = &mut entry.kind {
+        if let FileKind::File { unchanged, .. } = &mut entry.kind {
             *unchanged = false;
         }
     }
     let expected: [(&[u8], _); _] = [
-        (b"a", Kind::Folder),
-        (b"a/b", Kind::Folder),
-        (b"a/b/run", Kind::File { size: 18, executable: true, unchanged: false }),
-        (b"a.\xff\n", Kind::File { size: 0, executable: false, unchanged: false }),
-        (b"empty", Kind::Folder),
-        (b"fifo", Kind::Other),
-        (b"link", Kind::Symlink { target: b"../\xfe".into() }),
+        (b"a", FileKind::Folder),
+        (b"a/b", FileKind::Folder),
+        (b"a/b/run", FileKind::File { size: 18, executable: true, unchanged: false }),
+        (b"a.\xff\n", FileKind::File { size: 0, executable: false, unchanged: false }),
+        (b"empty", FileKind::Folder),
+        (b"fifo", FileKind::Other),
+        (b"link", FileKind::Symlink { target: b"../\xfe".into() }),
     ];
-    assert_eq!(entries, expected.map(|(path, kind)| Entry { path: path.into(), kind }));
+    assert_eq!(entries, expected.map(|(path, kind)| ListedPath { path: path.into(), kind }));
     assert_eq!(paths(list(&sandbox, "a", Descend::No).await.unwrap()), ["a/b"]);
     assert_eq!(list(&sandbox, "", Descend::Except(vec![b"a/b".into()])).await.unwrap().len(), 6);
     assert!(matches!(list(&sandbox, "absent", Descend::All).await, Err(Error::NotFound(_))));
-    assert_eq!(sandbox.stat(Area::Workspace, b"fifo").await.unwrap(), Some(Kind::Other));
+    assert_eq!(sandbox.stat(Area::Workspace, b"fifo").await.unwrap(), Some(FileKind::Other));
 
     let read = async |path: &[u8], limit| sandbox.read_small(Area::Workspace, path, limit).await;
     assert_eq!(read(b"a/b/run", 18).await.unwrap().unwrap(), b"#!/bin/sh\necho ran");
@@ -116,7 +116,8 @@ async fn only_untouched_files_are_called_unchanged(rig: Rig) {
                     touch -r backdated time; printf new 1<> backdated; touch -r time backdated";
         sh(&sandbox, &format!("cd {round}; {text}")).await;
         let entries = list(&sandbox, &round.to_string(), Descend::All).await.unwrap();
-        let unchanged = entries.into_iter().filter(|entry| matches!(entry.kind, Kind::File { unchanged: true, .. }));
+        let unchanged =
+            entries.into_iter().filter(|entry| matches!(entry.kind, FileKind::File { unchanged: true, .. }));
         assert_eq!(paths(unchanged), names[..usize::from(!on_tmpfs)]);
     }
     sandbox.close().await.unwrap();

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::rig::*;
 use crate::sandbox::scratch::Scratch;
-use crate::sandbox::{Config, Error, Process, Sandbox, Sandboxes, Spec};
+use crate::sandbox::{Error, Sandbox, SandboxConfig, SandboxSpec, Sandboxes, exec::GuestProcess};
 
 on_both!(
     closing_or_dropping_leaves_nothing,
@@ -19,7 +19,7 @@ on_both!(
     a_sweep_takes_only_what_its_dead_owner_left,
 );
 
-async fn make_a_mess(sandbox: &Sandbox, seconds: &str) -> Process {
+async fn make_a_mess(sandbox: &Sandbox, seconds: &str) -> GuestProcess {
     let text = format!("mkdir -p a/b; touch a/b/c; chmod 500 a/b a; (setsid sleep {seconds} &); sleep {seconds}");
     let process = sandbox.exec(script(&text)).await.unwrap();
     eventually(|| sleepers(seconds) == 2).await;
@@ -42,10 +42,11 @@ async fn closing_or_dropping_leaves_nothing(rig: Rig) {
 }
 
 async fn retiring_waits_for_a_sandbox_with_a_command_and_leaves_nothing(rig: Rig) {
-    let (sandboxes, seconds) = (rig.sandboxes(), unique_seconds());
+    let sandboxes = rig.sandboxes();
+    let seconds = unique_seconds();
     let sandbox = sandboxes.create(&rig.spec).await.unwrap();
     drop(make_a_mess(&sandbox, &seconds).await);
-    sandboxes.retire(sandbox).await.unwrap();
+    sandboxes.close_in_background(sandbox).await.unwrap();
     assert!(rig.is_clean() && sleepers(&seconds) == 0);
 
     // No other task runs meanwhile, so none of them is gone before the fifth is retired.
@@ -53,9 +54,9 @@ async fn retiring_waits_for_a_sandbox_with_a_command_and_leaves_nothing(rig: Rig
     sh(&quiet[0], "true").await;
     let fifth = quiet.pop().unwrap();
     for sandbox in quiet {
-        sandboxes.retire(sandbox).now_or_never().unwrap().unwrap();
+        sandboxes.close_in_background(sandbox).now_or_never().unwrap().unwrap();
     }
-    assert!(sandboxes.retire(fifth).now_or_never().is_none());
+    assert!(sandboxes.close_in_background(fifth).now_or_never().is_none());
     sandboxes.close().await;
     assert!(rig.is_clean());
 }
@@ -101,8 +102,9 @@ async fn a_sweep_takes_only_what_its_dead_owner_left(mut rig: Rig) {
         rig.config.docker_host = Some(no_engine(&rig));
     }
     let live = rig.sandbox().await;
-    let (starting, dead) = (Scratch::create(&rig.config).await.unwrap(), Scratch::create(&rig.config).await.unwrap());
-    let others = Scratch::create(&Config { owner: "another".into(), ..rig.config.clone() }).await.unwrap().path;
+    let starting = Scratch::create(&rig.config).await.unwrap();
+    let dead = Scratch::create(&rig.config).await.unwrap();
+    let others = Scratch::create(&SandboxConfig { owner: "another".into(), ..rig.config.clone() }).await.unwrap().path;
     if let Some(image) = &rig.spec.image {
         let label = format!("baton.owner={}", rig.config.owner);
         for name in [&starting.name, &dead.name] {
@@ -119,7 +121,8 @@ async fn a_sweep_takes_only_what_its_dead_owner_left(mut rig: Rig) {
     };
 
     let dead = release(dead).await;
-    let elsewhere = Sandboxes::new(Config { scratch: rig.folder.path().join("elsewhere"), ..rig.config.clone() });
+    let elsewhere =
+        Sandboxes::new(SandboxConfig { scratch: rig.folder.path().join("elsewhere"), ..rig.config.clone() });
     assert_eq!(elsewhere.sweep().await.unwrap(), 0);
     assert_eq!(rig.sandboxes().sweep().await.unwrap(), each);
     assert!(!dead.exists() && starting.path.exists() && others.exists());
@@ -141,7 +144,11 @@ async fn without_an_engine_host_nodes_run_and_an_image_never_falls_back() {
     let mut rig = Rig::host();
     for host in [no_engine(&rig), "ssh://unsupported".into()] {
         rig.config.docker_host = Some(host);
-        let error = rig.sandboxes().create(&Spec { image: Some("any".into()), ..Spec::default() }).await.unwrap_err();
+        let error = rig
+            .sandboxes()
+            .create(&SandboxSpec { image: Some("any".into()), ..SandboxSpec::default() })
+            .await
+            .unwrap_err();
         assert!(error.code() == Code::SandboxUnavailable && error.to_string().contains("DOCKER_HOST"), "{error}");
         let probe = rig.sandboxes().probe().await;
         assert!(probe.host.is_ok() && probe.docker.is_err(), "{probe:?}");
@@ -153,9 +160,9 @@ async fn without_an_engine_host_nodes_run_and_an_image_never_falls_back() {
 async fn the_host_refuses_what_it_cannot_enforce() {
     let mut rig = Rig::host();
     for (key, spec) in [
-        ("`user`", Spec { user: Some("root".into()), ..Spec::default() }),
-        ("`cpus`", Spec { millicpus: Some(1000), ..Spec::default() }),
-        ("`memory`", Spec { memory_bytes: Some(1 << 30), ..Spec::default() }),
+        ("`user`", SandboxSpec { user: Some("root".into()), ..SandboxSpec::default() }),
+        ("`cpus`", SandboxSpec { millicpus: Some(1000), ..SandboxSpec::default() }),
+        ("`memory`", SandboxSpec { memory_bytes: Some(1 << 30), ..SandboxSpec::default() }),
     ] {
         let error = rig.sandboxes().create(&spec).await.unwrap_err();
         assert!(matches!(&error, Error::Unavailable(reason) if reason.contains(key)), "{error}");

@@ -7,11 +7,11 @@ use std::{env, fs, process, thread};
 use baton_proto::Isolation;
 
 use super::rig::*;
-use crate::sandbox::{Exit, Sandbox, Sandboxes, Spec};
+use crate::sandbox::{ProcessExit, Sandbox, SandboxSpec, Sandboxes};
 
 fn rig(most: usize) -> Option<Rig> {
     let mut rig = Rig::docker()?;
-    (rig.config.prepared, rig.config.prepared_for) = (most, 2 * PATIENCE);
+    (rig.config.prepared, rig.config.prepared_for) = (most, 2 * TEST_TIMEOUT);
     Some(rig)
 }
 
@@ -38,13 +38,14 @@ async fn container_of(rig: &Rig, sandbox: &Sandbox) -> String {
 async fn each_is_used_once_and_none_outlasts_the_worker() {
     let Some(rig) = rig(1) else { return };
     let sandboxes = rig.sandboxes();
-    let (mut waiting, mut used) = (warm(&rig, &sandboxes).await, HashSet::new());
+    let mut waiting = warm(&rig, &sandboxes).await;
+    let mut used = HashSet::new();
     for _ in 0..3 {
         let sandbox = sandboxes.create(&rig.spec).await.unwrap();
         sh(&sandbox, "test ! -e trace; test ! -e /tmp/trace; touch trace /tmp/trace").await;
         assert_eq!(container_of(&rig, &sandbox).await, waiting);
         assert!(used.insert(waiting));
-        sandboxes.retire(sandbox).await.unwrap();
+        sandboxes.close_in_background(sandbox).await.unwrap();
         eventually(|| sandboxes.prepared() == 1 && rig.containers().len() == 1).await;
         waiting = rig.containers().remove(0);
     }
@@ -66,7 +67,7 @@ async fn one_is_as_confined_as_any_and_root_cannot_alter_the_guest_of_the_next()
     assert_eq!(sh(&sandbox, "id -u; ls /sys/class/net").await, "0\nlo\n");
     for change in ["rm /.baton-guest/guest", "chmod 0 /.baton-guest/guest", "touch /.baton-guest/new"] {
         let ran = run(&sandbox, script(change)).await;
-        assert!(ran.exit == Exit::Code(1) && ran.stderr.contains("Read-only"), "{ran:?}");
+        assert!(ran.exit == ProcessExit::Code(1) && ran.stderr.contains("Read-only"), "{ran:?}");
     }
     sandboxes.close().await;
 }
@@ -77,10 +78,10 @@ async fn one_serves_only_its_own_user_and_limits() {
     let sandboxes = rig.sandboxes();
     let waiting = warm(&rig, &sandboxes).await;
     for spec in [
-        Spec { user: Some("app".into()), ..rig.spec.clone() },
-        Spec { millicpus: Some(500), ..rig.spec.clone() },
-        Spec { memory_bytes: Some(64 << 20), ..rig.spec.clone() },
-        Spec { silence: Some(Duration::from_secs(100)), ..rig.spec.clone() },
+        SandboxSpec { user: Some("app".into()), ..rig.spec.clone() },
+        SandboxSpec { millicpus: Some(500), ..rig.spec.clone() },
+        SandboxSpec { memory_bytes: Some(64 << 20), ..rig.spec.clone() },
+        SandboxSpec { silence: Some(Duration::from_secs(100)), ..rig.spec.clone() },
     ] {
         let sandbox = sandboxes.create(&spec).await.unwrap();
         assert_ne!(container_of(&rig, &sandbox).await, waiting, "{spec:?}");
@@ -118,7 +119,7 @@ async fn they_are_bounded_and_another_kind_gets_its_share() {
     let before = rig.containers();
     assert_eq!(before.len(), 2);
 
-    let other = Spec { user: Some("app".into()), ..rig.spec.clone() };
+    let other = SandboxSpec { user: Some("app".into()), ..rig.spec.clone() };
     sandboxes.create(&other).await.unwrap().close().await.unwrap();
     eventually(|| sandboxes.prepared() == 2 && rig.containers().len() == 2).await;
     let (kept, new): (Vec<_>, Vec<_>) = rig.containers().into_iter().partition(|id| before.contains(id));
@@ -166,7 +167,7 @@ async fn those_of_a_killed_worker_go_and_a_sweep_takes_their_volume() {
         fs::remove_dir(rig.folder.path()).unwrap();
         warm(&rig, &rig.sandboxes()).await;
         fs::write(warmed(&rig), "").unwrap();
-        return tokio::time::sleep(PATIENCE).await;
+        return tokio::time::sleep(TEST_TIMEOUT).await;
     }
     let settings = serde_json::to_string(&(&rig.config.scratch, &rig.config.owner)).unwrap();
     let mut worker = tokio::process::Command::new(env::current_exe().unwrap());

@@ -11,12 +11,14 @@ use baton_proto::plan::Command;
 use baton_test_services::busybox;
 use tempfile::TempDir;
 
-use crate::sandbox::{Config, Event, Exec, Exit, Process, Sandbox, Sandboxes, Spec};
+use crate::sandbox::{
+    Exec, ProcessEvent, ProcessExit, Sandbox, SandboxConfig, SandboxSpec, Sandboxes, exec::GuestProcess,
+};
 
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn bounded<T>(test: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, test).await.expect("the test hung")
+    tokio::time::timeout(TEST_TIMEOUT, test).await.expect("the test hung")
 }
 
 pub async fn eventually(condition: impl Fn() -> bool) {
@@ -100,21 +102,23 @@ pub fn import_with(programs: bool, changes: &[&str], file: Option<&str>) -> Stri
 }
 
 pub struct Rig {
-    pub config: Config,
-    pub spec: Spec,
+    pub config: SandboxConfig,
+    pub spec: SandboxSpec,
     pub folder: TempDir,
 }
 
 impl Rig {
     pub fn host() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut config = Config::new(folder.path().join("scratch"), format!("test-{:x}", getrandom::u64().unwrap()));
+        let mut config =
+            SandboxConfig::new(folder.path().join("scratch"), format!("test-{:x}", getrandom::u64().unwrap()));
         config.docker_host = env::var("DOCKER_HOST").ok();
-        Rig { config, spec: Spec::default(), folder }
+        Rig { config, spec: SandboxSpec::default(), folder }
     }
 
     pub fn docker() -> Option<Self> {
-        (!docker_skipped()).then(|| Rig { spec: Spec { image: Some(image()), ..Spec::default() }, ..Rig::host() })
+        (!docker_skipped())
+            .then(|| Rig { spec: SandboxSpec { image: Some(image()), ..SandboxSpec::default() }, ..Rig::host() })
     }
 
     pub fn sandboxes(&self) -> Sandboxes {
@@ -164,27 +168,28 @@ pub fn sleepers(seconds: &str) -> usize {
 }
 
 pub fn script(text: &str) -> Exec {
-    Exec::new(Command::Script(text.into()), PATIENCE)
+    Exec::new(Command::Script(text.into()), TEST_TIMEOUT)
 }
 
 pub fn argv(words: &[&str]) -> Exec {
-    Exec::new(Command::Argv(words.iter().map(|word| word.to_string()).collect()), PATIENCE)
+    Exec::new(Command::Argv(words.iter().map(|word| word.to_string()).collect()), TEST_TIMEOUT)
 }
 
 #[derive(Debug)]
 pub struct Ran {
-    pub exit: Exit,
+    pub exit: ProcessExit,
     pub stdout: String,
     pub stderr: String,
 }
 
-pub async fn finish(mut process: Process) -> Ran {
-    let (mut stdout, mut stderr) = (String::new(), String::new());
+pub async fn finish(mut process: GuestProcess) -> Ran {
+    let mut stdout = String::new();
+    let mut stderr = String::new();
     loop {
         match process.next().await.unwrap() {
-            Event::Stdout(bytes) => stdout.push_str(&String::from_utf8_lossy(&bytes)),
-            Event::Stderr(bytes) => stderr.push_str(&String::from_utf8_lossy(&bytes)),
-            Event::Exit(exit) => return Ran { exit, stdout, stderr },
+            ProcessEvent::Stdout(bytes) => stdout.push_str(&String::from_utf8_lossy(&bytes)),
+            ProcessEvent::Stderr(bytes) => stderr.push_str(&String::from_utf8_lossy(&bytes)),
+            ProcessEvent::Exit(exit) => return Ran { exit, stdout, stderr },
         }
     }
 }
@@ -196,6 +201,6 @@ pub async fn run(sandbox: &Sandbox, exec: Exec) -> Ran {
 /// The output of a script that must succeed.
 pub async fn sh(sandbox: &Sandbox, text: &str) -> String {
     let ran = run(sandbox, script(text)).await;
-    assert_eq!(ran.exit, Exit::Code(0), "{ran:?}");
+    assert_eq!(ran.exit, ProcessExit::Code(0), "{ran:?}");
     ran.stdout
 }

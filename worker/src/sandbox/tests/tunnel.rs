@@ -4,7 +4,7 @@ use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rig::*;
-use crate::sandbox::Exit;
+use crate::sandbox::ProcessExit;
 
 on_both!(a_half_closed_connection_is_answered_beside_a_stalled_one);
 
@@ -16,7 +16,8 @@ async fn a_half_closed_connection_is_answered_beside_a_stalled_one(rig: Rig) {
     let text = format!("yes | {connect} & head -c 3000000 /dev/zero | {connect} | wc -c");
     let process = sandbox.exec(script(&text)).await.unwrap();
 
-    let (mut stalled, mut served) = (listener.accept().await.unwrap(), listener.accept().await.unwrap());
+    let mut stalled = listener.accept().await.unwrap();
+    let mut served = listener.accept().await.unwrap();
     if stalled.read_u8().await.unwrap() == 0 {
         std::mem::swap(&mut stalled, &mut served);
     } else {
@@ -26,7 +27,7 @@ async fn a_half_closed_connection_is_answered_beside_a_stalled_one(rig: Rig) {
     served.write_all(&vec![1; 2_000_000]).await.unwrap();
     drop(served);
     let ran = finish(process).await;
-    assert_eq!((ran.exit, ran.stdout.trim()), (Exit::Code(0), "2000000"));
+    assert_eq!((ran.exit, ran.stdout.trim()), (ProcessExit::Code(0), "2000000"));
 
     sandbox.close().await.unwrap();
     assert!(listener.accept().await.is_err());

@@ -159,7 +159,9 @@ fn apply(root: &Path, edits: &[Edit]) {
             Edit::Link(at, target) => link(at, target),
             _ if there.is_empty() => {}
             Edit::Append(file, more) => write(&pick(file).0, &[&pick(file).1.1[..], more].concat(), false),
-            Edit::Chmod(file) => write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == baton_trees::git::Mode::File),
+            Edit::Chmod(file) => {
+                write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == baton_trees::git::FileMode::File)
+            }
             Edit::Delete(file) => drop(clear(root, &pick(file).0)),
             Edit::Rename(file, to) => {
                 let aside = root.join("aside");
@@ -178,20 +180,20 @@ fn apply(root: &Path, edits: &[Edit]) {
 }
 
 async fn check(start: &[Edit], change: &[Edit], fate: &str) {
-    let bench = Bench::new("");
-    apply(&bench.at("src"), start);
+    let test_folder = TestFolder::new("");
+    apply(&test_folder.at("src"), start);
     // No patch lets `git apply` put a folder in place of a link that loops, so only the change may make such links.
-    for place in files(&bench.at("src")).keys().map(|at| bench.at("src").join(path::native(at))) {
+    for place in files(&test_folder.at("src")).keys().map(|at| test_folder.at("src").join(path::native(at))) {
         if place.metadata().is_err_and(|error| error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())) {
             fs::remove_file(place).unwrap();
         }
     }
     // A tree has no empty folders.
-    bench.sh("find . -mindepth 1 -type d -empty -delete");
+    test_folder.sh("find . -mindepth 1 -type d -empty -delete");
     // Tracked, so that the start tree also has files that its own rules ignore.
-    bench.sh("cp -a . ../applied; git init -q; echo '* -text -ident !working-tree-encoding' > .git/info/attributes; git add -Af .");
-    let before = files(&bench.at("src"));
-    let rig = Rig::on(bench).await;
+    test_folder.sh("cp -a . ../applied; git init -q; echo '* -text -ident !working-tree-encoding' > .git/info/attributes; git add -Af .");
+    let before = files(&test_folder.at("src"));
+    let rig = Rig::on(test_folder).await;
     let staged = rig.stage().await;
     assert_eq!(left(&staged.root()), before);
     assert_eq!(staged.sh("git status --porcelain 2> /dev/null").await, "");
@@ -200,23 +202,23 @@ async fn check(start: &[Edit], change: &[Edit], fate: &str) {
 
     // Git's own walk, over a copy with no repository in it, says which new files are not ignored.
     let mut expected = left(&staged.root());
-    rig.bench.sh(&format!(
+    rig.test_folder.sh(&format!(
         "cp -a '{}' ../copy; cd ../copy; find . -name .git -prune -exec rm -rf {{}} +; git init -q
         git ls-files -z --others --exclude-standard > ../visible",
         staged.root().display()
     ));
-    let visible = fs::read(rig.bench.at("visible")).unwrap();
+    let visible = fs::read(rig.test_folder.at("visible")).unwrap();
     expected.retain(|at, _| before.contains_key(at) || visible.split(|&byte| byte == 0).any(|seen| seen == at));
 
     let captured = rig.capture(staged).await.unwrap();
     let paths = std::collections::BTreeSet::from_iter(before.keys().chain(expected.keys()).cloned());
     assert_eq!(captured.changed, Vec::from_iter(paths.into_iter().filter(|at| before.get(at) != expected.get(at))));
-    rig.trees.blobs().get_file(captured.patch, rig.bench.at("patch")).await.unwrap();
+    rig.trees.blobs().get_file(captured.patch, rig.test_folder.at("patch")).await.unwrap();
     if captured.patch.size > 0 {
-        rig.bench.sh("cd ../applied; git apply ../patch");
+        rig.test_folder.sh("cd ../applied; git apply ../patch");
     }
-    assert_eq!(files(&rig.bench.at("applied")), expected);
-    let fresh = rig.stage_with(Content::tree(captured.tree)).await.unwrap();
+    assert_eq!(files(&rig.test_folder.at("applied")), expected);
+    let fresh = rig.stage_with(StartFiles::tree(captured.tree)).await.unwrap();
     assert_eq!(left(&fresh.root()), expected);
     fresh.close().await;
 }

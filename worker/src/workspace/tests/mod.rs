@@ -13,20 +13,20 @@ use baton_proto::{
 };
 use baton_trees::git::{
     Trees,
-    fixture::{Bench, PRELUDE},
+    fixture::{PRELUDE, TestFolder},
 };
 
 use super::*;
-use crate::sandbox::{Area, Config, Event, Exec, Exit, Sandbox, Sandboxes, Spec};
+use crate::sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox, SandboxConfig, SandboxSpec, Sandboxes};
 
 /// A sealed source, and a task on it that a test may alter.
 struct Rig {
     task: Task,
     secrets: Secrets,
-    spec: Spec,
+    spec: SandboxSpec,
     trees: Trees,
     sandboxes: Sandboxes,
-    bench: Bench,
+    test_folder: TestFolder,
 }
 
 struct Staged {
@@ -36,12 +36,12 @@ struct Staged {
 
 impl Rig {
     async fn new(source: &str) -> Self {
-        Self::on(Bench::new(source)).await
+        Self::on(TestFolder::new(source)).await
     }
 
-    async fn on(bench: Bench) -> Self {
-        let trees = bench.trees(Trees::DEFAULT_BYTES).await;
-        let source = bench.submit(&trees).await;
+    async fn on(test_folder: TestFolder) -> Self {
+        let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
+        let source = test_folder.submit(&trees).await;
         let manifest = Manifest {
             definition: Digest::of(b""),
             merge: None,
@@ -57,11 +57,11 @@ impl Rig {
         let id = AttemptId { run: "run".parse().unwrap(), node: "node".parse().unwrap(), number: 1 };
         let node = Node::new(Work::Run(Command::Script(String::new())));
         let task = Task { version: baton_proto::Version::CURRENT, id, node, params: BTreeMap::new(), source, manifest };
-        let sandboxes = Sandboxes::new(Config::new(bench.at("sandboxes"), "test"));
-        Self { task, secrets: Secrets::default(), spec: Spec::default(), trees, sandboxes, bench }
+        let sandboxes = Sandboxes::new(SandboxConfig::new(test_folder.at("sandboxes"), "test"));
+        Self { task, secrets: Secrets::default(), spec: SandboxSpec::default(), trees, sandboxes, test_folder }
     }
 
-    async fn stage_with(&self, content: Content<'_>) -> Result<Staged, Failure> {
+    async fn stage_with(&self, content: StartFiles<'_>) -> Result<Staged, Failure> {
         let sandbox = self.sandboxes.create(&self.spec).await.unwrap();
         match sendable(stage(&self.trees, &sandbox, &self.task, content)).await {
             Ok(workspace) => Ok(Staged { sandbox, workspace }),
@@ -73,7 +73,7 @@ impl Rig {
     }
 
     async fn stage(&self) -> Staged {
-        self.stage_with(Content::work(&self.task)).await.unwrap()
+        self.stage_with(StartFiles::work(&self.task)).await.unwrap()
     }
 
     async fn capture(&self, staged: Staged) -> Result<Captured, Failure> {
@@ -83,7 +83,7 @@ impl Rig {
     }
 
     async fn attempt(&self, script: &str) -> Result<Captured, Failure> {
-        let staged = self.stage_with(Content::work(&self.task)).await?;
+        let staged = self.stage_with(StartFiles::work(&self.task)).await?;
         staged.sh(script).await;
         self.capture(staged).await
     }
@@ -109,8 +109,9 @@ impl Rig {
     /// Changes the last byte of a stored blob.
     fn damage(&self, blob: Blob) {
         let digits = blob.digest.hex();
-        let file =
-            self.bench.sh(&format!("f=$(find \"$PWD/../blobs\" -name '*{}'); chmod u+w $f; echo $f", &digits[8..]));
+        let file = self
+            .test_folder
+            .sh(&format!("f=$(find \"$PWD/../blobs\" -name '*{}'); chmod u+w $f; echo $f", &digits[8..]));
         let mut bytes = fs::read(&file).unwrap();
         *bytes.last_mut().unwrap() ^= 1;
         fs::write(file, bytes).unwrap();
@@ -129,13 +130,14 @@ impl Staged {
 
     async fn bare_sh(&self, script: &str) -> String {
         let exec = Exec { merge_output: true, ..Exec::new(Command::Script(script.into()), Duration::from_secs(600)) };
-        let (mut process, mut output) = (self.sandbox.exec(exec).await.unwrap(), Vec::new());
+        let mut process = self.sandbox.exec(exec).await.unwrap();
+        let mut output = Vec::new();
         loop {
             match process.next().await.unwrap() {
-                Event::Stdout(bytes) | Event::Stderr(bytes) => output.extend_from_slice(&bytes),
-                Event::Exit(exit) => {
+                ProcessEvent::Stdout(bytes) | ProcessEvent::Stderr(bytes) => output.extend_from_slice(&bytes),
+                ProcessEvent::Exit(exit) => {
                     let output = String::from_utf8_lossy(&output).trim().to_owned();
-                    assert_eq!(exit, Exit::Code(0), "{script}\n{output}");
+                    assert_eq!(exit, ProcessExit::Code(0), "{script}\n{output}");
                     return output;
                 }
             }

@@ -76,7 +76,7 @@ async fn nothing_that_holds_a_secret_is_stored_or_shown() {
     let mut rig = Rig::new("echo 'old s3cr3t' > old; echo '*.log' > .gitignore").await;
     rig.secrets = Secrets::new([("TOKEN", "s3cr3t")]).unwrap();
     rig.keep(&["deps"]);
-    let stored = |rig: &Rig| rig.bench.sh("find ../blobs -type f | sort");
+    let stored = |rig: &Rig| rig.test_folder.sh("find ../blobs -type f | sort");
     let before = stored(&rig);
     for (script, place) in [
         ("echo s3cr3t > a", "the file `a`"),
@@ -103,7 +103,7 @@ async fn a_sandboxs_configuration_attributes_and_hooks_never_run_on_the_host() {
     let rig =
         Rig::new(r"printf 'one\r\n' > a.txt; echo '* filter=x diff=x merge=x text eol=lf ident' > .gitattributes")
             .await;
-    let ran = rig.bench.at("ran");
+    let ran = rig.test_folder.at("ran");
     let staged = rig.stage().await;
     staged
         .sh(&format!(
@@ -122,7 +122,7 @@ async fn a_sandboxs_configuration_attributes_and_hooks_never_run_on_the_host() {
         ))
         .await;
     let captured = staged.workspace.capture(&staged.sandbox, &rig.secrets).await.unwrap();
-    rig.stage_with(Content::tree(captured.tree)).await.unwrap().close().await;
+    rig.stage_with(StartFiles::tree(captured.tree)).await.unwrap().close().await;
     assert!(!ran.exists());
     let patch = rig.text(captured.patch).await;
     assert!(patch.contains("-one\r\n+two\r\n+$Id: x $\r\n") && patch.contains("+text\n"), "{patch}");

@@ -1,5 +1,6 @@
 //! Outputs and kept paths.
 
+use baton_proto::{File, RelPath};
 use baton_trees::git::fixture::files;
 
 use super::*;
@@ -64,9 +65,9 @@ async fn kept_paths_are_a_deterministic_tar_that_restores_outside_the_patch() {
         rig.attempt(&format!("umask 077; {script}; touch -t 200001010000 link")).await.unwrap().kept,
         first.kept
     );
-    rig.trees.blobs().get_file(first.kept.unwrap(), rig.bench.at("kept.tar")).await.unwrap();
-    rig.bench.sh("mkdir ../untarred; tar -xf ../kept.tar -C ../untarred");
-    assert_eq!(files(&rig.bench.at("untarred/lib/deps")), left);
+    rig.trees.blobs().get_file(first.kept.unwrap(), rig.test_folder.at("kept.tar")).await.unwrap();
+    rig.test_folder.sh("mkdir ../untarred; tar -xf ../kept.tar -C ../untarred");
+    assert_eq!(files(&rig.test_folder.at("untarred/lib/deps")), left);
 
     rig.keep(&[]);
     rig.task.manifest.restore = vec![first.kept.unwrap()];
@@ -108,10 +109,10 @@ async fn restored_files_never_replace_the_tree_or_bring_back_what_was_deleted() 
     assert!(matches!(staged.workspace.warnings(), [warning] if warning.contains("`vendor/extra`")));
     assert_eq!(staged.sh("cat vendor/tracked vendor/extra; rm vendor/*; touch vendor/own").await, "source\nbase");
     let work = rig.capture(staged).await.unwrap();
-    let check = rig.stage_with(Content { kept: work.kept, ..Content::tree(work.tree) }).await.unwrap();
+    let check = rig.stage_with(StartFiles { kept: work.kept, ..StartFiles::tree(work.tree) }).await.unwrap();
     assert_eq!(check.sh("ls vendor").await, "own");
     check.close().await;
-    let check = rig.stage_with(Content::tree(work.tree)).await.unwrap();
+    let check = rig.stage_with(StartFiles::tree(work.tree)).await.unwrap();
     assert_eq!(check.sh("ls vendor").await, "stale");
     check.close().await;
 }

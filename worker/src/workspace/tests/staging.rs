@@ -1,9 +1,10 @@
 //! What a command finds in a staged sandbox.
 
-use baton_proto::{File, Round, Step, TreeId};
+use baton_proto::{File, RelPath, Round, Step, TreeId};
 use baton_trees::git::fixture::files;
 
 use super::*;
+use crate::workspace::transfer::CHUNK;
 
 async fn input(rig: &mut Rig, name: &str, content: Vec<u8>, executable: bool) -> Blob {
     let blob = rig.trees.blobs().put_bytes(content).await.unwrap();
@@ -22,7 +23,7 @@ async fn the_work_starts_in_a_clean_repository_whose_head_is_the_tree() {
     let staged = rig.stage().await;
     let mut found = files(&staged.root());
     assert!(found.remove(b"inputs".as_slice()).is_some() && found.remove(b"outputs".as_slice()).is_some());
-    assert_eq!(found, files(&rig.bench.at("src")));
+    assert_eq!(found, files(&rig.test_folder.at("src")));
     assert_eq!(staged.sh("git fsck --strict; git status --porcelain; inputs/deep/tool").await, "ran");
     assert_eq!(staged.sh("git rev-parse HEAD^{tree}").await, rig.task.source.tree.to_string());
     let commit = "echo c > c; touch outputs/o; git add -A; git commit -qm c; git show --format= --name-only";
@@ -38,13 +39,13 @@ async fn a_tree_of_many_parts_is_whole_indexed_and_held_to_the_disk_limit() {
     let staged = rig.stage().await;
     let mut found = files(&staged.root());
     found.retain(|at, _| at.contains(&b'/'));
-    assert!(found == files(&rig.bench.at("src")));
+    assert!(found == files(&rig.test_folder.at("src")));
     // Unlike `git status`, this goes by the index's record of each file alone.
     staged.sh("git diff-index --quiet HEAD").await;
     assert!(rig.capture(staged).await.unwrap().changed.is_empty());
 
     // No one part has this much, and nor has the pack.
-    let mut config = Config::new(rig.bench.at("sandboxes"), "test");
+    let mut config = SandboxConfig::new(rig.test_folder.at("sandboxes"), "test");
     config.limits.disk_bytes = 2 << 20;
     rig.sandboxes = Sandboxes::new(config);
     rig.fails("", Code::OutOfDisk, "disk limit").await;
@@ -56,15 +57,15 @@ async fn a_tree_is_the_same_from_the_unpacked_source_and_from_its_packs() {
         Rig::new("for f in a b c d e; do echo $f > $f; done; ln -s a link; seq 200000 > big; touch empty").await;
     let change = "rm a; echo longer > c; chmod +x d; echo new > d.new; ln -sf b link";
     rig.task.manifest.start = rig.attempt(change).await.unwrap().tree;
-    rig.bench.sh(change);
+    rig.test_folder.sh(change);
     for (cache_bytes, unpacked) in [(Trees::DEFAULT_BYTES, "1"), (0, "0")] {
-        rig.trees = rig.bench.trees(cache_bytes).await;
+        rig.trees = rig.test_folder.trees(cache_bytes).await;
         let staged = rig.stage().await;
         let mut found = files(&staged.root());
         found.retain(|at, _| !at.ends_with(b"puts"));
-        assert!(found == files(&rig.bench.at("src")));
+        assert!(found == files(&rig.test_folder.at("src")));
         staged.close().await;
-        assert_eq!(rig.bench.sh("find ../cache -maxdepth 2 -type f | wc -l"), unpacked);
+        assert_eq!(rig.test_folder.sh("find ../cache -maxdepth 2 -type f | wc -l"), unpacked);
     }
 }
 
@@ -73,7 +74,7 @@ async fn damage_to_the_unpacked_source_is_the_workers_fault_and_is_mended() {
     let rig = Rig::new("echo good > a").await;
     for damage in ["echo evil >", "echo >", "rm"] {
         rig.attempt("grep good a").await.unwrap();
-        rig.bench.sh(&format!("{damage} $(find ../cache -maxdepth 2 -type f)"));
+        rig.test_folder.sh(&format!("{damage} $(find ../cache -maxdepth 2 -type f)"));
         rig.fails("", Code::WorkerFault, "cannot").await;
     }
     rig.attempt("grep good a").await.unwrap();
@@ -123,7 +124,8 @@ async fn a_damaged_input_pack_or_tar_is_a_corrupt_artifact() {
     rig.task.manifest.restore = vec![kept];
     rig.fails("", Code::CorruptArtifact, &kept.digest.hex()).await;
     for name in ["../out", ".git/config"] {
-        let tar = [archive::announce(name.as_bytes(), &archive::Member::Folder), archive::END.to_vec()].concat();
+        let tar =
+            [archive::header_blocks(name.as_bytes(), &archive::TarMember::Folder), archive::END.to_vec()].concat();
         rig.task.manifest.restore = vec![rig.trees.blobs().put_bytes(tar).await.unwrap()];
         rig.fails("", Code::CorruptArtifact, name).await;
     }
@@ -134,7 +136,7 @@ async fn a_blob_store_that_fails_is_the_workers_fault() {
     let rig = Rig::new("").await;
     let staged = rig.stage().await;
     staged.sh("echo a > outputs/a").await;
-    rig.bench.sh("rm -rf ../blobs; touch ../blobs");
+    rig.test_folder.sh("rm -rf ../blobs; touch ../blobs");
     assert_eq!(rig.capture(staged).await.unwrap_err().code, Code::WorkerFault);
 }
 
@@ -186,8 +188,8 @@ async fn a_tree_needs_only_its_own_pack_and_the_sources() {
         rig.task.manifest.start =
             rig.attempt(&format!("mkdir d{number}; echo {number} > d{number}/f")).await.unwrap().tree;
     }
-    rig.trees = rig.bench.trees(0).await;
-    let check = rig.stage_with(Content::tree(rig.task.manifest.start)).await.unwrap();
+    rig.trees = rig.test_folder.trees(0).await;
+    let check = rig.stage_with(StartFiles::tree(rig.task.manifest.start)).await.unwrap();
     assert_eq!(check.sh("git fsck --strict --no-dangling; cat source d*/f").await, "0\n1\n2\n3");
     check.close().await;
     assert_eq!(rig.attempt("rm -r d1 d2 d3").await.unwrap().tree, rig.task.source.as_tree());
@@ -205,7 +207,7 @@ async fn a_container_needs_no_git_and_one_that_has_it_finds_a_clean_repository()
     assert_eq!(rig.attempt(&format!("if command -v git; then exit 1; fi; {script}")).await.unwrap(), on_host);
 
     rig.spec.image = Some(baton_test_services::toolchain_image());
-    let content = Content { tree: on_host.tree, outputs: &on_host.outputs, kept: on_host.kept };
+    let content = StartFiles { tree: on_host.tree, outputs: &on_host.outputs, kept: on_host.kept };
     let check = rig.stage_with(content).await.unwrap();
     let script = "git diff-index --quiet HEAD; git status --porcelain; git commit -q --allow-empty -m c; cat link deps/d outputs/o";
     assert_eq!(check.bare_sh(script).await, "2\nd\no");

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::Provider;
+use super::provider::Provider;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
@@ -47,7 +47,7 @@ impl Route {
 
 /// A request that may be forwarded.
 #[derive(Debug)]
-pub(super) struct Call {
+pub(super) struct ModelRequest {
     pub route: Route,
     pub model: String,
     /// An option, such as a faster tier, under which the model's usual price does not hold.
@@ -57,13 +57,24 @@ pub(super) struct Call {
     pub body: Bytes,
 }
 
+/// Why a request is not forwarded. The message goes to the agent and to its log.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum BadModelRequest {
+    #[error("the request is not JSON that the gateway can read: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the tool {0:.80} would run at the provider, outside the node's network and budget; switch it off")]
+    HostedTool(String),
+    #[error("the gateway cannot meter a request with `{0}`; leave it out")]
+    Unmetered(&'static str),
+}
+
 /// A derived reader refuses a repeated key, so the provider cannot read another value than the gateway did.
 #[derive(Deserialize)]
-struct Fields {
+struct RequestFields {
     model: String,
     stream: Option<bool>,
     background: Option<bool>,
-    tools: Option<Vec<Tool>>,
+    tools: Option<Vec<RequestedTool>>,
     mcp_servers: Option<Value>,
     container: Option<Value>,
     web_search_options: Option<Value>,
@@ -80,20 +91,23 @@ struct Fields {
 }
 
 #[derive(Deserialize)]
-struct Tool {
+struct RequestedTool {
     #[serde(rename = "type")]
     kind: Option<String>,
     #[serde(default)]
-    tools: Vec<Tool>,
+    tools: Vec<RequestedTool>,
 }
 
-impl Tool {
+impl RequestedTool {
     /// The first kind that the provider would run itself: for a fee, and with a network of its own.
     fn hosted(&self) -> Option<&str> {
         const LOCAL: [&str; 6] = ["function", "custom", "namespace", "local_shell", "apply_patch", "tool_search"];
         const LOCAL_DATED: [&str; 5] = ["bash_", "text_editor_", "computer_", "memory_", "tool_search_tool_"];
         let is_local = |kind: &str| LOCAL.contains(&kind) || LOCAL_DATED.iter().any(|start| kind.starts_with(start));
-        self.kind.as_deref().filter(|kind| !is_local(kind)).or_else(|| self.tools.iter().find_map(Tool::hosted))
+        self.kind
+            .as_deref()
+            .filter(|kind| !is_local(kind))
+            .or_else(|| self.tools.iter().find_map(RequestedTool::hosted))
     }
 }
 
@@ -101,16 +115,11 @@ fn is_given(value: &Option<Value>) -> bool {
     value.as_ref().is_some_and(|value| !value.as_array().is_some_and(Vec::is_empty))
 }
 
-impl Call {
-    /// The error is for the agent and its log.
-    pub(super) fn read(route: Route, body: Bytes) -> Result<Self, String> {
-        let malformed =
-            |error: serde_json::Error| format!("the request is not JSON that the gateway can read: {error}");
-        let fields: Fields = serde_json::from_slice(&body).map_err(malformed)?;
-        if let Some(kind) = fields.tools.iter().flatten().find_map(Tool::hosted) {
-            return Err(format!(
-                "the tool {kind:.80} would run at the provider, outside the node's network and budget; switch it off"
-            ));
+impl ModelRequest {
+    pub(super) fn parse(route: Route, body: Bytes) -> Result<Self, BadModelRequest> {
+        let fields: RequestFields = serde_json::from_slice(&body)?;
+        if let Some(kind) = fields.tools.iter().flatten().find_map(RequestedTool::hosted) {
+            return Err(BadModelRequest::HostedTool(kind.to_owned()));
         }
         let unmetered = [
             ("background", fields.background == Some(true)),
@@ -121,7 +130,7 @@ impl Call {
             ("audio", is_given(&fields.audio)),
         ];
         if let Some((option, _)) = unmetered.iter().find(|(_, given)| *given) {
-            return Err(format!("the gateway cannot meter a request with `{option}`; leave it out"));
+            return Err(BadModelRequest::Unmetered(option));
         }
         let beyond = |value: &Option<String>, usual: &[&str]| value.as_deref().is_some_and(|it| !usual.contains(&it));
         let surcharges = [
@@ -138,7 +147,7 @@ impl Call {
             surcharge: surcharges.into_iter().find_map(|(option, given)| given.then_some(option)),
             most_output: most_output.map(|most| most.saturating_mul(fields.n.unwrap_or(1).max(1))),
             streams,
-            body: if streams && route == Route::Chat { with_usage(&body).map_err(malformed)? } else { body },
+            body: if streams && route == Route::Chat { with_usage(&body)? } else { body },
         })
     }
 }

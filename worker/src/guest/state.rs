@@ -9,30 +9,29 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
-use super::CONTAINER_ROOT;
-use super::account::{Account, Accounts};
 use super::disk::Disk;
 use super::folder::{Folder, spread_children};
-use super::message::Area;
+use super::message::{Area, AreaStorage, CONTAINER_ROOT};
 use super::stamps::Stamps;
-use super::tunnel::Tunnel;
+use super::tunnel::PortForwarder;
+use super::users::{UnixUser, UserDatabase};
 
-pub struct Site {
+pub struct SandboxState {
     pub root: PathBuf,
-    /// Present in a container. On the host, commands run as the worker does.
-    pub account: Option<Account>,
-    /// Added to the guest's own environment, which is the image's, or on the host just `PATH`.
+    /// The user that commands run as in a container. On the host, they run as the worker does.
+    pub account: Option<UnixUser>,
+    /// The variables added to the guest's own environment, which is the image's, or on the host just `PATH`.
     pub env: Vec<(&'static str, OsString)>,
     pub disk_bytes: u64,
-    /// Held while a command runs, so commands take turns.
+    /// Locked while a command runs, so only one runs at a time.
     pub disk: Mutex<Disk>,
     /// Bytes put since the last command began.
     pub staged: AtomicU64,
     pub stamps: Mutex<Stamps>,
-    pub tunnel: Tunnel,
+    pub tunnel: PortForwarder,
 }
 
-impl Site {
+impl SandboxState {
     pub fn on_host(root: PathBuf, disk_bytes: u64) -> io::Result<Self> {
         fs::create_dir(root.join("tmp"))?;
         let env = vec![("TMPDIR", root.join("tmp").into()), ("GIT_CEILING_DIRECTORIES", root.clone().into())];
@@ -40,24 +39,35 @@ impl Site {
         Self::with_areas(root, None, env, disk, disk_bytes)
     }
 
-    pub fn in_container(user: Option<&str>, image_user: &str, disk_bytes: u64, mounted: bool) -> io::Result<Self> {
+    pub fn in_container(
+        user: Option<&str>,
+        image_user: &str,
+        disk_bytes: u64,
+        storage: AreaStorage,
+    ) -> io::Result<Self> {
+        let mounted = storage == AreaStorage::Volume;
         let root = PathBuf::from(CONTAINER_ROOT);
         if mounted { adopt(&root) } else { fs::create_dir(&root) }.map_err(|error| {
             io::Error::other(format!("cannot make {CONTAINER_ROOT}, a path that the image must not have: {error}"))
         })?;
-        let born = fs::metadata(&root)?;
-        let disk =
-            Disk::new(Path::new("/"), mounted.then_some(&*root), Some((born.ctime(), born.ctime_nsec())), disk_bytes)?;
+        let created = fs::metadata(&root)?;
+        let disk = Disk::new(
+            Path::new("/"),
+            mounted.then_some(&*root),
+            Some((created.ctime(), created.ctime_nsec())),
+            disk_bytes,
+        )?;
 
-        let (passwd, group) = (read_text("/etc/passwd")?, read_text("/etc/group")?);
-        let accounts = Accounts { passwd: &passwd, group: &group };
-        let account = accounts.choose(user, image_user).map_err(io::Error::other)?;
-        let Account { name, uid, gid, .. } = &account;
+        let passwd = read_text("/etc/passwd")?;
+        let group = read_text("/etc/group")?;
+        let users = UserDatabase { passwd: &passwd, group: &group };
+        let account = users.choose(user, image_user).map_err(io::Error::other)?;
+        let UnixUser { name, uid, gid, .. } = &account;
         fs::create_dir_all("/etc")?;
-        if !accounts.has_user(*uid) {
+        if !users.has_user(*uid) {
             add_line("/etc/passwd", &format!("{name}:x:{uid}:{gid}::{CONTAINER_ROOT}/{}:/bin/sh", Area::Home.name()))?;
         }
-        if !accounts.has_group(*gid) {
+        if !users.has_group(*gid) {
             add_line("/etc/group", &format!("{name}:x:{gid}:"))?;
         }
         // The engine writes no hosts file for a container without a network.
@@ -71,7 +81,7 @@ impl Site {
 
     fn with_areas(
         root: PathBuf,
-        account: Option<Account>,
+        account: Option<UnixUser>,
         mut env: Vec<(&'static str, OsString)>,
         disk: Disk,
         disk_bytes: u64,
@@ -79,13 +89,15 @@ impl Site {
         env.push(("HOME", root.join(Area::Home.name()).into()));
         env.push(("PWD", root.join(Area::Workspace.name()).into()));
         let stamps = Mutex::new(Stamps::new(&root)?);
-        let (disk, staged) = (Mutex::new(disk), AtomicU64::new(0));
-        let site = Site { root, account, env, disk_bytes, disk, staged, stamps, tunnel: Tunnel::default() };
+        let disk = Mutex::new(disk);
+        let staged = AtomicU64::new(0);
+        let sandbox =
+            SandboxState { root, account, env, disk_bytes, disk, staged, stamps, tunnel: PortForwarder::default() };
         for area in Area::ALL {
-            fs::create_dir(site.root.join(area.name()))?;
-            site.hand_over(&site.area(area)?.0)?;
+            fs::create_dir(sandbox.root.join(area.name()))?;
+            sandbox.chown_to_user(&sandbox.area(area)?.0)?;
         }
-        Ok(site)
+        Ok(sandbox)
     }
 
     pub fn area(&self, area: Area) -> io::Result<Folder> {
@@ -93,7 +105,7 @@ impl Site {
     }
 
     /// Makes the node's user the owner.
-    pub fn hand_over(&self, file: &impl AsFd) -> io::Result<()> {
+    pub fn chown_to_user(&self, file: &impl AsFd) -> io::Result<()> {
         self.account.as_ref().map_or(Ok(()), |account| fchown(file, Some(account.uid), Some(account.gid)))
     }
 }

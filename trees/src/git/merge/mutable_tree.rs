@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use baton_proto::TreeId;
 
-use super::delta::{Change, Thing};
-use crate::git::{Error, Listing, Mode, ObjectId, Repo};
+use super::delta::{PathChange, PathState};
+use crate::git::{Error, FileMode, Listing, ObjectId, Repo};
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct MutableTree {
     /// A folder's name ends in a slash, which is also the order of git's trees. No folder is empty.
-    entries: BTreeMap<Vec<u8>, Child>,
-    /// Absent after a change.
+    entries: BTreeMap<Vec<u8>, TreeChild>,
+    /// The tree's id, absent from a change until it is next needed.
     id: Option<ObjectId>,
     stored: bool,
 }
 
-enum Child {
-    File(Mode, ObjectId),
-    Folder(Draft),
+enum TreeChild {
+    File(FileMode, ObjectId),
+    Folder(MutableTree),
 }
 
 /// The first folder of a path with its slash, and the rest.
@@ -26,15 +26,15 @@ fn descend(path: &[u8]) -> Option<(&[u8], &[u8])> {
     path.iter().position(|&byte| byte == b'/').map(|slash| path.split_at(slash + 1))
 }
 
-impl Draft {
-    /// The repository must hold the listing's trees.
+impl MutableTree {
+    /// The tree of a listing whose tree objects the repository holds.
     pub fn of(listing: &Listing) -> Self {
-        let mut draft = Self::default();
+        let mut merged_tree = Self::default();
         for file in listing.files() {
-            draft.set(&file.path, Some((file.mode, file.id)));
+            merged_tree.set(&file.path, Some((file.mode, file.id)));
         }
-        draft.assume_stored();
-        draft
+        merged_tree.assume_stored();
+        merged_tree
     }
 
     fn assume_stored(&mut self) {
@@ -45,54 +45,57 @@ impl Draft {
     fn folders(&mut self) -> impl Iterator<Item = &mut Self> {
         self.entries
             .values_mut()
-            .filter_map(|child| if let Child::Folder(folder) = child { Some(folder) } else { None })
+            .filter_map(|child| if let TreeChild::Folder(folder) = child { Some(folder) } else { None })
     }
 
-    fn child(&mut self, path: &[u8]) -> Option<&mut Child> {
+    fn child(&mut self, path: &[u8]) -> Option<&mut TreeChild> {
         match descend(path).filter(|(_, rest)| !rest.is_empty()) {
             None => self.entries.get_mut(path),
             Some((name, rest)) => match self.entries.get_mut(name)? {
-                Child::Folder(folder) => folder.child(rest),
-                Child::File(..) => None,
+                TreeChild::Folder(folder) => folder.child(rest),
+                TreeChild::File(..) => None,
             },
         }
     }
 
     /// Whether what the change starts from is still here, so that git would have nothing to merge, and no rename of a
     /// file or a folder to follow.
-    pub fn admits(&mut self, change: &Change) -> bool {
+    pub fn applies_cleanly(&mut self, change: &PathChange) -> bool {
         let file = match self.child(&change.path) {
-            Some(Child::File(mode, id)) => Thing::File(*mode, *id),
-            _ => Thing::Nothing,
+            Some(TreeChild::File(mode, id)) => PathState::File(*mode, *id),
+            _ => PathState::Nothing,
         };
         let folder = match self.child(&[&change.path, &b"/"[..]].concat()) {
-            Some(Child::Folder(folder)) => Some(folder),
+            Some(TreeChild::Folder(folder)) => Some(folder),
             _ => None,
         };
         match (change.before, change.after) {
-            (Thing::Folder(_), Thing::Folder(_)) => folder.is_some(),
-            (Thing::Folder(before), _) => folder.is_some_and(|folder| folder.object() == before),
-            (_, Thing::Folder(_)) => file == Thing::Nothing,
+            (PathState::Folder(_), PathState::Folder(_)) => folder.is_some(),
+            (PathState::Folder(before), _) => folder.is_some_and(|folder| folder.object() == before),
+            (_, PathState::Folder(_)) => file == PathState::Nothing,
             (before, _) => file == before && folder.is_none(),
         }
     }
 
-    pub fn apply(&mut self, changes: &[Change]) {
+    pub fn apply(&mut self, changes: &[PathChange]) {
         for change in changes.iter().filter(|change| change.is_file()) {
-            self.set(&change.path, if let Thing::File(mode, id) = change.after { Some((mode, id)) } else { None });
+            self.set(&change.path, if let PathState::File(mode, id) = change.after { Some((mode, id)) } else { None });
         }
     }
 
-    pub fn set(&mut self, path: &[u8], file: Option<(Mode, ObjectId)>) {
-        (self.id, self.stored) = (None, false);
+    pub fn set(&mut self, path: &[u8], file: Option<(FileMode, ObjectId)>) {
+        self.id = None;
+        self.stored = false;
         let Some((name, rest)) = descend(path) else {
             match file {
-                Some((mode, id)) => self.entries.insert(path.to_vec(), Child::File(mode, id)),
+                Some((mode, id)) => self.entries.insert(path.to_vec(), TreeChild::File(mode, id)),
                 None => self.entries.remove(path),
             };
             return;
         };
-        if let Child::Folder(folder) = self.entries.entry(name.to_vec()).or_insert(Child::Folder(Self::default())) {
+        if let TreeChild::Folder(folder) =
+            self.entries.entry(name.to_vec()).or_insert(TreeChild::Folder(Self::default()))
+        {
             folder.set(rest, file);
             if folder.entries.is_empty() {
                 self.entries.remove(name);
@@ -113,8 +116,8 @@ impl Draft {
         let mut body = Vec::new();
         for (name, child) in &mut self.entries {
             let (mode, name, id) = match child {
-                Child::File(mode, id) => (mode.octal(), &name[..], *id),
-                Child::Folder(folder) => (&b"40000"[..], &name[..name.len() - 1], folder.object()),
+                TreeChild::File(mode, id) => (mode.octal(), &name[..], *id),
+                TreeChild::Folder(folder) => (&b"40000"[..], &name[..name.len() - 1], folder.object()),
             };
             for part in [mode, b" ", name, b"\0", &id.0] {
                 body.extend_from_slice(part);
@@ -128,7 +131,8 @@ impl Draft {
         if !self.stored {
             self.folders().try_for_each(|folder| folder.store(repo).map(drop))?;
             let body = self.body();
-            (self.id, self.stored) = (Some(repo.store("tree", &body)?), true);
+            self.id = Some(repo.store("tree", &body)?);
+            self.stored = true;
         }
         Ok(self.id())
     }

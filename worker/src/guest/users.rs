@@ -1,32 +1,52 @@
 //! The user that a container's commands run as, resolved against the image's own passwd and group files.
 
-/// For an image that names no unprivileged user.
+use std::fmt;
+
+/// The user and group id for an image that names no unprivileged user.
 const DEFAULT_ID: u32 = 10001;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Account {
+pub struct UnixUser {
     pub name: String,
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
 }
 
-pub struct Accounts<'a> {
+#[derive(Debug)]
+pub enum UnknownName {
+    User(String),
+    Group(String),
+}
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name, file) = match self {
+            Self::User(name) => ("user", name, "/etc/passwd"),
+            Self::Group(name) => ("group", name, "/etc/group"),
+        };
+        write!(f, "the image has no {kind} {name:?}; name one from its {file}, or a number")
+    }
+}
+
+impl std::error::Error for UnknownName {}
+
+pub struct UserDatabase<'a> {
     pub passwd: &'a str,
     pub group: &'a str,
 }
 
 /// A line of either file: `name:password:id:rest`, where the rest is a user's group or a group's members.
-struct Row<'a> {
+struct IdLine<'a> {
     name: &'a str,
     id: u32,
     rest: &'a str,
 }
 
-fn rows(file: &str) -> impl Iterator<Item = Row<'_>> {
+fn rows(file: &str) -> impl Iterator<Item = IdLine<'_>> {
     file.lines().filter_map(|line| {
         let mut fields = line.split(':');
-        Some(Row { name: fields.next()?, id: fields.nth(1)?.parse().ok()?, rest: fields.next().unwrap_or("") })
+        Some(IdLine { name: fields.next()?, id: fields.nth(1)?.parse().ok()?, rest: fields.next().unwrap_or("") })
     })
 }
 
@@ -35,9 +55,9 @@ fn number(text: &str) -> Option<u32> {
     text.parse().ok().filter(|&id| id != u32::MAX)
 }
 
-impl Accounts<'_> {
+impl UserDatabase<'_> {
     /// The node's user if it names one, else the image's unless that is root, else one made up.
-    pub fn choose(&self, user: Option<&str>, image_user: &str) -> Result<Account, String> {
+    pub fn choose(&self, user: Option<&str>, image_user: &str) -> Result<UnixUser, UnknownName> {
         if let Some(user) = user {
             return self.resolve(user);
         }
@@ -59,7 +79,7 @@ impl Accounts<'_> {
     }
 
     /// Reads `USER` or `USER:GROUP`, each a name or a number.
-    fn resolve(&self, text: &str) -> Result<Account, String> {
+    fn resolve(&self, text: &str) -> Result<UnixUser, UnknownName> {
         let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
         let row = rows(self.passwd).find(|row| row.name == user || Some(row.id) == number(user));
         let (name, uid, own_gid) = match (row, number(user)) {
@@ -68,18 +88,18 @@ impl Accounts<'_> {
             (None, Some(id)) if rows(self.passwd).any(|row| row.name == "baton") => (format!("baton{id}"), id, id),
             (None, Some(id)) => ("baton".to_owned(), id, id),
             (None, None) => {
-                return Err(format!("the image has no user {user:?}; name one from its /etc/passwd, or a number"));
+                return Err(UnknownName::User(user.to_owned()));
             }
         };
         let Some(group) = group else {
             let joined = rows(self.group).filter(|row| row.rest.split(',').any(|member| member == name));
             let groups = joined.map(|row| row.id).collect();
-            return Ok(Account { name, uid, gid: own_gid, groups });
+            return Ok(UnixUser { name, uid, gid: own_gid, groups });
         };
         let gid = number(group)
             .or_else(|| rows(self.group).find(|row| row.name == group).map(|row| row.id))
-            .ok_or_else(|| format!("the image has no group {group:?}; name one from its /etc/group, or a number"))?;
-        Ok(Account { name, uid, gid, groups: Vec::new() })
+            .ok_or_else(|| UnknownName::Group(group.to_owned()))?;
+        Ok(UnixUser { name, uid, gid, groups: Vec::new() })
     }
 }
 
@@ -87,7 +107,7 @@ impl Accounts<'_> {
 mod tests {
     use super::*;
 
-    const IMAGE: Accounts = Accounts {
+    const IMAGE: UserDatabase = UserDatabase {
         passwd: "root:x:0:0::/root:/bin/sh\ntoor:x:0:0::/:\nnonsense\napp:x:7:8::/app:/bin/sh",
         group: "app:x:8:\nvideo:x:44:other,app\n",
     };
@@ -115,7 +135,7 @@ mod tests {
     #[test]
     fn unknown_names_are_refused() {
         for user in ["nobody", "app:staff", "", "-1", "4294967295"] {
-            assert!(IMAGE.choose(Some(user), "").unwrap_err().contains("the image has no"), "{user}");
+            assert!(IMAGE.choose(Some(user), "").unwrap_err().to_string().contains("the image has no"), "{user}");
         }
     }
 }

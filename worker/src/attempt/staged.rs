@@ -7,35 +7,38 @@ use tokio::time::Instant;
 
 use super::{
     Context, Machine,
-    command::{self, Env, Phase},
+    command::{self, CommandPhase, Env},
     outage,
 };
 use crate::{
-    sandbox::{Sandbox, Sandboxes, Spec},
-    workspace::{self, Captured, Content, Secrets, Workspace},
+    sandbox::{Sandbox, SandboxSpec, Sandboxes},
+    workspace::{self, Captured, Secrets, StartFiles, Workspace},
 };
 
 /// Run the steps between `open` and `close` under the attempt's stop signal, and close it whatever they give: the
 /// attempt's locks go with its result, so nothing of it may be running by then.
-pub(super) struct Site {
+pub(super) struct StagedSandbox {
     pub sandbox: Sandbox,
     workspace: Workspace,
     sandboxes: Sandboxes,
 }
 
-impl Site {
-    /// With no image it is on the host, which [`super::grants::admit`] must have allowed.
+impl StagedSandbox {
+    /// Creates a sandbox and stages the files. With no image the sandbox is on the host, which [`super::grants::admit`]
+    /// must have allowed.
     pub async fn open(
         machine: &Machine,
         context: &Context,
         image: Option<&String>,
-        content: Content<'_>,
+        content: StartFiles<'_>,
     ) -> Result<Self, Failure> {
-        let (task, node) = (&context.task, &context.task.node);
-        let (image, user) = (image.cloned(), node.user.clone());
+        let task = &context.task;
+        let node = &context.task.node;
+        let image = image.cloned();
+        let user = node.user.clone();
         // A worker that is frozen stops nothing, so its guests must give up by themselves while the locks still hold.
         let silence = (!task.manifest.locks.is_empty()).then(|| leases::longest_unwatched(context.link.lease()));
-        let spec = Spec { image, user, millicpus: node.millicpus, memory_bytes: node.memory_bytes, silence };
+        let spec = SandboxSpec { image, user, millicpus: node.millicpus, memory_bytes: node.memory_bytes, silence };
         // Each try has a new sandbox, as the guest may still be writing the files that the last one sent.
         let stage = || {
             Box::pin(async {
@@ -49,7 +52,7 @@ impl Site {
                 }
             })
         };
-        Ok(context.stop.unless_raised(outage::ride_out(workspace::Error::is_unreachable, stage)).await??)
+        Ok(context.stop.unless_raised(outage::retry(stage)).await??)
     }
 
     /// Logs what staging warned of, and runs `setup` unless an earlier round has. Gives what is left of the timeout.
@@ -57,11 +60,13 @@ impl Site {
         for warning in self.workspace.warnings() {
             context.log.note(format_args!("warning: {warning}"));
         }
-        let (timeout, began) = (context.timeout(), Instant::now());
+        let timeout = context.timeout();
+        let began = Instant::now();
         let is_first = !matches!(context.task.manifest.step.as_deref(), Some(Step::Round(_)));
         if let Some(setup) = context.task.node.setup.as_ref().filter(|_| is_first) {
             context.log.note("setup");
-            Phase::Setup.judge(&command::run(context, &self.sandbox, setup, env.clone(), timeout).await?, timeout)?;
+            CommandPhase::Setup
+                .judge(&command::run(context, &self.sandbox, setup, env.clone(), timeout).await?, timeout)?;
             context.log.note("work");
         }
         Ok(timeout.saturating_sub(began.elapsed()))
@@ -72,10 +77,13 @@ impl Site {
     pub async fn capture(&self, secrets: &Secrets, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
         let capture = || Box::pin(self.workspace.capture(&self.sandbox, secrets));
         let mut record = |Captured { tree, patch, outputs, kept, .. }| {
-            (outcome.tree, outcome.patch, outcome.outputs, outcome.kept) = (Some(tree), Some(patch), outputs, kept);
+            outcome.tree = Some(tree);
+            outcome.patch = Some(patch);
+            outcome.outputs = outputs;
+            outcome.kept = kept;
             tree
         };
-        match outage::ride_out(workspace::Error::is_unreachable, capture).await {
+        match outage::retry(capture).await {
             Ok(captured) => Ok(record(captured)),
             Err(error) => {
                 if let workspace::Error::OutsideWrites { captured, .. } = &error {
@@ -91,11 +99,11 @@ impl Site {
     }
 }
 
-/// What the node did stands even if its sandbox lingers.
+/// Closes the sandbox, and only logs a failure: what the node did stands even if its sandbox lingers.
 async fn close(context: &Context, sandboxes: &Sandboxes, sandbox: Sandbox) {
-    // That nothing is running is only the guest's word, which is not enough to pass a lock on.
+    // Only the guest says that nothing is running, and that is not enough to pass a lock on.
     let has_locks = !context.task.manifest.locks.is_empty();
-    if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.retire(sandbox).await } {
+    if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.close_in_background(sandbox).await } {
         context.log.note(format_args!("warning: the sandbox could not be removed: {error}"));
     }
 }

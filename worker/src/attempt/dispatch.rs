@@ -1,0 +1,34 @@
+//! The executor that does real work, which chooses how by the kind of node.
+
+use baton_proto::{Failure, Outcome, WorkOutcome, plan::Work};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+
+use super::{Context, Executor, Machine};
+
+impl Executor for Machine {
+    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+        let Outcome { work: done, fixture, .. } = outcome;
+        let work = match &context.task.node.work {
+            Work::Run(command) => super::run::attempt(self, context, command, done.begin_run()).boxed(),
+            Work::Agent(work) => super::agent::attempt(self, context, work, done.begin_agent(), None).boxed(),
+            Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
+            Work::Read(work) => {
+                let read = super::read::perform(self, context, work, fixture);
+                read.map_ok(|evidence| *done = WorkOutcome::Read { evidence }).boxed()
+            }
+            Work::Effect(work) => {
+                let effect = super::effect::perform(self, context, work, fixture);
+                effect.map_ok(|report| *done = WorkOutcome::Effect(Box::new(report))).boxed()
+            }
+        };
+        work.inspect(|_| self.trees.trim()).boxed()
+    }
+
+    fn image_id<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, String>> {
+        async move { self.sandboxes.image_id(name).await.map_err(|error| error.to_string()) }.boxed()
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.sandboxes.close().boxed()
+    }
+}

@@ -1,0 +1,44 @@
+//! What a worker calls to do a task's work.
+
+use std::time::Duration;
+
+use baton_proto::{Blob, Failure, Isolation, Outcome};
+use futures::{FutureExt, future::BoxFuture};
+
+use super::Context;
+
+/// What does the work of a task.
+pub(crate) trait Executor: Send + Sync {
+    /// Fills in `outcome` as it goes, so that what a failed attempt had by then is sealed too. The caller adds the
+    /// error and the log. Once `context.stop` is raised, it must clean up and return.
+    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// The id that an image has here now, or why it has none.
+    fn image_id<'a>(&'a self, _name: &'a str) -> BoxFuture<'a, Result<String, String>> {
+        std::future::ready(Err("it has no images".to_owned())).boxed()
+    }
+
+    /// Returns once nothing is left of any attempt, even of one that was dropped.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        std::future::ready(()).boxed()
+    }
+}
+
+/// Runs nothing, and reports that nothing changed: at once, or after the plan's parameter `seconds`. Every result is
+/// sealed as a fixture, so the run and its proof say that no real work stands behind it.
+pub(crate) struct Hollow;
+
+impl Executor for Hollow {
+    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+        outcome.fixture = true;
+        let workspace = outcome.work.begin_run();
+        workspace.sandbox = Some(Isolation::None);
+        workspace.exit = Some(0);
+        workspace.tree = Some(context.task.manifest.start);
+        workspace.patch = Some(Blob::of(b""));
+        match context.task.params.get("seconds").and_then(|seconds| seconds.parse().ok()) {
+            Some(seconds) => context.stop.unless_raised(tokio::time::sleep(Duration::from_secs(seconds))).boxed(),
+            None => std::future::ready(Ok(())).boxed(),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The handle of one running sandbox.
+
+use std::sync::Arc;
+
+use baton_proto::Isolation;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
+
+use super::channel::GuestChannel;
+use super::{Area, Error};
+
+/// One sandbox. Dropping it ends it just as [`Sandbox::close`] does, but without waiting.
+#[derive(Debug)]
+pub struct Sandbox {
+    pub(super) channel: GuestChannel,
+    pub(super) isolation: Isolation,
+    pub(super) root: String,
+    /// One permit, which the running command holds.
+    pub(super) command_permit: Arc<Semaphore>,
+    pub(super) stop: DropGuard,
+    pub(super) supervisor: JoinHandle<Result<(), Error>>,
+}
+
+impl Sandbox {
+    pub fn isolation(&self) -> &Isolation {
+        &self.isolation
+    }
+
+    /// The absolute path of an area, as commands see it.
+    pub fn path(&self, area: Area) -> String {
+        format!("{}/{}", self.root, area.name())
+    }
+
+    /// Returns once no process, container or folder is left.
+    pub async fn close(self) -> Result<(), Error> {
+        drop(self.stop);
+        self.supervisor.await.map_err(|error| Error::Lost(error.to_string()))?
+    }
+}

@@ -1,0 +1,51 @@
+//! What a sandbox was given, and which of its paths belong to the tree.
+
+use std::collections::BTreeMap;
+
+use baton_backends::Blobs;
+use baton_proto::{File, RelPath, Tree, plan::Writes};
+use baton_trees::git::Snapshot;
+
+use super::roots::Roots;
+
+/// What was put into one sandbox, which is what its files are later compared with.
+#[derive(Debug)]
+pub struct Workspace {
+    pub(super) blobs: Blobs,
+    /// The tree that the patch is taken against.
+    pub(super) start: (Tree, Snapshot),
+    /// The tree that the sandbox was given. In a further round, it differs from `start`.
+    pub(super) staged: (Tree, Snapshot),
+    pub(super) outputs: BTreeMap<RelPath, File>,
+    pub(super) keep: Roots,
+    /// The paths in `keep` and the restored ones. New files there are not in the patch.
+    pub(super) outside: Roots,
+    pub(super) writes: Option<Writes>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Workspace {
+    /// Lines for the attempt's log.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(super) fn snapshots(&self) -> [&Snapshot; 2] {
+        [&self.staged.1, &self.start.1]
+    }
+
+    /// Whether a file at `path` is captured whatever the ignore rules say.
+    pub(super) fn tracks(&self, path: &[u8]) -> bool {
+        self.snapshots().iter().any(|snapshot| snapshot.listing.get(path).is_some())
+    }
+
+    /// Whether the tree has a file or a folder of its own at `path`.
+    pub(super) fn owns(&self, path: &[u8]) -> bool {
+        self.snapshots().iter().any(|snapshot| snapshot.listing.has(path))
+    }
+
+    /// Whether `path` is `inputs` or `outputs`, and is Baton's to use.
+    pub(super) fn is_link(&self, path: &[u8]) -> bool {
+        matches!(path, b"inputs" | b"outputs") && !self.owns(path)
+    }
+}
