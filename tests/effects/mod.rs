@@ -10,4 +10,5 @@ mod http;
 mod push;
 mod reading;
 mod rig;
+mod stored;
 mod writing;

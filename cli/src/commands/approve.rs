@@ -1,4 +1,4 @@
-//! `baton approve`: shows a contract whole, and takes a person's word on its digest.
+//! `baton approve`: shows a contract whole, and sends a person's approval of its digest.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -8,7 +8,7 @@ use std::{
 use baton_proto::{
     Blob, Digest, NodeId, TreeId,
     api::{Verb, WaitReason},
-    effect::{Change, Contract, Evidence},
+    effect::{Contract, Evidence, Operation},
 };
 use clap::Args;
 
@@ -25,19 +25,19 @@ use crate::{
     show,
 };
 
-const MOST_DIFF_BYTES: u64 = 256 << 10;
+const MAX_DIFF_BYTES: u64 = 256 << 10;
 
 #[derive(Args)]
 pub struct Approve {
     #[command(flatten)]
-    said: Comment,
+    comment: Comment,
     /// The digest of the contract that you read. Without it, a terminal is needed, to ask on
     #[arg(long)]
     digest: Option<Digest>,
 }
 
 pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
-    let found = args.said.node.find(cx).await?;
+    let found = args.comment.node.find(cx).await?;
     let Found { run, node, detail } = &found;
     let waiting = detail.node.waiting.as_ref().filter(|waiting| waiting.reason == WaitReason::Approval);
     let (Some(waiting), Some(offer)) = (waiting, &detail.offer) else {
@@ -50,10 +50,15 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
         return Err(Error::new(Kind::Conflict, message).hint(format!("read it with `baton approve {run} {node}`")));
     }
     let contract = contract(cx, offer.contract).await?;
-    let change = match &contract.change {
-        Change::Append { .. } => show::contract::difference(&contract.before, &contract.expected),
-        Change::Push { from, tree, .. } => pushed(cx, &found, from, *tree).await?,
-    };
+    let mut change = String::new();
+    for step in &contract.steps {
+        match &step.operation {
+            Operation::Append(append) => change += &show::contract::difference(&append.before, &step.expected),
+            Operation::Push(push) => change += &pushed(cx, &found, &push.from, push.tree).await?,
+            // The record's document repeats the note that the append shows.
+            Operation::SaveRecord => {}
+        }
+    }
     let mut evidence = BTreeMap::new();
     for citation in &contract.evidence {
         if let Entry::Vacant(slot) = evidence.entry(citation.blob) {
@@ -66,12 +71,12 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
             return Err(Error::input("there is no terminal to ask on, so an approval must name the contract's digest")
                 .hint(format!("to approve the contract above: baton approve {run} {node} --digest {digest}")));
         }
-        if !agrees().await {
+        if !confirmed().await {
             output::note(format_args!("{node} still waits; `baton reject {run} {node}` fails it"));
             return cx.out.result(&serde_json::json!({"approved": false}), String::new).map(|()| Exit::Waiting);
         }
     }
-    decide::send(cx, found, Verb::Approve, args.said.message, Some(digest)).await
+    decide::send(cx, found, Verb::Approve, args.comment.message, Some(digest)).await
 }
 
 /// Refuses to go on if this process is about to do the write and cannot, which would spend the contract for nothing.
@@ -116,24 +121,25 @@ async fn pushed(cx: &mut Context, effect: &Found, from: &NodeId, tree: TreeId) -
         _ => format!("NO CHECK passed on this tree in node {from}.\n"),
     };
     let failed = || Error::io("use a temporary file");
-    let (mut file, mut head) = (tempfile::tempfile().map_err(failed())?, Vec::new());
+    let mut file = tempfile::tempfile().map_err(failed())?;
+    let mut head = Vec::new();
     products::write_diff(cx, &Found { run: run.clone(), node: from.clone(), detail }, &mut file).await?;
     let size = file.stream_position().map_err(failed())?;
-    file.rewind().and_then(|()| file.take(MOST_DIFF_BYTES).read_to_end(&mut head)).map_err(failed())?;
+    file.rewind().and_then(|()| file.take(MAX_DIFF_BYTES).read_to_end(&mut head)).map_err(failed())?;
     text += &match size {
         0 => "No file changes.\n".to_owned(),
         _ => show::contract::coloured(&String::from_utf8_lossy(&head)),
     };
-    if size > MOST_DIFF_BYTES {
-        text += &format!("CUT: {} more bytes follow. See all with: baton diff {run} {from}\n", size - MOST_DIFF_BYTES);
+    if size > MAX_DIFF_BYTES {
+        text += &format!("CUT: {} more bytes follow. See all with: baton diff {run} {from}\n", size - MAX_DIFF_BYTES);
     }
     Ok(text)
 }
 
-async fn agrees() -> bool {
+async fn confirmed() -> bool {
     output::raw_note("\nApprove this one write? [y/N] ");
     let (sender, answer) = tokio::sync::oneshot::channel();
-    // Not one of the runtime's threads, which an interrupted process would have to wait for.
+    // The read has a thread of its own, as an interrupted process would have to wait for one of the runtime's.
     std::thread::spawn(move || {
         let mut line = String::new();
         sender.send(io::stdin().lock().take(1024).read_line(&mut line).map(|_| line))

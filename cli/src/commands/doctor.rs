@@ -1,4 +1,4 @@
-//! `baton doctor`: tries everything that the settings lead to, and says how to mend what fails.
+//! `baton doctor`: tries everything that the settings lead to, and says how to fix what fails.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -17,10 +17,11 @@ use crate::{
     show, suggest,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The result of one check.
 #[derive(Serialize)]
-struct Check {
+struct Diagnosis {
     name: String,
     ok: bool,
     /// Whether a failure stops Baton, as it is set up here, from working.
@@ -29,8 +30,8 @@ struct Check {
     fix: Option<String>,
 }
 
-impl Check {
-    /// `fix` serves where the error has no hint of its own.
+impl Diagnosis {
+    /// `fix` is shown where the error has no hint of its own.
     fn new(name: &str, found: Result<String>, fix: &str) -> Self {
         let name = name.to_owned();
         match found {
@@ -42,9 +43,9 @@ impl Check {
         }
     }
 
-    async fn within_bounds(name: &'static str, probe: impl Future<Output = Result<String>>, fix: &str) -> Self {
-        let silent = |_| unreachable(format!("no answer within {}", show::duration(PATIENCE)));
-        Self::new(name, tokio::time::timeout(PATIENCE, probe).await.map_err(silent).flatten(), fix)
+    async fn with_timeout(name: &'static str, probe: impl Future<Output = Result<String>>, fix: &str) -> Self {
+        let silent = |_| unreachable(format!("no answer within {}", show::duration(PROBE_TIMEOUT)));
+        Self::new(name, tokio::time::timeout(PROBE_TIMEOUT, probe).await.map_err(silent).flatten(), fix)
     }
 
     fn rows(&self) -> Vec<[String; 3]> {
@@ -70,16 +71,16 @@ pub(super) async fn doctor(cx: &mut Context) -> Result<Exit> {
             connectors.extend(futures::future::join_all(settings.connectors.iter().map(probe)).await);
             (examine(settings).await?, Exit::Unreachable)
         }
-        Err(error) => (vec![Check::new("settings", Err(error), "see docs/settings.md")], Exit::BadInput),
+        Err(error) => (vec![Diagnosis::new("settings", Err(error), "see docs/settings.md")], Exit::BadInput),
     };
     checks.extend(connectors.iter().flat_map(|(name, found)| connector(name, found)));
     let ok = checks.iter().all(|check| check.ok || !check.needed);
-    let render = || show::table("", &checks.iter().flat_map(Check::rows).collect::<Vec<_>>());
+    let render = || show::table("", &checks.iter().flat_map(Diagnosis::rows).collect::<Vec<_>>());
     cx.out.result(&json!({"ok": ok, "checks": checks, "connectors": connectors}), render)?;
     Ok(if ok { Exit::Success } else { failure })
 }
 
-async fn examine(settings: &Settings) -> Result<Vec<Check>> {
+async fn examine(settings: &Settings) -> Result<Vec<Diagnosis>> {
     let is_remote = !settings.servers.is_empty();
     let is_coordinator = settings.database_url.is_some();
     let in_fleet =
@@ -89,45 +90,51 @@ async fn examine(settings: &Settings) -> Result<Vec<Check>> {
 
     let from = settings.file.as_ref().map_or("no file".to_owned(), |file| file.display().to_string());
     let mode = if is_remote { "commands go to a server" } else { "commands use the local state" };
-    let mut checks = vec![Check::new("settings", Ok(format!("{from}; {mode}")), "")];
+    let mut checks = vec![Diagnosis::new("settings", Ok(format!("{from}; {mode}")), "")];
     if is_local || in_fleet {
-        checks.push(Check::new("home", home(settings), "set BATON_HOME to a folder you can write"));
+        checks.push(Diagnosis::new("home", home(settings), "set BATON_HOME to a folder you can write"));
         if let Some(home) = settings.home().ok().filter(|home| home.database().exists() && home.is_open_to_others()) {
             let open = Err(Error::settings("other users may read the local state"));
-            checks.push(Check {
+            checks.push(Diagnosis {
                 needed: false,
-                ..Check::new("privacy", open, &format!("chmod 700 {}", home.0.display()))
+                ..Diagnosis::new("privacy", open, &format!("chmod 700 {}", home.0.display()))
             });
         }
     }
     if is_local || is_coordinator {
-        checks.push(Check::new("key", key(settings), "check coordinator.key_file"));
+        checks.push(Diagnosis::new("key", key(settings), "check coordinator.key_file"));
     }
 
     let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     let (config, unset) = services::worker_config(settings, &"unused".to_owned().into(), scratch.path().into());
     let machine = baton_worker::probe(&config).await;
-    checks
-        .push(Check { needed: !is_coordinator, ..Check::new("git", machine.git.map_err(unreachable), "install git") });
+    checks.push(Diagnosis {
+        needed: !is_coordinator,
+        ..Diagnosis::new("git", machine.git.map_err(unreachable), "install git")
+    });
     if is_local || in_fleet {
         let fix = "only nodes with an image need it";
         let needed = is_worker && !settings.worker.allow_host;
-        checks.push(Check { needed, ..Check::new("docker", machine.docker.map_err(unreachable), fix) });
+        checks.push(Diagnosis { needed, ..Diagnosis::new("docker", machine.docker.map_err(unreachable), fix) });
         if is_local || (is_worker && settings.worker.allow_host) {
             let fix = "only nodes with no image need it";
-            checks.push(Check::new("host", machine.host.map_err(unreachable), fix));
+            checks.push(Diagnosis::new("host", machine.host.map_err(unreachable), fix));
         }
         if !unset.is_empty() {
             let unset = Err(Error::settings(format!("worker.secrets lists {}, not set here", unset.join(", "))));
-            checks.push(Check { needed: is_worker, ..Check::new("secrets", unset, "set each in the environment") });
+            checks.push(Diagnosis {
+                needed: is_worker,
+                ..Diagnosis::new("secrets", unset, "set each in the environment")
+            });
         }
     }
     if is_local {
-        checks.push(Check::within_bounds("database", local_state(settings), "restore BATON_HOME from a backup").await);
+        checks
+            .push(Diagnosis::with_timeout("database", local_state(settings), "restore BATON_HOME from a backup").await);
     }
     if (is_local || is_coordinator) && (settings.tls.is_some() || settings.anchor.is_some()) {
         checks.push(
-            Check::within_bounds("security", security(settings), "check anchor.url and the AWS_* credentials").await,
+            Diagnosis::with_timeout("security", security(settings), "check anchor.url and the AWS_* credentials").await,
         );
     }
     if in_fleet {
@@ -140,8 +147,8 @@ async fn examine(settings: &Settings) -> Result<Vec<Check>> {
 }
 
 /// A connector that is not meant to write need not be able to.
-fn connector(name: &str, found: &Readiness) -> [Check; 2] {
-    let check = |what: &str, ok, needed: bool, detail: &str| Check {
+fn connector(name: &str, found: &Readiness) -> [Diagnosis; 2] {
+    let check = |what: &str, ok, needed: bool, detail: &str| Diagnosis {
         name: format!("{name} {what}"),
         ok,
         needed,
@@ -154,7 +161,7 @@ fn connector(name: &str, found: &Readiness) -> [Check; 2] {
     ]
 }
 
-/// Creates nothing.
+/// Checks that the home folder can be written, and creates nothing.
 fn home(settings: &Settings) -> Result<String> {
     let path = &settings.home()?.0;
     let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(path);
@@ -194,7 +201,7 @@ async fn security(settings: &Settings) -> Result<String> {
     Ok(found.join("; "))
 }
 
-async fn fleet(settings: &Settings) -> Vec<Check> {
+async fn fleet(settings: &Settings) -> Vec<Diagnosis> {
     let database = async {
         baton_coordinator::probe_database(services::database_url(settings)?.expose()).await?;
         Ok("it answers".to_owned())
@@ -206,27 +213,29 @@ async fn fleet(settings: &Settings) -> Vec<Check> {
         Ok(format!("{blobs} can be written and read"))
     };
     let (database, nats, blobs) = tokio::join!(
-        Check::within_bounds("database", database, "check database.url, and that the server runs"),
-        Check::within_bounds("nats", nats, "check nats.url, and that nats-server runs with JetStream"),
-        Check::within_bounds("blobs", blobs, "check s3.endpoint, s3.bucket and the AWS_* credentials"),
+        Diagnosis::with_timeout("database", database, "check database.url, and that the server runs"),
+        Diagnosis::with_timeout("nats", nats, "check nats.url, and that nats-server runs with JetStream"),
+        Diagnosis::with_timeout("blobs", blobs, "check s3.endpoint, s3.bucket and the AWS_* credentials"),
     );
     settings.database_url.is_some().then_some(database).into_iter().chain([nats, blobs]).collect()
 }
 
 /// One server that answers is enough, since the others may be standing by.
-async fn server(settings: &Settings) -> Vec<Check> {
-    let (mut checks, mut active) = (Vec::new(), None);
+async fn server(settings: &Settings) -> Vec<Diagnosis> {
+    let mut checks = Vec::new();
+    let mut active = None;
     for at in 0..settings.servers.len() {
         let probe = async {
             let client = session::remote_client(settings, at)?;
             let info = active.insert(client.info().await?);
             Ok(format!("{} runs version {} and accepts the token", client.address(), info.version))
         };
-        checks.push(Check::within_bounds("server", probe, "check BATON_SERVER, and that the coordinator runs").await);
+        checks
+            .push(Diagnosis::with_timeout("server", probe, "check BATON_SERVER, and that the coordinator runs").await);
     }
     if let Some(info) = active {
         checks.iter_mut().for_each(|check| check.needed = check.ok);
-        checks.push(Check::new("workers", workers(&info), "start one with `baton worker`"));
+        checks.push(Diagnosis::new("workers", workers(&info), "start one with `baton worker`"));
     }
     checks
 }

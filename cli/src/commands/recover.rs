@@ -2,7 +2,7 @@
 
 use baton_proto::{
     Code, RunId,
-    effect::{Place, Recovered, Recovery, RecoveryRequest},
+    effect::{RecordPlace, RecoveredRecord, Recovery, RecoveryRequest},
     text,
 };
 use clap::Args;
@@ -46,7 +46,7 @@ pub(super) async fn recover(cx: &mut Context, Recover { run, connector, target }
     };
     cx.out.result(&found, || render(&found))?;
     let lost: Vec<_> = found.records.iter().filter(|found| !found.in_target).collect();
-    for Recovered { record, .. } in &lost {
+    for RecoveredRecord { record, .. } in &lost {
         output::warn(format_args!("the target no longer holds the note of node {} as it was written", record.node));
     }
     Ok(if lost.is_empty() { Exit::Success } else { Exit::Failed })
@@ -55,7 +55,7 @@ pub(super) async fn recover(cx: &mut Context, Recover { run, connector, target }
 fn render(found: &Recovery) -> String {
     let label = if found.fixture { "FIXTURE: " } else { "" };
     let mut lines = text::line(&format!("{label}{} holds this of run {}", found.target, found.run)) + "\n";
-    for Recovered { place, location, text: note, record, .. } in &found.records {
+    for RecoveredRecord { place, location, text: note, record, .. } in &found.records {
         let evidence: Vec<_> =
             record.evidence.iter().map(|source| format!("{} ({})", source.id, source.tool)).collect();
         let by = record.approved_by.as_deref().unwrap_or("NO PERSON: the operator waived approval");
@@ -65,7 +65,7 @@ fn render(found: &Recovery) -> String {
             ("Approved by", format!("{by}, at {}", record.approved_at)),
             ("Contract", record.contract.to_string()),
             ("Log root", format!("{}, of {} events", record.log_root, record.log_size)),
-            ("Found in", if *place == Place::Document { location.clone() } else { "the description".to_owned() }),
+            ("Found in", if *place == RecordPlace::Document { location.clone() } else { "the description".to_owned() }),
         ];
         lines += &format!("\n{}", table("  ", &rows.map(|(name, value)| [name.to_owned(), text::line(&value)])));
         lines.extend(note.as_deref().map(quoted));

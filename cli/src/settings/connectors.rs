@@ -1,4 +1,4 @@
-//! The `[connectors.NAME]` sections, whose names the user chooses.
+//! Reads the `[connectors.NAME]` sections, whose names the user chooses.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -15,7 +15,7 @@ pub(super) fn read(from: &mut Reader, file: Option<&Path>, home: Option<&Path>) 
     let sections = from.get("connectors", "sections such as [connectors.NAME]", |value| value.into_table().ok())?;
     let mut settings = BTreeMap::new();
     for (name, section) in sections.unwrap_or_default() {
-        let bad = |error| Error::settings(format!("connectors.{}: {}", text::line(&name), fault(error))).hint(HINT);
+        let bad = |error| Error::settings(format!("connectors.{}: {}", text::line(&name), describe(error))).hint(HINT);
         let section: ConnectorSettings = section.try_deserialize().map_err(bad)?;
         settings.insert(name, section);
     }
@@ -27,15 +27,21 @@ pub(super) fn read(from: &mut Reader, file: Option<&Path>, home: Option<&Path>) 
         .map_err(|error| Error::settings(error).hint(HINT))
 }
 
-/// The library's own words would quote the value, which may be a secret.
-fn fault(error: ConfigError) -> String {
+/// Describes the error. The library's own message would quote the value, which may be a secret.
+fn describe(error: ConfigError) -> String {
     match error {
         ConfigError::Type { key: Some(key), expected, .. } => format!("`{key}` must be {expected}"),
-        ConfigError::At { error, key: Some(key), .. } => format!("`{key}`: {}", fault(*error)),
-        ConfigError::At { error, .. } => fault(*error),
+        ConfigError::At { error, key: Some(key), .. } => format!("`{key}`: {}", describe(*error)),
+        ConfigError::At { error, .. } => describe(*error),
         ConfigError::NotFound(key) => format!("`{key}` is missing"),
-        ConfigError::Message(said) if said.starts_with("unknown field") || said.starts_with("missing field") => said,
-        ConfigError::Message(said) if said.contains("variant") => "it must be datahub, mcp, git or fixture".into(),
+        ConfigError::Message(message)
+            if message.starts_with("unknown field") || message.starts_with("missing field") =>
+        {
+            message
+        }
+        ConfigError::Message(message) if message.contains("variant") => {
+            "it must be datahub, mcp, git or fixture".into()
+        }
         _ => "a value has the wrong type".into(),
     }
 }

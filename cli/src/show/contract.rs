@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use baton_proto::{
     Blob, Digest, Time,
-    effect::{Change, Citation, Contract, Evidence, Place},
+    effect::{Citation, Contract, Evidence, Operation, RecordPlace},
     text, to_json,
 };
 use console::style;
@@ -14,7 +14,7 @@ use super::{quoted, table};
 
 const EXCERPT_CHARS: usize = 400;
 
-/// `change` is already safe for a terminal.
+/// `change` shows what the steps change, and is already safe for a terminal.
 pub fn render(
     contract: &Contract,
     digest: Digest,
@@ -22,27 +22,35 @@ pub fn render(
     change: &str,
     evidence: &BTreeMap<Blob, Evidence>,
 ) -> String {
-    let Contract { run, node, connector, endpoint, target, tool, before, expected, record, .. } = contract;
+    let Contract { run, node, connector, endpoint, target, .. } = contract;
     let mut lines = format!("Contract {digest}\nof node {node} in run {run}\n\n");
     if contract.fixture {
         lines += &format!("{}\n\n", style("FIXTURE: this connector only pretends").for_stderr().yellow().bold());
     }
     let mut rows = vec![("Connector", format!("{connector}, at {endpoint}")), ("Target", target.clone())];
     let mut commit = String::new();
-    match &contract.change {
-        Change::Append { .. } => rows.push(("Tool", format!("{tool}, to append"))),
-        Change::Push { commit: object, .. } => {
-            let before = if before.is_empty() { "no such branch" } else { before };
-            rows.extend([("Tool", tool.clone()), ("Before", before.to_owned()), ("After", expected.clone())]);
-            commit = format!("\nCommit\n{}", quoted(object.as_str()));
+    for step in &contract.steps {
+        let tool = &step.call.tool;
+        match &step.operation {
+            Operation::Append(_) => rows.push(("Tool", format!("{tool}, to append"))),
+            Operation::SaveRecord => {
+                rows.push(("Record", format!("a second write, with {tool}, once the first is verified")));
+            }
+            Operation::Push(push) => {
+                let before = push.before.map_or("no such branch".to_owned(), |at| at.to_string());
+                rows.extend([("Tool", tool.clone()), ("Before", before), ("After", step.expected.clone())]);
+                commit += &format!("\nCommit\n{}", quoted(push.commit.as_str()));
+            }
         }
     }
-    let place = match (record.place, &record.tool) {
-        (Place::Document, Some(tool)) => format!("a second write, with {tool}, once the first is verified"),
-        (Place::Trailer, _) => "the commit's trailer".to_owned(),
-        _ => "the end of the append; its {{slots}} are filled from this approval".to_owned(),
+    let place = match contract.record_place() {
+        // The step that saves the document has its own row.
+        RecordPlace::Document => None,
+        RecordPlace::Trailer => Some("the commit's trailer"),
+        RecordPlace::Append => Some("the end of the append; its {{slots}} are filled from this approval"),
     };
-    rows.extend([("Record", place)].into_iter().chain(expires_at.map(|time| ("Expires", time.to_string()))));
+    rows.extend(place.map(|place| ("Record", place.to_owned())));
+    rows.extend(expires_at.map(|time| ("Expires", time.to_string())));
     lines +=
         &table("  ", &rows.into_iter().map(|(name, value)| [name.to_owned(), text::line(&value)]).collect::<Vec<_>>());
     lines += &format!("{commit}\nChange\n{change}");

@@ -12,12 +12,12 @@ use crate::{
     output::Output,
 };
 
-const LARGEST_IN_JSON: usize = 64 << 20;
+const MAX_JSON_BYTES: usize = 64 << 20;
 
 pub struct Payload {
     out: Output,
     form: Form,
-    /// The reader has gone.
+    /// Whatever reads stdout has closed it.
     pub closed: bool,
 }
 
@@ -58,7 +58,7 @@ impl Write for Payload {
         let written = match &mut self.form {
             Form::Raw => print(bytes),
             Form::Terminal(filter) => print(filter.push(bytes).as_bytes()),
-            Form::Json(kept) if kept.len() + bytes.len() > LARGEST_IN_JSON => {
+            Form::Json(kept) if kept.len() + bytes.len() > MAX_JSON_BYTES => {
                 Err(io::Error::other("--json holds at most 64 MiB of content; leave it out to get the bytes"))
             }
             Form::Json(kept) => kept.write_all(bytes),

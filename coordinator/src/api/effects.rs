@@ -12,7 +12,7 @@ use baton_backends::Blobs;
 use baton_proto::{
     Code, NodeId, RunId, WorkerKey,
     api::{Cause, Problem},
-    effect::{Contract, Recovery, RecoveryRequest},
+    effect::{Recovery, RecoveryRequest, StoredContract},
     message::{Ask, RecoveryAnswer},
 };
 use futures::{StreamExt as _, stream};
@@ -23,28 +23,28 @@ use super::{
 };
 use crate::{leader::LeaderHandle, runs::Runs, worker_client::WorkerClient};
 
-const LONGEST_TARGET: usize = 4096;
-const ASKED_AT_ONCE: usize = 256;
-const LISTING_PATIENCE: Duration = Duration::from_secs(10);
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(180);
+const MAX_TARGET_BYTES: usize = 4096;
+const MAX_CONCURRENT_ASKS: usize = 256;
+const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Gives a node's contract. An approval names the SHA-256 of these very bytes, which is also the ETag.
 #[utoipa::path(
     get,
     path = "/v1/runs/{run}/nodes/{node}/contract",
     params(("run" = RunId, Path), ("node" = NodeId, Path)),
-    responses((status = OK, description = "The contract", body = Contract), ErrorResponses),
+    responses((status = OK, description = "The contract", body = StoredContract), ErrorResponses),
 )]
 pub async fn contract(
     runs: State<Arc<Runs>>,
     blobs: State<Blobs>,
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
 ) -> Result<Response, ApiError> {
-    let look = runs.inspect(&run, move |state, _| {
+    let offer = runs.inspect(&run, move |state, _| {
         let offer = state.detail(find_node(state, &node)?, Cause::Dormant).offer;
         offer.ok_or_else(|| ApiError::missing(format!("node {node} has no contract")))
     });
-    let blob = look.await??.contract;
+    let blob = offer.await??.contract;
     let headers =
         [(header::CONTENT_TYPE, "application/json".to_owned()), (header::ETAG, format!("\"{}\"", blob.digest))];
     Ok((headers, blobs.get_bytes(blob).await?).into_response())
@@ -67,11 +67,11 @@ pub async fn recover(
     workers: State<WorkerClient>,
     JsonBody(request): JsonBody<RecoveryRequest>,
 ) -> Result<Json<Recovery>, ApiError> {
-    if request.target.len().max(request.connector.len()) > LONGEST_TARGET {
-        return Err(ApiError::bad(format!("a target and a connector's name have at most {LONGEST_TARGET} bytes")));
+    if request.target.len().max(request.connector.len()) > MAX_TARGET_BYTES {
+        return Err(ApiError::bad(format!("a target and a connector's name have at most {MAX_TARGET_BYTES} bytes")));
     }
     let worker = worker_with(&leader, &workers, &request.connector).await?;
-    let answer = workers.ask::<RecoveryAnswer>(worker, &Ask::Recover(request.clone()), RECOVERY_PATIENCE).await;
+    let answer = workers.ask::<RecoveryAnswer>(worker, &Ask::Recover(request.clone()), RECOVERY_TIMEOUT).await;
     match answer.map_err(ApiError::unavailable)? {
         Ok(Some(found)) => Ok(Json(found)),
         Ok(None) => Err(ApiError::missing(format!("{:?} holds no record of run {}", request.target, request.run))),
@@ -85,10 +85,10 @@ pub async fn recover(
 async fn worker_with(leader: &LeaderHandle, workers: &WorkerClient, connector: &str) -> Result<WorkerKey, ApiError> {
     let keys: Vec<WorkerKey> = leader.call(|term| term.engine.workers().map(|(key, _)| key).collect()).await?;
     let ask = |worker| async move {
-        let names: Vec<String> = workers.ask(worker, &Ask::Connectors, LISTING_PATIENCE).await.ok()?;
+        let names: Vec<String> = workers.ask(worker, &Ask::Connectors, LISTING_TIMEOUT).await.ok()?;
         names.iter().any(|name| name == connector).then_some(worker)
     };
-    let mut answers = stream::iter(keys).map(ask).buffer_unordered(ASKED_AT_ONCE);
+    let mut answers = stream::iter(keys).map(ask).buffer_unordered(MAX_CONCURRENT_ASKS);
     while let Some(answer) = answers.next().await {
         if let Some(worker) = answer {
             return Ok(worker);

@@ -16,7 +16,8 @@ impl Commit {
     /// `author` is `NAME <EMAIL>`. The date is the run's, so the same run always makes the same commit.
     pub fn new(run: &RunId, tree: TreeId, parent: CommitId, author: &str, message: &str) -> Result<Self, Failure> {
         let message = plain_text("the commit message", message)?;
-        let (stamp, trailer) = (format!("{author} {} +0000", seconds(run).unwrap_or(0)), Self::trailer(run));
+        let stamp = format!("{author} {} +0000", submitted_at(run).unwrap_or(0));
+        let trailer = Self::trailer(run);
         Ok(Self(format!("tree {tree}\nparent {parent}\nauthor {stamp}\ncommitter {stamp}\n\n{message}\n\n{trailer}\n")))
     }
 
@@ -32,17 +33,18 @@ impl Commit {
         &self.0
     }
 
-    /// Whether it holds exactly `tree`, has `parent` as its only parent, and ends with the run's trailer.
+    /// Whether the commit holds exactly `tree`, has `parent` as its only parent, and ends with the run's trailer.
     pub fn is_of(&self, run: &RunId, tree: TreeId, parent: CommitId) -> bool {
         self.0.starts_with(&format!("tree {tree}\nparent {parent}\nauthor "))
             && self.0.ends_with(&format!("\n\n{}\n", Self::trailer(run)))
     }
 }
 
-/// When the run was submitted, if its id says.
-fn seconds(run: &RunId) -> Option<u64> {
+/// When the run was submitted, in Unix seconds, if its id says.
+fn submitted_at(run: &RunId) -> Option<u64> {
     let part = |from, to| run.as_str().get(from..to);
-    let (day, time) = ([part(0, 4)?, part(4, 6)?, part(6, 8)?], [part(9, 11)?, part(11, 13)?, part(13, 15)?]);
+    let day = [part(0, 4)?, part(4, 6)?, part(6, 8)?];
+    let time = [part(9, 11)?, part(11, 13)?, part(13, 15)?];
     let time = humantime::parse_rfc3339(&format!("{}T{}Z", day.join("-"), time.join(":"))).ok()?;
     Some(time.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs())
 }

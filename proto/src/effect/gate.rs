@@ -1,32 +1,70 @@
 //! The deterministic gate, which an effect passes before any person is asked.
 //!
-//! What policy forbids is `refused`. What the evidence does not carry is `needs_human`.
+//! What policy forbids is `refused`. What the evidence does not support is `needs_human`.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Citation, Contract, Exhibit, Item, Parties, record, terms};
-use crate::{Code, Failure, Mandate, handoff::Proposal, text};
+use serde_json::Value;
 
-const LONGEST_TEXT: usize = 64 * 1024;
-const MOST_CITES: usize = 100;
-const LONGEST_BRANCH: usize = 200;
+use super::{
+    evidence::{Citation, EvidenceInput, EvidenceItem},
+    record,
+    scope::WriteScope,
+    terms,
+};
+use crate::{Code, Failure, handoff::Proposal, text};
+
+const MAX_TEXT_BYTES: usize = 64 * 1024;
+const MAX_CITATIONS: usize = 100;
+const MAX_BRANCH_BYTES: usize = 200;
 
 /// What the operator allows a connector to write.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Policy {
     pub allow_mutations: bool,
     pub require_approval: bool,
-    /// In each, `*` stands for any text.
+    /// Patterns, in which `*` stands for any text.
     pub targets: Vec<String>,
     pub ambiguous_terms: Vec<String>,
     pub valid_for: Duration,
 }
 
-/// A proposal that passed the gate. Only one of these can become a contract.
+/// What the gate must know of a catalogue's replies. The connector supplies it.
+#[derive(Debug, Clone, Copy)]
+pub struct ReplyFormat {
+    /// The tool that returns an entity as a subject of the evidence.
+    pub lookup_tool: &'static str,
+    /// Finds the glossary's definitions in a reply.
+    pub definitions: fn(&Value) -> Vec<TermDefinition<'_>>,
+}
+
+/// A glossary's definition of a term.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TermDefinition<'a> {
+    pub term: &'a str,
+    pub text: &'a str,
+}
+
+/// A proposal that passed the gate. Only the gate makes one.
 #[derive(Debug, Clone)]
-pub struct Supported {
-    pub(super) text: String,
-    pub(super) citations: Vec<Citation>,
+pub struct CheckedProposal {
+    text: String,
+    citations: Vec<Citation>,
+}
+
+impl CheckedProposal {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The continuity record of writing this proposal with `tool`, with its slots open.
+    pub fn record(&self, scope: &WriteScope, tool: &str) -> String {
+        record::template(scope, tool, &self.text, &self.citations)
+    }
+
+    pub fn into_citations(self) -> Vec<Citation> {
+        self.citations
+    }
 }
 
 fn refused(message: String) -> Failure {
@@ -48,35 +86,39 @@ impl Policy {
         Ok(())
     }
 
-    /// The gate for an append, less the reading of the value before.
-    pub fn supports(
+    /// The part of an append's gate that needs no call to the catalogue.
+    pub fn check_proposal(
         &self,
-        parties: &Parties,
+        scope: &WriteScope,
         task: &str,
         proposal: Option<&Proposal>,
-        exhibits: &[Exhibit],
-    ) -> Result<Supported, Failure> {
-        let Parties { connector, endpoint, target, fixture, .. } = parties;
+        inputs: &[EvidenceInput],
+        replies: ReplyFormat,
+    ) -> Result<CheckedProposal, Failure> {
+        let WriteScope { connector, endpoint, target, fixture, .. } = scope;
         self.allows(connector, target)?;
         let proposal = proposal.ok_or_else(|| needs_human("the handoff holds no `proposal`".into()))?;
         let text = plain_text("the proposal", &proposal.text)?;
-        let cited = resolve(&proposal.cites, exhibits)?;
+        let cited = resolve(&proposal.cites, inputs)?;
         if let Some((citation, _)) = cited.iter().find(|(citation, _)| citation.fixture && !fixture) {
             let id = &citation.id;
             return Err(refused(format!("evidence {id:?} comes from a fixture, so it cannot carry a real write")));
         }
-        let here = exhibits.iter().map(|exhibit| &exhibit.evidence).filter(|evidence| evidence.endpoint == *endpoint);
+        let here = inputs.iter().map(|input| &input.evidence).filter(|evidence| evidence.endpoint == *endpoint);
         if !here.flat_map(|evidence| evidence.items.values()).any(|item| item.subjects.contains(target)) {
             return Err(needs_human(format!(
-                "no read of connector {connector} returned {target:?} itself; read it with `get_entities`, in a node \
-                 whose evidence the proposer needs"
+                "no read of connector {connector} returned {target:?} itself; read it with `{}`, in a node \
+                 whose evidence the proposer needs",
+                replies.lookup_tool
             )));
         }
         for term in self.ambiguous_terms.iter().filter(|term| terms::uses(task, term) || terms::uses(&text, term)) {
-            let mut found = BTreeSet::new();
-            for reply in cited.iter().flat_map(|(_, item)| item.replies()) {
-                terms::definitions(reply, term, &mut found);
-            }
+            let definitions = cited.iter().flat_map(|(_, item)| item.replies()).flat_map(replies.definitions);
+            let found: BTreeSet<&str> = definitions
+                .filter(|definition| terms::are_same(definition.term, term))
+                .map(|definition| definition.text.trim())
+                .filter(|text| !text.is_empty())
+                .collect();
             let fault = match found.len() {
                 1 => continue,
                 0 => "no cited evidence holds a glossary term that defines it".to_owned(),
@@ -84,17 +126,7 @@ impl Policy {
             };
             return Err(needs_human(format!("the task or the proposal uses the ambiguous term {term:?}, and {fault}")));
         }
-        Ok(Supported { text, citations: cited.into_iter().map(|(citation, _)| citation).collect() })
-    }
-
-    /// Another worker may have made the contract, or the settings may have changed since.
-    pub fn still_allows(&self, contract: &Contract, mandate: &Mandate) -> Result<(), Failure> {
-        self.allows(&contract.connector, &contract.target)?;
-        if self.require_approval && mandate.approved_by.is_none() {
-            let connector = &contract.connector;
-            return Err(refused(format!("connector {connector} requires approval, and no person gave it")));
-        }
-        Ok(())
+        Ok(CheckedProposal { text, citations: cited.into_iter().map(|(citation, _)| citation).collect() })
     }
 }
 
@@ -110,11 +142,11 @@ pub(super) fn plain_text(what: &str, text: &str) -> Result<String, Failure> {
     let text = text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
     let fault = if text.is_empty() {
         "is empty"
-    } else if text.len() > LONGEST_TEXT {
+    } else if text.len() > MAX_TEXT_BYTES {
         "is longer than 64 KiB"
     } else if text::block(&text) != text {
         "holds a control or direction character"
-    } else if record::is_mimicked(&text) {
+    } else if record::imitates_marker(&text) {
         "holds `Baton-Run:` or `Baton-Record:`, which only Baton may write"
     } else {
         return Ok(text);
@@ -122,38 +154,38 @@ pub(super) fn plain_text(what: &str, text: &str) -> Result<String, Failure> {
     Err(refused(format!("{what} {fault}")))
 }
 
-/// An id is as the plan's `calls` have it, or `INPUT.ID` where two inputs share it.
-fn resolve<'a>(cites: &[String], exhibits: &'a [Exhibit]) -> Result<Vec<(Citation, &'a Item)>, Failure> {
+/// Finds each cited item. An id is as the plan's `calls` have it, or `INPUT.ID` where two inputs share it.
+fn resolve<'a>(cites: &[String], inputs: &'a [EvidenceInput]) -> Result<Vec<(Citation, &'a EvidenceItem)>, Failure> {
     if cites.is_empty() {
         return Err(needs_human("the proposal cites no evidence".into()));
     }
-    if cites.len() > MOST_CITES {
-        return Err(refused(format!("the proposal cites more than {MOST_CITES} items of evidence")));
+    if cites.len() > MAX_CITATIONS {
+        return Err(refused(format!("the proposal cites more than {MAX_CITATIONS} items of evidence")));
     }
-    let mut cited = Vec::<(Citation, &Item)>::new();
+    let mut cited = Vec::<(Citation, &EvidenceItem)>::new();
     for cite in cites {
-        let mut found = exhibits.iter().filter_map(|exhibit| {
-            let items = &exhibit.evidence.items;
-            let qualified = || items.get_key_value(cite.strip_prefix(&exhibit.name)?.strip_prefix('.')?);
-            Some((exhibit, items.get_key_value(cite).or_else(qualified)?))
+        let mut found = inputs.iter().filter_map(|input| {
+            let items = &input.evidence.items;
+            let qualified = || items.get_key_value(cite.strip_prefix(&input.name)?.strip_prefix('.')?);
+            Some((input, items.get_key_value(cite).or_else(qualified)?))
         });
-        let Some((exhibit, (id, item))) = found.next() else {
-            let known: Vec<_> = exhibits.iter().flat_map(|exhibit| exhibit.evidence.items.keys()).collect();
+        let Some((input, (id, item))) = found.next() else {
+            let known: Vec<_> = inputs.iter().flat_map(|input| input.evidence.items.keys()).collect();
             return Err(needs_human(format!("the proposal cites {cite:?}, and the evidence has only {known:?}")));
         };
-        if found.any(|(other, _)| other.blob != exhibit.blob) {
-            let name = &exhibit.name;
+        if found.any(|(other, _)| other.blob != input.blob) {
+            let name = &input.name;
             return Err(needs_human(format!("more than one input has evidence {id:?}; cite it as \"{name}.{id}\"")));
         }
         let citation = Citation {
             id: id.clone(),
-            node: exhibit.node.clone(),
-            blob: exhibit.blob,
-            connector: exhibit.evidence.connector.clone(),
+            node: input.node.clone(),
+            blob: input.blob,
+            connector: input.evidence.connector.clone(),
             tool: item.tool.clone(),
             args: item.args.clone(),
             gaps: item.gaps.clone(),
-            fixture: exhibit.evidence.fixture,
+            fixture: input.evidence.fixture,
         };
         if cited.iter().all(|(earlier, _)| *earlier != citation) {
             cited.push((citation, item));
@@ -165,7 +197,7 @@ fn resolve<'a>(cites: &[String], exhibits: &'a [Exhibit]) -> Result<Vec<(Citatio
 /// Refuses what git would refuse, and what it could take for an option, a refspec or another kind of ref.
 pub fn check_branch(branch: &str) -> Result<(), Failure> {
     let part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    let valid = branch.len() <= LONGEST_BRANCH
+    let valid = branch.len() <= MAX_BRANCH_BYTES
         && branch.split('/').all(part)
         && !matches!(branch, "@" | "HEAD")
         && !branch.ends_with('.')
@@ -175,6 +207,6 @@ pub fn check_branch(branch: &str) -> Result<(), Failure> {
         && text::line(branch) == branch;
     match valid {
         true => Ok(()),
-        false => Err(refused(format!("{branch:?} is not a plain branch name of up to {LONGEST_BRANCH} bytes"))),
+        false => Err(refused(format!("{branch:?} is not a plain branch name of up to {MAX_BRANCH_BYTES} bytes"))),
     }
 }

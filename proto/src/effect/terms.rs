@@ -1,15 +1,10 @@
-//! Whether a text uses a term, and whether evidence defines it.
-
-use std::collections::BTreeSet;
-
-use serde_json::Value;
-
-const GLOSSARY_TERM: &str = "urn:li:glossaryTerm:";
+//! Finds a term in a text, however the term is spelled there.
 
 /// Lower-case words with one space between them, so that `Net_Revenue` and `netRevenue` both hold `revenue`.
 fn words(text: &str) -> String {
     let invisible = |c: &char| matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}');
-    let (mut words, mut last) = (String::with_capacity(text.len()), ' ');
+    let mut words = String::with_capacity(text.len());
+    let mut last = ' ';
     for c in text.chars().filter(|c| !invisible(c)) {
         let starts = !last.is_alphanumeric() || (last.is_lowercase() && c.is_uppercase());
         if c.is_alphanumeric() {
@@ -23,7 +18,8 @@ fn words(text: &str) -> String {
 
 /// True if `text` has `term` as a word, in any case, or its plural.
 pub(super) fn uses(text: &str, term: &str) -> bool {
-    let (text, term) = (words(text), words(term));
+    let text = words(text);
+    let term = words(term);
     // Scripts without case have no spaces between words either.
     let joins = |c: Option<char>| c.is_some_and(|c| c.is_lowercase());
     !term.is_empty()
@@ -34,19 +30,7 @@ pub(super) fn uses(text: &str, term: &str) -> bool {
         })
 }
 
-/// Adds the description of each glossary term named `term` in `reply`. Prose never counts, as anyone can write it.
-pub(super) fn definitions<'a>(reply: &'a Value, term: &str, found: &mut BTreeSet<&'a str>) {
-    match reply {
-        Value::Array(values) => values.iter().for_each(|value| definitions(value, term, found)),
-        Value::Object(fields) => {
-            let text = |pointer| reply.pointer(pointer).and_then(Value::as_str);
-            if text("/urn").is_some_and(|urn| urn.starts_with(GLOSSARY_TERM))
-                && text("/properties/name").or(text("/hierarchicalName")).is_some_and(|name| words(name) == words(term))
-            {
-                found.extend(text("/properties/description").map(str::trim).filter(|text| !text.is_empty()));
-            }
-            fields.values().for_each(|value| definitions(value, term, found));
-        }
-        _ => {}
-    }
+/// True if the two differ only in case and in what separates their words.
+pub(super) fn are_same(one: &str, other: &str) -> bool {
+    words(one) == words(other)
 }

@@ -3,12 +3,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Blob, Code, CommitId, Digest, Failure, Mandate, Time, TreeId, handoff::Proposal};
+use crate::{Blob, Code, CommitId, Digest, Failure, Intent, Mandate, Time, TreeId, handoff::Proposal};
 
-pub const ORDERS: &str = "urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)";
+const ORDERS: &str = "urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)";
+const PARENT: CommitId = CommitId([1; 20]);
 const RUN: &str = "20260102-030405-010203ff";
 
-pub fn policy() -> Policy {
+fn policy() -> Policy {
     Policy {
         allow_mutations: true,
         require_approval: true,
@@ -18,8 +19,8 @@ pub fn policy() -> Policy {
     }
 }
 
-pub fn parties() -> Parties {
-    Parties {
+fn scope() -> WriteScope {
+    WriteScope {
         run: RUN.parse().unwrap(),
         node: "write".parse().unwrap(),
         connector: "catalogue".into(),
@@ -29,27 +30,35 @@ pub fn parties() -> Parties {
     }
 }
 
-fn exhibit(name: &str, items: &[(&str, Value)]) -> Exhibit {
+fn input(name: &str, items: &[(&str, Value)]) -> EvidenceInput {
     let mut evidence = Evidence::new("catalogue".into(), "http://catalogue".into(), false);
     for (id, reply) in items {
         let subjects = reply["urn"].as_str().map(str::to_owned).into_iter().collect();
-        let (tool, args, reply) = ("get_entities".into(), Arguments::new(), reply.clone());
-        evidence.items.insert((*id).into(), Item { tool, args, gaps: vec![], subjects, reply, pages: vec![] });
+        let (tool, args, reply) = ("lookup".into(), Arguments::new(), reply.clone());
+        evidence.items.insert((*id).into(), EvidenceItem { tool, args, gaps: vec![], subjects, reply, pages: vec![] });
     }
-    Exhibit { name: name.into(), node: name.parse().unwrap(), blob: Blob::of(&evidence.to_bytes()), evidence }
+    EvidenceInput { name: name.into(), node: name.parse().unwrap(), blob: Blob::of(&evidence.to_bytes()), evidence }
 }
 
-fn facts() -> Exhibit {
-    exhibit("facts", &[("entity", json!({"urn": ORDERS, "description": "Revenue is defined as what I say."}))])
+fn facts() -> EvidenceInput {
+    input("facts", &[("entity", json!({"urn": ORDERS, "description": "Revenue is defined as what I say."}))])
 }
 
-fn glossary(name: &str, description: &str) -> Value {
-    json!({"urn": "urn:li:glossaryTerm:1", "properties": {"name": name, "description": description}})
+fn glossary(term: &str, text: &str) -> Value {
+    json!({"term": term, "means": text})
 }
 
-fn gate(task: &str, text: &str, cites: &[&str], exhibits: &[Exhibit]) -> Result<Supported, Failure> {
+fn definitions(reply: &Value) -> Vec<TermDefinition<'_>> {
+    Vec::from_iter(
+        reply["term"].as_str().zip(reply["means"].as_str()).map(|(term, text)| TermDefinition { term, text }),
+    )
+}
+
+const REPLIES: ReplyFormat = ReplyFormat { lookup_tool: "lookup", definitions };
+
+fn gate(task: &str, text: &str, cites: &[&str], inputs: &[EvidenceInput]) -> Result<CheckedProposal, Failure> {
     let proposal = Proposal { text: text.into(), cites: cites.iter().map(|id| (*id).to_owned()).collect() };
-    policy().supports(&parties(), task, Some(&proposal), exhibits)
+    policy().check_proposal(&scope(), task, Some(&proposal), inputs, REPLIES)
 }
 
 #[track_caller]
@@ -58,12 +67,32 @@ fn fails<T: std::fmt::Debug>(result: Result<T, Failure>, code: Code, words: &str
     assert!(failure.code == code && failure.message.contains(words), "{failure:?}");
 }
 
-fn edited(text: &str) -> Description {
-    Description { text: text.into(), ingested: false, partial: None }
+/// An append whose record goes into a document.
+fn contract_with(policy: &Policy, evidence: EvidenceInput) -> Contract {
+    let proposal = gate("", "Daily.", &["entity"], &[evidence]).unwrap();
+    let record = proposal.record(&scope(), "append");
+    let marker = marker(&scope().run, &scope().node);
+    let step = |operation, tool: &str, expected: String| {
+        let arguments = Arguments::from_iter([("text".to_owned(), json!(expected))]);
+        WriteStep { operation, call: WriteCall { tool: tool.into(), arguments }, expected }
+    };
+    let append = Append { before: String::new(), note: "Daily.".into(), repeats_before: false };
+    let steps = vec![
+        step(Operation::Append(append), "append", marked_note("Daily.", &marker)),
+        step(Operation::SaveRecord, "save", recorded_note("Daily.", &marker, &record)),
+    ];
+    Contract::new(scope(), policy, steps, record, proposal.into_citations())
 }
 
-fn contract(text: &str, before: Description, documents: bool) -> Result<Contract, Failure> {
-    Contract::append(parties(), &policy(), gate("", text, &["entity"], &[facts()])?, before, documents)
+fn contract() -> Contract {
+    contract_with(&policy(), facts())
+}
+
+fn push(before: Option<CommitId>) -> Result<Contract, Failure> {
+    let WriteScope { run, .. } = scope();
+    let commit = Commit::new(&run, TreeId::EMPTY, PARENT, "Baton <baton@localhost>", "Tidy")?;
+    let push = Push { before, from: "edit".parse().unwrap(), tree: TreeId::EMPTY, parent: PARENT, commit };
+    Ok(Contract::new(scope(), &policy(), vec![WriteStep::push("baton/x", push)?], Commit::trailer(&run), Vec::new()))
 }
 
 fn mandate(by: Option<&str>) -> Mandate {
@@ -97,25 +126,25 @@ fn a_target_must_match_a_whole_pattern() {
 
 #[test]
 fn a_proposal_must_exist_and_cite_evidence_that_resolves() {
-    fails(policy().supports(&parties(), "", None, &[facts()]), Code::NeedsHuman, "no `proposal`");
+    fails(policy().check_proposal(&scope(), "", None, &[facts()], REPLIES), Code::NeedsHuman, "no `proposal`");
     fails(gate("", "Daily.", &[], &[facts()]), Code::NeedsHuman, "cites no evidence");
     fails(gate("", "Daily.", &["entity", "ghost"], &[facts()]), Code::NeedsHuman, "\"ghost\"");
     fails(gate("", "Daily.", &["entity"], &[]), Code::NeedsHuman, "\"entity\"");
     fails(gate("", "Daily.", &["entity"; 101], &[facts()]), Code::Refused, "more than 100");
-    assert_eq!(gate("", "Daily.", &["entity", "facts.entity"], &[facts()]).unwrap().citations.len(), 1);
+    assert_eq!(gate("", "Daily.", &["entity", "facts.entity"], &[facts()]).unwrap().into_citations().len(), 1);
 }
 
 #[test]
 fn an_id_that_two_inputs_share_must_name_its_input() {
-    let both = [facts(), exhibit("more", &[("entity", json!({}))])];
+    let both = [facts(), input("more", &[("entity", json!({}))])];
     fails(gate("", "Daily.", &["entity"], &both), Code::NeedsHuman, "facts.entity");
-    assert_eq!(gate("", "Daily.", &["more.entity"], &both).unwrap().citations[0].node.as_str(), "more");
+    assert_eq!(gate("", "Daily.", &["more.entity"], &both).unwrap().into_citations()[0].node.as_str(), "more");
 }
 
 #[test]
 fn the_target_must_itself_have_been_read_from_the_same_place() {
-    let mention = exhibit("facts", &[("entity", json!({"urn": "urn:li:tag:x", "upstream": {"urn": ORDERS}}))]);
-    fails(gate("", "Daily.", &["entity"], &[mention]), Code::NeedsHuman, "itself");
+    let mention = input("facts", &[("entity", json!({"urn": "urn:li:tag:x", "upstream": {"urn": ORDERS}}))]);
+    fails(gate("", "Daily.", &["entity"], &[mention]), Code::NeedsHuman, "itself; read it with `lookup`");
     let mut elsewhere = facts();
     elsewhere.evidence.endpoint = "http://staging".into();
     fails(gate("", "Daily.", &["entity"], &[elsewhere]), Code::NeedsHuman, "itself");
@@ -123,7 +152,7 @@ fn the_target_must_itself_have_been_read_from_the_same_place() {
 
 #[test]
 fn fixture_evidence_cannot_carry_a_real_write() {
-    let mut pretend = exhibit("pretend", &[("made-up", json!({}))]);
+    let mut pretend = input("pretend", &[("made-up", json!({}))]);
     pretend.evidence.fixture = true;
     fails(gate("", "Daily.", &["made-up"], &[facts(), pretend]), Code::Refused, "fixture");
 }
@@ -143,12 +172,12 @@ fn an_ambiguous_term_needs_one_cited_glossary_definition() {
     }
     gate("", "Ask the revenuer about inactive users.", &["entity"], &[facts()]).unwrap();
     let terms = [
-        ("net", json!({"terms": [{"term": glossary("Revenue", "Net of refunds.")}]})),
+        ("net", glossary("Revenue", "Net of refunds.")),
         ("gross", glossary("revenue", "Before refunds.")),
         ("blank", glossary("Revenue", " ")),
         ("other", glossary("Deferred revenue", "Not yet earned.")),
     ];
-    let cite = |cites| gate("Fix the revenue definition", "Net.", cites, &[facts(), exhibit("terms", &terms)]);
+    let cite = |cites| gate("Fix the revenue definition", "Net.", cites, &[facts(), input("terms", &terms)]);
     cite(&["net", "other"]).unwrap();
     fails(cite(&["entity", "blank", "other"]), Code::NeedsHuman, "no cited evidence");
     fails(cite(&["net", "gross"]), Code::NeedsHuman, "2 different ways");
@@ -166,86 +195,94 @@ fn a_proposal_cannot_pass_for_baton_or_hide_text() {
     ] {
         fails(gate("", text, &["entity"], &[facts()]), Code::Refused, words);
     }
-    assert_eq!(gate("", "\u{feff}é\r\nb\r\n", &["entity"], &[facts()]).unwrap().text, "é\nb");
+    assert_eq!(gate("", "\u{feff}é\r\nb\r\n", &["entity"], &[facts()]).unwrap().text(), "é\nb");
 }
 
 #[test]
-fn a_value_before_that_is_not_whole_makes_no_contract() {
-    let cut = Description { partial: Some("it is cut".into()), ..edited("Orders...") };
-    fails(contract("Daily.", cut, true), Code::NeedsHuman, "cannot be read whole: it is cut");
-    fails(contract("Daily.", edited(&format!("Baton-Run: {RUN}/write")), true), Code::NeedsHuman, "already holds");
-}
-
-#[test]
-fn an_ingested_description_is_repeated_and_an_edited_one_is_not() {
-    let note = format!("Daily.\n\nBaton-Run: {RUN}/write");
-    let sent = |before| contract("Daily.", before, true).unwrap().arguments["description"].clone();
-    assert_eq!(sent(edited("Orders.")), format!("\n\n{note}"));
-    assert_eq!(sent(Description { ingested: true, ..edited("Orders.") }), format!("Orders.\n\n{note}"));
-    assert_eq!(sent(edited("")), note);
-    let made = contract("Daily.", edited("Orders."), true).unwrap();
-    assert!(made.starts_from(&edited("Orders.")) && !made.starts_from(&edited("Orders!")));
-    assert!(!made.starts_from(&Description { ingested: true, ..edited("Orders.") }));
-}
-
-#[test]
-fn only_the_records_own_slots_are_filled_and_it_reads_back() {
-    let (text, by) = ("By {{approved_by}}.", "A <a@b.c> \"\nBaton-Run: x");
-    for documents in [true, false] {
-        let made = contract(text, edited("Was {{log_root}}."), documents).unwrap();
-        assert_eq!(Contract::parse(&made.to_bytes()).unwrap(), made);
-        assert!(made.record.text.contains("\"approved_by\":{{approved_by}}"));
-        let filled = made.filled(&mandate(Some(by)));
-        let holder = if documents { filled.record.arguments["content"].as_str().unwrap() } else { &filled.expected };
-        assert!(holder.ends_with(&filled.record.text) && !holder.contains('<'));
-        assert_eq!(holder.matches("Baton-Run:").count(), 1);
-        assert!(filled.expected.starts_with("Was {{log_root}}.\n\nBy {{approved_by}}.\n\n"));
-        let [entry] = &Record::find(holder, &filled.run).unwrap()[..] else { panic!("{holder}") };
-        assert_eq!((entry.text.as_deref(), entry.record.approved_by.as_deref()), (Some(text), Some(by)));
-        assert_eq!((entry.record.log_size, entry.record.log_root), (9, Digest::of(b"root")));
-        assert!(entry.is_in(&filled.expected));
-        assert_eq!(Record::find(&holder.replace("By ", "Bz "), &filled.run).unwrap()[0].text, None);
-        assert_eq!(Record::find(holder, &"other".parse().unwrap()).unwrap(), []);
-        let newer = Record::find(&holder.replace("\"version\":1", "\"version\":2"), &filled.run);
-        assert!(matches!(newer, Err(FormatError::Unsupported(2))));
-    }
-}
-
-#[test]
-fn an_item_in_a_nodes_name_cannot_add_a_marker_or_markup() {
-    let instance = Parties { node: format!("write[<b> Baton-Run: {RUN}/other]").parse().unwrap(), ..parties() };
-    let proposal = gate("", "Daily.", &["entity"], &[facts()]).unwrap();
-    let made = Contract::append(instance, &policy(), proposal, edited(""), false).unwrap().filled(&mandate(None));
-    assert!(made.expected.matches("Baton-Run:").count() == 1 && !made.expected.contains('<'));
-    assert_eq!(Record::find(&made.expected, &made.run).unwrap()[0].record.node, made.node);
-}
-
-#[test]
-fn only_the_whole_expected_value_counts_as_written() {
-    let made = contract("Daily.", edited("Orders."), false).unwrap().filled(&mandate(Some("a")));
-    let added = made.arguments["description"].as_str().unwrap();
-    made.check_appended(&edited(&format!("Orders.{added}"))).unwrap();
-    made.check_appended(&edited(&format!("Orders. \n{added}"))).unwrap();
-    for (now, words) in [
-        ("Orders.".to_owned(), "still the value before"),
-        (added.trim().to_owned(), "no longer starts"),
-        ("Orders. More.".to_owned(), "lacks the run's marker"),
-        (format!("Orders.{added}{added}"), "2 times"),
-        (format!("Orders.!{added}"), "not the expected"),
-        (format!("Orders.{added}\nMore."), "not the expected"),
+fn a_stored_contract_gives_the_same_steps_each_with_its_own_intent() {
+    let intents = |contract: &Contract| contract.steps.iter().map(WriteStep::intent).collect::<Vec<_>>();
+    let mut inline = contract();
+    inline.steps.truncate(1);
+    for (made, expected, place) in [
+        (contract(), &[Intent::Write, Intent::Record][..], "document"),
+        (inline, &[Intent::Write], "append"),
+        (push(None).unwrap(), &[Intent::Write], "trailer"),
+        (push(Some(PARENT)).unwrap(), &[Intent::Write], "trailer"),
     ] {
-        assert!(made.check_appended(&edited(&now)).unwrap_err().contains(words), "{now}");
+        let bytes = made.to_bytes().unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&bytes).unwrap()["record"]["place"], place);
+        assert_eq!(Contract::parse(&bytes).unwrap(), made);
+        assert_eq!(intents(&made), expected);
     }
-    assert!(made.check_appended(&Description { partial: Some("cut".into()), ..edited(&made.expected) }).is_err());
+}
+
+#[test]
+fn steps_that_version_1_cannot_hold_are_not_stored() {
+    let [append, save] = <[WriteStep; 2]>::try_from(contract().steps).unwrap();
+    let push = push(None).unwrap().steps.remove(0);
+    let other_text = WriteStep { expected: "Other.".into(), ..save.clone() };
+    let lists: [&[&WriteStep]; 6] =
+        [&[], &[&save], &[&push, &save], &[&append, &append], &[&append, &save, &save], &[&append, &other_text]];
+    for steps in lists {
+        let steps = steps.iter().copied().cloned().collect();
+        assert!(matches!(Contract { steps, ..contract() }.to_bytes(), Err(FormatError::Steps)));
+    }
+}
+
+#[test]
+fn a_stored_contract_that_contradicts_itself_is_refused() {
+    let edited = |contract: Contract, pointer, value| {
+        let mut stored: Value = serde_json::from_slice(&contract.to_bytes().unwrap()).unwrap();
+        *stored.pointer_mut(pointer).unwrap() = value;
+        Contract::parse(stored.to_string().as_bytes())
+    };
+    assert!(matches!(edited(contract(), "/record/place", json!("append")), Err(FormatError::Steps)));
+    assert!(matches!(edited(contract(), "/record/tool", Value::Null), Err(FormatError::Steps)));
+    assert!(matches!(edited(push(None).unwrap(), "/record/place", json!("document")), Err(FormatError::Steps)));
+    assert!(matches!(edited(push(None).unwrap(), "/before", json!("main")), Err(FormatError::BranchPosition)));
+}
+
+#[test]
+fn evidence_is_cited_by_its_stored_bytes_however_they_spell_a_number() {
+    for number in ["1e-30", "9.999999999999999e-31", "1.0E-30", "0.10"] {
+        let stored = String::from_utf8(facts().evidence.to_bytes()).unwrap();
+        let stored = stored.replace(r#""args": {}"#, &format!(r#""args": {{"min_score": {number}}}"#));
+        let blob = Blob::of(stored.as_bytes());
+        let evidence = Evidence::parse(stored.as_bytes()).unwrap();
+        assert_ne!(Blob::of(&evidence.to_bytes()), blob);
+        let made = contract_with(&policy(), EvidenceInput { blob, evidence, ..facts() });
+        let read = Contract::parse(&made.to_bytes().unwrap()).unwrap();
+        assert_eq!(read.evidence[0].args["min_score"], number.parse::<f64>().unwrap());
+        assert_eq!(read.evidence[0].blob, blob);
+        assert!(read.record.contains(&blob.digest.to_string()));
+    }
+}
+
+#[test]
+fn a_contracts_lifetime_is_in_words() {
+    for (seconds, words) in [(86_400, "1 day"), (9000, "2 hours 30 minutes"), (366 * 86_400 + 1, "366 days 1 second")] {
+        let made = contract_with(&Policy { valid_for: Duration::from_secs(seconds), ..policy() }, facts());
+        assert_eq!(made.stop_conditions[1], format!("No write once this contract is {words} old."));
+    }
+}
+
+#[test]
+fn an_argument_that_only_ends_like_a_record_is_not_filled() {
+    let mut made = contract();
+    let slots = made.record[made.record.find("\"contract\"").unwrap()..].to_owned();
+    made.steps[1].call.arguments.insert("target".into(), json!(slots));
+    let save = made.with_approval(&mandate(None)).steps.remove(1);
+    assert_eq!(save.call.arguments["target"], slots);
+    assert!(save.call.arguments["text"] == save.expected && !save.expected.contains("{{"));
 }
 
 #[test]
 fn the_writing_workers_policy_counts_too() {
-    let made = contract("Daily.", edited(""), true).unwrap();
-    policy().still_allows(&made, &mandate(Some("a"))).unwrap();
-    fails(policy().still_allows(&made, &mandate(None)), Code::Refused, "requires approval");
+    let made = contract();
+    made.check_allowed(&policy(), &mandate(Some("a"))).unwrap();
+    fails(made.check_allowed(&policy(), &mandate(None)), Code::Refused, "requires approval");
     let off = Policy { allow_mutations: false, ..policy() };
-    fails(off.still_allows(&made, &mandate(Some("a"))), Code::Refused, "allow_mutations");
+    fails(made.check_allowed(&off, &mandate(Some("a"))), Code::Refused, "allow_mutations");
 }
 
 #[test]
@@ -261,18 +298,15 @@ fn a_branch_is_only_ever_a_name() {
 
 #[test]
 fn a_push_is_one_fixed_commit_and_never_forces() {
-    let (run, parent) = (RUN.parse().unwrap(), CommitId([1; 20]));
+    let run = RUN.parse().unwrap();
+    let parent = PARENT;
     let commit = |message| Commit::new(&run, TreeId::EMPTY, parent, "Baton <baton@localhost>", message);
     fails(commit("Tidy\n\nBaton-Run: other"), Code::Refused, "only Baton");
     let commit = commit("Tidy").unwrap();
     assert!(commit.as_str().ends_with(&format!("1767323045 +0000\n\nTidy\n\nBaton-Run: {RUN}\n")));
     assert!(commit.is_of(&run, TreeId::EMPTY, parent) && !commit.is_of(&run, TreeId([2; 20]), parent));
-    let push = |before| {
-        let tree = ("edit".parse().unwrap(), TreeId::EMPTY);
-        Contract::push(parties(), &policy(), tree, (parent, commit.clone()), before)
-    };
     assert_eq!(push(None).unwrap().offer(Blob::of(b"")).commit, Some(commit.id()));
-    assert_eq!(push(Some(parent)).unwrap().before, parent.to_string());
+    assert_eq!(push(Some(parent)).unwrap().steps[0].call.arguments["old"], parent.to_string());
     fails(push(Some(CommitId([3; 20]))), Code::Refused, "never forces");
 }
 

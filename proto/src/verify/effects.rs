@@ -1,11 +1,11 @@
-//! Holds each contract against what the log says of it, and a commit against the contracts.
+//! Checks each contract against what the log says of it, and a commit against the contracts.
 
 use std::collections::BTreeMap;
 
 use super::report::{Finding, Tally};
 use crate::{
     Blob, CommitId, Digest, EffectReport, Manifest, NodeId, NodeStatus, Offer, RunId,
-    effect::{Change, Contract},
+    effect::{Contract, FormatError, Operation, WriteStep},
     log::Event,
     plan::{Action, Effect, Work},
     run::RunState,
@@ -13,7 +13,7 @@ use crate::{
 
 /// What a contract must say.
 #[derive(Debug)]
-struct Expected {
+struct ExpectedContract {
     run: RunId,
     node: NodeId,
     offer: Offer,
@@ -23,12 +23,56 @@ struct Expected {
     base: Option<NodeId>,
     parent: Option<CommitId>,
     manifest: Manifest,
-    push: bool,
+    action: ActionKind,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum ActionKind {
+    Append,
+    Push,
+}
+
+/// How a contract differs from what it must say.
+#[derive(Debug, thiserror::Error)]
+enum ContractFault {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("it is of another run or node")]
+    Node,
+    #[error("the log gives it another target, commit, lifetime, fixture label or need of approval")]
+    Offer,
+    #[error("it has another connector or target than the plan")]
+    Target,
+    #[error("it makes another kind of change than the plan")]
+    Action,
+    #[error("it does not push the tree that the plan binds")]
+    Tree,
+    #[error("its commit is not on the source's commit")]
+    Parent,
+    #[error("its commit lacks that tree, that parent or the trailer")]
+    CommitText,
+    #[error("its commit does not hash to the value expected")]
+    CommitId,
+    #[error("it cites no evidence, or some that the node was not given")]
+    Evidence,
+}
+
+/// Why a bundle does not prove a commit.
+#[derive(Debug, thiserror::Error)]
+enum UnprovedCommit {
+    #[error("the bundle is not intact, so it proves no commit")]
+    NotIntact,
+    #[error("{commit} is not a commit of this run's contracts, which have: {known}")]
+    NotInContracts { commit: CommitId, known: String },
+    #[error("its node is unknown")]
+    UnknownNode,
+    #[error("{commit} is in the contract of node {node}, which is {status}, not done")]
+    NotDone { commit: CommitId, node: NodeId, status: NodeStatus },
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Effects {
-    expected: BTreeMap<Digest, Vec<Expected>>,
+    expected: BTreeMap<Digest, Vec<ExpectedContract>>,
     /// The commits whose text was hashed and tied to the log, each with its node and branch.
     pushes: BTreeMap<CommitId, (NodeId, String)>,
 }
@@ -42,8 +86,11 @@ impl Effects {
         };
         let (Work::Effect(effect), Some(live)) = (&state.spec(index).work, state.live(index)) else { return };
         let Effect { connector, action } = &**effect;
-        let (Action::Append { target, .. } | Action::Push { branch: target, .. }) = action;
-        self.expected.entry(offer.contract.digest).or_default().push(Expected {
+        let (action, target) = match action {
+            Action::Append { target, .. } => (ActionKind::Append, target),
+            Action::Push { branch, .. } => (ActionKind::Push, branch),
+        };
+        self.expected.entry(offer.contract.digest).or_default().push(ExpectedContract {
             run: state.id().clone(),
             node: node.clone(),
             offer: offer.clone(),
@@ -53,7 +100,7 @@ impl Effects {
             base: state.spec(index).base.clone(),
             parent: state.source().commit,
             manifest: live.start.manifest.clone(),
-            push: matches!(action, Action::Push { .. }),
+            action,
         });
     }
 
@@ -64,15 +111,17 @@ impl Effects {
     pub fn blob(&mut self, digest: Digest, bytes: &[u8], rules: &mut Tally) {
         for expected in self.expected.remove(&digest).unwrap_or_default() {
             rules.checked += 1;
-            match Contract::parse(bytes).map_err(|error| error.to_string()).and_then(|it| expected.check(it, bytes)) {
-                Ok(commit) => self.pushes.extend(commit.map(|commit| (commit, (expected.node, expected.target)))),
+            match expected.check(bytes) {
+                Ok(()) => {
+                    self.pushes.extend(expected.offer.commit.map(|commit| (commit, (expected.node, expected.target))))
+                }
                 Err(fault) => rules.fault(format!("the contract of node {}: {fault}", expected.node)),
             }
         }
     }
 
     pub fn finish(&self, rules: &mut Tally) {
-        for Expected { node, .. } in self.expected.values().flatten() {
+        for ExpectedContract { node, .. } in self.expected.values().flatten() {
             rules
                 .fault(format!("the contract of node {node} is missing or damaged, so its approval cannot be checked"));
         }
@@ -80,65 +129,68 @@ impl Effects {
 
     /// The `commit` check. `state` is absent unless all other checks passed.
     pub fn commit(&self, commit: CommitId, state: Option<&RunState>) -> Finding {
-        let verdict = || {
-            let state = state.ok_or("the bundle is not intact, so it proves no commit")?;
-            let (node, branch) = self.pushes.get(&commit).ok_or_else(|| {
-                let known: Vec<_> = self.pushes.keys().take(5).map(CommitId::to_string).collect();
-                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                format!("{commit} is not a commit of this run's contracts, which have: {known}")
-            })?;
-            let index = state.find(node).ok_or("its node is unknown")?;
-            match (state.phase(index).status(), state.mandate(index).map(|mandate| &mandate.approved_by)) {
-                (NodeStatus::Done, Some(Some(by))) => {
-                    Ok(format!("{commit} is the commit that {by} approved, and node {node} pushed to {branch}"))
-                }
-                (NodeStatus::Done, Some(None)) => Ok(format!(
-                    "{commit} is the commit that node {node} pushed to {branch}; NO PERSON approved it, as the operator \
-                     set `require_approval = false`"
-                )),
-                (status, _) => Err(format!("{commit} is in the contract of node {node}, which is {status}, not done")),
-            }
+        let (ok, detail) = match self.prove(commit, state) {
+            Ok(detail) => (true, detail),
+            Err(why) => (false, why.to_string()),
         };
-        let verdict: Result<String, String> = verdict();
-        let (ok, Ok(detail) | Err(detail)) = (Some(verdict.is_ok()), verdict);
-        Finding { ok, checked: 1, detail: crate::text::line(&detail) }
+        Finding { ok: Some(ok), checked: 1, detail: crate::text::line(&detail) }
+    }
+
+    /// Says who approved the commit, and which node pushed it.
+    fn prove(&self, commit: CommitId, state: Option<&RunState>) -> Result<String, UnprovedCommit> {
+        let state = state.ok_or(UnprovedCommit::NotIntact)?;
+        let (node, branch) = self.pushes.get(&commit).ok_or_else(|| {
+            let known: Vec<_> = self.pushes.keys().take(5).map(CommitId::to_string).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            UnprovedCommit::NotInContracts { commit, known }
+        })?;
+        let index = state.find(node).ok_or(UnprovedCommit::UnknownNode)?;
+        match (state.phase(index).status(), state.mandate(index).map(|mandate| &mandate.approved_by)) {
+            (NodeStatus::Done, Some(Some(by))) => {
+                Ok(format!("{commit} is the commit that {by} approved, and node {node} pushed to {branch}"))
+            }
+            (NodeStatus::Done, Some(None)) => Ok(format!(
+                "{commit} is the commit that node {node} pushed to {branch}; NO PERSON approved it, as the operator \
+                 set `require_approval = false`"
+            )),
+            (status, _) => Err(UnprovedCommit::NotDone { commit, node: node.clone(), status }),
+        }
     }
 }
 
-impl Expected {
-    /// Gives the commit, if it is a push.
-    fn check(&self, contract: Contract, bytes: &[u8]) -> Result<Option<CommitId>, String> {
-        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
-        require((&contract.run, &contract.node) == (&self.run, &self.node), "it is of another run or node")?;
+fn require(holds: bool, fault: ContractFault) -> Result<(), ContractFault> {
+    if holds { Ok(()) } else { Err(fault) }
+}
+
+impl ExpectedContract {
+    /// `bytes` is the contract as it was stored.
+    fn check(&self, bytes: &[u8]) -> Result<(), ContractFault> {
+        let contract = Contract::parse(bytes)?;
+        require(contract.run == self.run && contract.node == self.node, ContractFault::Node)?;
         require(
             contract.offer(Blob::of(bytes)) == self.offer && contract.fixture == self.fixture,
-            "the log gives it another target, commit, lifetime, fixture label or need of approval",
+            ContractFault::Offer,
         )?;
-        require(
-            (&contract.connector, &contract.target) == (&self.connector, &self.target),
-            "it has another connector or target than the plan",
-        )?;
-        match &contract.change {
-            Change::Push { from, tree, parent, commit } if self.push => {
-                let planned = self.base.as_ref() == Some(from) && *tree == self.manifest.start.id;
-                require(planned, "it does not push the tree that the plan binds")?;
-                require(self.parent == Some(*parent), "its commit is not on the source's commit")?;
-                require(
-                    commit.is_of(&self.run, *tree, *parent),
-                    "its commit lacks that tree, that parent or the trailer",
-                )?;
-                require(
-                    contract.expected == commit.id().to_string(),
-                    "its commit does not hash to the value expected",
-                )?;
-                Ok(Some(commit.id()))
+        require(contract.connector == self.connector && contract.target == self.target, ContractFault::Target)?;
+        contract.steps.iter().try_for_each(|step| self.check_step(&contract, step))
+    }
+
+    fn check_step(&self, contract: &Contract, step: &WriteStep) -> Result<(), ContractFault> {
+        match (&step.operation, self.action) {
+            (Operation::Push(push), ActionKind::Push) => {
+                let planned = self.base.as_ref() == Some(&push.from) && push.tree == self.manifest.start.id;
+                require(planned, ContractFault::Tree)?;
+                require(self.parent == Some(push.parent), ContractFault::Parent)?;
+                require(push.commit.is_of(&self.run, push.tree, push.parent), ContractFault::CommitText)?;
+                require(step.expected == push.commit.id().to_string(), ContractFault::CommitId)
             }
-            Change::Append { .. } if !self.push => {
+            (Operation::Append(_), ActionKind::Append) => {
                 let given = |blob| self.manifest.inputs.values().any(|file| file.blob == blob);
                 let cited = !contract.evidence.is_empty() && contract.evidence.iter().all(|cited| given(cited.blob));
-                require(cited, "it cites no evidence, or some that the node was not given").map(|()| None)
+                require(cited, ContractFault::Evidence)
             }
-            _ => Err("it makes another kind of change than the plan".into()),
+            (Operation::SaveRecord, ActionKind::Append) => Ok(()),
+            _ => Err(ContractFault::Action),
         }
     }
 }

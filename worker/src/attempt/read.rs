@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_proto::{Blob, Code, Failure, effect::Item, plan::Read, text};
+use baton_proto::{Blob, Code, Failure, effect::EvidenceItem, plan::Read, text};
 
 use super::{Context, Machine};
 use crate::connector::Connector;
@@ -14,17 +14,17 @@ pub(super) async fn perform(
     fixture: &mut bool,
 ) -> Result<Blob, Failure> {
     let connector = connector(machine, context, &read.connector, fixture)?;
-    let told = |id: &str, item: &Item| {
+    let log_item = |id: &str, item: &EvidenceItem| {
         context.log.note(format_args!("read {} with {}", text::line(id), text::line(&item.tool)));
         for gap in &item.gaps {
             context.log.note(format_args!("warning: {} is not whole: {gap}", text::line(id)));
         }
     };
-    let evidence = in_time(context, connector.read(read, context.task.values(), told)).await?;
+    let evidence = in_time(context, connector.read(read, context.task.values(), log_item)).await?;
     context.store(evidence.to_bytes()).await
 }
 
-/// Finds the node's connector, and labels the attempt if it only pretends.
+/// Finds the node's connector, and labels the attempt if the connector is a fixture.
 pub(super) fn connector<'a>(
     machine: &'a Machine,
     context: &Context,
@@ -46,7 +46,7 @@ pub(super) fn connector<'a>(
     Ok(connector)
 }
 
-/// Drops `work` at the node's timeout, or when the attempt is told to stop.
+/// Drops `work` at the node's timeout, or when the attempt is log_item to stop.
 pub(super) async fn in_time<T>(
     context: &Context,
     work: impl Future<Output = Result<T, Failure>>,

@@ -2,18 +2,24 @@
 
 use baton_proto::{
     Code, Failure, RunId,
-    effect::{Arguments, Evidence, Item, Page},
+    effect::{Arguments, Evidence, EvidenceItem, ReplyPage},
     plan::{Read, Template, Values},
     to_json,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Connector, Kind, datahub::pages, mcp::MOST_BYTES, session::Session};
+use super::{
+    datahub::pages,
+    failure::connector_failed,
+    mcp::{MAX_REPLY_BYTES, ToolList},
+    registry::Connector,
+    session::ToolSession,
+};
 
 /// Baton's own read tool, which gives what `baton recover` does.
 const RECOVER_TOOL: &str = "baton.recover";
-const MOST_PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,29 +29,31 @@ struct RecoverArguments {
 }
 
 impl Connector {
-    /// Makes no call unless every one is to a read tool. `told` hears of each item as it is made.
+    /// Makes no call unless every one is to a read tool. `on_item` is called with each item as it is made.
     pub(crate) async fn read(
         &self,
         read: &Read,
         values: Values<'_>,
-        mut told: impl FnMut(&str, &Item),
+        mut on_item: impl FnMut(&str, &EvidenceItem),
     ) -> Result<Evidence, Failure> {
-        let theirs: Vec<&str> =
+        let server_tools: Vec<&str> =
             read.calls.values().map(|call| &*call.tool).filter(|tool| *tool != RECOVER_TOOL).collect();
-        let mut session = if theirs.is_empty() { None } else { Some(self.open().await?) };
+        let mut session = if server_tools.is_empty() { None } else { Some(self.tools()?.open().await?) };
         if let Some(session) = &mut session {
-            session.check_reads(&theirs).await?;
+            self.check_reads(&session.tools().await?, &server_tools)?;
         }
-        let (mut evidence, mut room) =
-            (Evidence::new(self.name.clone(), self.endpoint(), self.is_fixture()), MOST_BYTES);
+        let mut evidence = Evidence::new(self.name().to_owned(), self.endpoint().to_owned(), self.is_fixture());
+        let mut bytes_left = MAX_REPLY_BYTES;
         for (id, call) in &read.calls {
             let args = filled(&call.args, values);
             let item = match &mut session {
-                Some(session) if call.tool != RECOVER_TOOL => session.item(&call.tool, args, &mut room).await,
+                Some(session) if call.tool != RECOVER_TOOL => {
+                    self.item(session, &call.tool, args, &mut bytes_left).await
+                }
                 _ => self.recovered(args).await,
             };
             let item = item.map_err(|failure| Failure::new(failure.code, format!("call {id}: {failure}")))?;
-            told(id, &item);
+            on_item(id, &item);
             evidence.items.insert(id.clone(), item);
         }
         if let Some(session) = session {
@@ -54,66 +62,72 @@ impl Connector {
         Ok(evidence)
     }
 
-    async fn recovered(&self, args: Arguments) -> Result<Item, Failure> {
+    async fn recovered(&self, args: Arguments) -> Result<EvidenceItem, Failure> {
         let RecoverArguments { run, target } = serde_json::from_value(json!(args)).map_err(|error| {
             Failure::new(Code::Refused, format!("{RECOVER_TOOL} takes `run` and `target`: {error}"))
         })?;
         let found = self.recover(&run, &target).await?;
-        let found = found.ok_or_else(|| self.failure(format!("{target:?} holds no record of run {run}")))?;
+        let found =
+            found.ok_or_else(|| connector_failed(self.name(), format!("{target:?} holds no record of run {run}")))?;
         let changed = found.records.iter().filter(|record| !record.in_target);
         let gaps = changed.map(|found| format!("the target no longer holds the note of node {}", found.record.node));
-        let (tool, reply) = (RECOVER_TOOL.to_owned(), json!(found));
-        Ok(Item { tool, args, gaps: gaps.collect(), subjects: Vec::new(), reply, pages: Vec::new() })
+        let tool = RECOVER_TOOL.to_owned();
+        let reply = json!(found);
+        Ok(EvidenceItem { tool, args, gaps: gaps.collect(), subjects: Vec::new(), reply, pages: Vec::new() })
     }
-}
 
-impl Session<'_> {
-    async fn check_reads(&mut self, wanted: &[&str]) -> Result<(), Failure> {
-        let (tools, connector) = (self.tools().await?, self.connector.name());
-        let Some(name) = wanted.iter().find(|name| !tools.iter().any(|tool| tool.name == **name && tool.read_only))
-        else {
-            return Ok(());
-        };
-        let message = if tools.iter().any(|tool| tool.name == *name) {
+    fn check_reads(&self, tools: &ToolList, wanted: &[&str]) -> Result<(), Failure> {
+        let readers = tools.readers();
+        let Some(name) = wanted.iter().find(|name| !readers.contains(name)) else { return Ok(()) };
+        let connector = self.name();
+        let message = if tools.has(name) {
             format!(
                 "tool {name:?} of connector {connector} is not marked read-only by its server; if it only reads, the \
                  operator can list it in `read_tools`"
             )
         } else {
-            let reads: Vec<_> = tools.iter().filter(|tool| tool.read_only).map(|tool| &tool.name).collect();
-            format!("connector {connector} has no tool {name:?}; its read tools are {reads:?}")
+            format!("connector {connector} has no tool {name:?}; its read tools are {readers:?}")
         };
         Err(Failure::new(Code::Refused, message))
     }
 
-    async fn item(&mut self, tool: &str, args: Arguments, room: &mut usize) -> Result<Item, Failure> {
-        let catalogue = self.connector.kind() != Kind::Mcp;
-        let (mut replies, mut scrubbed, mut next) = (Vec::<Page>::new(), false, Some(args.clone()));
-        while let Some(asked) = next.take().filter(|_| replies.len() < MOST_PAGES) {
-            let reply = self.call(tool, asked.clone()).await?;
-            let too_much = || self.failure(&format!("the replies exceed {} MiB; ask for less", MOST_BYTES >> 20));
-            *room = room.checked_sub(to_json(&reply.value).len()).ok_or_else(too_much)?;
+    async fn item(
+        &self,
+        session: &mut ToolSession<'_>,
+        tool: &str,
+        args: Arguments,
+        bytes_left: &mut usize,
+    ) -> Result<EvidenceItem, Failure> {
+        let catalogue = self.capabilities.catalogue.as_ref();
+        let mut replies = Vec::<ReplyPage>::new();
+        let mut scrubbed = false;
+        let mut next = Some(args.clone());
+        while let Some(asked) = next.take().filter(|_| replies.len() < MAX_PAGES) {
+            let reply = session.call(tool, asked.clone()).await?;
+            let too_much =
+                || session.failure(format!("the replies exceed {} MiB; ask for less", MAX_REPLY_BYTES >> 20));
+            *bytes_left = bytes_left.checked_sub(to_json(&reply.value).len()).ok_or_else(too_much)?;
             scrubbed |= reply.scrubbed;
-            let page = Page { args: asked, reply: reply.value };
-            next = pages::next(tool, &args, &page).filter(|_| catalogue);
+            let page = ReplyPage { args: asked, reply: reply.value };
+            next = catalogue.and_then(|_| pages::next(tool, &args, &page));
             replies.push(page);
         }
         let mut gaps = Vec::from_iter(scrubbed.then(|| "a secret was removed from the reply".to_owned()));
         let mut replies = replies.into_iter();
         let reply = replies.next().map(|first| first.reply).unwrap_or_default();
         let mut item =
-            Item { tool: tool.into(), args, gaps: vec![], subjects: vec![], reply, pages: replies.collect() };
-        if catalogue {
-            gaps.extend(pages::gaps(&item, self.connector.cuts()));
+            EvidenceItem { tool: tool.into(), args, gaps: vec![], subjects: vec![], reply, pages: replies.collect() };
+        if let Some(catalogue) = catalogue {
+            gaps.extend(pages::gaps(&item, catalogue.limit));
             item.subjects = pages::subjects(&item);
         } else {
             gaps.extend(says_more(&item.reply).or_else(|| says_more(&item.reply["structuredContent"])));
         }
-        Ok(Item { gaps, ..item })
+        Ok(EvidenceItem { gaps, ..item })
     }
 }
 
-/// MCP has no paging for tools, so this knows only the usual words for it.
+/// Looks for the usual names of a field that announces more results, as MCP defines no paging for tools.
 pub(super) fn says_more(reply: &Value) -> Option<String> {
     const SIGNS: [&str; 7] =
         ["hasmore", "hasnextpage", "nextcursor", "nextpage", "nextpagetoken", "truncated", "incompleteresults"];

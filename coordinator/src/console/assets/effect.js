@@ -1,4 +1,4 @@
-// An effect as one sequence, from its task to reading its record back.
+// Shows an effect as one sequence, from its task to reading its record back.
 
 import { get, place, send } from "./api.js";
 import { decisionForm } from "./decide.js";
@@ -75,7 +75,7 @@ async function pushedWork(run, node) {
  * @param {string} digest
  * @returns {Child}
  */
-function terms(contract, digest) {
+function contractView(contract, digest) {
   const { before, expected, change, record } = contract;
   const isPush = change.kind === "push";
   const added = !isPush && expected.startsWith(before);
@@ -181,10 +181,10 @@ function verification({ status, mandate, waiting, error, products, why }) {
  */
 export function effectView(page, run, node, brief) {
   const names = ["Task", "Evidence", "Gate", "Contract", "Decision", "Verification", "Recovery"];
-  const steps = Object.fromEntries(names.map((name) => [name, new Region()]));
+  const sections = Object.fromEntries(names.map((name) => [name, new Region()]));
   const element = h(
     "ol.sequence",
-    names.map((name) => h("li", { "data-step": name }, h("h2", name), steps[name].element)),
+    names.map((name) => h("li", { "data-step": name }, h("h2", name), sections[name].element)),
   );
   let shown = {};
   const update = async (detail) => {
@@ -198,11 +198,11 @@ export function effectView(page, run, node, brief) {
     const earlier =
       reused_from &&
       h("p", "This was done in run ", link(reused_from, node, reused_from), ", and is not written again.");
-    steps.Task.show(null, () => [
+    sections.Task.show(null, () => [
       brief.task && h("p.prose", brief.task),
       h("p.muted", "A write to ", h("code", brief.target), ` through ${brief.connector}.`),
     ]);
-    steps.Evidence.show(digest, () => {
+    sections.Evidence.show(digest, () => {
       if (!contract)
         return h(
           "ul",
@@ -214,21 +214,23 @@ export function effectView(page, run, node, brief) {
         contract.evidence.map((citation) => cited(run, citation)),
       );
     });
-    steps.Gate.show([digest, status, error], () => {
+    sections.Gate.show([digest, status, error], () => {
       if (offer) return h("p", badge("passed"), " Policy and evidence allow this contract.");
       return earlier || (status === "failed" ? failure(error) : h("p.muted", "Not reached."));
     });
-    steps.Contract.show(digest, () => (contract ? terms(contract, digest) : h("p.muted", "This run has made none.")));
-    steps.Decision.show([digest, waiting, mandate, status], () =>
+    sections.Contract.show(digest, () =>
+      contract ? contractView(contract, digest) : h("p.muted", "This run has made none."),
+    );
+    sections.Decision.show([digest, waiting, mandate, status], () =>
       waiting?.reason === "approval"
         ? [h("p", badge("waiting"), ` The contract expires ${moment(waiting.expires_at)}.`), form("approval")]
         : decision(detail),
     );
-    steps.Verification.show(
+    sections.Verification.show(
       [status, waiting, error, detail.why],
       () => earlier || [verification(detail), form("unknown")],
     );
-    steps.Recovery.show(Boolean(mandate), () =>
+    sections.Recovery.show(Boolean(mandate), () =>
       mandate
         ? fold("Read this run's record back from the target", () => later(() => recovered(contract)))
         : h("p.muted", "A write leaves a record in the target, which can be read back here."),

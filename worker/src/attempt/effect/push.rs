@@ -1,79 +1,107 @@
-//! A push of one commit, which holds exactly a node's tree.
+//! Drafts and carries out a push of one commit, which holds exactly a node's tree.
 
 use baton_proto::{
-    Code, Failure, Intent,
-    effect::{Change, Commit, Contract, check_branch},
+    Code, CommitId, Failure, Task,
+    effect::{Commit, Contract, Push, WriteStep, check_branch},
+};
+use baton_trees::git::{Snapshot, Trees};
+use futures::future::BoxFuture;
+
+use crate::connector::{
+    Connector,
+    git::{GitRemote, GitSession},
+    writer::{Reread, SendResult, StepWriter, WriteReply},
 };
 
-use super::{Context, INTERRUPTED, Machine, Reading, explain};
-use crate::connector::{Connector, remote::Remote};
-
 pub(super) async fn draft(
-    machine: &Machine,
-    context: &Context,
+    task: &Task,
+    trees: &Trees,
     connector: &Connector,
     branch: String,
     message: &str,
 ) -> Result<Contract, Failure> {
-    let (task, policy) = (&context.task, connector.policy());
+    let remote = connector.remote()?;
+    let policy = connector.policy();
     policy.allows(connector.name(), &branch)?;
     check_branch(&branch)?;
     let (Some(from), Some(parent)) = (task.node.base.clone(), task.source.commit) else {
         return Err(Failure::new(Code::MissingInput, "a push needs a node's tree, and a source that is a commit"));
     };
-    let commit = Commit::new(&task.id.run, task.manifest.start.id, parent, connector.author(), message)?;
+    let tree = task.manifest.start.id;
+    let commit = Commit::new(&task.id.run, tree, parent, &remote.author, message)?;
     // Nobody is asked to approve a tree that cannot be loaded.
-    machine.trees.load(&task.source, &task.manifest.start).await?;
-    let remote = connector.remote(None)?;
-    let before = remote.branch(&branch).await?;
-    remote.fetch_parent(parent, task.source.tree).await?;
-    Contract::push(
-        connector.parties(&task.id, branch),
-        policy,
-        (from, task.manifest.start.id),
-        (parent, commit),
-        before,
-    )
+    trees.load(&task.source, &task.manifest.start).await?;
+    let session = remote.open()?;
+    let before = session.branch(&branch).await?;
+    session.fetch_parent(parent, task.source.tree).await?;
+    let step = WriteStep::push(&branch, Push { before, from, tree, parent, commit })?;
+    Ok(Contract::new(connector.scope(&task.id, branch), policy, vec![step], Commit::trailer(&task.id.run), Vec::new()))
 }
 
-async fn position(remote: &Remote<'_>, branch: &str) -> Result<String, Failure> {
-    Ok(remote.branch(branch).await?.map(|commit| commit.to_string()).unwrap_or_default())
+fn describe(position: Option<CommitId>) -> String {
+    position.map_or("absent".to_owned(), |commit| format!("at {commit}"))
 }
 
-fn place(position: &str) -> String {
-    if position.is_empty() { "absent".to_owned() } else { format!("at {position}") }
+pub(super) struct PushWriter<'a> {
+    task: &'a Task,
+    trees: &'a Trees,
+    remote: &'a GitRemote,
+    branch: &'a str,
+    expected: &'a str,
+    push: &'a Push,
+    /// A repository that holds the commit, and the loaded tree whose objects it borrows.
+    prepared: Option<(GitSession<'a>, Snapshot)>,
 }
 
-pub(super) async fn carry_out(
-    machine: &Machine,
-    context: &Context,
-    connector: &Connector,
-    contract: &Contract,
-    write: bool,
-) -> Result<Reading, Failure> {
-    let Contract { target: branch, before, expected, change, .. } = contract;
-    let Change::Push { parent, commit, .. } = change else {
-        return Err(Failure::new(Code::CorruptArtifact, "the contract is not for a push"));
-    };
-    let mut preface = INTERRUPTED.to_owned();
-    if write {
-        let tree = machine.trees.load(&context.task.source, &context.task.manifest.start).await?;
-        let remote = connector.remote(Some(tree.repo()?))?;
-        let now = position(&remote, branch).await?;
-        if now != *before {
-            let (now, before) = (place(&now), place(before));
-            let message = format!("branch {branch} was {before} and is now {now}, so nothing was pushed");
-            return Err(Failure::new(Code::Drifted, message));
-        }
-        remote.fetch_parent(*parent, context.task.source.tree).await?;
-        remote.store(commit).await?;
-        context.intend(Intent::Write).await?;
-        preface = explain(context, context.stop.unless_raised(remote.push(branch, before, commit.id())).await?);
+impl<'a> PushWriter<'a> {
+    pub fn new(
+        task: &'a Task,
+        trees: &'a Trees,
+        remote: &'a GitRemote,
+        contract: &'a Contract,
+        step: &'a WriteStep,
+        push: &'a Push,
+    ) -> Self {
+        Self { task, trees, remote, branch: &contract.target, expected: &step.expected, push, prepared: None }
     }
-    let observed = position(&connector.remote(None)?, branch).await;
-    let observed =
-        observed.map_err(|failure| Failure::new(failure.code, format!("{preface}the re-read failed: {failure}")))?;
-    let fault =
-        (observed != *expected).then(|| format!("{preface}branch {branch} is {}, not at {expected}", place(&observed)));
-    Ok(Reading { observed, fault })
+}
+
+impl StepWriter for PushWriter<'_> {
+    fn prepare(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(async move {
+            let Self { task, trees, remote, branch, push, .. } = *self;
+            let tree = trees.load(&task.source, &task.manifest.start).await?;
+            let session = remote.open_in(tree.repo()?)?;
+            let now = session.branch(branch).await?;
+            if now != push.before {
+                let [before, now] = [push.before, now].map(describe);
+                let message = format!("branch {branch} was {before} and is now {now}, so nothing was pushed");
+                return Err(Failure::new(Code::Drifted, message));
+            }
+            session.fetch_parent(push.parent, task.source.tree).await?;
+            session.store(&push.commit).await?;
+            self.prepared = Some((session, tree));
+            Ok(())
+        })
+    }
+
+    fn write(&mut self) -> BoxFuture<'_, Result<WriteReply, Failure>> {
+        Box::pin(async move {
+            let (session, _tree) =
+                self.prepared.take().ok_or_else(|| Failure::new(Code::WorkerFault, "the push was not prepared"))?;
+            session.push(self.branch, self.push.before, self.push.commit.id()).await?;
+            Ok(WriteReply { created: None })
+        })
+    }
+
+    fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {
+        Box::pin(async move {
+            let Self { remote, branch, expected, .. } = *self;
+            let now = remote.open()?.branch(branch).await?;
+            let observed = now.map(|commit| commit.to_string()).unwrap_or_default();
+            let mismatch =
+                (observed != expected).then(|| format!("branch {branch} is {}, not at {expected}", describe(now)));
+            Ok(Reread { observed: Some(observed), mismatch })
+        })
+    }
 }

@@ -1,7 +1,10 @@
 //! Finds text that DataHub's server would not read back as it was written, since it strips tags and decodes entities.
 
+use super::limit::IMAGE_REMOVED;
+use crate::connector::secrets::REDACTED;
+
 /// The longest text between `<` and `>` that the server takes for a tag.
-const LONGEST_TAG: usize = 100;
+const MAX_TAG_CHARS: usize = 100;
 
 /// HTML's entities that need no semicolon, less those that only differ in case.
 const BARE_ENTITIES: &str = "aacute acirc acute aelig agrave amp aring atilde auml brvbar ccedil cedil cent copy curren \
@@ -9,13 +12,13 @@ const BARE_ENTITIES: &str = "aacute acirc acute aelig agrave amp aring atilde au
     micro middot nbsp not ntilde oacute ocirc ograve ordf ordm oslash otilde ouml para plusmn pound quot raquo reg sect \
     shy sup1 sup2 sup3 szlig thorn times uacute ucirc ugrave uml uuml yacute yen yuml";
 
-/// The first such piece that ends in `added`, when that follows `kept`.
-pub(crate) fn rewritten(kept: &str, added: &str) -> Option<String> {
+/// The first piece that the server would rewrite if `added` were appended to `kept`. The piece ends in `added`.
+pub(super) fn rewritten(kept: &str, added: &str) -> Option<String> {
     let open = kept.rfind(['<', '>']).map(|at| &kept[at..]).filter(|tail| tail.starts_with('<')).unwrap_or_default();
     let text = format!("{open}{added}");
     let tag = text.split('<').skip(1).find_map(|rest| {
         let (inside, _) = rest.split_once('>')?;
-        (inside.chars().count() <= LONGEST_TAG).then(|| format!("<{inside}>"))
+        (inside.chars().count() <= MAX_TAG_CHARS).then(|| format!("<{inside}>"))
     });
     let entity = || {
         added.split('&').skip(1).find_map(|rest| {
@@ -28,7 +31,7 @@ pub(crate) fn rewritten(kept: &str, added: &str) -> Option<String> {
         })
     };
     let image = || {
-        let signs = ["](data:", "data:image/", super::description::IMAGE_REMOVED, crate::connector::secrets::REDACTED];
+        let signs = ["](data:", "data:image/", IMAGE_REMOVED, REDACTED];
         signs.into_iter().find(|sign| added.contains(sign)).map(str::to_owned)
     };
     tag.or_else(entity).or_else(image)

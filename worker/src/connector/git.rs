@@ -1,6 +1,6 @@
 //! A git remote: where its branches are, and one push by compare-and-swap.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use baton_proto::{
     Code, CommitId, Failure, RunId, TreeId,
@@ -8,10 +8,12 @@ use baton_proto::{
 };
 use baton_trees::git::{self, Git, Repo};
 
-use super::{Connector, secrets::Secrets};
+use super::{
+    failure::connector_failed,
+    secrets::{ConnectorSecrets, Credentials},
+};
 
-const AUTHOR: &str = "Baton <baton@localhost>";
-const LISTING_PATIENCE: Duration = Duration::from_secs(120);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many commits back from a branch's tip a run's commit is looked for.
 const SEARCH_DEPTH: &str = "--depth=1000";
 
@@ -19,31 +21,46 @@ const SEARCH_DEPTH: &str = "--depth=1000";
 const PASSWORD_HELPER: &str =
     r#"!f() { test "$1" = get && printf 'username=%s\npassword=%s\n' "$BATON_GIT_USER" "$BATON_GIT_PASSWORD"; }; f"#;
 
-pub(crate) struct Remote<'a> {
-    connector: &'a Connector,
-    secrets: Secrets,
+#[derive(Clone)]
+pub(crate) struct GitRemote {
+    pub(super) connector: String,
+    pub(super) url: String,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) credentials: Credentials,
+    /// The author of pushed commits, as `NAME <EMAIL>`.
+    pub author: String,
+}
+
+/// A local repository from which git talks to the remote.
+pub(crate) struct GitSession<'a> {
+    remote: &'a GitRemote,
+    secrets: ConnectorSecrets,
     repo: Repo,
 }
 
-impl Connector {
-    /// Works in `repo`, which for a push must hold the tree.
-    pub(crate) fn remote(&self, repo: Option<Repo>) -> Result<Remote<'_>, Failure> {
-        let repo = repo.map_or_else(|| Repo::new(&std::env::temp_dir(), []), Ok)?;
-        Ok(Remote { connector: self, secrets: Secrets::of(self)?, repo })
+impl GitRemote {
+    /// Opens a session in a new, empty repository.
+    pub fn open(&self) -> Result<GitSession<'_>, Failure> {
+        self.open_in(Repo::new(&std::env::temp_dir(), [])?)
     }
 
-    pub(crate) fn author(&self) -> &str {
-        self.settings.author.as_deref().unwrap_or(AUTHOR)
+    /// For a push, `repo` must hold the commit's tree.
+    pub fn open_in(&self, repo: Repo) -> Result<GitSession<'_>, Failure> {
+        Ok(GitSession { remote: self, secrets: self.credentials.load()?, repo })
     }
 }
 
-impl Remote<'_> {
+impl GitSession<'_> {
     fn url(&self) -> &str {
-        self.connector.settings.url.as_deref().unwrap_or_default()
+        &self.remote.url
+    }
+
+    fn failure(&self, error: &str) -> Failure {
+        connector_failed(&self.remote.connector, self.secrets.scrub(error))
     }
 
     /// Git with the network, the connector's `env` and its secrets, and nothing else of the worker's.
-    fn reaching(&self, verb: &'static str) -> Git {
+    fn networked(&self, verb: &'static str) -> Git {
         let mut git = self.repo.git(verb).env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
         git = git.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
         let http = url::Url::parse(self.url()).ok().filter(|url| url.scheme().starts_with("http"));
@@ -53,25 +70,25 @@ impl Remote<'_> {
             git = git.env("GIT_CONFIG_KEY_0", "credential.helper").env("GIT_CONFIG_VALUE_0", PASSWORD_HELPER);
         }
         let secrets = self.secrets.named.iter().map(|(name, value)| (name, value));
-        self.connector.settings.env.iter().chain(secrets).fold(git, |git, (name, value)| git.env(name, value))
+        self.remote.env.iter().chain(secrets).fold(git, |git, (name, value)| git.env(name, value))
     }
 
-    async fn text(&self, git: Git) -> Result<String, Failure> {
+    async fn run(&self, git: Git) -> Result<String, Failure> {
         match git.output().await {
             Ok(output) => Ok(String::from_utf8_lossy(&output).into_owned()),
-            Err(error @ git::Error::Git { .. }) => Err(self.connector.failure(self.secrets.scrub(&error.to_string()))),
+            Err(error @ git::Error::Git { .. }) => Err(self.failure(&error.to_string())),
             Err(error) => Err(error.into()),
         }
     }
 
     /// Every branch and tag, with what it points at.
     pub(crate) async fn refs(&self) -> Result<Vec<(CommitId, String)>, Failure> {
-        let listing = self.text(self.reaching("ls-remote").args(["--heads", "--tags", "--", self.url()]));
-        let listing = tokio::time::timeout(LISTING_PATIENCE, listing).await;
-        let listing = listing.map_err(|_| self.connector.failure("the remote did not answer within 120 seconds"))??;
+        let listing = self.run(self.networked("ls-remote").args(["--heads", "--tags", "--", self.url()]));
+        let listing = tokio::time::timeout(LISTING_TIMEOUT, listing).await;
+        let listing = listing.map_err(|_| self.failure("the remote did not answer within 120 seconds"))??;
         let parse = |line: &str| line.split_once('\t').and_then(|(id, name)| Some((id.parse().ok()?, name.to_owned())));
         let refs: Option<_> = listing.lines().map(parse).collect();
-        refs.ok_or_else(|| self.connector.failure("the remote does not use SHA-1 ids, which Baton needs"))
+        refs.ok_or_else(|| self.failure("the remote does not use SHA-1 ids, which Baton needs"))
     }
 
     pub(crate) async fn branch(&self, branch: &str) -> Result<Option<CommitId>, Failure> {
@@ -85,14 +102,14 @@ impl Remote<'_> {
     }
 
     async fn fetch(&self, depth: Option<&str>, refspecs: &[&str]) -> Result<(), Failure> {
-        let git = self.reaching("fetch").args(["--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow"]);
+        let git = self.networked("fetch").args(["--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow"]);
         let git = depth.into_iter().chain(["--", self.url()]).chain(refspecs.iter().copied()).fold(git, Git::arg);
-        self.text(git).await.map(drop)
+        self.run(git).await.map(drop)
     }
 
     async fn tree_of(&self, commit: CommitId) -> Option<TreeId> {
         let git = self.repo.git("rev-parse").args(["--verify", "--quiet", &format!("{commit}^{{commit}}^{{tree}}")]);
-        self.text(git).await.ok()?.trim().parse().ok()
+        self.run(git).await.ok()?.trim().parse().ok()
     }
 
     /// Fetches the source's commit. Pushing on top of one that the remote lacks would publish commits that nobody approved.
@@ -103,7 +120,7 @@ impl Remote<'_> {
         } else if !refs.is_empty() {
             self.fetch(None, &["refs/heads/*:refs/remote/heads/*", "refs/tags/*:refs/remote/tags/*"]).await?;
         }
-        let name = self.connector.name();
+        let name = &self.remote.connector;
         let message = match self.tree_of(parent).await {
             Some(found) if found == tree => return Ok(()),
             Some(found) => format!("the source's commit {parent} has the tree {found} on remote {name}, not {tree}"),
@@ -112,21 +129,22 @@ impl Remote<'_> {
         Err(Failure::new(Code::Refused, message))
     }
 
-    /// Stores the commit here, and has git agree on its id.
+    /// Stores the commit in the local repository, and checks that git gives it the same id.
     pub(crate) async fn store(&self, commit: &Commit) -> Result<(), Failure> {
         let git = self.repo.git("hash-object").args(["-t", "commit", "-w", "--stdin"]).input(commit.as_str().into());
-        match self.text(git).await?.trim().parse() == Ok(commit.id()) {
+        match self.run(git).await?.trim().parse() == Ok(commit.id()) {
             true => Ok(()),
             false => Err(Failure::new(Code::WorkerFault, "git gives the commit another id than its contract does")),
         }
     }
 
-    /// Moves the branch only if it is at `before`, which is empty for no branch. That is never a forced update, as
-    /// `before` is the commit's own parent.
-    pub(crate) async fn push(&self, branch: &str, before: &str, commit: CommitId) -> Result<(), Failure> {
+    /// Moves the branch only if it is at `before`, or is absent where that is `None`. The update is never forced,
+    /// as `before` is the commit's own parent.
+    pub(crate) async fn push(&self, branch: &str, before: Option<CommitId>, commit: CommitId) -> Result<(), Failure> {
+        let before = before.map(|at| at.to_string()).unwrap_or_default();
         let swap = format!("--force-with-lease=refs/heads/{branch}:{before}");
-        let git = self.reaching("push").args(["--quiet", "--no-follow-tags", "--no-recurse-submodules", &swap]);
-        self.text(git.args(["--", self.url(), &format!("{commit}:refs/heads/{branch}")])).await.map(drop)
+        let git = self.networked("push").args(["--quiet", "--no-follow-tags", "--no-recurse-submodules", &swap]);
+        self.run(git.args(["--", self.url(), &format!("{commit}:refs/heads/{branch}")])).await.map(drop)
     }
 
     /// The commits of a branch that end with the run's trailer, newest first.
@@ -139,10 +157,11 @@ impl Remote<'_> {
         let log = self.repo.git("log").args(["-z", "--format=%H %T %B", "-F", "--grep", &trailer, "refs/tip", "--"]);
         let commit = |entry: &str| {
             let mut parts = entry.splitn(3, ' ');
-            let (commit, tree, message) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?);
-            let message = self.secrets.scrub(message.trim_end());
+            let commit = parts.next()?.parse().ok()?;
+            let tree = parts.next()?.parse().ok()?;
+            let message = self.secrets.scrub(parts.next()?.trim_end());
             (message.lines().last() == Some(&trailer)).then_some(RecoveredCommit { commit, tree, message })
         };
-        Ok(self.text(log).await?.split('\0').filter_map(commit).collect())
+        Ok(self.run(log).await?.split('\0').filter_map(commit).collect())
     }
 }

@@ -1,0 +1,13 @@
+//! What a connector can do. Code that uses a connector asks for one of these, and never for the connector's kind.
+
+use super::{datahub::Catalogue, git::GitRemote, session::ToolServer};
+
+#[derive(Clone, Default)]
+pub(super) struct Capabilities {
+    /// The server that a `read` node calls.
+    pub tools: Option<ToolServer>,
+    /// Descriptions to append to.
+    pub catalogue: Option<Catalogue>,
+    /// Branches to push to.
+    pub remote: Option<GitRemote>,
+}
