@@ -1,6 +1,6 @@
 //! Contracts, evidence and records of version 1 stay readable. The files are from the two examples; never replace them.
 
-use baton_proto::effect::{Contract, Evidence, Record};
+use baton_proto::effect::{ContinuityRecord, Contract, Evidence};
 
 use crate::harness::*;
 
@@ -24,7 +24,7 @@ fn the_first_versions_contracts_evidence_and_records_are_still_read() {
     let contract = Contract::parse(bundle.blob(&mandate["contract"])).unwrap();
     let observed = bundle.outcome("write")["effect"]["verified"]["observed"].take();
     let observed = String::from_utf8(bundle.blob(&observed).clone()).unwrap();
-    let record = Record::find(&observed, &contract.run).unwrap().remove(0);
+    let record = ContinuityRecord::find(&observed, &contract.run).unwrap().remove(0);
     assert!(record.is_in(&observed) && json!(record.record.log_root) == mandate["log_root"]);
-    assert_eq!(contract.filled(&serde_json::from_value(mandate).unwrap()).expected, observed);
+    assert_eq!(contract.with_approval(&serde_json::from_value(mandate).unwrap()).steps[0].expected, observed);
 }

@@ -18,8 +18,7 @@ pub use evidence::{Citation, Evidence, EvidenceInput, EvidenceItem, ReplyPage};
 pub use format::{Arguments, FormatError};
 pub use gate::{CheckedProposal, Policy, ReplyFormat, TermDefinition, check_branch};
 pub use record::{
-    ContinuityRecord, ContinuityRecord as Record, EvidenceSource, FoundRecord, RecordPlace, document_title,
-    marked_note, marker, recorded_note,
+    ContinuityRecord, EvidenceSource, FoundRecord, RecordPlace, document_title, marked_note, marker, recorded_note,
 };
 pub use recovery::{RecoveredCommit, RecoveredRecord, Recovery, RecoveryRequest};
 pub use scope::WriteScope;

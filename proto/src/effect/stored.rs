@@ -14,7 +14,7 @@ use super::{
     record::{RecordPlace, marker, recorded_note},
     step::{Append, Operation, Push, WriteCall, WriteStep},
 };
-use crate::{CommitId, Mandate, NodeId, RunId, TreeId};
+use crate::{CommitId, NodeId, RunId, TreeId};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,7 +37,7 @@ pub struct StoredContract {
     /// The whole description, or the branch's commit. Empty if there is none.
     before: String,
     /// What a re-read must give, with the same slots.
-    pub expected: String,
+    expected: String,
     change: StoredChange,
     /// The failed items that the work behind the change went on without.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,12 +90,6 @@ impl Contract {
     /// Encodes a new contract. Fails if version 1 cannot hold its steps.
     pub fn to_bytes(&self) -> Result<Vec<u8>, FormatError> {
         Ok(format::to_bytes(&StoredContract::try_from(self.clone())?))
-    }
-
-    /// The stored form of a parsed contract, with the approval filled in.
-    #[doc(hidden)]
-    pub fn filled(self, mandate: &Mandate) -> StoredContract {
-        self.with_approval(mandate).try_into().expect("a parsed contract has a stored form")
     }
 }
 

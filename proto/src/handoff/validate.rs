@@ -1,5 +1,7 @@
 //! Refuses a handoff that is not exactly right, in words that tell an agent what to mend.
 
+use std::fmt::Display;
+
 use serde_json::Value as Json;
 
 use super::{Artifact, Handoff};
@@ -28,13 +30,14 @@ impl Handoff {
         if bytes.len() > MAX_HANDOFF_BYTES {
             return Err(refuse(too_large()));
         }
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        let json: Json = serde_json::from_slice(bytes).map_err(|error| {
+        let not_json = |error: &dyn Display| {
             refuse(format!("the handoff must be one JSON object in UTF-8 and nothing else: {error}"))
-        })?;
+        };
+        let text = text::decode(bytes).map_err(|error| not_json(&error))?;
+        let json: Json = serde_json::from_str(&text).map_err(|error| not_json(&error))?;
         check_shape(&json)?;
-        // From the bytes again, because `json` kept only the last of two equal keys.
-        let handoff: Self = serde_json::from_slice(bytes).map_err(|error| refuse(error.to_string()))?;
+        // From the text again, because `json` kept only the last of two equal keys.
+        let handoff: Self = serde_json::from_str(&text).map_err(|error| refuse(error.to_string()))?;
         handoff.validate().map(|()| handoff)
     }
 
@@ -109,7 +112,7 @@ fn refuse(problem: String) -> BadHandoff {
     BadHandoff(vec![shown(&problem)])
 }
 
-fn wrong_version(version: &impl std::fmt::Display) -> String {
+fn wrong_version(version: &impl Display) -> String {
     format!("`version` must be the number 1: version {version} is unsupported")
 }
 

@@ -3,6 +3,7 @@
 use baton_proto::{
     Code, Failure,
     handoff::{Artifact, Handoff, MAX_HANDOFF_BYTES},
+    text,
 };
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -79,7 +80,7 @@ impl HandoffReceiver<'_> {
         let handoff = match Handoff::parse(document) {
             Ok(handoff) => handoff,
             // A parse error may quote part of the document, and a secret that is cut could not be masked.
-            Err(_) if self.holds_secret(&String::from_utf8_lossy(document).into()) => {
+            Err(_) if text::decode(document).is_ok_and(|text| self.holds_secret(&text.into())) => {
                 return Ok(Err(InvalidHandoff::MalformedWithSecret));
             }
             Err(bad) => return Ok(Err(InvalidHandoff::Problems(vec![bad.to_string()]))),
