@@ -66,7 +66,7 @@ fn a_leader_that_was_paused_past_the_takeover_writes_nothing_and_stands_by() {
     let (mut fleet, run) = running();
     fleet.coordinators[0].pause();
     fleet.coordinators[1].wait_for_log("leading");
-    let stored = "select (select epoch from leader), (select count(*) from events)";
+    let stored = "select (select epoch from leadership), (select count(*) from events)";
     let before = fleet.postgres.query(stored);
 
     // The kernel keeps this for the old leader, which wakes with the run in memory and an order to change it.

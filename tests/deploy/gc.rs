@@ -223,7 +223,7 @@ fn no_blob_goes_beside_a_log_that_cannot_be_read_or_another_fleet(store: &Store)
     };
     let (digest, other) = (Digest::of(b"needed").hex(), Digest::of(b"other").hex());
     for (from, to, why) in
-        [(&*digest, &*other, "do not hash"), ("{\"version\":1,\"seq", "{\"version\":9,\"seq", "newer Baton")]
+        [(&*digest, &*other, "do not hash"), ("{\"version\":2,\"seq", "{\"version\":9,\"seq", "do not hash")]
     {
         store.sql(&format!("UPDATE events SET line = replace(line, '{from}', '{to}')"));
         refuses("0s", why);

@@ -3,7 +3,7 @@
 use crate::{
     frame::Frame,
     fuzz,
-    message::{self, Area, Ending, Fault, Job, Kind, Program, Reply, Request, Wire},
+    message::{self, Area, CommandLine, CommandSpec, Ending, FaultKind, FileKind, GuestReply, GuestRequest, Wire},
     mutate::{self, pick},
 };
 
@@ -39,23 +39,25 @@ fn messages<T: Wire>(name: &str, seeds: &[T]) {
 #[test]
 fn replies() {
     let seeds = [
-        Reply::Failed { fault: Fault::Missing, text: "no such file".into() },
-        Reply::Entry { path: b"a/b".into(), kind: Kind::File { size: 5, executable: true, unchanged: false } },
-        Reply::Entry { path: b"link".into(), kind: Kind::Symlink { target: b"a".into() } },
-        Reply::Stdout { bytes: b"output".into() },
-        Reply::Ended { ending: Ending::NotStarted { reason: "why".into() } },
-        Reply::Identities { fields: vec![1; 8] },
+        GuestReply::Failed { fault: FaultKind::Missing, text: "no such file".into() },
+        GuestReply::Entry { path: b"a/b".into(), kind: FileKind::File { size: 5, executable: true, unchanged: false } },
+        GuestReply::Entry { path: b"link".into(), kind: FileKind::Symlink { target: b"a".into() } },
+        GuestReply::Stdout { bytes: b"output".into() },
+        GuestReply::Ended { ending: Ending::NotStarted { reason: "why".into() } },
+        GuestReply::Identities { fields: vec![1; 8] },
     ];
     messages("replies", &seeds);
 }
 
 #[test]
 fn requests() {
-    let (program, env) = (Program::Argv { words: vec!["ls".into()] }, vec![("A".into(), "b".into())]);
+    let (program, env) = (CommandLine::Argv { words: vec!["ls".into()] }, vec![("A".into(), "b".into())]);
     let seeds = [
-        Request::Prepare { user: Some("me".into()), image_user: "root".into(), disk_bytes: 9, mounted: true },
-        Request::List { area: Area::Outputs, path: b"a".into(), recurse: true, except: vec![b"b".into()] },
-        Request::Exec { job: Job { program, env, stdin: b"in".into(), merge_output: true, timeout_ms: 1 } },
+        GuestRequest::Prepare { user: Some("me".into()), image_user: "root".into(), disk_bytes: 9, mounted: true },
+        GuestRequest::List { area: Area::Outputs, path: b"a".into(), recurse: true, except: vec![b"b".into()] },
+        GuestRequest::Exec {
+            job: CommandSpec { program, env, stdin: b"in".into(), merge_output: true, timeout_ms: 1 },
+        },
     ];
     messages("requests", &seeds);
 }

@@ -6,17 +6,18 @@ use std::{
 };
 
 use baton_proto::{
-    Blob, Digest, NodeId, TreeId,
+    Digest, NodeId, TreeId,
     api::{Verb, WaitReason},
-    effect::{Contract, Evidence, Operation},
+    effect::{Evidence, Operation},
 };
 use clap::Args;
 
 use super::{
     Context,
+    contract::{contract, fetch, unreadable},
     decide::{self, Comment},
     names::Found,
-    products::{self, download},
+    products,
 };
 use crate::{
     error::{Error, Exit, Kind, Result},
@@ -77,33 +78,6 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
         }
     }
     decide::send(cx, found, Verb::Approve, args.comment.message, Some(digest)).await
-}
-
-/// Refuses to go on if this process is about to do the write and cannot, which would spend the contract for nothing.
-pub(super) async fn check_equipped(cx: &mut Context, found: &Found) -> Result<()> {
-    let session = cx.session(Need::Read).await?;
-    let Some(offer) = found.detail.offer.as_ref().filter(|_| session.is_local() && session.holder().is_none()) else {
-        return Ok(());
-    };
-    let name = contract(cx, offer.contract).await?.connector;
-    let connector = cx.settings()?.connectors.get(&name).ok_or_else(|| {
-        Error::settings(format!("these settings have no connector {name}, and this process would have to use it"))
-            .hint("pass the --config that the run had")
-    })?;
-    connector.check_secrets().map_err(Error::settings)
-}
-
-async fn fetch(cx: &mut Context, blob: Blob) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    download(cx.session(Need::Read).await?, blob, &mut bytes).await.map(|()| bytes)
-}
-
-async fn contract(cx: &mut Context, blob: Blob) -> Result<Contract> {
-    Contract::parse(&fetch(cx, blob).await?).map_err(unreadable("the contract"))
-}
-
-fn unreadable<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::input(format!("{what} cannot be shown: {cause}"))
 }
 
 /// The change from the source's commit to the tree that the contract pushes.

@@ -63,7 +63,7 @@ pub(super) async fn send(
     digest: Option<Digest>,
 ) -> Result<Exit> {
     if matches!(verb, Verb::Approve | Verb::Resolve) {
-        super::approve::check_equipped(cx, &found).await?;
+        super::contract::check_connector(cx, &found).await?;
     }
     let out = cx.out;
     let FoundNode { run, node, .. } = found;

@@ -3,6 +3,7 @@
 mod approve;
 mod bundle;
 mod context;
+mod contract;
 mod control;
 mod decide;
 mod doctor;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use baton_backends::{NatsSettings, S3Settings};
-use baton_coordinator::Webhook;
+use baton_coordinator::{Webhook, WebhookFormat};
 use baton_worker::{Secret, connector::Connectors};
 
 use self::reader::{Reader, Variables};
@@ -157,12 +157,16 @@ fn names(value: config::Value) -> Option<Vec<String>> {
 fn webhook(from: &mut Reader) -> Result<Option<Webhook>> {
     let url = from.text("webhook.url")?;
     let secret = from.text("webhook.secret")?;
-    let is_slack = |value: config::Value| ["json", "slack"].iter().position(|format| value.to_string() == *format);
-    let slack = from.get("webhook.format", "json or slack", is_slack)?.map(|index| index == 1);
-    match (url, secret, slack, from.text("webhook.console_url")?) {
+    let named = |value: config::Value| match value.to_string().as_str() {
+        "json" => Some(WebhookFormat::Json),
+        "slack" => Some(WebhookFormat::Slack),
+        _ => None,
+    };
+    let format = from.get("webhook.format", "json or slack", named)?;
+    match (url, secret, format, from.text("webhook.console_url")?) {
         (None, None, None, None) => Ok(None),
-        (Some(url), Some(secret), slack, console) => {
-            Webhook::new(&url, secret.trim(), slack == Some(true), console.as_deref())
+        (Some(url), Some(secret), format, console) => {
+            Webhook::new(&url, secret.trim(), format.unwrap_or(WebhookFormat::Json), console.as_deref())
                 .map(Some)
                 .map_err(Error::settings)
         }

@@ -31,12 +31,6 @@ pub enum WebhookFormat {
     Slack,
 }
 
-impl From<bool> for WebhookFormat {
-    fn from(is_slack: bool) -> Self {
-        if is_slack { Self::Slack } else { Self::Json }
-    }
-}
-
 /// Each message names a setting, and never quotes its value.
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookSettingError {
@@ -103,7 +97,7 @@ impl Webhook {
     pub fn new(
         url: &str,
         secret: &str,
-        format: impl Into<WebhookFormat>,
+        format: WebhookFormat,
         console: Option<&str>,
     ) -> Result<Self, WebhookSettingError> {
         let web = |url: &str| Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -122,7 +116,7 @@ impl Webhook {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|_| WebhookSettingError::NoCertificates)?;
-        Ok(Self { url, key: hmac::Key::new(hmac::HMAC_SHA256, &key), format: format.into(), console, http })
+        Ok(Self { url, key: hmac::Key::new(hmac::HMAC_SHA256, &key), format, console, http })
     }
 
     /// The call that a commit which changed these nodes must queue, if any.

@@ -51,7 +51,8 @@ pub(super) fn emit(state: &RunState, fact: &Fact) {
 
 /// The name leaves a `for_each`'s item out, so that a trace store can group by it.
 fn of_node(verb: &str, state: &RunState, node: NodeIx, attempt: u32, (start, end): (Time, Time)) -> PastSpan {
-    let (name, spec) = (state.name(node), state.spec(node));
+    let name = state.name(node);
+    let spec = state.spec(node);
     let attributes = vec![
         KeyValue::new("baton.node.id", name.to_string()),
         KeyValue::new("baton.node.kind", spec.work.kind()),

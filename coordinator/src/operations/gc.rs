@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use baton_backends::{BlobError, Blobs, now};
+use baton_backends::{BlobError, Blobs, SweepMode, now};
 use baton_proto::{
     Blob, RunId, Time,
     gc::{Collect, Collected, Kept, Reason},
@@ -86,7 +86,8 @@ impl Collector {
         self.remove_runs(epoch, began.before(Duration::from_millis(older_than_ms)), by, &mut report).await?;
         let unreferenced = self.unreferenced(&mut report).await?;
         if report.faults.is_empty() {
-            let swept = self.blobs.sweep(&unreferenced, horizon, dry_run).await?;
+            let mode = if dry_run { SweepMode::DryRun } else { SweepMode::Remove };
+            let swept = self.blobs.sweep(&unreferenced, horizon, mode).await?;
             report.blobs = swept.blobs;
             report.bytes = swept.bytes;
             report.recent_blobs = swept.spared;

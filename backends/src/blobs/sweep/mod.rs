@@ -51,8 +51,7 @@ impl Blobs {
     }
 
     /// Removes those of `blobs` that were last used over an hour before `horizon`. Run one sweep at a time.
-    pub async fn sweep(&self, blobs: &[Blob], horizon: Time, mode: impl Into<SweepMode>) -> Result<Swept, BlobError> {
-        let mode = mode.into();
+    pub async fn sweep(&self, blobs: &[Blob], horizon: Time, mode: SweepMode) -> Result<Swept, BlobError> {
         let mut swept = Swept::default();
         let before = horizon.before(GRACE);
         for batch in blobs.chunks(BATCH) {

@@ -9,12 +9,6 @@ pub enum SweepMode {
     DryRun,
 }
 
-impl From<bool> for SweepMode {
-    fn from(dry_run: bool) -> Self {
-        if dry_run { Self::DryRun } else { Self::Remove }
-    }
-}
-
 /// What a sweep did, or would do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Swept {

@@ -1,0 +1,36 @@
+//! Reads a waiting node's contract, for the commands that decide on it.
+
+use baton_proto::{Blob, effect::Contract};
+
+use super::{Context, names::Found, products::download};
+use crate::{
+    error::{Error, Result},
+    session::Need,
+};
+
+/// Refuses to go on if this process is about to do the write and cannot, which would spend the contract for nothing.
+pub(super) async fn check_connector(cx: &mut Context, found: &Found) -> Result<()> {
+    let session = cx.session(Need::Read).await?;
+    let Some(offer) = found.detail.offer.as_ref().filter(|_| session.is_local() && session.holder().is_none()) else {
+        return Ok(());
+    };
+    let name = contract(cx, offer.contract).await?.connector;
+    let connector = cx.settings()?.connectors.get(&name).ok_or_else(|| {
+        Error::settings(format!("these settings have no connector {name}, and this process would have to use it"))
+            .hint("pass the --config that the run had")
+    })?;
+    connector.check_secrets().map_err(Error::settings)
+}
+
+pub(super) async fn fetch(cx: &mut Context, blob: Blob) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    download(cx.session(Need::Read).await?, blob, &mut bytes).await.map(|()| bytes)
+}
+
+pub(super) async fn contract(cx: &mut Context, blob: Blob) -> Result<Contract> {
+    Contract::parse(&fetch(cx, blob).await?).map_err(unreadable("the contract"))
+}
+
+pub(super) fn unreadable<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> Error {
+    move |cause| Error::input(format!("{what} cannot be shown: {cause}"))
+}
