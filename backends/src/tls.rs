@@ -56,7 +56,3 @@ pub(crate) fn read_ca_file(path: &Path) -> Result<Vec<u8>, CaFileError> {
     };
     read().map_err(|cause| CaFileError { path: path.to_owned(), cause })
 }
-
-pub(crate) async fn read_authorities(path: &Path) -> Result<Vec<u8>, String> {
-    read_ca_file(path).map_err(|error| error.to_string())
-}

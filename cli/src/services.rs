@@ -63,15 +63,9 @@ pub enum Audience {
     OwnUser,
 }
 
-impl From<bool> for Audience {
-    fn from(is_public: bool) -> Self {
-        if is_public { Self::Public } else { Self::OwnUser }
-    }
-}
-
-pub async fn security(settings: &Settings, audience: impl Into<Audience>) -> Result<Security> {
+pub async fn security(settings: &Settings, audience: Audience) -> Result<Security> {
     let mut security = Security { forbid_self_approval: settings.forbid_self_approval, ..Security::default() };
-    if let Some((certificate, key)) = settings.tls.as_ref().filter(|_| audience.into() == Audience::Public) {
+    if let Some((certificate, key)) = settings.tls.as_ref().filter(|_| audience == Audience::Public) {
         let unusable = |error| Error::settings(error).hint("check coordinator.tls.certificate and coordinator.tls.key");
         security.tls = Some(ServerTls::load(certificate, key).await.map_err(unusable)?);
     }
@@ -115,9 +109,13 @@ pub fn announce(address: SocketAddr, settings: &Settings) {
 }
 
 /// The worker's configuration, and the names in `worker.secrets` that the environment lacks.
-pub fn worker_config(settings: &Settings, token: &Secret, folder: PathBuf) -> (baton_worker::Config, Vec<String>) {
+pub fn worker_config(
+    settings: &Settings,
+    token: &Secret,
+    folder: PathBuf,
+) -> (baton_worker::WorkerConfig, Vec<String>) {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let mut config = baton_worker::Config::new(settings.worker.clone(), token.expose().to_owned(), folder);
+    let mut config = baton_worker::WorkerConfig::new(settings.worker.clone(), token.expose().to_owned(), folder);
     config.docker_host = variable("DOCKER_HOST");
     config.connectors = settings.connectors.clone();
     config.settings.gateway.read_environment(variable);

@@ -10,7 +10,7 @@ use crate::{
     client::Client,
     error::{Error, Kind, Result, Transient},
     interrupt::Interrupts,
-    local::{Holder, Part, Station},
+    local::{Holder, LocalRole, LocalServer},
     output,
     settings::Settings,
     show,
@@ -33,8 +33,6 @@ pub enum StateAccess {
     Work,
 }
 
-pub use StateAccess as Need;
-
 pub struct Session {
     settings: Settings,
     need: StateAccess,
@@ -51,7 +49,7 @@ enum CoordinatorRoute {
     /// To the other process that holds the local state.
     Holder(Holder),
     /// To a coordinator in this process.
-    InProcess(Box<Station>),
+    InProcess(Box<LocalServer>),
     /// Nowhere, because reconnecting failed.
     Lost,
 }
@@ -273,15 +271,15 @@ async fn try_local(settings: &Settings, need: StateAccess) -> Result<(Client, Co
             return Err(Error::new(Kind::NotFound, format!("there are no runs in {}", home.0.display()))
                 .hint("start one with `baton run PLAN`, or set BATON_SERVER to reach a coordinator"));
         }
-        Part::Reader
+        LocalRole::Reader
     } else {
         home.create()?;
         let Some(lock) = home.try_lock()? else {
             let silent = format!("{pid} holds the state in {} and does not answer", home.0.display());
             return Err(Error::transient(Transient::Unsent, silent).hint("if it is suspended, continue it or end it"));
         };
-        if need == StateAccess::Work { Part::Runner(lock) } else { Part::Writer(lock) }
+        if need == StateAccess::Work { LocalRole::Runner(lock) } else { LocalRole::Writer(lock) }
     };
-    let station = Station::start(settings, part).await?;
+    let station = LocalServer::start(settings, part).await?;
     Ok((station.client.clone(), CoordinatorRoute::InProcess(Box::new(station))))
 }

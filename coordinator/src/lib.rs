@@ -180,8 +180,8 @@ impl Coordinator {
 
     /// The path of a link that signs the administrator in to the console, once. If the token was generated for this
     /// process, the session stays valid with the next generated token too.
-    pub fn sign_in_path(&self, lifetime: impl Into<TokenLifetime>) -> String {
-        self.sessions.sign_in_path(lifetime.into())
+    pub fn sign_in_path(&self, lifetime: TokenLifetime) -> String {
+        self.sessions.sign_in_path(lifetime)
     }
 
     /// Returns only if the coordinator can no longer work. Safe to cancel.

@@ -24,6 +24,10 @@ use crate::{
 /// The most bytes that a worker's [`Abilities`] may have as JSON.
 pub const LARGEST_DECLARATION: usize = 256 << 10;
 
+pub const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
+pub const OAUTH_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+pub const OPENAI_KEY: &str = "OPENAI_API_KEY";
+
 /// What a worker declares when it enrols. It holds names, and never a secret's value.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Abilities {
@@ -80,7 +84,7 @@ impl ModelProvider {
     }
 
     /// The provider that a program cannot work without. A command may use either, or none.
-    fn of(program: &Program) -> Option<Self> {
+    pub fn of(program: &Program) -> Option<Self> {
         match program {
             Program::ClaudeCode => Some(Self::Anthropic),
             Program::Codex => Some(Self::OpenAi),
@@ -88,10 +92,11 @@ impl ModelProvider {
         }
     }
 
-    fn key_variables(self) -> &'static str {
+    /// The variables that can hold the provider's key.
+    pub fn key_variables(self) -> &'static [&'static str] {
         match self {
-            Self::Anthropic => "ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN",
-            Self::OpenAi => "OPENAI_API_KEY",
+            Self::Anthropic => &[ANTHROPIC_KEY, OAUTH_TOKEN],
+            Self::OpenAi => &[OPENAI_KEY],
         }
     }
 }
@@ -198,7 +203,8 @@ impl Abilities {
 }
 
 impl Requirement {
-    fn advice(&self) -> String {
+    /// What a worker that lacks this says, with the way to mend it.
+    pub fn advice(&self) -> String {
         match self {
             Self::HostCommands | Self::HostAgents => "the node has no `image`, and this worker does not run it on its \
                  host; give the node an `image`, or set worker.allow_host = true on the worker"
@@ -213,7 +219,10 @@ impl Requirement {
                 format!("this worker does not grant the secret {name}; set worker.secrets.{name} on it")
             }
             Self::Model(provider) => {
-                format!("the worker has no key for this model: set {} in its environment", provider.key_variables())
+                format!(
+                    "the worker has no key for this model: set {} in its environment",
+                    provider.key_variables().join(" or ")
+                )
             }
             Self::Connector(name) => format!(
                 "this worker has no connector {name:?}; add [connectors.{name}] to its settings, or set the node's \

@@ -164,7 +164,7 @@ pub enum Stop {
 pub enum Ask {
     /// Renew now, because there is an attempt to stop or there are new directions. It needs no answer.
     Renew,
-    /// Answered by a `Result<String, String>`: the id that the image has now, or why it has none.
+    /// Answered by [`ImageAnswer`].
     Image { name: String },
     /// Answered by [`LogChunk`] as soon as there are bytes past `offset`, or after at most two seconds with none.
     /// Offsets count the bytes of the log before any cut.
@@ -177,6 +177,15 @@ pub enum Ask {
 
 /// None if the target holds nothing of the run.
 pub type RecoveryAnswer = Result<Option<Recovery>, Failure>;
+
+/// The id that an image has now on the worker.
+pub type ImageAnswer = Result<String, NoImageId>;
+
+/// Why a worker cannot give an image's id.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(transparent)]
+#[error("{0}")]
+pub struct NoImageId(pub String);
 
 /// Part of a live log.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -48,5 +48,5 @@ fn at_length(launch: Launch) -> Ran {
 
 /// What a worker needs to stop: its default drain, then handing back, removing sandboxes and leaving.
 fn longest_stop() -> Duration {
-    baton_worker::Settings::default().drain + Duration::from_secs(10 + 10 + 3)
+    baton_worker::WorkerSettings::default().drain + Duration::from_secs(10 + 10 + 3)
 }

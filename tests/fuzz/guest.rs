@@ -51,10 +51,20 @@ fn replies() {
 
 #[test]
 fn requests() {
-    let (program, env) = (CommandLine::Argv { words: vec!["ls".into()] }, vec![("A".into(), "b".into())]);
+    let (program, env) = (CommandLine::Argv { argv: vec!["ls".into()] }, vec![("A".into(), "b".into())]);
     let seeds = [
-        GuestRequest::Prepare { user: Some("me".into()), image_user: "root".into(), disk_bytes: 9, mounted: true },
-        GuestRequest::List { area: Area::Outputs, path: b"a".into(), recurse: true, except: vec![b"b".into()] },
+        GuestRequest::Prepare {
+            user: Some("me".into()),
+            image_user: "root".into(),
+            disk_bytes: 9,
+            storage: message::AreaStorage::Volume,
+        },
+        GuestRequest::List {
+            area: Area::Outputs,
+            path: b"a".into(),
+            recurse: message::Recursion::On,
+            except: vec![b"b".into()],
+        },
         GuestRequest::Exec {
             job: CommandSpec { program, env, stdin: b"in".into(), merge_output: true, timeout_ms: 1 },
         },

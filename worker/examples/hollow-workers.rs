@@ -5,7 +5,7 @@
 use std::{env, error::Error};
 
 use baton_backends::{Blobs, Bus, NatsSettings, S3Settings};
-use baton_worker::{Config, Settings, Worker};
+use baton_worker::{Worker, WorkerConfig, WorkerSettings};
 
 /// As in `baton`.
 #[global_allocator]
@@ -22,8 +22,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let blobs = Blobs::s3(&S3Settings { bucket, endpoint, ..S3Settings::default() }).await?;
     let mut workers = Vec::new();
     for number in 0..count {
-        let settings = Settings { name: Some(format!("hollow-{number}")), slots: Some(slots), ..Settings::default() };
-        let config = Config::new(settings, setting("BATON_TOKEN")?, env::temp_dir());
+        let settings =
+            WorkerSettings { name: Some(format!("hollow-{number}")), slots: Some(slots), ..WorkerSettings::default() };
+        let config = WorkerConfig::new(settings, setting("BATON_TOKEN")?, env::temp_dir());
         let bus = Bus::nats(&NatsSettings::new(setting("BATON_NATS__URL")?)).await?;
         workers.push(Worker::start_hollow(config, bus, blobs.clone()).await?);
     }

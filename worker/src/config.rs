@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZero, path::PathBuf, time::Duration};
 
-use baton_proto::{Pool, message::WorkerInfo, plan::MIN_MEMORY_BYTES};
+use baton_proto::{Pool, abilities::HostRule, message::WorkerInfo, plan::MIN_MEMORY_BYTES};
 use baton_trees::git::Trees;
 use serde::{Deserialize, Deserializer, de};
 
@@ -22,8 +22,8 @@ const LONGEST_SECRET: usize = 64 << 10;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Config {
-    pub settings: Settings,
+pub struct WorkerConfig {
+    pub settings: WorkerSettings,
     /// The token that the worker enrols with.
     pub token: Secret,
     /// The folder for the cache and the scratch folders. Nothing in it has to outlive the worker.
@@ -38,7 +38,7 @@ pub struct Config {
 /// The `[worker]` section of the settings.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct WorkerSettings {
     /// The worker's name, by default the host's.
     pub name: Option<String>,
     /// How many attempts may run at once, by default the number of cores.
@@ -54,7 +54,7 @@ pub struct Settings {
     /// How long running attempts may take to finish once the worker drains.
     #[serde(deserialize_with = "duration")]
     pub drain: Duration,
-    pub limits: Limits,
+    pub limits: WorkerLimits,
     /// How many containers may be started ahead of need.
     pub prepared: u32,
     /// How long a prepared container waits for a node.
@@ -67,21 +67,21 @@ pub struct Settings {
     /// The secrets that nodes may name.
     pub secrets: BTreeMap<String, Secret>,
     /// The hosts that nodes may list, and the addresses that may be reached although they are not public.
-    pub network: Vec<crate::NetworkRule>,
+    pub network: Vec<HostRule>,
     pub gateway: crate::GatewaySettings,
 }
 
 /// What a container gets where its node does not say.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub struct WorkerLimits {
     pub cpus: f64,
     pub memory_mib: u32,
     pub disk_mib: u32,
     pub processes: u32,
 }
 
-impl Default for Settings {
+impl Default for WorkerSettings {
     fn default() -> Self {
         Self {
             name: None,
@@ -92,7 +92,7 @@ impl Default for Settings {
             guest: None,
             pull: true,
             drain: Duration::from_secs(5 * 60),
-            limits: Limits::default(),
+            limits: WorkerLimits::default(),
             prepared: 4,
             prepared_for: Duration::from_secs(60),
             volume: false,
@@ -104,7 +104,7 @@ impl Default for Settings {
     }
 }
 
-impl Default for Limits {
+impl Default for WorkerLimits {
     fn default() -> Self {
         let SandboxLimits { millicpus, memory_bytes, pids, disk_bytes } = SandboxLimits::default();
         let [memory_mib, disk_mib] = [memory_bytes, disk_bytes].map(|bytes| (bytes >> 20) as u32);
@@ -118,8 +118,8 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
         .map_err(|_| de::Error::custom(format!("{text:?} is not a duration; write one such as \"90s\" or \"5m\"")))
 }
 
-impl Config {
-    pub fn new(settings: Settings, token: String, state_dir: PathBuf) -> Self {
+impl WorkerConfig {
+    pub fn new(settings: WorkerSettings, token: String, state_dir: PathBuf) -> Self {
         Self {
             settings,
             token: token.into(),
@@ -131,7 +131,7 @@ impl Config {
     }
 
     pub(crate) fn sandboxes(&self) -> SandboxConfig {
-        let Limits { cpus, memory_mib, disk_mib, processes } = self.settings.limits;
+        let WorkerLimits { cpus, memory_mib, disk_mib, processes } = self.settings.limits;
         let [memory_bytes, disk_bytes] = [memory_mib, disk_mib].map(|mib| u64::from(mib) << 20);
         let millicpus = (cpus * 1000.0).round() as u32;
         SandboxConfig {
@@ -149,7 +149,7 @@ impl Config {
 
     /// Checks the settings, and gives what the worker says of itself.
     pub(crate) fn describe(&self) -> Result<WorkerInfo, Error> {
-        let Settings { name, slots, pools, limits, prepared, secrets, .. } = &self.settings;
+        let WorkerSettings { name, slots, pools, limits, prepared, secrets, .. } = &self.settings;
         let require = |holds: bool, rule: String| if holds { Ok(()) } else { Err(Error::Setting(rule)) };
 
         let name = name.clone().unwrap_or_else(host_name);
@@ -191,8 +191,8 @@ fn host_name() -> String {
 mod tests {
     use super::*;
 
-    fn config(settings: &str) -> Config {
-        Config::new(serde_json::from_str(settings).unwrap(), "enrol-me".into(), PathBuf::new())
+    fn config(settings: &str) -> WorkerConfig {
+        WorkerConfig::new(serde_json::from_str(settings).unwrap(), "enrol-me".into(), PathBuf::new())
     }
 
     #[test]
@@ -212,7 +212,7 @@ mod tests {
             assert!(error.contains(key), "{error}");
         }
         for settings in [r#"{"slot": 1}"#, r#"{"drain": "soon"}"#, r#"{"limits": {"memory": 1}}"#] {
-            assert!(serde_json::from_str::<Settings>(settings).is_err(), "{settings}");
+            assert!(serde_json::from_str::<WorkerSettings>(settings).is_err(), "{settings}");
         }
     }
 

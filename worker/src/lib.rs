@@ -4,8 +4,6 @@
 
 mod agent;
 mod attempt;
-mod attempt_requests;
-mod backoff;
 mod config;
 pub mod connector;
 mod error;
@@ -19,10 +17,9 @@ mod sandbox;
 mod secret;
 mod workspace;
 
-pub use config::{Config, Limits, Settings};
+pub use config::{WorkerConfig, WorkerLimits, WorkerSettings};
 pub use error::Error;
 pub use fleet::{Vitals, Worker};
 pub use gateway::{BaseUrl, GatewaySettings, Price};
-pub use probe::{Probe, probe};
-pub use proxy::Rule as NetworkRule;
+pub use probe::{Probe, ProbeError, probe};
 pub use secret::Secret;

@@ -6,25 +6,25 @@ use baton_proto::{abilities::Abilities, text};
 use tokio::process::Command;
 
 use crate::{
-    Config,
-    sandbox::{EngineInfo, Sandboxes},
+    WorkerConfig,
+    sandbox::{self, EngineInfo, Sandboxes},
 };
 
 const OLDEST_GIT: (u32, u32) = (2, 39);
 const GIT_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
 
 /// Each field is what was found, or what is wrong and how to mend it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Probe {
-    pub git: Result<String, String>,
-    pub docker: Result<String, String>,
+    pub git: Result<String, ProbeError>,
+    pub docker: Result<String, ProbeError>,
     /// Whether a node with no image could run here.
-    pub host: Result<String, String>,
+    pub host: Result<String, ProbeError>,
 }
 
 /// The part of a worker's abilities that its settings alone decide.
-pub(crate) fn granted_abilities(config: &Config) -> Abilities {
+pub(crate) fn granted_abilities(config: &WorkerConfig) -> Abilities {
     let settings = &config.settings;
     Abilities {
         host_commands: settings.allow_host || config.allow_host_run,
@@ -35,21 +35,28 @@ pub(crate) fn granted_abilities(config: &Config) -> Abilities {
     }
 }
 
-pub async fn probe(config: &Config) -> Probe {
+pub async fn probe(config: &WorkerConfig) -> Probe {
     let sandboxes = Sandboxes::new(config.sandboxes());
     let (git, found) = tokio::join!(git(), sandboxes.probe());
     sandboxes.close().await;
     let engine = |EngineInfo { host, version, platform }| format!("Docker {version} for {platform} at {host}");
-    let (major, minor) = OLDEST_GIT;
     Probe {
-        git: git.map_err(|error| format!("{error}; install git {major}.{minor} or later and put it on PATH")),
-        docker: found.docker.map(engine).map_err(|error| error.to_string()),
-        host: found.host.map(|()| "scripts run".to_owned()).map_err(|error| error.to_string()),
+        git: git.map_err(ProbeError::Git),
+        docker: found.docker.map(engine).map_err(ProbeError::Sandbox),
+        host: found.host.map(|()| "scripts run".to_owned()).map_err(ProbeError::Sandbox),
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-enum GitError {
+pub enum ProbeError {
+    #[error("{0}; install git {major}.{minor} or later and put it on PATH", major = OLDEST_GIT.0, minor = OLDEST_GIT.1)]
+    Git(GitError),
+    #[error(transparent)]
+    Sandbox(sandbox::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
     #[error("cannot start git: {0}")]
     NotStarted(std::io::Error),
     #[error("git does not answer")]
@@ -92,10 +99,10 @@ mod tests {
     #[tokio::test]
     async fn a_missing_engine_is_reported_beside_what_works() {
         let folder = tempfile::tempdir().unwrap();
-        let mut config = Config::new(Default::default(), String::new(), folder.path().into());
+        let mut config = WorkerConfig::new(Default::default(), String::new(), folder.path().into());
         config.docker_host = Some(format!("unix://{}/absent.sock", folder.path().display()));
         let Probe { git, docker, host } = probe(&config).await;
         assert!(git.is_ok() && host.is_ok(), "{git:?} {host:?}");
-        assert!(docker.unwrap_err().contains("DOCKER_HOST"));
+        assert!(docker.unwrap_err().to_string().contains("DOCKER_HOST"));
     }
 }

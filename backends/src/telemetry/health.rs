@@ -27,7 +27,9 @@ const CACHE_FOR: Duration = Duration::from_secs(1);
 const EXPORT_FOR: Duration = Duration::from_secs(60);
 
 /// A check's name, and a future that gives the cause of its failure, for the log.
-pub type HealthCheck<'a> = (&'static str, BoxFuture<'a, Result<(), String>>);
+pub type HealthCheck<'a> = (&'static str, BoxFuture<'a, Result<(), CheckFailure>>);
+
+pub type CheckFailure = Box<dyn std::error::Error + Send + Sync>;
 
 /// A coordinator or a worker.
 pub trait Monitored: Send + Sync + 'static {
@@ -73,9 +75,9 @@ impl Health {
         let (names, checks): (Vec<_>, Vec<_>) = self.process.checks().into_iter().unzip();
         let answers = join_all(checks.into_iter().map(|check| tokio::time::timeout(CHECK_TIMEOUT, check))).await;
         for (check, answer) in names.into_iter().zip(answers) {
-            let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {CHECK_TIMEOUT:?}")));
+            let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {CHECK_TIMEOUT:?}").into()));
             match (before.get(check), &answer) {
-                (None | Some(true), Err(cause)) => tracing::warn!(check, cause, "not ready"),
+                (None | Some(true), Err(cause)) => tracing::warn!(check, cause = cause.to_string(), "not ready"),
                 (Some(false), Ok(())) => tracing::info!(check, "the check passes again"),
                 _ => {}
             }

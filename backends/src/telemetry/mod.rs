@@ -9,9 +9,9 @@ mod providers;
 mod settings;
 mod trace;
 
-pub use health::{Health, HealthCheck, HealthCheck as Check, Monitored, Monitored as Subject, routes};
-pub use metrics::{Counter, GaugeValue, GaugeValue as Reading, Histogram, gauge};
+pub use health::{CheckFailure, Health, HealthCheck, Monitored, routes};
+pub use metrics::{Counter, GaugeValue, Histogram, gauge};
 pub use opentelemetry::KeyValue;
 pub use providers::{FlushTimedOut, Telemetry};
 pub use settings::BadVariable;
-pub use trace::{PastSpan, RunSpan, RunSpan as Part, describe_span, fail_span, join_trace, traceparent};
+pub use trace::{PastSpan, RunSpan, describe_span, fail_span, join_trace, traceparent};

@@ -16,13 +16,13 @@ use super::{
     Context,
     contract::{contract, fetch, unreadable},
     decide::{self, Comment},
-    names::Found,
+    names::FoundNode,
     products,
 };
 use crate::{
     error::{Error, Exit, Kind, Result},
     output,
-    session::Need,
+    session::StateAccess,
     show,
 };
 
@@ -39,7 +39,7 @@ pub struct Approve {
 
 pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
     let found = args.comment.node.find(cx).await?;
-    let Found { run, node, detail } = &found;
+    let FoundNode { run, node, detail } = &found;
     let waiting = detail.node.waiting.as_ref().filter(|waiting| waiting.reason == WaitReason::Approval);
     let (Some(waiting), Some(offer)) = (waiting, &detail.offer) else {
         let message = format!("node {node} is not waiting for approval");
@@ -81,9 +81,9 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
 }
 
 /// The change from the source's commit to the tree that the contract pushes.
-async fn pushed(cx: &mut Context, effect: &Found, from: &NodeId, tree: TreeId) -> Result<String> {
+async fn pushed(cx: &mut Context, effect: &FoundNode, from: &NodeId, tree: TreeId) -> Result<String> {
     let run = &effect.run;
-    let detail = cx.session(Need::Read).await?.call(async |client| client.node(run, from).await).await?;
+    let detail = cx.session(StateAccess::Read).await?.call(async |client| client.node(run, from).await).await?;
     if detail.sealed_tree.map(|sealed| sealed.id) != Some(tree) {
         return Err(Error::new(
             Kind::Corrupt,
@@ -97,7 +97,7 @@ async fn pushed(cx: &mut Context, effect: &Found, from: &NodeId, tree: TreeId) -
     let failed = || Error::io("use a temporary file");
     let mut file = tempfile::tempfile().map_err(failed())?;
     let mut head = Vec::new();
-    products::write_diff(cx, &Found { run: run.clone(), node: from.clone(), detail }, &mut file).await?;
+    products::write_diff(cx, &FoundNode { run: run.clone(), node: from.clone(), detail }, &mut file).await?;
     let size = file.stream_position().map_err(failed())?;
     file.rewind().and_then(|()| file.take(MAX_DIFF_BYTES).read_to_end(&mut head)).map_err(failed())?;
     text += &match size {

@@ -2,15 +2,15 @@
 
 use baton_proto::{Blob, effect::Contract};
 
-use super::{Context, names::Found, products::download};
+use super::{Context, names::FoundNode, products::download};
 use crate::{
     error::{Error, Result},
-    session::Need,
+    session::StateAccess,
 };
 
 /// Refuses to go on if this process is about to do the write and cannot, which would spend the contract for nothing.
-pub(super) async fn check_connector(cx: &mut Context, found: &Found) -> Result<()> {
-    let session = cx.session(Need::Read).await?;
+pub(super) async fn check_connector(cx: &mut Context, found: &FoundNode) -> Result<()> {
+    let session = cx.session(StateAccess::Read).await?;
     let Some(offer) = found.detail.offer.as_ref().filter(|_| session.is_local() && session.holder().is_none()) else {
         return Ok(());
     };
@@ -24,7 +24,7 @@ pub(super) async fn check_connector(cx: &mut Context, found: &Found) -> Result<(
 
 pub(super) async fn fetch(cx: &mut Context, blob: Blob) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    download(cx.session(Need::Read).await?, blob, &mut bytes).await.map(|()| bytes)
+    download(cx.session(StateAccess::Read).await?, blob, &mut bytes).await.map(|()| bytes)
 }
 
 pub(super) async fn contract(cx: &mut Context, blob: Blob) -> Result<Contract> {

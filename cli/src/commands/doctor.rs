@@ -110,15 +110,18 @@ async fn examine(settings: &Settings) -> Result<Vec<Diagnosis>> {
     let machine = baton_worker::probe(&config).await;
     checks.push(Diagnosis {
         needed: !is_coordinator,
-        ..Diagnosis::new("git", machine.git.map_err(unreachable), "install git")
+        ..Diagnosis::new("git", machine.git.map_err(|error| unreachable(error.to_string())), "install git")
     });
     if is_local || in_fleet {
         let fix = "only nodes with an image need it";
         let needed = is_worker && !settings.worker.allow_host;
-        checks.push(Diagnosis { needed, ..Diagnosis::new("docker", machine.docker.map_err(unreachable), fix) });
+        checks.push(Diagnosis {
+            needed,
+            ..Diagnosis::new("docker", machine.docker.map_err(|error| unreachable(error.to_string())), fix)
+        });
         if is_local || (is_worker && settings.worker.allow_host) {
             let fix = "only nodes with no image need it";
-            checks.push(Diagnosis::new("host", machine.host.map_err(unreachable), fix));
+            checks.push(Diagnosis::new("host", machine.host.map_err(|error| unreachable(error.to_string())), fix));
         }
         if !unset.is_empty() {
             let unset = Err(Error::settings(format!("worker.secrets lists {}, not set here", unset.join(", "))));
@@ -192,7 +195,7 @@ async fn local_state(settings: &Settings) -> Result<String> {
 }
 
 async fn security(settings: &Settings) -> Result<String> {
-    let security = services::security(settings, true).await?;
+    let security = services::security(settings, services::Audience::Public).await?;
     let mut found = Vec::from_iter(security.tls.map(|_| "the certificate fits its key".to_owned()));
     if let Some(anchors) = security.anchors {
         anchors.bucket.probe().await?;

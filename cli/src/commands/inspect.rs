@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Runs {
+pub struct RunsArgs {
     /// List only the newest N
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<NonZeroUsize>,
@@ -32,7 +32,7 @@ pub struct Runs {
     label: Vec<(String, String)>,
 }
 
-pub(super) async fn runs(cx: &mut Context, args: &Runs) -> Result<Exit> {
+pub(super) async fn runs(cx: &mut Context, args: &RunsArgs) -> Result<Exit> {
     let status = args.status.iter().map(|status| ("status", status.clone()));
     let filter: Vec<_> =
         status.chain(args.label.iter().map(|(key, value)| ("label", format!("{key}={value}")))).collect();

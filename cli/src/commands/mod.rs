@@ -73,7 +73,7 @@ pub enum Command {
     /// Print the Baton plan for a Pangolin plan
     Import(import::Import),
     /// List runs, newest first
-    Runs(inspect::Runs),
+    Runs(inspect::RunsArgs),
     /// Show how a run and its nodes stand
     Status(RunName),
     /// Follow a run until nothing more can happen without a person

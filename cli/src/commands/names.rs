@@ -35,8 +35,6 @@ pub struct FoundNode {
     pub detail: NodeDetail,
 }
 
-pub use FoundNode as Found;
-
 impl RunName {
     pub(super) async fn find(&self, cx: &mut Context) -> Result<RunId> {
         let session = cx.session(StateAccess::Read).await?;

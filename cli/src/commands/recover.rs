@@ -11,7 +11,7 @@ use super::Context;
 use crate::{
     error::{Error, Exit, Kind, Result},
     output,
-    session::Need,
+    session::StateAccess,
     show::{quoted, table},
 };
 
@@ -39,7 +39,7 @@ pub(super) async fn recover(cx: &mut Context, Recover { run, connector, target }
         let RecoveryRequest { run, target, .. } = &request;
         found.ok_or_else(|| Error::new(Kind::NotFound, format!("{target:?} holds no record of run {run}")))?
     } else {
-        let session = cx.session(Need::Read).await?;
+        let session = cx.session(StateAccess::Read).await?;
         // This finds the coordinator that leads. The recovery is not repeated, as a connector that fails will fail again.
         session.call(async |client| client.info().await).await?;
         session.client().recover(&request).await?

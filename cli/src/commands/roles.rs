@@ -98,7 +98,7 @@ pub(super) async fn coordinator(cx: &mut Context, args: &Listen, interrupts: &In
         let signer = services::signer(&settings)?;
         tracing::info!(key = %signer.key(), "signing checkpoints");
         let (listener, address) = services::listen(settings.listen).await?;
-        let security = services::security(&settings, true).await?;
+        let security = services::security(&settings, services::Audience::Public).await?;
         let config = Config {
             database_url,
             bus,

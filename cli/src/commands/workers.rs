@@ -6,13 +6,13 @@ use super::Context;
 use crate::{
     error::{Exit, Kind, Result},
     output,
-    session::Need,
+    session::StateAccess,
     show,
 };
 
 pub(super) async fn workers(cx: &mut Context) -> Result<Exit> {
     let out = cx.out;
-    let mut workers = match cx.session(Need::Read).await {
+    let mut workers = match cx.session(StateAccess::Read).await {
         // There is no local state yet.
         Err(error) if error.kind == Kind::NotFound => Vec::new(),
         session => session?.call(async |client| client.info().await).await?.workers,

@@ -6,17 +6,19 @@ mod workers;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use baton_backends::{Blobs, Bus};
-use baton_coordinator::{Config, Coordinator, Mode};
+use baton_coordinator::{Config, Coordinator, Mode, TokenLifetime};
 use baton_worker::Secret;
 
-pub use self::home::{Holder, Home, Lock};
 use self::workers::LocalWorkers;
 use crate::{
     client::{Client, ServerUrl},
     error::{Error, Result},
-    output, services,
+    output,
+    services::{self, Audience},
     settings::Settings,
 };
+
+pub use self::home::{Holder, Home, Lock};
 
 /// What this process does with the local state.
 pub enum LocalRole {
@@ -29,8 +31,6 @@ pub enum LocalRole {
     /// The process holds the state and works, for good.
     Server(Lock),
 }
-
-pub use self::{LocalRole as Part, LocalServer as Station};
 
 /// The coordinator of local mode, with its workers if this process works.
 pub struct LocalServer {
@@ -68,7 +68,7 @@ impl LocalServer {
             token: token.expose().to_owned(),
             lease: settings.lease,
             mode,
-            security: services::security(settings, serves).await?,
+            security: services::security(settings, if serves { Audience::Public } else { Audience::OwnUser }).await?,
             webhook: settings.webhook.clone(),
         };
         // Commands on this machine have no reason to trust the certificate, nor is it likely to name loopback.
@@ -102,7 +102,8 @@ impl LocalServer {
     pub fn sign_in_link(&self, settings: &Settings) -> String {
         let url = ServerUrl::text_for(self.address);
         let url = if settings.tls.is_some() { url.replacen("http", "https", 1) } else { url };
-        url + &self.coordinator.sign_in_path(settings.token.is_some())
+        let lifetime = if settings.token.is_some() { TokenLifetime::Lasting } else { TokenLifetime::ThisProcess };
+        url + &self.coordinator.sign_in_path(lifetime)
     }
 
     pub fn holds(&self) -> bool {

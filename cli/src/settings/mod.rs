@@ -52,7 +52,7 @@ pub struct Settings {
     /// How S3 is reached, whether or not blobs are kept there.
     pub s3_client: S3Settings,
     /// The worker's settings, without the secrets, which only a process that starts a worker reads.
-    pub worker: baton_worker::Settings,
+    pub worker: baton_worker::WorkerSettings,
     pub worker_pools_are_set: bool,
     pub worker_listen: Option<SocketAddr>,
     pub worker_secrets: Vec<String>,
@@ -207,8 +207,8 @@ fn s3(from: &mut Reader) -> Result<S3Settings> {
 }
 
 /// The worker's settings, and whether its pools were set.
-fn worker(from: &mut Reader) -> Result<(baton_worker::Settings, bool)> {
-    let mut worker = baton_worker::Settings::default();
+fn worker(from: &mut Reader) -> Result<(baton_worker::WorkerSettings, bool)> {
+    let mut worker = baton_worker::WorkerSettings::default();
     let pools = from.list("worker.pools", "pool names, of ASCII letters, digits, `_` and `-`")?;
     let pools_are_set = pools.is_some();
     worker.pools = pools.unwrap_or(worker.pools);

@@ -105,12 +105,6 @@ pub enum TokenLifetime {
     ThisProcess,
 }
 
-impl From<bool> for TokenLifetime {
-    fn from(lasts: bool) -> Self {
-        if lasts { Self::Lasting } else { Self::ThisProcess }
-    }
-}
-
 pub struct Sessions {
     signer: Arc<CoordinatorSigner>,
     administrator: TokenKey,

@@ -25,12 +25,12 @@ struct Lane {
 
 /// Where a node joins those that wait.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Position {
+pub(super) enum QueueEnd {
     Front,
     Back,
 }
 
-impl Position {
+impl QueueEnd {
     pub fn push<T>(self, queue: &mut VecDeque<T>, item: T) {
         match self {
             Self::Front => queue.push_front(item),
@@ -40,7 +40,7 @@ impl Position {
 }
 
 impl Lanes {
-    pub fn push(&mut self, (run, node): &NodeKey, pool: &Pool, position: Position) {
+    pub fn push(&mut self, (run, node): &NodeKey, pool: &Pool, position: QueueEnd) {
         position.push(&mut self.lanes.entry(run.clone()).or_default().entry(pool.clone()).or_default().queued, *node);
         self.to_fill.insert((run.clone(), pool.clone()));
     }

@@ -10,7 +10,7 @@ use std::{
 
 use baton_proto::{RunId, Time, WorkerKey, run::NodeIx};
 
-use super::{lanes::Position, node_key::NodeKey, routing::Demand, timers::Timers};
+use super::{lanes::QueueEnd, node_key::NodeKey, routing::Demand, timers::Timers};
 
 /// After this long with no claim, the node may be offered to another worker.
 const OFFER_LASTS: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ impl RunQueues {
 }
 
 impl Offers {
-    pub fn push(&mut self, (run, node): &NodeKey, demand: &Arc<Demand>, position: Position) {
+    pub fn push(&mut self, (run, node): &NodeKey, demand: &Arc<Demand>, position: QueueEnd) {
         let queues = self.waiting.entry(demand.clone()).or_insert_with(|| {
             self.order.push_back(demand.clone());
             RunQueues::default()

@@ -9,7 +9,7 @@ use baton_proto::{Failure, Pool, RunId, Time, WorkerKey};
 
 use super::{
     budget_waits::BudgetWaits,
-    lanes::{Lanes, Position},
+    lanes::{Lanes, QueueEnd},
     locks::Locks,
     node_key::NodeKey,
     offers::Offers,
@@ -151,7 +151,7 @@ impl Schedule {
 
     pub fn insert_ready(&mut self, node: &NodeKey, demand: Demand, locks: Vec<String>, workers: &Workers) {
         let demand = self.routes.register(demand, workers);
-        let stage = self.enter_route(node, &demand, Position::Back);
+        let stage = self.enter_route(node, &demand, QueueEnd::Back);
         self.nodes.insert(node.clone(), Placement::Ready { demand, locks, stage });
     }
 
@@ -206,14 +206,14 @@ impl Schedule {
         };
         let nodes: BTreeSet<_> =
             self.nodes.iter().filter(|(_, it)| must_move(it)).map(|(node, _)| node.clone()).collect();
-        nodes.iter().for_each(|node| self.reroute(node, Position::Back));
+        nodes.iter().for_each(|node| self.reroute(node, QueueEnd::Back));
     }
 
     /// Takes back one offer that was not claimed by `deadline`, and gives the worker that it was made to.
     pub fn poll_expired_offer(&mut self, deadline: Time) -> Option<WorkerKey> {
         let node = self.offers.poll_expired(deadline)?;
         let &ReadyStage::Offered(worker) = self.stage(&node)? else { return None };
-        self.reroute(&node, Position::Front);
+        self.reroute(&node, QueueEnd::Front);
         Some(worker)
     }
 
@@ -306,11 +306,11 @@ impl Schedule {
 
     /// A node that was held back goes ahead of those that were not.
     fn release(&mut self, node: NodeKey) {
-        self.reroute(&node, Position::Front);
+        self.reroute(&node, QueueEnd::Front);
         self.held_or_released.push(node);
     }
 
-    fn reroute(&mut self, node: &NodeKey, position: Position) {
+    fn reroute(&mut self, node: &NodeKey, position: QueueEnd) {
         self.change_stage(node, |schedule, demand| schedule.enter_route(node, demand, position));
     }
 
@@ -324,7 +324,7 @@ impl Schedule {
         }
     }
 
-    fn enter_route(&mut self, node: &NodeKey, demand: &Arc<Demand>, position: Position) -> ReadyStage {
+    fn enter_route(&mut self, node: &NodeKey, demand: &Arc<Demand>, position: QueueEnd) -> ReadyStage {
         match self.routes.get(demand) {
             Some(NodeRoute::Queue) => {
                 self.lanes.push(node, &demand.pool, position);

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use baton_backends::telemetry::{KeyValue, Reading, gauge};
+use baton_backends::telemetry::{GaugeValue, KeyValue, gauge};
 use baton_proto::{Pool, api::WaitReason};
 use tokio::time::Instant;
 
@@ -54,7 +54,7 @@ impl Gauges {
         gauge("baton.anchors.failing", "Whether an ended run could not be anchored", &gauges, |it| {
             Vec::from_iter(it.read(|_| (Vec::new(), it.anchors_failing.load(Ordering::Relaxed).into())))
         });
-        let leaders = |name, about, read: fn(&TermGauges) -> Vec<Reading>| {
+        let leaders = |name, about, read: fn(&TermGauges) -> Vec<GaugeValue>| {
             gauge(name, about, &gauges, move |gauges| gauges.read(read).unwrap_or_default());
         };
         leaders("baton.runs.open", "Runs that have not ended", |term| vec![(Vec::new(), term.get(&Level::Runs))]);
@@ -119,7 +119,7 @@ impl TermGauges {
         self.fleet.get(level).map_or(0, |count| count.unsigned_abs())
     }
 
-    fn by_pool(&self, load: Load) -> Vec<Reading> {
+    fn by_pool(&self, load: Load) -> Vec<GaugeValue> {
         let reading = |pool: &str, count: i64| (vec![KeyValue::new("pool", pool.to_owned())], count.unsigned_abs());
         let mut pools: Vec<_> = self.pools.iter().collect();
         // Pools with workers come first, then those with the most work.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use baton_backends::{
     Blobs, Bus, BusError,
-    telemetry::{Check, Subject},
+    telemetry::{CheckFailure, HealthCheck, Monitored},
 };
 use baton_proto::{Blob, Pool};
 use futures::FutureExt as _;
@@ -20,17 +20,17 @@ pub struct ReadinessChecks {
     pub gauges: Arc<Gauges>,
 }
 
-impl Subject for ReadinessChecks {
+impl Monitored for ReadinessChecks {
     /// Each check is one round trip, and none writes.
-    fn checks(&self) -> Vec<Check<'_>> {
-        let database = async { self.store.leader_row().await.map(drop).map_err(|error| error.to_string()) };
+    fn checks(&self) -> Vec<HealthCheck<'_>> {
+        let database = async { self.store.leader_row().await.map(drop).map_err(CheckFailure::from) };
         let bus = async {
             match self.bus.backlog(&Pool::default()).await {
                 Ok(_) | Err(BusError::NoQueue) => Ok(()),
-                Err(error) => Err(error.to_string()),
+                Err(error) => Err(error.into()),
             }
         };
-        let blobs = async { self.blobs.get_bytes(self.probe).await.map(drop).map_err(|error| error.to_string()) };
+        let blobs = async { self.blobs.get_bytes(self.probe).await.map(drop).map_err(CheckFailure::from) };
         vec![("database", database.boxed()), ("bus", bus.boxed()), ("blobs", blobs.boxed())]
     }
 

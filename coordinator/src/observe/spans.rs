@@ -1,6 +1,6 @@
 //! The coordinator's part of a run's trace. Times come from the log, so a span is whole across a restart.
 
-use baton_backends::telemetry::{KeyValue, Part, PastSpan};
+use baton_backends::telemetry::{KeyValue, PastSpan, RunSpan};
 use baton_proto::{
     Time,
     api::RunStatus,
@@ -17,11 +17,11 @@ pub(super) fn emit(state: &RunState, fact: &Fact) {
         Fact::Started { node, attempt, ready_at } => {
             let Some(started) = find_attempt(state, node, attempt).map(|attempt| attempt.started_at) else { return };
             let describe = || of_node("queued", state, node, attempt, (ready_at, started));
-            PastSpan::emit(run, Part::Queued(state.name(node), attempt), describe);
+            PastSpan::emit(run, RunSpan::Queued(state.name(node), attempt), describe);
         }
         Fact::Closed { node, attempt, error, gate, .. } => {
             let Some(view) = find_attempt(state, node, attempt) else { return };
-            PastSpan::emit(run, Part::Attempt(state.name(node), attempt), || {
+            PastSpan::emit(run, RunSpan::Attempt(state.name(node), attempt), || {
                 let times = (view.started_at, view.ended_at.unwrap_or(view.started_at));
                 let mut span = of_node("attempt", state, node, attempt, times);
                 span.attributes.push(KeyValue::new("baton.worker", view.worker.clone()));
@@ -30,13 +30,13 @@ pub(super) fn emit(state: &RunState, fact: &Fact) {
             });
         }
         Fact::Waited { node, attempts, reason, from, to } => {
-            PastSpan::emit(run, Part::Waiting(state.name(node), attempts), || {
+            PastSpan::emit(run, RunSpan::Waiting(state.name(node), attempts), || {
                 let mut span = of_node("waiting", state, node, attempts, (from, to));
                 span.attributes.push(KeyValue::new("baton.waiting.reason", reason.to_string()));
                 span
             });
         }
-        Fact::Ended(status) => PastSpan::emit(run, Part::Run, || {
+        Fact::Ended(status) => PastSpan::emit(run, RunSpan::Run, || {
             let summary = state.summary();
             PastSpan {
                 name: format!("run {}", summary.name),

@@ -11,7 +11,7 @@ use baton_proto::{
     NodeId, Pool, RunId,
     api::{Resubmit, RunStatus, Submitted},
     log::{Rerun, Submission},
-    message::Ask,
+    message::{Ask, NoImageId},
     plan::{self, Plan},
     run::RunState,
 };
@@ -38,7 +38,7 @@ pub enum RerunError {
     #[error("cannot tell whether the image {image} has changed: pool {pool} has no worker")]
     NoWorker { image: String, pool: Pool },
     #[error("cannot tell whether the image {image} has changed: worker {worker} says: {reason}")]
-    UnknownImage { image: String, worker: String, reason: String },
+    UnknownImage { image: String, worker: String, reason: NoImageId },
     #[error("worker {worker}: {source}")]
     NoAnswer { worker: String, source: AskError },
     #[error(transparent)]

@@ -1,6 +1,9 @@
 //! Rules that name hosts and ports, and whether one rule lies within others.
 
-use std::{net::IpAddr, str::FromStr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -92,6 +95,21 @@ impl HostRule {
     /// Whether the operator's rules allow all that this rule of a node asks for.
     pub fn is_within(&self, granted: &[HostRule]) -> bool {
         self.ports().iter().all(|port| granted.iter().any(|grant| grant.covers(&self.hosts, *port)))
+    }
+
+    pub fn matches(&self, host: &str, port: u16) -> bool {
+        self.covers(&HostSet::one(host), port)
+    }
+
+    /// Whether the rule has this host, on any port.
+    pub fn matches_host(&self, host: &str) -> bool {
+        self.hosts.cover(&HostSet::one(host))
+    }
+
+    /// Whether the rule names the address itself, or a range with it. With no port, it names every port.
+    pub fn names_address(&self, address: SocketAddr) -> bool {
+        matches!(&self.hosts, HostSet::Addresses(range) if range.contains(&address.ip().to_canonical()))
+            && self.port.is_none_or(|port| port == address.port())
     }
 
     fn ports(&self) -> &[u16] {

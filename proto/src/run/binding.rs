@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    limits::Limits,
+    limits::RunLimits,
     nodes::{NodeIx, Phase},
     state::RunState,
     violation::{Violation, broken},
@@ -49,7 +49,7 @@ impl RunState {
     }
 
     pub(super) fn bindings(&self, node: NodeIx) -> Result<Bindings, Failure> {
-        let Limits { input_files, input_name_mib, .. } = Limits::of(self.version());
+        let RunLimits { input_files, input_name_mib, .. } = RunLimits::of(self.version());
         let spec = self.spec(node);
         let start = match &spec.base {
             Some(base) => self.tree_of(base)?,

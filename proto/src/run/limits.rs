@@ -2,7 +2,7 @@
 
 use crate::Version;
 
-pub(super) struct Limits {
+pub(super) struct RunLimits {
     /// The plan's nodes and their instances together.
     pub nodes: usize,
     /// This limit and the next two keep a task, and its seal, within one message.
@@ -12,7 +12,7 @@ pub(super) struct Limits {
     pub merge_trees: usize,
 }
 
-impl Limits {
+impl RunLimits {
     pub fn of(version: Version) -> Self {
         match version {
             Version::V1 | Version::V2 => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{limits::Limits, nodes::NodeIx, state::RunState};
+use super::{limits::RunLimits, nodes::NodeIx, state::RunState};
 use crate::{
     Code, Failure, NodeId,
     merge::{Ancestor, Lineage},
@@ -15,7 +15,7 @@ impl RunState {
         if !matches!(self.spec(node).work, Work::Merge(_)) {
             return Ok(None);
         }
-        let most = Limits::of(self.version()).merge_trees;
+        let most = RunLimits::of(self.version()).merge_trees;
         let heads = self.tree_parents(node);
         let mut trees = Vec::new();
         let mut placed = HashMap::new();

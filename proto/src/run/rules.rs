@@ -1,7 +1,7 @@
 //! Which event may come next.
 
 use super::{
-    limits::Limits,
+    limits::RunLimits,
     nodes::{Live, NodeIx, Phase},
     state::RunState,
     violation::{Violation, broken, require},
@@ -104,7 +104,7 @@ impl RunState {
     fn check_expansion(&self, node: NodeIx, from: Option<Blob>, given: &[String]) -> Result<(), Violation> {
         let each = self.check_expandable(node)?;
         items::check(given, |index| format!("item {}", index + 1)).map_err(|error| Violation::Rule(error.0))?;
-        let most = Limits::of(self.version()).nodes;
+        let most = RunLimits::of(self.version()).nodes;
         require!(self.nodes.len() + given.len() <= most, "with these items the run would have over {most} nodes");
         let listed = !matches!(&each.items, Items::List(list) if list != given);
         if !listed || self.item_file(node) != Ok(from) {

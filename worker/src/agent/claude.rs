@@ -1,13 +1,12 @@
 //! Starts Claude Code, and reads its stream of events.
 
-use baton_proto::plan::Command;
+use baton_proto::{abilities::OAUTH_TOKEN, plan::Command};
 use serde_json::{Value, json};
 
 use super::{
     Assignment, LaunchOptions,
     events::{LogEntry, ParsedEvents, ReportedEnding, text_of},
 };
-use crate::gateway::OAUTH_TOKEN;
 
 pub(super) fn command(options: &LaunchOptions<'_>) -> Command {
     let mcp = json!({"mcpServers": {"baton": {"type": "http", "url": options.mcp}}}).to_string();

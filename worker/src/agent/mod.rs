@@ -9,14 +9,16 @@ pub(crate) mod mission;
 mod tool;
 mod transcript;
 
-use baton_proto::plan::{Command, Program};
+use baton_proto::{
+    abilities::ModelProvider,
+    plan::{Command, Program},
+};
 
 pub(crate) use self::{
     launch_options::{Assignment, LaunchOptions},
     tool::{HandoffSubmission, HandoffTool, InvalidHandoff},
     transcript::{ProgramFailure, Transcript},
 };
-use crate::gateway::Provider;
 
 pub(crate) struct Launch {
     pub command: Command,
@@ -34,14 +36,5 @@ pub(crate) fn launch(program: &Program, options: &LaunchOptions<'_>) -> Launch {
         Program::Codex => (codex::command(options), owned(codex::environment(options))),
         Program::Command { run } => (run.clone(), owned(command::environment(options))),
     };
-    Launch { command, env, reads_mission: provider(program).is_some() }
-}
-
-/// The provider that the program cannot work without. A command may use either, or none.
-pub(crate) fn provider(program: &Program) -> Option<Provider> {
-    match program {
-        Program::ClaudeCode => Some(Provider::Anthropic),
-        Program::Codex => Some(Provider::OpenAi),
-        Program::Command { .. } => None,
-    }
+    Launch { command, env, reads_mission: ModelProvider::of(program).is_some() }
 }

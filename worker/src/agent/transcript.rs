@@ -7,7 +7,7 @@ use super::{
     claude, codex,
     events::{LogEntry, ParsedEvents, ReportedEnding},
 };
-use crate::log::{Log, LogWriter};
+use crate::log::{AttemptLog, LogWriter};
 
 /// A transcript keeps this much of its start, and as much of its end.
 const KEPT: usize = 32 << 20;
@@ -30,14 +30,14 @@ pub(crate) struct Transcript {
     read: Option<fn(&Value, &mut ParsedEvents)>,
     parsed: ParsedEvents,
     line: Vec<u8>,
-    log: Log,
+    log: AttemptLog,
     shown: LogWriter,
-    whole: Log,
+    whole: AttemptLog,
     kept: LogWriter,
 }
 
 impl Transcript {
-    pub(crate) fn new(program: &Program, log: &Log) -> Self {
+    pub(crate) fn new(program: &Program, log: &AttemptLog) -> Self {
         let read: Option<fn(&Value, &mut ParsedEvents)> = match program {
             Program::ClaudeCode => Some(claude::read),
             Program::Codex => Some(codex::read),
@@ -123,7 +123,7 @@ mod tests {
     use super::*;
 
     fn read(program: Program, events: &[Value]) -> (String, String, Option<Result<(), ProgramFailure>>) {
-        let log = Log::new();
+        let log = AttemptLog::new();
         log.hide(["two\nlines \"secret\""]).unwrap();
         let mut transcript = Transcript::new(&program, &log);
         let printed = events.iter().map(Value::to_string).collect::<Vec<_>>().join("\n");

@@ -8,7 +8,7 @@ use baton_proto::{
 };
 
 use super::{
-    Context, Machine,
+    AttemptContext, Machine,
     command::{self, CommandPhase},
     network,
     staged::StagedSandbox,
@@ -26,7 +26,7 @@ pub(super) struct CheckResult {
 #[tracing::instrument(name = "check", skip_all)]
 pub(super) async fn run(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     verify: &Verify,
     (command, chosen_by): (&Command, Chooser),
     result: StartFiles<'_>,

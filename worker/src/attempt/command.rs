@@ -7,7 +7,7 @@ use baton_proto::{
     plan::{Command, param_variable},
 };
 
-use super::Context;
+use super::AttemptContext;
 use crate::sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox};
 
 pub(super) type Env = Vec<(String, String)>;
@@ -29,7 +29,7 @@ pub(super) fn environment(task: &Task, sandbox: &Sandbox) -> Env {
 
 /// Returns once the command, and all that it started, has ended.
 pub(super) async fn run(
-    context: &Context,
+    context: &AttemptContext,
     sandbox: &Sandbox,
     command: &Command,
     env: Env,

@@ -7,7 +7,7 @@ use baton_proto::{
 };
 use baton_trees::git::merge::{self, INCOMING, MERGED, NOTE};
 
-use super::{Context, Machine, outage};
+use super::{AttemptContext, Machine, outage};
 
 /// These bounds keep a seal within one message. The log names every conflict.
 const MOST_CONFLICTS: usize = 1000;
@@ -16,7 +16,7 @@ const MOST_AGAINST: usize = 20;
 /// After a fix round, keeps in the report only the conflicts that `tree` still has.
 pub(super) async fn drop_resolved(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     tree: Tree,
     report: &mut MergeReport,
 ) -> Result<(), Failure> {
@@ -30,7 +30,7 @@ pub(super) async fn drop_resolved(
 }
 
 /// Cuts the conflicts down to what a seal may name.
-pub(super) fn bounded(context: &Context, mut conflicts: Vec<Conflict>) -> Vec<Conflict> {
+pub(super) fn bounded(context: &AttemptContext, mut conflicts: Vec<Conflict>) -> Vec<Conflict> {
     if conflicts.len() > MOST_CONFLICTS {
         context.log.note(format_args!("the seal names the first {MOST_CONFLICTS} of {} conflicts", conflicts.len()));
         conflicts.truncate(MOST_CONFLICTS);

@@ -6,23 +6,23 @@ use baton_backends::{BlobError, Blobs};
 use baton_proto::{Amount, Blob, Code, Failure, FixPrompt, Intent, Spend, Task, Version};
 use bytes::Bytes;
 
-use super::{CoordinatorRequests, Stop, outage};
-use crate::log::Log;
+use super::{CoordinatorRequests, StopSignal, outage};
+use crate::log::AttemptLog;
 
 /// How much of the check's output a fix prompt quotes.
 const QUOTED_OUTPUT: u64 = 4 << 10;
 
-pub(crate) struct Context {
+pub(crate) struct AttemptContext {
     pub task: Task,
     /// What the attempt may spend on models before it has to [`Self::extend`].
     pub allowance: Amount,
     pub blobs: Blobs,
-    pub log: Log,
-    pub stop: Stop,
+    pub log: AttemptLog,
+    pub stop: StopSignal,
     pub link: Arc<dyn CoordinatorRequests>,
 }
 
-impl Context {
+impl AttemptContext {
     /// The node's timeout, which covers `setup` and the work together.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.task.node.timeout_ms)

@@ -1,12 +1,20 @@
 //! The executor that does real work, which chooses how by the kind of node.
 
-use baton_proto::{Failure, Outcome, WorkOutcome, plan::Work};
+use baton_proto::{
+    Failure, Outcome, WorkOutcome,
+    message::{ImageAnswer, NoImageId},
+    plan::Work,
+};
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
-use super::{Context, Executor, Machine};
+use super::{AttemptContext, Executor, Machine};
 
 impl Executor for Machine {
-    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+    fn execute<'a>(
+        &'a self,
+        context: &'a AttemptContext,
+        outcome: &'a mut Outcome,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
         let Outcome { work: done, fixture, .. } = outcome;
         let work = match &context.task.node.work {
             Work::Run(command) => super::run::attempt(self, context, command, done.begin_run()).boxed(),
@@ -24,8 +32,8 @@ impl Executor for Machine {
         work.inspect(|_| self.trees.trim()).boxed()
     }
 
-    fn image_id<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, String>> {
-        async move { self.sandboxes.image_id(name).await.map_err(|error| error.to_string()) }.boxed()
+    fn image_id<'a>(&'a self, name: &'a str) -> BoxFuture<'a, ImageAnswer> {
+        async move { self.sandboxes.image_id(name).await.map_err(|error| NoImageId(error.to_string())) }.boxed()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

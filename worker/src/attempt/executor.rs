@@ -2,20 +2,27 @@
 
 use std::time::Duration;
 
-use baton_proto::{Blob, Failure, Isolation, Outcome};
+use baton_proto::{
+    Blob, Failure, Isolation, Outcome,
+    message::{ImageAnswer, NoImageId},
+};
 use futures::{FutureExt, future::BoxFuture};
 
-use super::Context;
+use super::AttemptContext;
 
 /// What does the work of a task.
 pub(crate) trait Executor: Send + Sync {
     /// Fills in `outcome` as it goes, so that what a failed attempt had by then is sealed too. The caller adds the
     /// error and the log. Once `context.stop` is raised, it must clean up and return.
-    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>>;
+    fn execute<'a>(
+        &'a self,
+        context: &'a AttemptContext,
+        outcome: &'a mut Outcome,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
 
     /// The id that an image has here now, or why it has none.
-    fn image_id<'a>(&'a self, _name: &'a str) -> BoxFuture<'a, Result<String, String>> {
-        std::future::ready(Err("it has no images".to_owned())).boxed()
+    fn image_id<'a>(&'a self, _name: &'a str) -> BoxFuture<'a, ImageAnswer> {
+        std::future::ready(Err(NoImageId("it has no images".to_owned()))).boxed()
     }
 
     /// Returns once nothing is left of any attempt, even of one that was dropped.
@@ -29,7 +36,11 @@ pub(crate) trait Executor: Send + Sync {
 pub(crate) struct Hollow;
 
 impl Executor for Hollow {
-    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+    fn execute<'a>(
+        &'a self,
+        context: &'a AttemptContext,
+        outcome: &'a mut Outcome,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
         outcome.fixture = true;
         let workspace = outcome.work.begin_run();
         workspace.sandbox = Some(Isolation::None);

@@ -5,7 +5,7 @@ use baton_proto::{
     abilities::{Requirement, requirements, secret_spellings},
 };
 
-use super::{Context, Machine};
+use super::{AttemptContext, Machine};
 use crate::{Secret, probe::granted_abilities, proxy::Access, workspace::Secrets};
 
 pub(super) struct Granted {
@@ -22,8 +22,8 @@ impl Granted {
 }
 
 /// Refuses before anything has started. From here on, the log masks the node's secrets and the model keys.
-pub(super) fn admit(machine: &Machine, context: &Context) -> Result<Granted, Failure> {
-    let Context { task, .. } = context;
+pub(super) fn admit(machine: &Machine, context: &AttemptContext) -> Result<Granted, Failure> {
+    let AttemptContext { task, .. } = context;
     let settings = &machine.config.settings;
     let granted = granted_abilities(&machine.config);
     for requirement in requirements(&task.node, task.manifest.step.as_deref()) {

@@ -4,10 +4,10 @@ use baton_backends::Blobs;
 use baton_proto::{Code, Failure};
 use baton_trees::git::Trees;
 
-use crate::{Config, gateway::Upstreams, sandbox::Sandboxes};
+use crate::{WorkerConfig, gateway::Upstreams, sandbox::Sandboxes};
 
 pub(crate) struct Machine {
-    pub(super) config: Config,
+    pub(super) config: WorkerConfig,
     pub(super) sandboxes: Sandboxes,
     pub(super) trees: Trees,
     pub(super) upstreams: Upstreams,
@@ -15,7 +15,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     /// Opens the caches, and removes what a worker that crashed left behind.
-    pub async fn open(config: Config, blobs: Blobs) -> Result<Self, Failure> {
+    pub async fn open(config: WorkerConfig, blobs: Blobs) -> Result<Self, Failure> {
         let cache = config.state_dir.join("cache");
         let most_bytes = u64::from(config.settings.cache_mib) << 20;
         let trees = tokio::task::spawn_blocking(move || Trees::open(&cache, blobs, most_bytes)).await;

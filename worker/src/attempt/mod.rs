@@ -27,18 +27,18 @@ use baton_proto::{Code, Failure, Gate, Outcome};
 use futures::FutureExt;
 
 pub(crate) use self::{
-    context::Context,
+    context::AttemptContext,
     coordinator::CoordinatorRequests,
     executor::{Executor, Hollow},
     machine::Machine,
-    stop::Stop,
+    stop::StopSignal,
 };
 
 /// How long an attempt may take to clean up after a stop, before it is dropped where it stands.
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 
 /// Does the work. A panic fails this attempt and no other.
-pub(crate) async fn perform(executor: &dyn Executor, context: &Context) -> Outcome {
+pub(crate) async fn perform(executor: &dyn Executor, context: &AttemptContext) -> Outcome {
     let mut outcome = Outcome::default();
     let work = AssertUnwindSafe(async { executor.execute(context, &mut outcome).await }).catch_unwind();
     let overdue = async {
@@ -57,7 +57,7 @@ pub(crate) async fn perform(executor: &dyn Executor, context: &Context) -> Outco
 }
 
 /// Ends the log with the error, if there is one, and stores it.
-pub(crate) async fn conclude(context: &Context, mut outcome: Outcome) -> Outcome {
+pub(crate) async fn conclude(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
     if let Some(error) = &mut outcome.error {
         error.message = context.log.mask(&error.message);
         context.log.note_failure(error);

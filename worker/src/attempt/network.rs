@@ -3,7 +3,7 @@
 use baton_proto::{Failure, Isolation};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Context, Machine, command::Env};
+use super::{AttemptContext, Machine, command::Env};
 use crate::{
     proxy::{Access, Proxy, ProxyClient},
     sandbox::Sandbox,
@@ -17,7 +17,7 @@ pub(super) struct Egress {
 /// Adds the proxy's variables to `env`. With no hosts, there is no proxy.
 pub(super) async fn open(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     sandbox: &Sandbox,
     hosts: &[String],
     env: &mut Env,

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use baton_proto::{Blob, Code, Failure, effect::EvidenceItem, plan::Read, text};
 
-use super::{Context, Machine};
+use super::{AttemptContext, Machine};
 use crate::connector::Connector;
 
 pub(super) async fn perform(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     read: &Read,
     fixture: &mut bool,
 ) -> Result<Blob, Failure> {
@@ -27,7 +27,7 @@ pub(super) async fn perform(
 /// Finds the node's connector, and labels the attempt if the connector is a fixture.
 pub(super) fn connector<'a>(
     machine: &'a Machine,
-    context: &Context,
+    context: &AttemptContext,
     name: &str,
     fixture: &mut bool,
 ) -> Result<&'a Connector, Failure> {
@@ -48,7 +48,7 @@ pub(super) fn connector<'a>(
 
 /// Drops `work` at the node's timeout, or when the attempt is log_item to stop.
 pub(super) async fn in_time<T>(
-    context: &Context,
+    context: &AttemptContext,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let limit = Duration::from_millis(context.task.node.timeout_ms);

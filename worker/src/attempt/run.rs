@@ -3,7 +3,7 @@
 use baton_proto::{Chooser, Code, Failure, Tree, WorkspaceOutcome, gate, plan::Command};
 
 use super::{
-    Context, Machine, check,
+    AttemptContext, Machine, check,
     command::{self, CommandPhase},
     grants::{self, Granted},
     network,
@@ -13,7 +13,7 @@ use crate::workspace::StartFiles;
 
 pub(super) async fn attempt(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     script: &Command,
     outcome: &mut WorkspaceOutcome,
 ) -> Result<(), Failure> {
@@ -38,7 +38,7 @@ pub(super) async fn attempt(
 
 async fn work(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     staged: &StagedSandbox,
     script: &Command,
     granted: &Granted,

@@ -6,7 +6,7 @@ use baton_proto::{Failure, Step, Tree, WorkspaceOutcome, leases};
 use tokio::time::Instant;
 
 use super::{
-    Context, Machine,
+    AttemptContext, Machine,
     command::{self, CommandPhase, Env},
     outage,
 };
@@ -28,7 +28,7 @@ impl StagedSandbox {
     /// must have allowed.
     pub async fn open(
         machine: &Machine,
-        context: &Context,
+        context: &AttemptContext,
         image: Option<&String>,
         content: StartFiles<'_>,
     ) -> Result<Self, Failure> {
@@ -56,7 +56,7 @@ impl StagedSandbox {
     }
 
     /// Logs what staging warned of, and runs `setup` unless an earlier round has. Gives what is left of the timeout.
-    pub async fn set_up(&self, context: &Context, env: &Env) -> Result<Duration, Failure> {
+    pub async fn set_up(&self, context: &AttemptContext, env: &Env) -> Result<Duration, Failure> {
         for warning in self.workspace.warnings() {
             context.log.note(format_args!("warning: {warning}"));
         }
@@ -94,13 +94,13 @@ impl StagedSandbox {
         }
     }
 
-    pub async fn close(self, context: &Context) {
+    pub async fn close(self, context: &AttemptContext) {
         close(context, &self.sandboxes, self.sandbox).await;
     }
 }
 
 /// Closes the sandbox, and only logs a failure: what the node did stands even if its sandbox lingers.
-async fn close(context: &Context, sandboxes: &Sandboxes, sandbox: Sandbox) {
+async fn close(context: &AttemptContext, sandboxes: &Sandboxes, sandbox: Sandbox) {
     // Only the guest says that nothing is running, and that is not enough to pass a lock on.
     let has_locks = !context.task.manifest.locks.is_empty();
     if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.close_in_background(sandbox).await } {

@@ -5,9 +5,9 @@ use tokio::sync::watch;
 
 /// An attempt's stop signal, which clones share.
 #[derive(Clone, Default)]
-pub(crate) struct Stop(watch::Sender<Option<Halt>>);
+pub(crate) struct StopSignal(watch::Sender<Option<Halt>>);
 
-impl Stop {
+impl StopSignal {
     /// The first reason stands, except that a fence overrides any.
     pub fn raise(&self, why: Halt) {
         self.0.send_modify(|halt| *halt = halt.filter(|_| why != Halt::Fenced).or(Some(why)));

@@ -8,7 +8,7 @@ use baton_proto::{
 use baton_test_services::{busybox_image, require};
 
 use crate::{
-    Config, Worker,
+    Worker, WorkerConfig,
     fleet::rig::{Rig, task},
     sandbox::tests::rig::eventually,
 };
@@ -25,7 +25,7 @@ impl WorkerHarness {
         Self::with(|_| {}).await
     }
 
-    async fn with(change: impl FnOnce(&mut Config)) -> Self {
+    async fn with(change: impl FnOnce(&mut WorkerConfig)) -> Self {
         let rig = Rig::new().await;
         let mut config = rig.config();
         config.allow_host_run = true;

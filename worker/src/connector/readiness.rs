@@ -33,7 +33,7 @@ fn not_ready(detail: impl ToString) -> Ability {
     Ability { ready: false, detail: detail.to_string() }
 }
 
-struct Abilities {
+struct ProbedAccess {
     read: Ability,
     write: Ability,
     tools: Vec<String>,
@@ -41,7 +41,7 @@ struct Abilities {
 
 impl Connector {
     pub async fn readiness(&self) -> Readiness {
-        let Abilities { read, mut write, tools } = self.probe().await.unwrap_or_else(|failure| Abilities {
+        let ProbedAccess { read, mut write, tools } = self.probe().await.unwrap_or_else(|failure| ProbedAccess {
             read: not_ready(failure),
             write: not_ready("the connector cannot be reached"),
             tools: Vec::new(),
@@ -63,7 +63,7 @@ impl Connector {
         }
     }
 
-    async fn probe(&self) -> Result<Abilities, Failure> {
+    async fn probe(&self) -> Result<ProbedAccess, Failure> {
         if let Some(catalogue) = &self.capabilities.catalogue {
             probe_catalogue(catalogue).await
         } else if let Some(remote) = &self.capabilities.remote {
@@ -74,16 +74,16 @@ impl Connector {
     }
 }
 
-async fn probe_remote(remote: &GitRemote) -> Result<Abilities, Failure> {
+async fn probe_remote(remote: &GitRemote) -> Result<ProbedAccess, Failure> {
     let count = remote.open()?.refs().await?.len();
-    Ok(Abilities {
+    Ok(ProbedAccess {
         read: ready(format!("the remote lists {count} refs")),
         write: ready("pushes are allowed here; only a push shows whether the remote takes it"),
         tools: Vec::new(),
     })
 }
 
-async fn probe_tools(server: &ToolServer, kind: ConnectorKind) -> Result<Abilities, Failure> {
+async fn probe_tools(server: &ToolServer, kind: ConnectorKind) -> Result<ProbedAccess, Failure> {
     let mut session = server.open().await?;
     let tools = session.tools().await?;
     session.close().await;
@@ -91,10 +91,10 @@ async fn probe_tools(server: &ToolServer, kind: ConnectorKind) -> Result<Abiliti
         [] => not_ready("no tool is marked read-only; list them in `read_tools`"),
         readers => ready(format!("read tools: {}", readers.join(", "))),
     };
-    Ok(Abilities { read, write: not_ready(format!("kind \"{kind}\" only reads")), tools: tools.names() })
+    Ok(ProbedAccess { read, write: not_ready(format!("kind \"{kind}\" only reads")), tools: tools.names() })
 }
 
-async fn probe_catalogue(catalogue: &Catalogue) -> Result<Abilities, Failure> {
+async fn probe_catalogue(catalogue: &Catalogue) -> Result<ProbedAccess, Failure> {
     let mut session = catalogue.open().await?;
     let tools = session.tools().await?;
     let read = match session.check_reads(&tools).await {
@@ -107,5 +107,5 @@ async fn probe_catalogue(catalogue: &Catalogue) -> Result<Abilities, Failure> {
         Ok(_) if !read.ready => not_ready("a write needs reading to work"),
         Ok(detail) => ready(detail),
     };
-    Ok(Abilities { read, write, tools: tools.names() })
+    Ok(ProbedAccess { read, write, tools: tools.names() })
 }

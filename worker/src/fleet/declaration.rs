@@ -2,14 +2,9 @@
 
 use baton_proto::abilities::{Abilities, ModelProvider, Requirement};
 
-use crate::{
-    Config, Error,
-    gateway::{Provider, Upstreams},
-    probe::granted_abilities,
-    sandbox::Sandboxes,
-};
+use crate::{Error, WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes};
 
-pub(super) async fn discover(config: &Config, sandboxes: &Sandboxes) -> Result<Abilities, Error> {
+pub(super) async fn discover(config: &WorkerConfig, sandboxes: &Sandboxes) -> Result<Abilities, Error> {
     let mut abilities = granted_abilities(config);
     for connector in config.connectors.iter() {
         let name = connector.name().to_owned();
@@ -19,18 +14,16 @@ pub(super) async fn discover(config: &Config, sandboxes: &Sandboxes) -> Result<A
         }
     }
     let upstreams = Upstreams::new(config.settings.gateway.clone());
-    for (provider, model) in
-        [(Provider::Anthropic, ModelProvider::Anthropic), (Provider::OpenAi, ModelProvider::OpenAi)]
-    {
-        let requirement = Requirement::Model(model);
+    for provider in [ModelProvider::Anthropic, ModelProvider::OpenAi] {
+        let requirement = Requirement::Model(provider);
         match upstreams.get(provider) {
-            Ok(_) => drop(abilities.models.insert(model.name().to_owned())),
+            Ok(_) => drop(abilities.models.insert(provider.name().to_owned())),
             // That there is no key goes without saying.
             Err(fault) if fault == abilities.refusal(&requirement) => {}
             Err(fault) => drop(abilities.faults.insert(requirement.to_string(), fault.message)),
         }
     }
-    abilities.set_engine_fault(sandboxes.greet().await.err().map(|error| error.to_string()));
+    abilities.set_engine_fault(sandboxes.check_engine().await.err().map(|error| error.to_string()));
     abilities.check_size().map_err(|error| Error::Setting(error.to_string()))?;
     Ok(abilities)
 }

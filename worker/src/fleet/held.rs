@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{intake::Intake, link::CoordinatorLink, sync::lock};
-use crate::{attempt::Stop, log::Log};
+use crate::{attempt::StopSignal, log::AttemptLog};
 
 pub(super) struct HeldAttempts {
     origin: Instant,
@@ -27,8 +27,8 @@ struct LeaseTable {
 
 #[derive(Clone)]
 pub(super) struct AttemptHandle {
-    pub log: Log,
-    pub stop: Stop,
+    pub log: AttemptLog,
+    pub stop: StopSignal,
     /// Fires once the attempt may start.
     pub may_start: CancellationToken,
     /// Fires once the worker no longer holds it.
@@ -63,8 +63,8 @@ impl HeldAttempts {
 
     pub fn hold(&self, task: &Task, claimed: Moment) -> HeldAttempt<'_> {
         let handle = AttemptHandle {
-            log: Log::new(),
-            stop: Stop::default(),
+            log: AttemptLog::new(),
+            stop: StopSignal::default(),
             may_start: CancellationToken::new(),
             released: CancellationToken::new(),
         };

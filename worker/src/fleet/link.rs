@@ -35,7 +35,7 @@ const PROBE_AGAIN_WITHIN: Duration = Duration::from_secs(1);
 /// A larger request travels alone, so that it holds up no other.
 const LARGEST_SHARED: usize = 16 << 10;
 
-pub(crate) struct CoordinatorLink {
+pub(super) struct CoordinatorLink {
     pub(super) bus: Bus,
     pub(super) blobs: Blobs,
     pub(super) signer: WorkerSigner,
@@ -119,7 +119,7 @@ impl CoordinatorLink {
         }
     }
 
-    pub(crate) fn lease(&self) -> Duration {
+    pub(super) fn lease(&self) -> Duration {
         *lock(&self.lease)
     }
 
@@ -144,7 +144,7 @@ impl CoordinatorLink {
     }
 
     /// Sends the request until it gets a reply that `answer` takes. It can be cancelled.
-    pub(crate) async fn ask<T>(&self, request: &Request, answer: impl Fn(Reply) -> Option<T>) -> T {
+    pub(super) async fn ask<T>(&self, request: &Request, answer: impl Fn(Reply) -> Option<T>) -> T {
         self.send_until_answered(self.tries(request), answer).await
     }
 

@@ -1,6 +1,7 @@
 //! The worker's side of dispatch.
 
 mod asks;
+mod attempt_requests;
 mod batcher;
 mod declaration;
 mod faults;
@@ -18,5 +19,4 @@ mod tries;
 mod vitals;
 mod worker;
 
-pub(crate) use self::link::CoordinatorLink as Link;
 pub use self::{vitals::Vitals, worker::Worker};

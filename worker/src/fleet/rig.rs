@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Config, Settings};
+use crate::{WorkerConfig, WorkerSettings};
 
 /// So long that no renewal comes unasked during a test.
 const LEASE: Duration = Duration::from_secs(3600);
@@ -129,9 +129,9 @@ impl Rig {
     }
 
     /// Two slots, and no Docker engine.
-    pub fn config(&self) -> Config {
-        let settings = Settings { slots: Some(2), pull: false, ..Settings::default() };
-        let mut config = Config::new(settings, TOKEN.into(), self.folder.path().join("state"));
+    pub fn config(&self) -> WorkerConfig {
+        let settings = WorkerSettings { slots: Some(2), pull: false, ..WorkerSettings::default() };
+        let mut config = WorkerConfig::new(settings, TOKEN.into(), self.folder.path().join("state"));
         config.docker_host = Some(format!("unix://{}/absent.sock", self.folder.path().display()));
         config
     }

@@ -17,7 +17,7 @@ use super::{
     state::WorkerState,
     tries::{Tries, TryError},
 };
-use crate::attempt::{self, Context};
+use crate::attempt::{self, AttemptContext};
 
 /// An acknowledgement may be lost, so it is not worth a longer wait.
 const ACK_WITHIN: Duration = Duration::from_secs(1);
@@ -119,7 +119,7 @@ async fn serve(worker: &WorkerState, task: Task, allowance: Amount, handle: &Att
     let began = worker.held.now();
     let link = worker.link.clone();
     let blobs = link.blobs.clone();
-    let context = Context { task, allowance, blobs, log: log.clone(), stop: stop.clone(), link };
+    let context = AttemptContext { task, allowance, blobs, log: log.clone(), stop: stop.clone(), link };
     let outcome = match stop.unless_raised(may_start.cancelled()).await {
         Ok(()) => attempt::perform(&*worker.executor, &context).await,
         Err(failure) => failure.into(),
@@ -131,7 +131,7 @@ async fn serve(worker: &WorkerState, task: Task, allowance: Amount, handle: &Att
     }
 }
 
-async fn deliver(worker: &WorkerState, context: &Context, outcome: Outcome, began: Moment) {
+async fn deliver(worker: &WorkerState, context: &AttemptContext, outcome: Outcome, began: Moment) {
     let outcome = attempt::conclude(context, outcome).await;
     // Only now are secrets masked in the error, which a rest quotes.
     worker.on_attempt_ended(outcome.error.as_ref(), began);

@@ -96,7 +96,7 @@ impl WorkerState {
             let had_engine = self.link.status.borrow().engine_fault.is_none();
             let pause = if had_engine { CHECK_WORKING_ENGINE } else { CHECK_MISSING_ENGINE };
             let _ = tokio::time::timeout(pause, self.engine_is_suspect.notified()).await;
-            let fault = sandboxes.greet().await.err().map(|error| error.to_string());
+            let fault = sandboxes.check_engine().await.err().map(|error| error.to_string());
             match &fault {
                 Some(fault) if had_engine => tracing::warn!(fault, "this worker takes no node with an image for now"),
                 None if !had_engine => tracing::info!("the container engine answers"),

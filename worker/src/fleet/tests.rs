@@ -27,8 +27,8 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    Config, Error,
-    attempt::{Context, Executor, Hollow},
+    Error, WorkerConfig,
+    attempt::{AttemptContext, Executor, Hollow},
 };
 
 /// A lease under which renewals come often, so that a test can count them to let time pass.
@@ -42,7 +42,7 @@ struct Actor {
 }
 
 impl Actor {
-    async fn act(&self, context: &Context, outcome: &mut Outcome) -> Result<(), Failure> {
+    async fn act(&self, context: &AttemptContext, outcome: &mut Outcome) -> Result<(), Failure> {
         let Work::Run(Command::Script(script)) = &context.task.node.work else { panic!("not a script") };
         match script.as_str() {
             "wait" => {
@@ -79,7 +79,11 @@ impl Actor {
 }
 
 impl Executor for Actor {
-    fn execute<'a>(&'a self, context: &'a Context, outcome: &'a mut Outcome) -> BoxFuture<'a, Result<(), Failure>> {
+    fn execute<'a>(
+        &'a self,
+        context: &'a AttemptContext,
+        outcome: &'a mut Outcome,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
         self.act(context, outcome).boxed()
     }
 }
@@ -166,7 +170,7 @@ async fn a_worker_waits_for_its_coordinator_and_has_a_new_key_each_start() {
 #[tokio::test]
 async fn a_wrong_token_or_another_blob_store_is_fatal() {
     let rig = Rig::new().await;
-    let config = Config { token: "wrong".to_owned().into(), ..rig.config() };
+    let config = WorkerConfig { token: "wrong".to_owned().into(), ..rig.config() };
     let error = Worker::start_hollow(config, rig.bus.clone(), rig.blobs.clone()).await.err().unwrap();
     assert!(error.to_string().contains("worker.token") && !error.is_unreachable(), "{error}");
 
@@ -506,4 +510,15 @@ async fn a_worker_that_keeps_faulting_says_that_it_rests_and_then_goes_on() {
 
     worker.drain().await;
     rig.hear(1, |request| statuses(request).filter(|status| status.draining)).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_runs_nothing_seals_only_fixtures() {
+    let rig = Rig::new().await;
+    let worker = Worker::start_hollow(rig.config(), rig.bus.clone(), rig.blobs.clone()).await.unwrap();
+    let task = task("a", "exit 1");
+    rig.offer(&task).await;
+    let outcome = rig.outcome(&task).await;
+    assert_eq!((outcome.error, outcome.fixture), (None, true));
+    worker.stop().await;
 }

@@ -7,13 +7,13 @@ use std::{
 
 use baton_backends::{
     Bus,
-    telemetry::{self, Check, Health, Subject, gauge},
+    telemetry::{self, CheckFailure, Health, HealthCheck, Monitored, gauge},
 };
 use futures::FutureExt as _;
 use tokio::net::TcpListener;
 
 use super::{state::WorkerState, worker::Worker};
-use crate::{Config, sandbox::Sandboxes};
+use crate::{WorkerConfig, sandbox::Sandboxes};
 
 pub struct Vitals {
     bus: Bus,
@@ -23,7 +23,7 @@ pub struct Vitals {
 }
 
 impl Vitals {
-    pub fn new(config: &Config, bus: Bus) -> Arc<Self> {
+    pub fn new(config: &WorkerConfig, bus: Bus) -> Arc<Self> {
         let needs_docker = !config.settings.allow_host && config.connectors.iter().next().is_none();
         let engine = needs_docker.then(|| Sandboxes::new(config.sandboxes()));
         Arc::new(Self { bus, engine, worker: OnceLock::new() })
@@ -46,15 +46,15 @@ impl Vitals {
     }
 }
 
-fn known(holds: bool, fault: &str) -> futures::future::BoxFuture<'static, Result<(), String>> {
-    std::future::ready(if holds { Ok(()) } else { Err(fault.to_owned()) }).boxed()
+fn known(holds: bool, fault: &str) -> futures::future::BoxFuture<'static, Result<(), CheckFailure>> {
+    std::future::ready(if holds { Ok(()) } else { Err(fault.into()) }).boxed()
 }
 
-impl Subject for Vitals {
-    fn checks(&self) -> Vec<Check<'_>> {
+impl Monitored for Vitals {
+    fn checks(&self) -> Vec<HealthCheck<'_>> {
         let worker = self.worker.get().and_then(Weak::upgrade);
         let is_answered = worker.as_ref().is_some_and(|worker| worker.link.is_answered());
-        let mut checks: Vec<Check<'_>> = vec![
+        let mut checks: Vec<HealthCheck<'_>> = vec![
             ("bus", known(self.bus.connection().borrow().up, "the connection to NATS is lost")),
             ("coordinator", known(is_answered, "no coordinator answers")),
         ];
@@ -62,12 +62,12 @@ impl Subject for Vitals {
             checks.push(("accepting", known(!worker.draining.is_cancelled(), "the worker is draining")));
             let blobs = async move {
                 let probe = *worker.link.probe.get().ok_or("the worker has not enrolled")?;
-                worker.link.blobs.get_bytes(probe).await.map(drop).map_err(|error| error.to_string())
+                worker.link.blobs.get_bytes(probe).await.map(drop).map_err(CheckFailure::from)
             };
             checks.push(("blobs", blobs.boxed()));
         }
         if let Some(engine) = &self.engine {
-            checks.push(("docker", async move { engine.greet().await.map_err(|error| error.to_string()) }.boxed()));
+            checks.push(("docker", async move { engine.check_engine().await.map_err(CheckFailure::from) }.boxed()));
         }
         checks
     }

@@ -12,7 +12,7 @@ use tokio_util::{
 
 use super::{asks, declaration, link::CoordinatorLink, slot, state::WorkerState};
 use crate::{
-    Config, Error,
+    Error, WorkerConfig,
     attempt::{Executor, Hollow, Machine},
     connector::Connectors,
     sandbox::Sandboxes,
@@ -37,7 +37,7 @@ pub struct Worker {
 impl Worker {
     /// Sweeps what an earlier worker left, enrols under a new key and takes work. It waits for a coordinator for as
     /// long as it takes, and is safe to cancel.
-    pub async fn start(config: Config, bus: Bus, blobs: Blobs) -> Result<Self, Error> {
+    pub async fn start(config: WorkerConfig, bus: Bus, blobs: Blobs) -> Result<Self, Error> {
         let info = config.describe()?;
         let sandboxes = Sandboxes::new(config.sandboxes());
         let (abilities, machine) =
@@ -51,7 +51,7 @@ impl Worker {
 
     /// A worker that runs nothing and reports success, for measuring dispatch alone.
     #[doc(hidden)]
-    pub async fn start_hollow(config: Config, bus: Bus, blobs: Blobs) -> Result<Self, Error> {
+    pub async fn start_hollow(config: WorkerConfig, bus: Bus, blobs: Blobs) -> Result<Self, Error> {
         let abilities = Abilities { engine: true, host_commands: true, ..Abilities::none() };
         let link = CoordinatorLink::new(config.describe()?, abilities, &config.token, bus, blobs);
         Self::launch(link, config.settings.drain, Arc::new(Hollow), Connectors::default()).await

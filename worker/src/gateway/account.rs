@@ -9,7 +9,7 @@ use baton_proto::{Amount, Failure, Spend, Usage};
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::{meter::Tokens, price::Rates};
+use super::{meter::TokenCounts, price::Rates};
 
 /// Asks the coordinator until it gives a new allowance, counted from the attempt's start, or refuses.
 pub(crate) type ExtendAllowance<'a> = Box<dyn Fn(Spend) -> BoxFuture<'a, Result<Amount, Failure>> + Send + Sync + 'a>;
@@ -91,7 +91,7 @@ impl SpendAccount {
         }
     }
 
-    pub(super) fn charge(&self, tokens: &Tokens, rates: Option<Rates>) {
+    pub(super) fn charge(&self, tokens: &TokenCounts, rates: Option<Rates>) {
         self.usage.lock().unwrap_or_else(PoisonError::into_inner).add(&Usage {
             requests: 1,
             input_tokens: tokens.input,

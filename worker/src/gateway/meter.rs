@@ -15,7 +15,7 @@ const CUT_RESPONSE_TOKENS: u64 = 32_768;
 
 /// Counts of tokens by kind. The first four fields do not overlap.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Tokens {
+pub(super) struct TokenCounts {
     pub input: u64,
     pub output: u64,
     pub cache_read: u64,
@@ -24,7 +24,7 @@ pub(super) struct Tokens {
     pub cache_write_hourly: u64,
 }
 
-impl Tokens {
+impl TokenCounts {
     pub(super) fn prompt(&self) -> u64 {
         self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
     }
@@ -83,7 +83,7 @@ pub(super) struct TokenMeter {
     pending: Vec<u8>,
     /// The `data` of the event so far.
     data: Vec<u8>,
-    reported: Tokens,
+    reported: TokenCounts,
     /// Whether `reported.output` is the final count, and not the count at the stream's start.
     output_is_final: bool,
     output_bytes: u64,
@@ -100,7 +100,7 @@ impl TokenMeter {
             streamed: false,
             pending: Vec::new(),
             data: Vec::new(),
-            reported: Tokens::default(),
+            reported: TokenCounts::default(),
             output_is_final: false,
             output_bytes: 0,
             ended: false,
@@ -178,24 +178,26 @@ impl TokenMeter {
 
     fn report(&mut self, usage: &Value, stage: UsageStage) {
         let tokens = match self.route {
-            Route::Messages | Route::CountTokens => Tokens::anthropic(usage),
+            Route::Messages | Route::CountTokens => TokenCounts::anthropic(usage),
             Route::Responses => {
-                Tokens::openai(&usage["input_tokens"], &usage["input_tokens_details"], &usage["output_tokens"])
+                TokenCounts::openai(&usage["input_tokens"], &usage["input_tokens_details"], &usage["output_tokens"])
             }
-            Route::Chat => {
-                Tokens::openai(&usage["prompt_tokens"], &usage["prompt_tokens_details"], &usage["completion_tokens"])
-            }
+            Route::Chat => TokenCounts::openai(
+                &usage["prompt_tokens"],
+                &usage["prompt_tokens_details"],
+                &usage["completion_tokens"],
+            ),
         };
         // Each report is a running total. A later one may split the prompt anew, or leave it out.
         let output = self.reported.output.max(tokens.output);
         let hourly = self.reported.cache_write_hourly.max(tokens.cache_write_hourly);
         let prompt = if tokens.prompt() >= self.reported.prompt() { tokens } else { self.reported };
-        self.reported = Tokens { output, cache_write_hourly: hourly, ..prompt };
+        self.reported = TokenCounts { output, cache_write_hourly: hourly, ..prompt };
         self.output_is_final |= stage == UsageStage::Final && tokens.output > 0;
     }
 
     /// What to charge, and whether any of it is an estimate. A count of zero is taken as no count.
-    pub(super) fn total(&self) -> (Tokens, bool) {
+    pub(super) fn total(&self) -> (TokenCounts, bool) {
         let mut tokens = self.reported;
         if tokens.prompt() == 0 {
             tokens.input = self.request_bytes.div_ceil(BYTES_PER_TOKEN);

@@ -3,7 +3,6 @@
 mod account;
 mod meter;
 mod price;
-mod provider;
 mod relay;
 mod request;
 #[cfg(test)]
@@ -31,7 +30,6 @@ use tokio::{
 
 pub(crate) use self::{
     account::{ExtendAllowance, GatewayStop, SpendAccount},
-    provider::{OAUTH_TOKEN, Provider},
     upstream::Upstreams,
 };
 use self::{
@@ -45,7 +43,7 @@ pub use self::{
     price::Price,
     upstream::{BaseUrl, GatewaySettings},
 };
-use crate::log::Log;
+use crate::log::AttemptLog;
 
 const LARGEST_REQUEST: usize = 32 << 20;
 /// The most requests that one attempt may have in flight. It also bounds how far the attempt can overshoot its budget.
@@ -63,7 +61,7 @@ pub(crate) struct Gateway<'a> {
     extend: ExtendAllowance<'a>,
     placeholder: String,
     in_flight: Arc<Semaphore>,
-    log: Log,
+    log: AttemptLog,
 }
 
 /// The gateway's own answer to a request.
@@ -93,7 +91,7 @@ impl<'a> Gateway<'a> {
         upstreams: &'a Upstreams,
         account: Arc<SpendAccount>,
         extend: ExtendAllowance<'a>,
-        log: Log,
+        log: AttemptLog,
     ) -> Self {
         let placeholder = format!("baton-{}", baton_proto::Nonce(baton_backends::random()));
         Self { upstreams, account, extend, placeholder, in_flight: Semaphore::new(MOST_IN_FLIGHT).into(), log }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::meter::Tokens;
+use super::meter::TokenCounts;
 
 /// Dollars for a million tokens, which is also millionths of a dollar for one.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -110,7 +110,7 @@ fn undated(model: &str) -> &str {
 
 impl Rates {
     /// The cost, rounded up so that many small requests are not free.
-    pub(super) fn micro_usd(&self, tokens: &Tokens) -> u64 {
+    pub(super) fn micro_usd(&self, tokens: &TokenCounts) -> u64 {
         // Anthropic charges twice the input price to keep a cache entry for an hour.
         let hourly = tokens.cache_write_hourly.min(tokens.cache_write);
         let prompt = tokens.input as f64 * self.input
@@ -151,9 +151,12 @@ mod tests {
     #[test]
     fn each_kind_of_token_has_its_rate() {
         let cost = |model, tokens| find(&[], model).unwrap().micro_usd(&tokens);
-        let tokens = Tokens { input: 100, output: 10, cache_read: 1000, cache_write: 60, cache_write_hourly: 20 };
+        let tokens = TokenCounts { input: 100, output: 10, cache_read: 1000, cache_write: 60, cache_write_hourly: 20 };
         assert_eq!(cost("claude-sonnet-4-5", tokens), 300 + 150 + 300 + 150 + 120);
-        assert_eq!(cost("gpt-5.5", Tokens { input: 300_000, output: 10, ..Tokens::default() }), 3_000_000 + 450);
-        assert_eq!(cost("gpt-5-nano", Tokens { input: 1, ..Tokens::default() }), 1);
+        assert_eq!(
+            cost("gpt-5.5", TokenCounts { input: 300_000, output: 10, ..TokenCounts::default() }),
+            3_000_000 + 450
+        );
+        assert_eq!(cost("gpt-5-nano", TokenCounts { input: 1, ..TokenCounts::default() }), 1);
     }
 }

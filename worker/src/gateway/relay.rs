@@ -8,7 +8,7 @@ use hyper::{Response, header::CONTENT_TYPE};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{SpendAccount, meter::TokenMeter, price::Rates};
-use crate::log::Log;
+use crate::log::AttemptLog;
 
 const PASSED_HEADERS: [&str; 5] = ["content-type", "request-id", "retry-after", "x-request-id", "x-should-retry"];
 const MASK: &[u8] = b"***";
@@ -18,7 +18,7 @@ pub(super) struct Bill {
     pub meter: Option<TokenMeter>,
     pub rates: Option<Rates>,
     pub account: Arc<SpendAccount>,
-    pub log: Log,
+    pub log: AttemptLog,
 }
 
 impl Bill {

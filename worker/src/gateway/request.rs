@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use baton_proto::abilities::ModelProvider;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-
-use super::provider::Provider;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
@@ -27,10 +26,10 @@ impl Route {
         }
     }
 
-    pub(super) fn provider(self) -> Provider {
+    pub(super) fn provider(self) -> ModelProvider {
         match self {
-            Self::Messages | Self::CountTokens => Provider::Anthropic,
-            Self::Responses | Self::Chat => Provider::OpenAi,
+            Self::Messages | Self::CountTokens => ModelProvider::Anthropic,
+            Self::Responses | Self::Chat => ModelProvider::OpenAi,
         }
     }
 

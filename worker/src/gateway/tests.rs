@@ -42,7 +42,7 @@ async fn rig_with(keys: &[&str], allowance: Amount, extensions: Vec<Result<Amoun
         std::future::ready(extensions.lock().unwrap().pop_front().unwrap()).boxed()
     };
     let upstreams = Box::leak(Upstreams::new(settings).into());
-    let gateway = Gateway::new(upstreams, SpendAccount::new(allowance), Box::new(extend), Log::new()).into();
+    let gateway = Gateway::new(upstreams, SpendAccount::new(allowance), Box::new(extend), AttemptLog::new()).into();
     let rig = Rig { gateway, answers: Arc::default(), seen: Arc::default(), asked, tasks: Mutex::default() };
     let answers = rig.answers.clone();
     let seen = rig.seen.clone();

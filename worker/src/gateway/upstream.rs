@@ -2,7 +2,10 @@
 
 use std::{str::FromStr, sync::OnceLock, time::Duration};
 
-use baton_proto::{Code, Failure};
+use baton_proto::{
+    Code, Failure,
+    abilities::{ANTHROPIC_KEY, ModelProvider, OAUTH_TOKEN, OPENAI_KEY},
+};
 use hyper::{
     header::{AUTHORIZATION, HeaderMap, HeaderValue},
     http::request::Parts,
@@ -12,7 +15,6 @@ use url::{Host, Url};
 
 use super::{
     price::{self, Price, Rates},
-    provider::{ANTHROPIC_KEY, OAUTH_TOKEN, OPENAI_KEY, Provider},
     request::ModelRequest,
 };
 use crate::Secret;
@@ -49,7 +51,7 @@ pub struct GatewaySettings {
     keys: Vec<(&'static str, Secret)>,
     /// What is wrong with a base URL in the environment. It matters only to work that needs that provider.
     #[serde(skip)]
-    faults: Vec<(Provider, String)>,
+    faults: Vec<(ModelProvider, String)>,
 }
 
 /// Where a provider, or a server that speaks its protocol, answers.
@@ -86,8 +88,8 @@ impl GatewaySettings {
         let key = |name| Some((name, read(name)?.into()));
         self.keys = [ANTHROPIC_KEY, OAUTH_TOKEN, OPENAI_KEY].into_iter().filter_map(key).collect();
         for (provider, name, url) in [
-            (Provider::Anthropic, "ANTHROPIC_BASE_URL", &mut self.anthropic_url),
-            (Provider::OpenAi, "OPENAI_BASE_URL", &mut self.openai_url),
+            (ModelProvider::Anthropic, "ANTHROPIC_BASE_URL", &mut self.anthropic_url),
+            (ModelProvider::OpenAi, "OPENAI_BASE_URL", &mut self.openai_url),
         ] {
             match read(name).filter(|_| url.is_none()).map(BaseUrl::try_from) {
                 Some(Ok(given)) => *url = Some(given),
@@ -139,21 +141,21 @@ impl Upstreams {
     }
 
     /// The variable that the provider's key is in.
-    pub(crate) fn key_name(&self, provider: Provider) -> Option<&'static str> {
+    pub(crate) fn key_name(&self, provider: ModelProvider) -> Option<&'static str> {
         self.key(provider).map(|(name, _)| *name)
     }
 
-    fn key(&self, provider: Provider) -> Option<&(&'static str, Secret)> {
-        self.settings.keys.iter().find(|(name, _)| provider.key_names().contains(name))
+    fn key(&self, provider: ModelProvider) -> Option<&(&'static str, Secret)> {
+        self.settings.keys.iter().find(|(name, _)| provider.key_variables().contains(name))
     }
 
     /// Fails with `model_auth` unless the worker has a usable key and URL for the provider. It does no IO.
-    pub(crate) fn credential(&self, provider: Provider) -> Result<ProviderKey<'_>, Failure> {
+    pub(crate) fn credential(&self, provider: ModelProvider) -> Result<ProviderKey<'_>, Failure> {
         if let Some((_, fault)) = self.settings.faults.iter().find(|(faulty, _)| *faulty == provider) {
             return Err(unusable(fault.clone()));
         }
         let (key_name, key) = self.key(provider).ok_or_else(|| {
-            let names = provider.key_names().join(" or ");
+            let names = provider.key_variables().join(" or ");
             unusable(format!("the worker has no key for this model: set {names} in its environment"))
         })?;
         let key = key.expose();
@@ -164,11 +166,11 @@ impl Upstreams {
         Ok(ProviderKey { key_name, key, header })
     }
 
-    pub(crate) fn get(&self, provider: Provider) -> Result<Upstream<'_>, Failure> {
+    pub(crate) fn get(&self, provider: ModelProvider) -> Result<Upstream<'_>, Failure> {
         let ProviderKey { key_name, key, header: credential } = self.credential(provider)?;
         let (url, default) = match provider {
-            Provider::Anthropic => (&self.settings.anthropic_url, "https://api.anthropic.com"),
-            Provider::OpenAi => (&self.settings.openai_url, "https://api.openai.com/v1"),
+            ModelProvider::Anthropic => (&self.settings.anthropic_url, "https://api.anthropic.com"),
+            ModelProvider::OpenAi => (&self.settings.openai_url, "https://api.openai.com/v1"),
         };
         let base = url.as_ref().map_or_else(|| Url::parse(default).expect("the default is a URL"), |url| url.0.clone());
         let client = self.clients[provider as usize].get_or_init(|| client(&base)).as_ref().map_err(|error| {

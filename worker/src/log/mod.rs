@@ -17,7 +17,7 @@ const LARGEST_READ: usize = 256 << 10;
 
 /// An attempt's log, which clones share. Writing never waits, so a flood of output cannot stall a sandbox.
 #[derive(Clone)]
-pub(crate) struct Log(watch::Sender<LogBuffer>);
+pub(crate) struct AttemptLog(watch::Sender<LogBuffer>);
 
 #[derive(Default)]
 struct LogBuffer {
@@ -48,7 +48,7 @@ impl LogBuffer {
     }
 }
 
-impl Log {
+impl AttemptLog {
     pub fn new() -> Self {
         Self::keeping(KEPT)
     }
@@ -154,7 +154,7 @@ impl Log {
 /// Masks one source's output into a log. Dropping the writer releases what it held back as the possible start of a
 /// secret.
 pub(crate) struct LogWriter {
-    log: Log,
+    log: AttemptLog,
     masker: Masker,
 }
 

@@ -1,133 +1,39 @@
 //! Which hosts a node asks for, which the operator grants, and which addresses stay closed unless named.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    str::FromStr,
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use baton_proto::{
+    Code, Failure,
+    abilities::{HostRule, Requirement},
 };
-
-use baton_proto::{Code, Failure};
-use ipnet::IpNet;
-use serde::Deserialize;
-
-const WEB_PORTS: [u16; 2] = [80, 443];
-
-/// An entry of a node's `network`, or of the operator's `worker.network`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Rule {
-    hosts: Hosts,
-    port: Option<u16>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Hosts {
-    Any,
-    Name(String),
-    /// With its leading dot.
-    Below(String),
-    Addresses(IpNet),
-}
-
-impl Hosts {
-    fn one(host: &str) -> Self {
-        match host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
-            Ok(address) => Self::Addresses(address.to_canonical().into()),
-            Err(_) => Self::Name(host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase()),
-        }
-    }
-
-    fn cover(&self, other: &Hosts) -> bool {
-        match (self, other) {
-            (Self::Any, _) => true,
-            (Self::Name(name), Self::Name(other)) => name == other,
-            (Self::Below(domain), Self::Name(other) | Self::Below(other)) => other.ends_with(domain),
-            (Self::Addresses(range), Self::Addresses(other)) => range.contains(other),
-            _ => false,
-        }
-    }
-}
-
-impl FromStr for Rule {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bad = || format!("{text:?} is not a host: use NAME, *.NAME, an address or a range, with :PORT if needed");
-        let is_whole = text.parse::<IpAddr>().is_ok() || text.parse::<IpNet>().is_ok() || text.ends_with(']');
-        let (host, port) = match text.rsplit_once(':').filter(|_| !is_whole) {
-            Some((host, port)) => (host, Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(bad)?)),
-            None => (text, None),
-        };
-        let is_label = |it: &str| !it.is_empty() && it.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
-        let hosts = match (host.parse(), Hosts::one(host)) {
-            (Ok(range), _) => Hosts::Addresses(range),
-            (_, Hosts::Name(name)) => match name.strip_prefix("*.") {
-                None if name == "*" => Hosts::Any,
-                Some(domain) if domain.split('.').all(is_label) => Hosts::Below(format!(".{domain}")),
-                None if name.split('.').all(is_label) => Hosts::Name(name),
-                _ => return Err(bad()),
-            },
-            (_, address) => address,
-        };
-        Ok(Self { hosts, port })
-    }
-}
-
-impl TryFrom<String> for Rule {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl Rule {
-    fn ports(&self) -> &[u16] {
-        if self.port.is_some() { self.port.as_slice() } else { &WEB_PORTS }
-    }
-
-    fn covers(&self, hosts: &Hosts, port: u16) -> bool {
-        self.hosts.cover(hosts) && self.ports().contains(&port)
-    }
-}
 
 /// What one sandbox may reach.
 #[derive(Debug)]
 pub(crate) struct Access {
-    listed: Vec<Rule>,
-    granted: Vec<Rule>,
+    listed: Vec<HostRule>,
+    granted: Vec<HostRule>,
 }
 
 impl Access {
-    pub(crate) fn new(listed: &[String], granted: &[Rule]) -> Result<Self, Failure> {
+    pub(crate) fn new(listed: &[String], granted: &[HostRule]) -> Result<Self, Failure> {
         let within = |entry: &String| {
-            let rule: Rule = entry.parse().map_err(|why| Failure::new(Code::NotGranted, why))?;
-            if rule.ports().iter().all(|port| granted.iter().any(|grant| grant.covers(&rule.hosts, *port))) {
-                return Ok(rule);
-            }
-            let message =
-                format!("the node asks for the host {entry}; the worker's operator can add it to `worker.network`");
-            Err(Failure::new(Code::NotGranted, message))
+            let rule = entry.parse::<HostRule>().ok().filter(|rule| rule.is_within(granted));
+            rule.ok_or_else(|| Failure::new(Code::NotGranted, Requirement::Host(entry.clone()).advice()))
         };
         Ok(Self { listed: listed.iter().map(within).collect::<Result<_, _>>()?, granted: granted.to_vec() })
     }
 
     pub(super) fn lists(&self, host: &str, port: u16) -> bool {
-        let host = Hosts::one(host);
-        self.listed.iter().any(|rule| rule.covers(&host, port))
+        self.listed.iter().any(|rule| rule.matches(host, port))
     }
 
     pub(super) fn lists_on_any_port(&self, host: &str) -> bool {
-        self.listed.iter().any(|rule| rule.hosts.cover(&Hosts::one(host)))
+        self.listed.iter().any(|rule| rule.matches_host(host))
     }
 
     /// A name is never enough for an address that is not public, because its owner can point it anywhere.
     pub(super) fn may_reach(&self, address: SocketAddr) -> bool {
-        let ip = address.ip().to_canonical();
-        let names = |rule: &Rule| {
-            matches!(&rule.hosts, Hosts::Addresses(range) if range.contains(&ip))
-                && rule.port.is_none_or(|port| port == address.port())
-        };
-        is_public(ip) || self.granted.iter().any(names)
+        is_public(address.ip()) || self.granted.iter().any(|rule| rule.names_address(address))
     }
 }
 
@@ -163,7 +69,7 @@ mod tests {
     use super::*;
 
     fn access(listed: &[&str], granted: &[&str]) -> Result<Access, Failure> {
-        let granted: Vec<Rule> = granted.iter().map(|rule| rule.parse().unwrap()).collect();
+        let granted: Vec<HostRule> = granted.iter().map(|rule| rule.parse().unwrap()).collect();
         Access::new(&listed.iter().map(|entry| entry.to_string()).collect::<Vec<_>>(), &granted)
     }
 
@@ -216,7 +122,7 @@ mod tests {
     #[test]
     fn a_malformed_rule_is_refused() {
         for text in ["", "https://a.example", "a.example/x", "a.*", "a..b", "a:0", "a:70000", "10.0.0.0/33", "a b"] {
-            assert!(text.parse::<Rule>().is_err(), "{text}");
+            assert!(text.parse::<HostRule>().is_err(), "{text}");
         }
     }
 }

@@ -24,8 +24,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::grant::Access;
-pub use self::grant::Rule;
-use crate::log::Log;
+use crate::log::AttemptLog;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long each address has to itself before the next is tried beside it.
@@ -34,7 +33,7 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 pub(crate) struct Proxy {
     access: Access,
-    log: Log,
+    log: AttemptLog,
 }
 
 /// The kind of program that uses a proxy.
@@ -51,7 +50,7 @@ struct ProxyRefusal(StatusCode, String);
 type TunnelEnds = OnceLock<(OnUpgrade, TcpStream)>;
 
 impl Proxy {
-    pub(crate) fn new(access: Access, log: Log) -> Self {
+    pub(crate) fn new(access: Access, log: AttemptLog) -> Self {
         Self { access, log }
     }
 

@@ -1,5 +1,6 @@
 //! The proxy, against listeners of its own on loopback.
 
+use baton_proto::abilities::HostRule;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpListener,
@@ -19,8 +20,8 @@ async fn ask(listed: &str, granted: &[&str], request: &str) -> (String, String) 
         let answer = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{head}", head.len());
         stream.write_all(answer.as_bytes()).await.unwrap();
     }));
-    let granted: Vec<Rule> = granted.iter().map(|rule| rule.replace("PORT", &port).parse().unwrap()).collect();
-    let log = Log::new();
+    let granted: Vec<HostRule> = granted.iter().map(|rule| rule.replace("PORT", &port).parse().unwrap()).collect();
+    let log = AttemptLog::new();
     let access = Access::new(&[listed.replace("PORT", &port)], &granted).unwrap();
     let proxy = Proxy::new(access, log.clone());
     let (mut near, far) = tokio::io::duplex(1 << 16);

@@ -158,11 +158,6 @@ impl Sandboxes {
         self.engine().await?.ping().await
     }
 
-    /// The same as [`Sandboxes::check_engine`].
-    pub async fn greet(&self) -> Result<(), Error> {
-        self.check_engine().await
-    }
-
     /// Ends every sandbox, and returns once all are gone, dropped ones included. No more can be made.
     pub async fn close(&self) {
         self.0.closing.cancel();

@@ -65,7 +65,7 @@ async fn dial(settings: &NatsSettings) -> Result<(Client, watch::Receiver<Connec
             std::future::ready(())
         });
     if let Some(path) = &settings.ca_file {
-        crate::tls::read_authorities(path).await.map_err(BusError::Unusable)?;
+        crate::tls::read_ca_file(path).map_err(|error| BusError::Unusable(error.to_string()))?;
         options = options.add_root_certificates(path.clone()).require_tls(true);
     }
     let cause = match tokio::time::timeout(SERVER_TIMEOUT * 2, options.connect(servers.addresses())).await {

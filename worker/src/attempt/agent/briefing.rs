@@ -10,7 +10,7 @@ use baton_proto::{
 use super::handoff::absent;
 use crate::{
     agent::mission::{self, MissionInputs, ReceivedHandoff},
-    attempt::Context,
+    attempt::AttemptContext,
     sandbox::Sandbox,
 };
 
@@ -18,7 +18,7 @@ use crate::{
 const MOST_QUOTED_BYTES: u64 = 256 << 10;
 
 /// Writes the agent's mission. Call it after `setup`, which may make the files that `consumes` names.
-pub(super) async fn mission(context: &Context, sandbox: &Sandbox, work: &AgentWork) -> Result<String, Failure> {
+pub(super) async fn mission(context: &AttemptContext, sandbox: &Sandbox, work: &AgentWork) -> Result<String, Failure> {
     let task = &context.task;
     let mut material = MissionInputs::default();
     if let Some(Step::Round(round)) = task.manifest.step.as_deref() {
@@ -51,7 +51,7 @@ pub(super) async fn mission(context: &Context, sandbox: &Sandbox, work: &AgentWo
     Ok(mission::mission(task, work, &material))
 }
 
-async fn read(context: &Context, blob: Blob) -> Result<Handoff, Failure> {
+async fn read(context: &AttemptContext, blob: Blob) -> Result<Handoff, Failure> {
     let bytes = context.load(blob).await?;
     Handoff::parse(&bytes)
         .map_err(|bad| Failure::new(Code::CorruptArtifact, format!("the handoff {} is not valid: {bad}", blob.digest)))

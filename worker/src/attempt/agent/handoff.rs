@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     agent::{Assignment, HandoffSubmission, InvalidHandoff},
-    log::Log,
+    log::AttemptLog,
     sandbox::{self, Area, Sandbox},
 };
 
@@ -21,7 +21,7 @@ pub(super) type CheckedHandoff = Result<Handoff, InvalidHandoff>;
 
 pub(super) struct HandoffReceiver<'a> {
     pub sandbox: &'a Sandbox,
-    pub log: &'a Log,
+    pub log: &'a AttemptLog,
     pub assignment: Assignment,
     /// The tool's last call, valid or not: an agent that tried to take a verdict back does not stand by it.
     pub submitted: Option<Vec<u8>>,

@@ -8,17 +8,19 @@ mod session;
 mod state;
 
 use baton_proto::{
-    AgentOutcome, Chooser, Code, Failure, Gate, Tree, gate,
+    AgentOutcome, Chooser, Code, Failure, Gate, Tree,
+    abilities::ModelProvider,
+    gate,
     merge::MergeReport,
     plan::{Agent, AgentWork, Command},
 };
 use futures::FutureExt;
 
 use self::{session::AgentSession, state::AgentAttempt};
-use super::{Context, Machine, check, command, conflicts, grants, staged::StagedSandbox};
+use super::{AttemptContext, Machine, check, command, conflicts, grants, staged::StagedSandbox};
 use crate::{
     agent::{
-        self, Assignment,
+        Assignment,
         mission::{GateFindings, fix_prompt},
     },
     gateway::{Gateway, SpendAccount},
@@ -42,7 +44,7 @@ impl Drop for UsageGuard<'_> {
 /// `merge` is the report of the merge that the agent mends, if it mends one.
 pub(super) async fn attempt(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     work: &AgentWork,
     outcome: &mut AgentOutcome,
     merge: Option<&mut MergeReport>,
@@ -62,7 +64,7 @@ pub(super) async fn attempt(
 impl AgentAttempt<'_> {
     /// Refuses before anything has started what the gateway would refuse at the first request.
     fn check_model(&self, agent: &Agent) -> Result<(), Failure> {
-        let Some(provider) = agent::provider(&agent.program) else { return Ok(()) };
+        let Some(provider) = ModelProvider::of(&agent.program) else { return Ok(()) };
         self.gateway.upstreams.get(provider)?;
         // Only the program knows which model an alias such as `sonnet` or `opus[1m]` stands for.
         let model = agent.model.as_deref().filter(|model| model.contains('-') && !model.contains('['));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use baton_proto::{
     Code, Failure, Isolation, SealedHandoff, Session,
+    abilities::{ModelProvider, OAUTH_TOKEN},
     plan::{Agent, Program},
     text, to_json,
 };
@@ -15,17 +16,17 @@ use super::{
 use crate::{
     agent::{self, Assignment, HandoffTool, LaunchOptions, ProgramFailure, Transcript},
     attempt::{
-        Context,
+        AttemptContext,
         command::{CommandPhase, Env},
     },
-    gateway::{Gateway, OAUTH_TOKEN, Provider},
+    gateway::Gateway,
     sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
 };
 
 const MISSION: &str = "mission.md";
 
 pub(super) struct AgentSession<'a, 'g> {
-    pub context: &'a Context,
+    pub context: &'a AttemptContext,
     pub gateway: &'a Gateway<'g>,
     pub sandbox: &'a Sandbox,
     pub agent: &'a Agent,
@@ -124,7 +125,7 @@ impl AgentSession<'_, '_> {
     }
 
     fn exec(&self, gateway: &str, mcp: &str) -> Exec {
-        let anthropic = || self.gateway.upstreams.key_name(Provider::Anthropic);
+        let anthropic = || self.gateway.upstreams.key_name(ModelProvider::Anthropic);
         let options = LaunchOptions {
             gateway,
             mcp,

@@ -4,7 +4,7 @@ use baton_proto::Failure;
 
 use crate::{
     attempt::{
-        Context, Machine,
+        AttemptContext, Machine,
         command::{self, Env},
         grants::Granted,
         network::{self, Egress},
@@ -15,7 +15,7 @@ use crate::{
 
 pub(super) struct AgentAttempt<'a> {
     pub machine: &'a Machine,
-    pub context: &'a Context,
+    pub context: &'a AttemptContext,
     pub granted: Granted,
     pub gateway: Gateway<'a>,
 }

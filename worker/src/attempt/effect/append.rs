@@ -6,10 +6,10 @@ use baton_proto::{
     handoff::Handoff,
 };
 
-use crate::{attempt::context::Context, connector::Connector};
+use crate::{attempt::context::AttemptContext, connector::Connector};
 
 pub(super) async fn draft(
-    context: &Context,
+    context: &AttemptContext,
     connector: &Connector,
     target: String,
     task: &str,
@@ -21,7 +21,7 @@ pub(super) async fn draft(
 }
 
 /// The proposer's handoff, and the evidence that it was given.
-async fn inputs(context: &Context) -> Result<(Handoff, Vec<EvidenceInput>), Failure> {
+async fn inputs(context: &AttemptContext) -> Result<(Handoff, Vec<EvidenceInput>), Failure> {
     let mut handoff = None;
     let mut given = Vec::new();
     for (path, file) in &context.task.manifest.inputs {
@@ -37,7 +37,7 @@ async fn inputs(context: &Context) -> Result<(Handoff, Vec<EvidenceInput>), Fail
 }
 
 /// The node that sealed an input, which for a `for_each` is one of its instances.
-fn reader(context: &Context, input: &RelPath) -> Option<NodeId> {
+fn reader(context: &AttemptContext, input: &RelPath) -> Option<NodeId> {
     let needs = &context.task.node.needs;
     let instance = || {
         let (item, need) = needs.iter().find_map(|(name, need)| Some((input.below(name)?, need)))?;

@@ -13,14 +13,14 @@ use baton_trees::git::Trees;
 
 use self::steps::{ContractAttempt, IntentState, Verification};
 use super::{
-    Context, Machine,
+    AttemptContext, Machine,
     read::{connector, in_time},
 };
 use crate::connector::Connector;
 
 pub(super) async fn perform(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     effect: &Effect,
     fixture: &mut bool,
 ) -> Result<EffectReport, Failure> {
@@ -45,7 +45,7 @@ fn check_capable(connector: &Connector, action: &Action) -> Result<(), Failure> 
 }
 
 async fn propose(
-    context: &Context,
+    context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
     action: &Action,
@@ -70,7 +70,7 @@ async fn propose(
 
 /// Does what the approved contract says, and takes nothing from the plan.
 async fn carry_out(
-    context: &Context,
+    context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
     mandate: &Mandate,

@@ -10,7 +10,7 @@ use baton_trees::git::Trees;
 
 use super::push::PushWriter;
 use crate::{
-    attempt::context::Context,
+    attempt::context::AttemptContext,
     connector::{
         Connector,
         datahub::CatalogueSessions,
@@ -30,7 +30,7 @@ pub(super) enum IntentState {
 
 /// One attempt at an approved contract.
 pub(super) struct ContractAttempt<'a> {
-    pub context: &'a Context,
+    pub context: &'a AttemptContext,
     pub trees: &'a Trees,
     pub connector: &'a Connector,
     /// The contract, with the approval filled in.

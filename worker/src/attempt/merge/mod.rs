@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use self::blame::TrialVerdict;
 use super::{
-    Context, Machine, agent, check,
+    AttemptContext, Machine, agent, check,
     conflicts::{bounded, findings},
     grants, outage,
     read::in_time,
@@ -33,7 +33,7 @@ use crate::{
 
 pub(super) async fn attempt(
     machine: &Machine,
-    context: &Context,
+    context: &AttemptContext,
     work: &Merge,
     MergeOutcome { report, round: outcome }: &mut MergeOutcome,
 ) -> Result<(), Failure> {
@@ -95,7 +95,7 @@ pub(super) async fn attempt(
 
 struct MergeAttempt<'a> {
     machine: &'a Machine,
-    context: &'a Context,
+    context: &'a AttemptContext,
     merger: Merger<'a>,
     lineage: &'a Lineage,
 }
@@ -111,7 +111,7 @@ impl MergeAttempt<'_> {
     /// Stores the tree, and its patch from the source. A change outside `writes` fails, and is sealed all the same.
     async fn seal(&self, listing: &Listing, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
         let Merger { repo, source, .. } = &self.merger;
-        let Context { task, blobs, .. } = self.context;
+        let AttemptContext { task, blobs, .. } = self.context;
         let start = task.manifest.start;
         let tree = self.pack(listing).await?;
         workspace::write_patch(repo, &start, &tree, &Secrets::default()).await?;

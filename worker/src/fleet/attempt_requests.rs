@@ -8,11 +8,12 @@ use baton_proto::{
 };
 use futures::{FutureExt, future::BoxFuture};
 
-use crate::{attempt::CoordinatorRequests, fleet::Link};
+use super::link::CoordinatorLink;
+use crate::attempt::CoordinatorRequests;
 
-impl CoordinatorRequests for Link {
+impl CoordinatorRequests for CoordinatorLink {
     fn lease(&self) -> Duration {
-        Link::lease(self)
+        CoordinatorLink::lease(self)
     }
 
     fn extend(&self, attempt: AttemptId, used: Spend) -> BoxFuture<'_, Result<Amount, Failure>> {
