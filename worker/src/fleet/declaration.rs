@@ -24,6 +24,10 @@ pub(super) async fn discover(config: &WorkerConfig, sandboxes: &Sandboxes) -> Re
         }
     }
     abilities.set_engine_fault(sandboxes.check_engine().await.err().map(|error| error.to_string()));
+    // In local mode the node that needs one of these gives the cause, and most runs need none.
+    for (missing, cause) in abilities.faults.iter().filter(|_| !config.allow_host_run) {
+        tracing::warn!(missing, cause, "this worker takes no node that needs what is missing");
+    }
     abilities.check_size().map_err(|error| Error::Setting(error.to_string()))?;
     Ok(abilities)
 }
