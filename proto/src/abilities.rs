@@ -40,9 +40,9 @@ pub struct Abilities {
     /// Whether an agent with no image may run on the worker's host.
     pub host_agents: bool,
     pub secrets: BTreeSet<String>,
-    /// The entries of `worker.network`. If they are absent, the worker checks a node's hosts when it gets the node.
-    #[schema(value_type = Option<Vec<String>>)]
-    pub hosts: Option<Vec<HostRule>>,
+    /// The entries of `worker.network`.
+    #[schema(value_type = Vec<String>)]
+    pub hosts: Vec<HostRule>,
     pub connectors: BTreeSet<String>,
     /// The providers that the worker has a key for: `anthropic` and `openai`.
     pub models: BTreeSet<String>,
@@ -148,7 +148,7 @@ impl Abilities {
             host_commands: false,
             host_agents: false,
             secrets: BTreeSet::new(),
-            hosts: Some(Vec::new()),
+            hosts: Vec::new(),
             connectors: BTreeSet::new(),
             models: BTreeSet::new(),
             faults: BTreeMap::new(),
@@ -179,10 +179,7 @@ impl Abilities {
         match requirement {
             Requirement::HostCommands => self.host_commands,
             Requirement::HostAgents => self.host_agents,
-            Requirement::Host(entry) => self
-                .hosts
-                .as_ref()
-                .is_none_or(|granted| entry.parse::<HostRule>().is_ok_and(|rule| rule.is_within(granted))),
+            Requirement::Host(entry) => entry.parse::<HostRule>().is_ok_and(|rule| rule.is_within(&self.hosts)),
             Requirement::Secret(name) => secret_spellings(name).iter().any(|name| self.secrets.contains(name)),
             Requirement::Model(provider) => self.models.contains(provider.name()),
             Requirement::Connector(name) => self.connectors.contains(name),

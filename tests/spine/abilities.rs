@@ -46,15 +46,17 @@ fn assert_all_items_ran_on(run: &Run, node: &str, worker: &str) {
 #[test]
 fn a_node_reaches_only_a_worker_that_can_run_it_and_waits_while_that_one_restarts() {
     require!(docker, minio, nats, postgres);
-    let mut fleet = Fleet::start_with(1, with_secret());
+    let mut fleet = Fleet::start_with(1, with_secret().set("worker.network", "*.example"));
     fleet.add_worker(with_engine_at(free_port()));
     let items = Vec::from_iter(0..6);
     let plan = json!({"nodes": {
         "secret": {"for_each": items, "run": "test -n \"$NPM_TOKEN\"", "secrets": ["NPM_TOKEN"]},
+        "host": {"for_each": items, "run": "true", "network": ["a.example"]},
         "image": {"for_each": items, "run": "true", "image": busybox_image()},
     }});
     let run = fleet.run(&plan.to_string());
     assert_all_items_ran_on(&run, "secret", "worker-0");
+    assert_all_items_ran_on(&run, "host", "worker-0");
     assert_all_items_ran_on(&run, "image", "worker-0");
 
     let shown = fleet.baton(&["workers"]).ok().says("secrets NPM_TOKEN").says("worker-1 has no container engine");

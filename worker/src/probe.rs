@@ -30,7 +30,7 @@ pub(crate) fn granted_abilities(config: &WorkerConfig) -> Abilities {
         host_commands: settings.allow_host || config.allow_host_run,
         host_agents: settings.allow_host,
         secrets: settings.secrets.keys().cloned().collect(),
-        hosts: None,
+        hosts: settings.network.clone(),
         ..Abilities::none()
     }
 }

@@ -57,7 +57,7 @@ fn abilities(abilities: &Abilities) -> String {
     let lists: [(&str, Vec<String>); 5] = [
         ("runs", runs.iter().filter(|(can, _)| **can).map(|(_, what)| (*what).to_owned()).collect()),
         ("secrets", secrets.iter().cloned().collect()),
-        ("hosts", hosts.iter().flatten().cloned().map(String::from).collect()),
+        ("hosts", hosts.iter().cloned().map(String::from).collect()),
         ("connectors", connectors.iter().cloned().collect()),
         ("models", models.iter().cloned().collect()),
     ];

@@ -53,7 +53,7 @@ fn each_missing_requirement_has_its_code_and_its_fix() {
         host_commands: true,
         host_agents: true,
         secrets: ["npm_token".into()].into(),
-        hosts: Some(vec!["*.example".parse().unwrap()]),
+        hosts: vec!["*.example".parse().unwrap()],
         connectors: ["hub".into()].into(),
         models: ["openai".into()].into(),
         ..Abilities::none()

@@ -6,7 +6,7 @@ use baton_proto::{
 };
 
 use super::{AttemptContext, Machine};
-use crate::{Secret, probe::granted_abilities, proxy::Access, workspace::Secrets};
+use crate::{Secret, probe::granted_abilities, workspace::Secrets};
 
 pub(super) struct Granted {
     /// The node's secrets by name, in the plan's order.
@@ -30,7 +30,6 @@ pub(super) fn admit(machine: &Machine, context: &AttemptContext) -> Result<Grant
         match &requirement {
             // The sandbox, the gateway and the connector each check their own, and know more of the cause.
             Requirement::Engine | Requirement::Model(_) | Requirement::Connector(_) => {}
-            Requirement::Host(entry) => drop(Access::new(std::slice::from_ref(entry), &settings.network)?),
             _ if granted.meets(&requirement) => {}
             _ => return Err(granted.refusal(&requirement)),
         }
