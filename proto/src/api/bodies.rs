@@ -79,7 +79,7 @@ pub struct RunSummary {
     pub counts: BTreeMap<NodeStatus, u64>,
     /// Absent until a model is used.
     pub usage: Option<Usage>,
-    /// Some result came from a connector that only pretends.
+    /// Some result came from a connector or a worker that only pretends.
     pub fixture: bool,
     /// Once the run has ended, if runs are anchored. Only a run's own route and the list give it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

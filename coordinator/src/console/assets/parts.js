@@ -47,7 +47,7 @@ export function gateBadge(gate) {
  * @returns {Child}
  */
 export function fixture(isFixture) {
-  return isFixture && h("span.badge.fixture", { title: "A connector that only pretends" }, "FIXTURE");
+  return isFixture && h("span.badge.fixture", { title: "A connector or a worker that only pretends" }, "FIXTURE");
 }
 
 /**
@@ -59,7 +59,7 @@ export function fixtureNotice(isFixture) {
     isFixture &&
     h(
       "p.notice.fixture",
-      "FIXTURE: a connector here only pretends. Its data is made up, and it reaches no real system.",
+      "FIXTURE: a connector or a worker here only pretends. Its data is made up, and it reaches no real system.",
     )
   );
 }
