@@ -58,6 +58,11 @@ fn a_node_reaches_only_a_worker_that_can_run_it_and_waits_while_that_one_restart
     assert_all_items_ran_on(&run, "secret", "worker-0");
     assert_all_items_ran_on(&run, "host", "worker-0");
     assert_all_items_ran_on(&run, "image", "worker-0");
+    // A rerun needs the image's id, and the worker that was heard from last cannot give it.
+    fleet.workers[1].restart();
+    fleet.workers[1].wait_for_log("the worker is ready");
+    let rerun = fleet.json(&["rerun", &run.id]);
+    assert_eq!(rerun["nodes"]["image[0]"]["reused_from"], json!(run.id));
 
     let shown = fleet.baton(&["workers"]).ok().says("secrets NPM_TOKEN").says("worker-1 has no container engine");
     assert!(!shown.stdout.contains("made-up-value"));

@@ -183,7 +183,8 @@ fn caveats(report: &Report) -> Vec<String> {
             Some(format!("INCOMPLETE: the log stops while the run is {status}, and says nothing of its end"))
         }
     };
-    let fixture = report.fixture.then(|| "FIXTURE: some results came from a connector or a worker that only pretends".to_owned());
+    let fixture =
+        report.fixture.then(|| "FIXTURE: some results came from a connector or a worker that only pretends".to_owned());
     let withheld = report.withheld.iter().map(|kind| format!("WITHHELD: the bundle leaves out the {kind}"));
     withheld.chain(outcome).chain(fixture).collect()
 }

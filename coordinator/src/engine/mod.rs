@@ -36,9 +36,9 @@ use baton_proto::{
 };
 
 pub use self::{
-    batch::{Batch, Idempotency, ItemFile, LogLine as Line},
-    report::{Fact, Gauge as Level, GaugeChanges as Changes, Load, Observations as Report, PoolView},
-    reusable::{ResultCollector as Results, Reusable},
+    batch::{Batch, Idempotency, ItemFile, LogLine},
+    report::{Fact, Gauge, GaugeChanges, Load, Observations, PoolView},
+    reusable::{ResultCollector, Reusable},
 };
 use self::{
     node_key::NodeKey, report::Reporter, routing::Demand, runs::LiveRuns, schedule::Schedule, timers::Timers,

@@ -13,7 +13,7 @@ use baton_proto::{Pool, api::WaitReason};
 use tokio::time::Instant;
 
 use crate::{
-    engine::{Changes, Level, Load},
+    engine::{Gauge, GaugeChanges, Load},
     mode::Mode,
 };
 
@@ -36,7 +36,7 @@ pub struct Gauges {
 struct TermGauges {
     /// A leader that is paused or cut off cannot know after this time that it still leads.
     safe_until: Option<Instant>,
-    fleet: BTreeMap<Level, i64>,
+    fleet: BTreeMap<Gauge, i64>,
     /// An idle pool stays, so that an autoscaler reads a zero.
     pools: HashMap<Pool, Loads>,
 }
@@ -57,11 +57,11 @@ impl Gauges {
         let leaders = |name, about, read: fn(&TermGauges) -> Vec<GaugeValue>| {
             gauge(name, about, &gauges, move |gauges| gauges.read(read).unwrap_or_default());
         };
-        leaders("baton.runs.open", "Runs that have not ended", |term| vec![(Vec::new(), term.get(&Level::Runs))]);
-        leaders("baton.workers", "Workers heard from lately", |term| vec![(Vec::new(), term.get(&Level::Workers))]);
+        leaders("baton.runs.open", "Runs that have not ended", |term| vec![(Vec::new(), term.get(&Gauge::Runs))]);
+        leaders("baton.workers", "Workers heard from lately", |term| vec![(Vec::new(), term.get(&Gauge::Workers))]);
         leaders("baton.nodes.waiting", "Nodes that wait for a person, by reason", |term| {
             let label = |reason: WaitReason| vec![KeyValue::new("reason", reason.to_string())];
-            REASONS.map(|reason| (label(reason), term.get(&Level::Waiting(reason)))).into()
+            REASONS.map(|reason| (label(reason), term.get(&Gauge::Waiting(reason)))).into()
         });
         leaders("baton.pool.backlog", "Ready nodes that lack only a slot", |term| term.by_pool(Load::Backlog));
         leaders("baton.pool.running", "Attempts that are running", |term| term.by_pool(Load::Running));
@@ -78,13 +78,13 @@ impl Gauges {
         gauges
     }
 
-    pub(super) fn apply(&self, changes: Changes, safe_until: Option<Instant>) {
+    pub(super) fn apply(&self, changes: GaugeChanges, safe_until: Option<Instant>) {
         let mut term = self.lock();
         let term =
             term.get_or_insert_with(|| TermGauges { pools: [Default::default()].into(), ..TermGauges::default() });
         term.safe_until = safe_until;
         for (level, by) in changes.0 {
-            let Level::Pool(pool, load) = level else {
+            let Gauge::Pool(pool, load) = level else {
                 *term.fleet.entry(level).or_default() += by;
                 continue;
             };
@@ -115,7 +115,7 @@ impl Gauges {
 }
 
 impl TermGauges {
-    fn get(&self, level: &Level) -> u64 {
+    fn get(&self, level: &Gauge) -> u64 {
         self.fleet.get(level).map_or(0, |count| count.unsigned_abs())
     }
 
@@ -134,8 +134,8 @@ impl TermGauges {
 mod tests {
     use super::*;
 
-    fn backlogs(pools: usize, by: i64) -> Changes {
-        Changes((0..pools).map(|n| (Level::Pool(format!("p{n}").parse().unwrap(), Load::Backlog), by)).collect())
+    fn backlogs(pools: usize, by: i64) -> GaugeChanges {
+        GaugeChanges((0..pools).map(|n| (Gauge::Pool(format!("p{n}").parse().unwrap(), Load::Backlog), by)).collect())
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub use gauges::Gauges;
 pub use readiness::ReadinessChecks;
 use tokio::time::Instant;
 
-use crate::engine::{Engine, Report};
+use crate::engine::{Engine, Observations};
 
 /// Lives for one term. Dropping it clears the gauges, since the next term counts afresh.
 pub struct Observer<'a> {
@@ -27,7 +27,7 @@ impl<'a> Observer<'a> {
     }
 
     /// Reports a committed batch, before its ended runs are retired. A standby may take over at `safe_until`.
-    pub fn publish(&self, report: Report, engine: &Engine, safe_until: Option<Instant>) {
+    pub fn publish(&self, report: Observations, engine: &Engine, safe_until: Option<Instant>) {
         self.gauges.apply(report.changes, safe_until);
         for (state, fact) in report.facts.iter().filter_map(|(id, fact)| Some((engine.run(id)?, fact))) {
             self.counters.count(state, fact);

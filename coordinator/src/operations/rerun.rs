@@ -113,7 +113,7 @@ impl Rerunner {
                 .iter()
                 // Local workers share one container engine, and a pool gets a worker only when a node is ready for it.
                 .filter(|(_, worker)| worker.pools.contains(pool) || self.mode != Mode::Fleet)
-                .max_by_key(|(_, worker)| worker.last_contact)
+                .max_by_key(|(_, worker)| (worker.abilities.as_ref().is_none_or(|it| it.engine), worker.last_contact))
                 .ok_or_else(|| RerunError::NoWorker { image: image.clone(), pool: pool.clone() })?;
             let worker = worker.name.to_string();
             match self.workers.ask(*key, &Ask::Image { name: image.clone() }, IMAGE_TIMEOUT).await {

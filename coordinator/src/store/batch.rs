@@ -2,7 +2,7 @@
 
 use baton_proto::{RunId, Time, api::RunSummary};
 
-use crate::engine::{Idempotency, Line};
+use crate::engine::{Idempotency, LogLine};
 
 /// The right to write, until another coordinator takes the next epoch or a migration does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub struct Epoch(pub(super) i64);
 /// What a batch adds to one run.
 #[derive(Debug, Clone)]
 pub struct RunWrite {
-    pub lines: Vec<Line>,
+    pub lines: Vec<LogLine>,
     pub summary: RunSummary,
     /// The signed note, which covers the log up to and including the last of `lines`.
     pub checkpoint: String,
@@ -27,7 +27,7 @@ pub struct WebhookCall {
     pub made_at: Time,
 }
 
-pub(super) fn lines(writes: &[RunWrite]) -> Vec<(&RunId, &Line)> {
+pub(super) fn lines(writes: &[RunWrite]) -> Vec<(&RunId, &LogLine)> {
     writes.iter().flat_map(|run| run.lines.iter().map(|line| (&run.summary.id, line))).collect()
 }
 

@@ -15,7 +15,7 @@ use super::{
     database::Store,
     error::{StoreError, bounded, decode, int},
 };
-use crate::engine::{Results, Reusable};
+use crate::engine::{ResultCollector, Reusable};
 
 const EVENTS_PER_PAGE: u64 = 1000;
 /// Longer lines are not joined with the rest of their page, since both databases limit a value to about 1 GB.
@@ -101,7 +101,7 @@ impl Store {
     pub async fn reusable(&self, state: &RunState) -> Result<Reusable, StoreError> {
         let Some(rerun) = state.rerun() else { return Ok(Reusable::new()) };
         let Some((note, checkpoint)) = self.checkpoint(&rerun.of).await? else { return Ok(Reusable::new()) };
-        let mut results = Results::default();
+        let mut results = ResultCollector::default();
         let mut seals = Vec::new();
         for page in pages(&checkpoint) {
             self.lines(&rerun.of, page.clone()).await?.into_iter().for_each(|line| results.push(line));

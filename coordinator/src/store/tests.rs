@@ -10,7 +10,7 @@ use sqlx::Connection as _;
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::engine::{Idempotency, Line, tests::submitted};
+use crate::engine::{Idempotency, LogLine, tests::submitted};
 
 macro_rules! conformance {
     ($($case:ident),* $(,)?) => {$(
@@ -78,7 +78,7 @@ pub fn write(id: &str, at: u64) -> RunWrite {
         }
     }
     let lines =
-        (0..).zip(lines).map(|(seq, text)| Line { seq, text, seal: (seq == 1).then(|| "seal".into()) }).collect();
+        (0..).zip(lines).map(|(seq, text)| LogLine { seq, text, seal: (seq == 1).then(|| "seal".into()) }).collect();
     let idempotency =
         (at < 50).then(|| Idempotency { key: format!("key {id}"), fingerprint: Digest::of(id.as_bytes()) });
     RunWrite {
@@ -122,7 +122,7 @@ async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
     let (mut state, first) = submitted("r", &format!("nodes:{nodes}"), Time(1));
     let expand = |name: &String| Event::Expanded { node: name.parse().unwrap(), from: None, items: vec!["a".into()] };
     let texts = [first].into_iter().chain(names.iter().map(|name| state.apply(expand(name), Time(1)).unwrap()));
-    let lines = (0..).zip(texts).map(|(seq, text)| Line { seq, text, seal: None }).collect();
+    let lines = (0..).zip(texts).map(|(seq, text)| LogLine { seq, text, seal: None }).collect();
     let checkpoint = signer().sign(&state.checkpoint());
     store.commit(epoch, &[RunWrite { lines, summary: state.summary(), checkpoint, ..write("r", 1) }]).await.unwrap();
     let load = async || store.load(state.id()).await;
@@ -390,7 +390,7 @@ async fn long_lines_keep_their_places_in_a_page(url: &str) {
     let (store, epoch) = lead(url).await;
     let limit = read::MAX_JOINED_LINE_BYTES as usize;
     let texts = ["a".repeat(limit + 1), "b".into(), "é".repeat(limit), "d".repeat(limit), "e".repeat(limit + 1)];
-    let lines = (0..).zip(texts.clone()).map(|(seq, text)| Line { seq, text, seal: None }).collect();
+    let lines = (0..).zip(texts.clone()).map(|(seq, text)| LogLine { seq, text, seal: None }).collect();
     store.commit(epoch, &[RunWrite { lines, ..write("r", 1) }]).await.unwrap();
     let run = "r".parse().unwrap();
     for page in [0..5, 1..4, 4..5] {
