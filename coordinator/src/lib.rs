@@ -70,7 +70,6 @@ impl Error {
                     StoreError::BadUrl
                         | StoreError::UncheckedTls
                         | StoreError::NewerSchema(_)
-                        | StoreError::OlderSchema(_)
                         | StoreError::OtherKey(_)
                         | StoreError::Sql(sqlx::Error::Configuration(_))
                 )

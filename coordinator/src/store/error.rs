@@ -19,11 +19,6 @@ pub enum StoreError {
     Timeout,
     #[error("the database has schema version {0}, which is newer than this Baton; use a newer Baton")]
     NewerSchema(i64),
-    #[error(
-        "the database has schema version {0}, which this Baton cannot read until it is migrated; stop any older Baton, \
-         and start `baton serve` once"
-    )]
-    OlderSchema(i64),
     #[error("the database's runs are signed by the key {0}; set coordinator.key_file to the file that holds it")]
     OtherKey(String),
     #[error("another coordinator has taken over")]

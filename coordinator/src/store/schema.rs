@@ -54,7 +54,7 @@ impl Store {
     /// Brings the schema up to date, and binds the database to this coordinator's key.
     pub async fn prepare_to_write(&self) -> Result<(), StoreError> {
         if self.schema_version().await? < LATEST {
-            self.migrate(|_| true).await?;
+            self.migrate(|_| LATEST).await?;
         }
         // One database has one signing key, so that a reader needs to trust only one.
         let bind = sqlx::query("UPDATE leadership SET log_key = $1 WHERE log_key IS NULL").bind(self.key().to_string());
@@ -62,15 +62,12 @@ impl Store {
         self.check_key(bounded(sqlx::query_scalar("SELECT log_key FROM leadership").fetch_one(&self.pool)).await?)
     }
 
-    /// Only creates the tables of an empty database. A migration would depose an older Baton that is running.
+    /// Migrates no further than reading needs, because the latest migration would depose an older Baton that is running.
     pub async fn prepare_to_read(&self) -> Result<(), StoreError> {
-        if self.schema_version().await? == EMPTY {
-            self.migrate(|found| found == EMPTY).await?;
+        if self.schema_version().await? < OLDEST_READABLE {
+            self.migrate(|found| if found == EMPTY { LATEST } else { OLDEST_READABLE }).await?;
         }
-        match self.schema_version().await? {
-            OLDEST_READABLE.. => Ok(()),
-            found => Err(StoreError::OlderSchema(found)),
-        }
+        Ok(())
     }
 
     fn check_key(&self, bound: Option<String>) -> Result<(), StoreError> {
@@ -92,9 +89,9 @@ impl Store {
         .await
     }
 
-    /// Migrates in one transaction, if `may_migrate` accepts the version that is found under the lock. sqlx's own
-    /// migrator takes no lock on SQLite.
-    async fn migrate(&self, may_migrate: fn(i64) -> bool) -> Result<(), StoreError> {
+    /// Migrates in one transaction, to the version that `target_for` gives for the one found under the lock. sqlx's
+    /// own migrator takes no lock on SQLite.
+    async fn migrate(&self, target_for: fn(i64) -> i64) -> Result<(), StoreError> {
         let is_postgres = self.postgres.is_some();
         let mut tx = self.pool.begin_with(if is_postgres { "BEGIN" } else { "BEGIN IMMEDIATE" }).await?;
         if is_postgres {
@@ -102,22 +99,25 @@ impl Store {
         }
         tx.execute("CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)").await?;
         let found = read_version(&mut tx).await?;
-        if found == LATEST || !may_migrate(found) {
+        let target = target_for(found);
+        if found >= target {
             return Ok(tx.rollback().await?);
         }
-        for (_, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+        for (_, migration) in (1..=target).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
             tx.execute(migration.both).await?;
             if let Some(sql) = if is_postgres { migration.then_on_postgres } else { migration.then_on_sqlite } {
                 tx.execute(sql).await?;
             }
         }
-        // The lead is not marked vacant. A running leader answers for a moment before a heartbeat tells it that it is
-        // fenced, so its successor must wait as in any other takeover.
-        tx.execute("UPDATE leadership SET epoch = epoch + 1").await?;
+        if target == LATEST {
+            // The lead is not marked vacant. A running leader answers for a moment before a heartbeat tells it that it
+            // is fenced, so its successor must wait as in any other takeover.
+            tx.execute("UPDATE leadership SET epoch = epoch + 1").await?;
+        }
         tx.execute("DELETE FROM schema_version").await?;
-        sqlx::query("INSERT INTO schema_version (version) VALUES ($1)").bind(LATEST).execute(&mut *tx).await?;
+        sqlx::query("INSERT INTO schema_version (version) VALUES ($1)").bind(target).execute(&mut *tx).await?;
         tx.commit().await?;
-        if found != EMPTY {
+        if found != EMPTY && target == LATEST {
             tracing::info!(from = found, to = LATEST, "migrated the database; an older Baton can no longer lead it");
         }
         Ok(())

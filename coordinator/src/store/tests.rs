@@ -46,7 +46,7 @@ conformance!(
     a_newer_schema_or_another_key_is_refused,
     a_migration_keeps_the_runs_and_fences_the_last_release,
     a_reader_or_a_wrong_key_leaves_the_last_release_leading,
-    a_reader_creates_an_empty_database_and_refuses_one_that_is_too_old,
+    a_reader_creates_an_empty_database,
     a_newer_log_is_unsupported_only_as_it_was_signed,
     long_lines_keep_their_places_in_a_page,
 );
@@ -348,12 +348,10 @@ async fn a_reader_or_a_wrong_key_leaves_the_last_release_leading(url: &str) {
     assert_eq!(released_write(&old, released::BEAT, 1).await.unwrap(), 1);
 }
 
-async fn a_reader_creates_an_empty_database_and_refuses_one_that_is_too_old(url: &str) {
+async fn a_reader_creates_an_empty_database(url: &str) {
     let reader = Store::connect(url, signer().key()).await.unwrap();
     reader.prepare_to_read().await.unwrap();
     assert!(reader.leader_row().await.unwrap().is_vacant());
-    sqlx::query("UPDATE schema_version SET version = 2").execute(&reader.pool).await.unwrap();
-    assert!(matches!(reader.prepare_to_read().await, Err(StoreError::OlderSchema(2))));
 }
 
 /// An ended run as a Baton with a log of version 99 would have written and signed it.
