@@ -40,6 +40,11 @@ impl Engine {
 
     /// Any request but those that the caller must check first: see [`Self::enrol`] and [`Self::finish`].
     pub fn request(&mut self, worker: WorkerKey, request: Request) -> Reply {
+        // A worker that leaves as its first act could not start, as with another blob store. No node waits for it.
+        if matches!(request, Request::Leave) && self.workers.get(worker).is_some_and(|it| it.has_only_enrolled) {
+            self.workers.remove(worker);
+            return Reply::Accepted;
+        }
         if !self.workers.on_contact(worker, self.now) {
             return Reply::NotEnrolled;
         }

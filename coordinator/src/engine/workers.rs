@@ -41,6 +41,8 @@ pub(super) struct EnrolledWorker {
     pub last_contact: Time,
     /// The worker let an offer expire, and has not been heard from since.
     pub missed_offer: bool,
+    /// The worker has sent nothing since its enrolment.
+    pub has_only_enrolled: bool,
 }
 
 /// What a worker could do before it left, or before it lost its container engine.
@@ -107,8 +109,15 @@ impl Workers {
             members.slots += u64::from(info.slots);
         }
         self.count(&info, 1);
-        let worker =
-            EnrolledWorker { info, abilities, resting: None, draining: false, last_contact: now, missed_offer: false };
+        let worker = EnrolledWorker {
+            info,
+            abilities,
+            resting: None,
+            draining: false,
+            last_contact: now,
+            missed_offer: false,
+            has_only_enrolled: true,
+        };
         self.enrolled.insert(key, worker);
     }
 
@@ -167,6 +176,7 @@ impl Workers {
         let Some(worker) = self.enrolled.get_mut(&key) else { return false };
         worker.last_contact = now;
         worker.missed_offer = false;
+        worker.has_only_enrolled = false;
         true
     }
 

@@ -180,6 +180,16 @@ fn a_new_leader_and_one_that_lost_the_bus_fail_nothing_before_workers_could_enro
 }
 
 #[test]
+fn no_node_waits_for_a_worker_that_enrolled_and_could_not_start() {
+    let mut rig = settled(&[Some(plain())]);
+    rig.declare(2, "default", Some(keyed()));
+    rig.ask(2, Request::Leave);
+    rig.submit("r", SECRET);
+    rig.dispatched();
+    assert_eq!(rig.error("r").unwrap().code, Code::NotGranted);
+}
+
+#[test]
 fn a_node_waits_ten_leases_for_a_worker_that_left_and_holds_no_other_node_back() {
     for returns in [true, false] {
         let mut rig = settled(&[Some(plain()), Some(keyed())]);
