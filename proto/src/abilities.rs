@@ -14,12 +14,14 @@ use std::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::hosts::{BadHostRule, HostRule};
 use crate::{
     Code, Failure, Level, Step,
-    plan::{Node, Program, Work},
+    effect::check_write,
+    plan::{Action, Node, Program, Values, Work},
     text,
 };
+
+pub use self::hosts::{BadHostRule, HostRule};
 
 /// The most bytes that a worker's [`Abilities`] may have as JSON.
 pub const LARGEST_DECLARATION: usize = 256 << 10;
@@ -44,6 +46,8 @@ pub struct Abilities {
     #[schema(value_type = Vec<String>)]
     pub hosts: Vec<HostRule>,
     pub connectors: BTreeSet<String>,
+    /// The `targets` of each connector that may write.
+    pub writes: BTreeMap<String, Vec<String>>,
     /// The providers that the worker has a key for: `anthropic` and `openai`.
     pub models: BTreeSet<String>,
     /// Why the engine, a connector or a model key cannot be used, by the name of what is missing.
@@ -65,6 +69,7 @@ pub enum Requirement {
     Secret(String),
     Model(ModelProvider),
     Connector(String),
+    Write { connector: String, target: String },
     Engine,
 }
 
@@ -134,6 +139,13 @@ pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
     required
 }
 
+/// What an effect also requires until its write has begun. After that it only re-reads.
+pub fn write_requirement(node: &Node, values: Values<'_>) -> Option<Requirement> {
+    let Work::Effect(effect) = &node.work else { return None };
+    let (Action::Append { target, .. } | Action::Push { branch: target, .. }) = &effect.action;
+    Some(Requirement::Write { connector: effect.connector.clone(), target: target.fill(values) })
+}
+
 /// The names that a worker may hold a node's secret under. A setting from the environment arrives in lower case.
 pub fn secret_spellings(name: &str) -> [String; 2] {
     [name.to_owned(), name.to_ascii_lowercase()]
@@ -150,6 +162,7 @@ impl Abilities {
             secrets: BTreeSet::new(),
             hosts: Vec::new(),
             connectors: BTreeSet::new(),
+            writes: BTreeMap::new(),
             models: BTreeSet::new(),
             faults: BTreeMap::new(),
         }
@@ -183,12 +196,22 @@ impl Abilities {
             Requirement::Secret(name) => secret_spellings(name).iter().any(|name| self.secrets.contains(name)),
             Requirement::Model(provider) => self.models.contains(provider.name()),
             Requirement::Connector(name) => self.connectors.contains(name),
+            Requirement::Write { connector, target } => self.check_write(connector, target).is_ok(),
             Requirement::Engine => self.engine,
         }
     }
 
+    fn check_write(&self, connector: &str, target: &str) -> Result<(), Failure> {
+        check_write(connector, self.writes.get(connector).map(Vec::as_slice), target)
+    }
+
     /// How a node fails on this worker for lack of `requirement`, and how to mend that.
     pub fn refusal(&self, requirement: &Requirement) -> Failure {
+        if let Requirement::Write { connector, target } = requirement
+            && let Err(refusal) = self.check_write(connector, target)
+        {
+            return refusal;
+        }
         let code = match requirement {
             Requirement::Engine => Code::SandboxUnavailable,
             Requirement::Model(_) => Code::ModelAuth,
@@ -213,7 +236,9 @@ impl Requirement {
                 Err(error) => error.to_string(),
             },
             Self::Secret(name) => {
-                format!("this worker does not grant the secret {name}; set worker.secrets.{name} on it")
+                format!(
+                    "this worker does not grant the secret {name}; add it to worker.secrets, and set {name} in the worker's environment"
+                )
             }
             Self::Model(provider) => {
                 format!(
@@ -225,6 +250,9 @@ impl Requirement {
                 "this worker has no connector {name:?}; add [connectors.{name}] to its settings, or set the node's \
                  `pool` to one whose workers have it"
             ),
+            Self::Write { connector, .. } => {
+                format!("check `allow_mutations` and `targets` in [connectors.{connector}]")
+            }
             Self::Engine => "a node with an image needs Docker; start Docker, or set DOCKER_HOST".to_owned(),
         }
     }
@@ -239,6 +267,9 @@ impl fmt::Display for Requirement {
             Self::Secret(name) => write!(f, "secret {}", text::line(name)),
             Self::Model(provider) => write!(f, "{} key", provider.name()),
             Self::Connector(name) => write!(f, "connector {}", text::line(name)),
+            Self::Write { connector, target } => {
+                write!(f, "right to write {target:?} through {}", text::line(connector))
+            }
             Self::Engine => f.write_str("container engine"),
         }
     }

@@ -15,14 +15,14 @@ pub struct BadItems(pub String);
 
 /// Reads a JSON array of strings or numbers, or one item a line. Lines are trimmed, and blank ones passed over.
 pub fn parse(version: Version, bytes: &[u8]) -> Result<Vec<String>, BadItems> {
-    let text = text::decode(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = match version {
-        Version::V1 => text
-            .filter(|_| str::from_utf8(bytes).is_ok())
-            .ok_or("it is not UTF-8 text; save it as UTF-8, not as UTF-16 or Latin-1"),
-        Version::V2 => text.ok_or("it is not UTF-8 text, nor UTF-16 with a byte order mark; save it as UTF-8"),
+    let is_allowed = match version {
+        Version::V1 => str::from_utf8(bytes).is_ok(),
+        Version::V2 => true,
     };
-    let text = text.map_err(|why| BadItems(why.into()))?;
+    let text = text::decode(bytes).map_err(|error| BadItems(format!("it is not UTF-8 text: {error}")))?;
+    if !is_allowed || text.contains('\0') {
+        return Err(BadItems("it is not UTF-8 text; save it as UTF-8, not as UTF-16 or UTF-32".into()));
+    }
     // Files that were joined or saved twice can begin with several marks.
     let text = text.trim_start_matches('\u{feff}');
     // A name such as `[slug].tsx` is a line. An array that is broken or cut short must not pass for lines.
@@ -128,7 +128,7 @@ mod tests {
             (b"[\"a\", {}]", "item 2 is not a string"),
             (b"[\"\"]", "item 1 is not an item"),
             (b"a\tb", "line 1 is not an item"),
-            (b"caf\xe9", "not UTF-8"),
+            (b"a\ncaf\xe9", "line 2 is not valid UTF-8"),
             (b"a\0b\0", "not UTF-8"),
             (&[b'x'; 513], "line 1 is not an item"),
             (many.as_bytes(), "more than 100000"),

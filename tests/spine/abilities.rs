@@ -85,9 +85,10 @@ fn a_node_that_no_worker_can_run_fails_with_no_attempt_and_an_engine_is_declared
     let fleet = Fleet::start_with(1, with_engine_at(port));
     let run = fleet.run("nodes: {secret: {run: ls, secrets: [NPM_TOKEN]}, image: {run: ls, image: any}}");
     let nodes = &run.fails()["nodes"];
-    for (node, code, fix) in
-        [("secret", "not_granted", "worker.secrets.NPM_TOKEN"), ("image", "sandbox_unavailable", "DOCKER_HOST")]
-    {
+    for (node, code, fix) in [
+        ("secret", "not_granted", "worker.secrets, and set NPM_TOKEN"),
+        ("image", "sandbox_unavailable", "DOCKER_HOST"),
+    ] {
         assert_eq!((text(&nodes[node]["error"]["code"]), &nodes[node]["attempts"]), (code, &json!(0)));
         assert_has(&run.why(node), fix);
     }
@@ -116,4 +117,35 @@ fn a_retry_waits_for_the_busy_worker_and_the_one_that_faults_rests() {
     assert_all_items_ran_on(&run, "each", "worker-0");
     let nodes = run.view()["nodes"].take();
     assert!(nodes.as_object().unwrap().values().all(|node| node["attempts"].as_u64() <= Some(2)), "{nodes:#}");
+}
+
+#[test]
+fn a_push_goes_only_to_a_worker_that_may_write_it_and_a_begun_one_waits_for_its_re_read() {
+    require!(minio, nats, postgres);
+    let mut fleet = Fleet::start(0);
+    let [remote, pushed, go_on] = ["remote.git", "pushed", "go-on"].map(|name| fleet.outside(name));
+    fleet.sh(&format!(
+        r#"git init -q -b main app; git -C app commit -q --allow-empty -m one; git clone -q --bare app {remote}
+        printf '#!/bin/sh\ntouch {pushed}; timeout 100 sh -c "until [ -e {go_on} ]; do sleep 0.1; done"\n' > {remote}/hooks/post-receive
+        chmod +x {remote}/hooks/post-receive"#
+    ));
+    let origin = |grant: &str| {
+        Setup::new()
+            .toml(&format!("[connectors.origin]\nkind = 'git'\nurl = {remote:?}\nrequire_approval = false\n{grant}"))
+    };
+    fleet.add_worker(origin("targets = ['*']"));
+    fleet.add_worker(origin("allow_mutations = true\ntargets = ['other/*']"));
+    fleet.add_worker(origin("allow_mutations = true\ntargets = ['baton/*']"));
+    fleet.add_worker(Setup::new());
+    let run = fleet.start(
+        "source: app\nnodes: {edit: {run: echo 1 > v}, ship: {effect: {connector: origin, push: edit, branch: baton/a, message: m}}}",
+    );
+    wait_until("the push to land", || std::path::Path::new(&pushed).exists());
+    assert_eq!(run.node("ship")["worker"], "worker-2");
+
+    fleet.workers[..3].iter_mut().for_each(|worker| worker.kill());
+    fleet.sh(&format!("touch {go_on}"));
+    wait_until("the node to wait for a re-read", || run.why("ship").contains("that can re-read its write"));
+    fleet.workers[0].restart();
+    assert_eq!(run.succeeds()["nodes"]["ship"]["worker"], "worker-0");
 }

@@ -51,14 +51,15 @@ fn state(worker: &WorkerView) -> &'static str {
 }
 
 fn abilities(abilities: &Abilities) -> String {
-    let Abilities { level, engine, host_commands, host_agents, secrets, hosts, connectors, models, faults: _ } =
+    let Abilities { level, engine, host_commands, host_agents, secrets, hosts, connectors, writes, models, faults: _ } =
         abilities;
     let runs = [(engine, "containers"), (host_commands, "host commands"), (host_agents, "host agents")];
-    let lists: [(&str, Vec<String>); 5] = [
+    let lists: [(&str, Vec<String>); 6] = [
         ("runs", runs.iter().filter(|(can, _)| **can).map(|(_, what)| (*what).to_owned()).collect()),
         ("secrets", secrets.iter().cloned().collect()),
         ("hosts", hosts.iter().cloned().map(String::from).collect()),
         ("connectors", connectors.iter().cloned().collect()),
+        ("writes through", writes.keys().cloned().collect()),
         ("models", models.iter().cloned().collect()),
     ];
     let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());

@@ -9,8 +9,8 @@ use std::{
 };
 
 use baton_proto::{
-    Code, Failure, Level, Pool, Version, WorkerKey,
-    abilities::{Abilities, Requirement, requirements},
+    Code, Failure, Intent, Level, Pool, Version, WorkerKey,
+    abilities::{Abilities, Requirement, requirements, write_requirement},
     api::{Awaited, Exclusion},
     plan::Work,
     run::{NodeIx, RunState},
@@ -26,6 +26,10 @@ pub(super) struct Demand {
     requirements: Vec<Requirement>,
     /// How many of the node's attempts ended in `worker_fault`, by the worker's name.
     faults: BTreeMap<String, u32>,
+    /// The workers that did not have the node's image, by name, with what each said.
+    lack_image: BTreeMap<String, String>,
+    /// The node's write has begun, so only a re-read may end it.
+    must_reread: bool,
     /// Whether the run's log has an event for a node that no worker can run.
     can_log_unrunnable: bool,
 }
@@ -83,16 +87,28 @@ impl Demand {
         let runs_fixer = matches!(spec.work, Work::Merge(_)) && state.runs_agent(node);
         let step = runs_fixer.then(|| state.manifest(node).ok()?.step).flatten();
         let mut faults = BTreeMap::new();
+        let mut lack_image = BTreeMap::new();
         for attempt in state.history(node) {
-            if attempt.error.as_ref().is_some_and(|error| error.code == Code::WorkerFault) {
-                *faults.entry(attempt.worker.clone()).or_default() += 1;
+            match &attempt.error {
+                Some(Failure { code: Code::WorkerFault, .. }) => {
+                    *faults.entry(attempt.worker.clone()).or_default() += 1
+                }
+                Some(Failure { code: Code::ImageMissing, message }) => {
+                    drop(lack_image.insert(attempt.worker.clone(), message.clone()))
+                }
+                _ => {}
             }
         }
+        let must_reread = state.intent_spent_by(node, Intent::Write).is_some();
+        let mut requirements = requirements(spec, step.as_deref());
+        requirements.extend(write_requirement(spec, state.values(node)).filter(|_| !must_reread));
         Self {
             pool: spec.pool.clone(),
             level: state.least_level(node),
-            requirements: requirements(spec, step.as_deref()),
+            requirements,
             faults,
+            lack_image,
+            must_reread,
             can_log_unrunnable: state.version() != Version::V1,
         }
     }
@@ -119,6 +135,9 @@ impl Demand {
         let mut takers = present.clone();
         takers.retain(|(_, worker)| self.is_met_by(worker.abilities.as_ref()));
         if takers.is_empty() {
+            if self.must_reread && !workers.are_local() {
+                return NodeRoute::Wait(Awaited::Reread);
+            }
             if let Some(awaited) = self.awaited(workers) {
                 return NodeRoute::Wait(awaited);
             }
@@ -130,6 +149,12 @@ impl Demand {
             }
             // A worker gets the node, and refuses it with the same code. A local one may even find its engine back.
             takers.extend(present.iter().filter(|(_, worker)| worker.level() >= self.level));
+        }
+        if let Some(said) = self.lack_image.values().next() {
+            takers.retain(|(_, worker)| !self.lack_image.contains_key(&worker.info.name));
+            if takers.is_empty() {
+                return NodeRoute::Fail(Failure::new(Code::ImageMissing, said));
+            }
         }
         let Some(fewest_faults) = takers.iter().map(|(_, worker)| self.faults_on(worker)).min() else {
             return NodeRoute::Wait(Awaited::Upgrade);
@@ -167,7 +192,9 @@ impl Demand {
     fn failure(&self, present: &[(WorkerKey, &EnrolledWorker)]) -> Option<Failure> {
         let declared = present.iter().filter_map(|(_, worker)| Some((&worker.info.name, worker.abilities.as_ref()?)));
         let unmet = |abilities: &Abilities| self.requirements.iter().filter(|it| !abilities.meets(it)).count();
-        let (name, closest) = declared.min_by_key(|(name, abilities)| (unmet(abilities), *name))?;
+        let knows_cause = |abilities| self.missing(Some(abilities)).is_some_and(|it| abilities.fault(it).is_some());
+        let (name, closest) =
+            declared.min_by_key(|(name, abilities)| (unmet(abilities), !knows_cause(abilities), *name))?;
         let Failure { code, message } = closest.refusal(self.missing(Some(closest))?);
         let lacks = self.exclusions(present.iter().map(|(_, worker)| *worker), |_| None);
         let lacks = lacks.iter().map(Exclusion::to_string).collect::<Vec<_>>().join("; ");
@@ -189,6 +216,8 @@ impl Demand {
             };
             if worker.draining {
                 Some("draining")
+            } else if self.lack_image.contains_key(&worker.info.name) {
+                Some("does not have the image")
             } else if is_avoided && self.faults_on(worker) > 0 {
                 Some("faulted on this node")
             } else {
@@ -204,11 +233,13 @@ impl Demand {
     ) -> Vec<Exclusion> {
         let mut by_reason = BTreeMap::<String, BTreeSet<String>>::new();
         for worker in workers {
-            let reason = match self.missing(worker.abilities.as_ref()) {
-                Some(requirement) => Some(format!("no {requirement}")),
-                None if worker.level() < self.level => Some("too old a release".to_owned()),
-                None => other_reason(worker).map(str::to_owned),
-            };
+            let lacks = worker.abilities.iter().flat_map(|it| self.requirements.iter().filter(|need| !it.meets(need)));
+            let reason =
+                match lacks.map(|requirement| format!("no {requirement}")).reduce(|all, next| all + ", " + &next) {
+                    Some(lacks) => Some(lacks),
+                    None if worker.level() < self.level => Some("too old a release".to_owned()),
+                    None => other_reason(worker).map(str::to_owned),
+                };
             if let Some(reason) = reason {
                 by_reason.entry(reason).or_default().insert(worker.info.name.clone());
             }

@@ -55,6 +55,7 @@ fn each_missing_requirement_has_its_code_and_its_fix() {
         secrets: ["npm_token".into()].into(),
         hosts: vec!["*.example".parse().unwrap()],
         connectors: ["hub".into()].into(),
+        writes: [("hub".into(), vec!["baton/*".into()])].into(),
         models: ["openai".into()].into(),
         ..Abilities::none()
     };
@@ -62,9 +63,10 @@ fn each_missing_requirement_has_its_code_and_its_fix() {
         (Requirement::HostCommands, Code::NotGranted, "worker.allow_host = true"),
         (Requirement::HostAgents, Code::NotGranted, "worker.allow_host = true"),
         (Requirement::Host("a.example".into()), Code::NotGranted, "`worker.network`"),
-        (Requirement::Secret("NPM_TOKEN".into()), Code::NotGranted, "worker.secrets.NPM_TOKEN"),
+        (Requirement::Secret("NPM_TOKEN".into()), Code::NotGranted, "set NPM_TOKEN in the worker's environment"),
         (Requirement::Model(ModelProvider::OpenAi), Code::ModelAuth, "OPENAI_API_KEY"),
         (Requirement::Connector("hub".into()), Code::NotGranted, "[connectors.hub]"),
+        (Requirement::Write { connector: "hub".into(), target: "baton/a".into() }, Code::Refused, "`allow_mutations`"),
         (Requirement::Engine, Code::SandboxUnavailable, "DOCKER_HOST"),
     ] {
         assert!(all.meets(&requirement) && !Abilities::none().meets(&requirement), "{requirement}");

@@ -258,6 +258,8 @@ pub enum Awaited {
     Enrolment { until: Time },
     /// A worker could run the node if it were of a later release.
     Upgrade,
+    /// The node's write has begun, so it waits without limit for a worker that can re-read it.
+    Reread,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -139,14 +139,16 @@ impl RunState {
             Cause::Budget => "waits for budget: running nodes hold all that is left of it".to_owned(),
             Cause::NoWorker { pool } => format!("is ready, but pool {pool} has no worker"),
             Cause::Queued { pool, slots, excluded, awaited } => {
+                let slots = if *slots == 1 { "the 1 slot".to_owned() } else { format!("one of the {slots} slots") };
                 let what = match awaited {
-                    None if excluded.is_empty() => format!("one of the {slots} slots in pool {pool}"),
-                    None => format!("one of the {slots} slots in pool {pool} that may take it"),
+                    None if excluded.is_empty() => format!("{slots} in pool {pool}"),
+                    None => format!("{slots} in pool {pool} that may take it"),
                     Some(Awaited::Worker { name, until: None }) => format!("worker {name} to drain and come back"),
                     Some(Awaited::Worker { name, until: Some(until) }) => {
                         format!("worker {name}, which could run it lately; it fails after {until} if no worker can")
                     }
                     Some(Awaited::Enrolment { until }) => format!("workers of pool {pool} to enrol, until {until}"),
+                    Some(Awaited::Reread) => format!("a worker in pool {pool} that can re-read its write"),
                     Some(Awaited::Upgrade) => format!("an upgrade of a worker in pool {pool}"),
                 };
                 let excluded: Vec<String> = excluded.iter().map(ToString::to_string).collect();

@@ -75,15 +75,25 @@ fn needs_human(message: String) -> Failure {
     Failure::new(Code::NeedsHuman, message)
 }
 
+/// `targets` is what [`Policy::writable_targets`] gives.
+pub(crate) fn check_write(connector: &str, targets: Option<&[String]>, target: &str) -> Result<(), Failure> {
+    let Some(targets) = targets else {
+        return Err(refused(format!("connector {connector} may not write: its `allow_mutations` is off")));
+    };
+    if !targets.iter().any(|pattern| matches(pattern, target)) {
+        return Err(refused(format!("{target:?} is outside the `targets` of connector {connector}")));
+    }
+    Ok(())
+}
+
 impl Policy {
     pub fn allows(&self, connector: &str, target: &str) -> Result<(), Failure> {
-        if !self.allow_mutations {
-            return Err(refused(format!("connector {connector} may not write: its `allow_mutations` is off")));
-        }
-        if !self.targets.iter().any(|pattern| matches(pattern, target)) {
-            return Err(refused(format!("{target:?} is outside the `targets` of connector {connector}")));
-        }
-        Ok(())
+        check_write(connector, self.writable_targets(), target)
+    }
+
+    /// The patterns of the targets that may be written, unless `allow_mutations` is off.
+    pub fn writable_targets(&self) -> Option<&[String]> {
+        self.allow_mutations.then_some(&self.targets)
     }
 
     /// The part of an append's gate that needs no call to the catalogue.

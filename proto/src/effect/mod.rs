@@ -16,6 +16,7 @@ pub use commit::Commit;
 pub use contract::Contract;
 pub use evidence::{Citation, Evidence, EvidenceInput, EvidenceItem, ReplyPage};
 pub use format::{Arguments, FormatError};
+pub(crate) use gate::check_write;
 pub use gate::{CheckedProposal, Policy, ReplyFormat, TermDefinition, check_branch};
 pub use record::{
     ContinuityRecord, EvidenceSource, FoundRecord, RecordPlace, document_title, marked_note, marker, recorded_note,

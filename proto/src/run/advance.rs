@@ -43,7 +43,7 @@ impl RunState {
                 let why = "an earlier run began this write, and its result does not hold here; a rerun never repeats an effect";
                 self.fail(index(self, &node), Failure::new(Code::Refused, why));
             }
-            Event::Unrunnable { node, error } => self.after_failure(index(self, &node), error, Duration::ZERO),
+            Event::Unrunnable { node, error } => self.fail(index(self, &node), error),
             Event::Started(start) => self.start(index(self, &start.node), *start),
             Event::Extended { node, allowance, .. } => {
                 if let Some(before) = self.nodes.replace_allowance(index(self, &node), allowance) {
@@ -104,7 +104,13 @@ impl RunState {
             return self.expire(node);
         }
         let rules = RetryRules::of(self.version());
-        let class = (rules.class_of)(failure.code);
+        let class = match (rules.class_of)(failure.code) {
+            // It was the check's image. Another attempt would repeat work that may have been paid for.
+            Class::Image if self.sealed(node).and_then(|outcome| outcome.workspace()?.sandbox.as_ref()).is_some() => {
+                Class::Final
+            }
+            class => class,
+        };
         // After its intent a node only re-reads, so nothing that stops it can make it fail, and `retries` has no say.
         let written = self.contracts.has_begun_write(node);
         let own = self.spec(node).retries.filter(|_| !written);

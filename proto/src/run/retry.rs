@@ -13,6 +13,8 @@ pub(super) enum Class {
     Loss,
     /// A fault of the worker or its services, or a provider's rate limit.
     Fault,
+    /// The worker lacks the image, and another may have it.
+    Image,
     /// The worker handed the node back, which starts again at once and without limit.
     HandedBack,
     /// Another attempt would fail in the same way.
@@ -23,19 +25,23 @@ pub(super) struct RetryRules {
     pub class_of: fn(Code) -> Class,
     losses: Retries,
     faults: Retries,
+    images: Retries,
     /// The longest wait that a provider can ask for.
     pub longest_retry_after: Duration,
 }
 
 impl RetryRules {
     pub fn of(version: Version) -> Self {
+        let first = Self {
+            class_of: first_class_of,
+            losses: Retries { count: 5, backoff_ms: 0, max_backoff_ms: 0 },
+            faults: Retries { count: 8, backoff_ms: 1000, max_backoff_ms: 60_000 },
+            images: Retries { count: 0, backoff_ms: 0, max_backoff_ms: 0 },
+            longest_retry_after: Duration::from_secs(3600),
+        };
         match version {
-            Version::V1 | Version::V2 => Self {
-                class_of: first_class_of,
-                losses: Retries { count: 5, backoff_ms: 0, max_backoff_ms: 0 },
-                faults: Retries { count: 8, backoff_ms: 1000, max_backoff_ms: 60_000 },
-                longest_retry_after: Duration::from_secs(3600),
-            },
+            Version::V1 => first,
+            Version::V2 => Self { images: Retries { count: 15, ..first.images }, ..first },
         }
     }
 }
@@ -48,9 +54,10 @@ fn first_class_of(code: Code) -> Class {
         WorkerLost => Class::Loss,
         WorkerFault | RateLimited => Class::Fault,
         Interrupted => Class::HandedBack,
-        Cancelled | ImageMissing | SandboxUnavailable | NotGranted | MissingInput | CorruptArtifact | SecretLeaked
-        | ModelAuth | Budget | Unverified | ReviewFailed | Verdict | Refused | NeedsHuman | Drifted | Rejected
-        | Expired | WriteUnverified | Conflict | BadItems | ItemsFailed | DependencyFailed => Class::Final,
+        ImageMissing => Class::Image,
+        Cancelled | SandboxUnavailable | NotGranted | MissingInput | CorruptArtifact | SecretLeaked | ModelAuth
+        | Budget | Unverified | ReviewFailed | Verdict | Refused | NeedsHuman | Drifted | Rejected | Expired
+        | WriteUnverified | Conflict | BadItems | ItemsFailed | DependencyFailed => Class::Final,
     }
 }
 
@@ -60,6 +67,7 @@ pub(super) struct FailureCounts {
     own: u32,
     losses: u32,
     faults: u32,
+    images: u32,
 }
 
 impl FailureCounts {
@@ -70,6 +78,7 @@ impl FailureCounts {
             Class::Final => return None,
             Class::Own => (&mut self.own, own?),
             Class::Loss => (&mut self.losses, rules.losses),
+            Class::Image => (&mut self.images, rules.images),
             Class::Fault => (&mut self.faults, rules.faults),
         };
         *count += 1;

@@ -125,7 +125,14 @@ impl RunState {
             ready && self.for_each(node).is_none() && !self.was_written(node),
             "node {name} is not ready for a worker"
         );
-        let is_lack = matches!(error.code, Code::NotGranted | Code::SandboxUnavailable | Code::ModelAuth);
+        require!(
+            !self.contracts.has_begun_write(node),
+            "node {name} has begun its write, and only a re-read can end it"
+        );
+        let is_lack = matches!(
+            error.code,
+            Code::NotGranted | Code::SandboxUnavailable | Code::ModelAuth | Code::Refused | Code::ImageMissing
+        );
         require!(is_lack, "`{}` is not something that a worker can lack for node {name}", error.code);
         Ok(())
     }

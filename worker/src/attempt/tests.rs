@@ -147,7 +147,9 @@ async fn what_the_worker_cannot_give_fails_the_node_before_it_runs() {
     agent.node.work = Work::Agent(work.into());
     harness.fails(&agent, Code::NotGranted, "worker.allow_host").await;
 
-    harness.fails(&with_secret(task("secret", "true"), "OTHER"), Code::NotGranted, "worker.secrets.OTHER").await;
+    harness
+        .fails(&with_secret(task("secret", "true"), "OTHER"), Code::NotGranted, "worker.secrets, and set OTHER")
+        .await;
 
     let mut starved = task("starved", "true");
     starved.manifest.inputs.insert(path("lost"), plain(Blob::of(b"never stored")));

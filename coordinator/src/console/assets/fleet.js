@@ -34,9 +34,16 @@ function state({ draining, resting }) {
  */
 function abilityList(declared) {
   if (!declared) return "Level 1: declares nothing";
-  const { level, engine, host_commands, host_agents, secrets, hosts, connectors, models, faults } = declared;
+  const { level, engine, host_commands, host_agents, secrets, hosts, connectors, writes, models, faults } = declared;
   const runs = [engine && "containers", host_commands && "host commands", host_agents && "host agents"].filter(Boolean);
-  const lists = { Runs: runs, Secrets: secrets, Hosts: hosts, Connectors: connectors, Models: models };
+  const lists = {
+    Runs: runs,
+    Secrets: secrets,
+    Hosts: hosts,
+    Connectors: connectors,
+    "Writes through": Object.keys(writes),
+    Models: models,
+  };
   return [
     h("div", `Level ${level}`),
     ...Object.entries(lists)

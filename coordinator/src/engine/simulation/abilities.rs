@@ -32,6 +32,7 @@ impl Equipment {
             host_agents: true,
             secrets: self.has_secret.then(|| SECRETS[0].to_owned()).into_iter().collect(),
             connectors: ["c".into()].into(),
+            writes: [("c".into(), vec!["*".into()])].into(),
             models: ["openai".into()].into(),
             ..Abilities::none()
         })

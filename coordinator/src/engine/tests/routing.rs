@@ -104,7 +104,7 @@ fn a_node_goes_on_the_queue_only_if_every_worker_can_run_it() {
     assert_eq!((batch.notices.len(), batch.nudges), (1, [signer(2).key()].into()));
     assert_eq!(rig.directions(2).unwrap().offers, [Notice { run: "r".parse().unwrap(), node: "a".parse().unwrap() }]);
     assert_eq!(rig.directions(1), Some(Directions::default()));
-    assert!(rig.sentence("r").contains("1 slots") && rig.sentence("r").contains("w1: no secret KEY"));
+    assert!(rig.sentence("r").contains("the 1 slot ") && rig.sentence("r").contains("w1: no secret KEY"));
 
     assert_eq!(rig.claim(1, "r/a", 1), None);
     let task = rig.claim(2, "r/a", 1).unwrap();
@@ -143,7 +143,7 @@ fn a_node_that_nobody_can_run_fails_and_says_what_each_worker_lacks() {
     rig.submit("r", SECRET);
     let Failure { code, message } = rig.error("r").unwrap();
     assert_eq!((code, rig.state("r").status()), (Code::NotGranted, RunStatus::Failed));
-    for part in ["w1: no secret KEY", "w2: no worker.allow_host", "set worker.secrets.KEY"] {
+    for part in ["w1: no secret KEY", "w2: no worker.allow_host", "add it to worker.secrets, and set KEY"] {
         assert!(message.contains(part), "{message}");
     }
     rig.submit("elsewhere", "nodes: {a: {run: x, secrets: [KEY], pool: gpu}}");
@@ -317,4 +317,19 @@ fn a_declaration_that_is_too_large_is_refused() {
     let info = WorkerInfo { name: "w".into(), version: "1".into(), pools: vec![Pool::default()], slots: 1 };
     let abilities = Abilities { secrets: ["x".repeat(300_000)].into(), ..plain() };
     assert!(matches!(starting(&[]).engine.enrol(signer(1).key(), info, Some(abilities)), Reply::Refused { .. }));
+}
+
+#[test]
+fn a_node_tries_each_worker_for_its_image_and_then_fails() {
+    let docker = || Some(Abilities { engine: true, ..plain() });
+    let missing = Outcome::from(Failure::new(Code::ImageMissing, "no image tool"));
+    let mut rig = settled(&[docker(), docker()]);
+    rig.submit("r", "nodes: {a: {run: x, image: tool}}");
+    let task = rig.claim(1, "r/a", 1).unwrap();
+    rig.finish(1, &task, &missing);
+    assert_eq!(rig.dispatched(), ["w2 r/a"]);
+    assert!(rig.sentence("r").contains("w1: does not have the image"), "{}", rig.sentence("r"));
+    let task = rig.claim(2, "r/a", 2).unwrap();
+    rig.finish(2, &task, &missing);
+    assert_eq!((rig.error("r"), rig.state("r").status()), (missing.error, RunStatus::Failed));
 }

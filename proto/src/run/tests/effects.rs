@@ -106,6 +106,8 @@ fn after_its_intent_a_node_only_re_reads_even_when_cancelled() {
     run.cancel();
     run.lose("w");
     assert!(matches!(run.start_event("w").manifest.step.as_deref(), Some(Step::Settle(_))));
+    let error = Failure::new(Code::NotGranted, "no worker has the connector");
+    refused(run.apply(Event::Unrunnable { node: "w".parse().unwrap(), error }), "only a re-read can end it");
     run.start("w").unwrap();
     refused(run.intend(Intent::Write), "spent that intent");
     run.intend(Intent::Record).unwrap();

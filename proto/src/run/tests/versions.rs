@@ -153,10 +153,13 @@ fn only_version_2_fails_a_ready_node_that_no_worker_can_run() {
 #[test]
 fn both_versions_wait_and_give_up_as_the_format_states() {
     let faults = [1, 2, 4, 8, 16, 32, 60, 60].map(|seconds| seconds * 1000);
-    for version in VERSIONS {
-        for (code, expected) in
-            [(Code::WorkerFault, &faults[..]), (Code::WorkerLost, &[0; 5]), (Code::ImageMissing, &[])]
-        {
+    for (version, images) in VERSIONS.into_iter().zip([&[][..], &[0; 15]]) {
+        for (code, expected) in [
+            (Code::WorkerFault, &faults[..]),
+            (Code::WorkerLost, &[0; 5]),
+            (Code::ImageMissing, images),
+            (Code::ModelAuth, &[]),
+        ] {
             let mut run = script(version, "nodes: {a: {run: x, retries: 1}}");
             let mut waits = Vec::new();
             run.fail("a", code);
@@ -168,4 +171,12 @@ fn both_versions_wait_and_give_up_as_the_format_states() {
             assert_eq!(waits, expected, "{version} {code}");
         }
     }
+}
+
+#[test]
+fn work_is_not_done_again_for_want_of_its_checks_image() {
+    let mut run = Script::new("nodes: {a: {run: x, verify: {run: t, image: tool}}}");
+    run.start("a").unwrap();
+    run.finish("a", StoredOutcome { sandbox: Some(Isolation::None), ..failed(Code::ImageMissing) }).unwrap();
+    assert_eq!(run.at("a"), "failed image_missing");
 }
