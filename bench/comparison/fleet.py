@@ -87,7 +87,11 @@ class Fleet:
         argv = [self.rig.baton, "verify", str(bundle), "--key", self.key, "--json"]
         for run in runs:
             bundle.write_bytes(answer(self.send(f"GET /v1/runs/{run}/bundle")))
-            report = json.loads(subprocess.check_output(argv, env=env))
+            # Of each run that did nothing, `verify` warns that it is a fixture.
+            verified = subprocess.run(argv, env=env, capture_output=True, check=False)
+            report = json.loads(verified.stdout)
+            if verified.returncode:
+                sys.exit(f"the bundle of run {run} does not verify: {report}")
             seals = report["checks"]["seals"]["checked"]
             if not (report["intact"] and report["complete"] and seals == nodes):
                 sys.exit(f"the bundle of run {run} does not hold: {report}")
