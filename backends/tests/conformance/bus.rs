@@ -111,8 +111,12 @@ async fn an_unacknowledged_notice_comes_again(bus: Fixture) {
     drop(bus.worker.take(&[pool("a")]).await);
     let _held = bus.worker.take(&[pool("a")]).await;
     assert_eq!(bus.coordinator.backlog(&pool("a")).await, Ok(2));
-    let again = [spend(&bus.worker, &["a"]).await.node, spend(&bus.worker, &["a"]).await.node];
-    assert_eq!(BTreeSet::from(again), BTreeSet::from([notice("dropped").node, notice("held").node]));
+    // A bus may repeat a notice, so one can come twice before the other comes.
+    let mut again = BTreeSet::new();
+    while again.len() < 2 {
+        again.insert(spend(&bus.worker, &["a"]).await.node);
+    }
+    assert_eq!(again, BTreeSet::from([notice("dropped").node, notice("held").node]));
     drained(&bus.coordinator, "a").await;
 }
 
