@@ -25,6 +25,8 @@ pub struct Principal {
     pub scopes: BTreeSet<Scope>,
     /// The key is no secret, and proves nothing. A session stores it, and has it looked up at every request.
     pub key: TokenKey,
+    /// Whether the name is that of a token issued to one holder. The administrator's token is shared.
+    pub is_named: bool,
 }
 
 impl Principal {
@@ -66,10 +68,15 @@ impl Tokens {
     /// Nothing is cached, so a revocation holds at once on every coordinator.
     pub async fn principal(&self, key: TokenKey) -> Result<Option<Principal>, StoreError> {
         if self.is_administrator(key) {
-            return Ok(Some(Principal { name: self.administrator_name.clone(), scopes: [Scope::Admin].into(), key }));
+            return Ok(Some(Principal {
+                name: self.administrator_name.clone(),
+                scopes: [Scope::Admin].into(),
+                key,
+                is_named: false,
+            }));
         }
         let token = self.find_live(key).await?;
-        Ok(token.map(|token| Principal { name: token.name.to_string(), scopes: token.scopes, key }))
+        Ok(token.map(|token| Principal { name: token.name.to_string(), scopes: token.scopes, key, is_named: true }))
     }
 
     /// The named token that has this key, unless it is revoked.

@@ -51,6 +51,8 @@ impl Resolver<'_> {
             }
         };
         Some(ForEach {
+            min_items: 0,
+            require_done: false,
             items,
             max_parallel: file.max_parallel.as_ref().map(|width| width.0),
             max_failures: file.max_failures.as_ref().map_or(0, |tolerance| tolerance.0),

@@ -118,6 +118,7 @@ impl Resolver<'_> {
                 image: check.image.or_else(|| node.image.clone()),
                 network: check.network,
                 timeout_ms: check.timeout_ms.unwrap_or(node.timeout_ms),
+                ..Verify::default()
             });
         if !kind.has_sandbox() {
             return;

@@ -93,6 +93,7 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
         name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),
         budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
         params: params.values,
+        files: Default::default(),
         nodes,
     })
 }

@@ -84,7 +84,7 @@ impl Resolver<'_> {
                 return None;
             }
         };
-        Some(AgentWork { agent, role, prompt, consumes, review, fix })
+        Some(AgentWork { role, consumes, review, ..AgentWork::new(agent, prompt, fix) })
     }
 
     fn merge(&mut self, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Merge> {
@@ -111,21 +111,14 @@ impl Resolver<'_> {
                 }
                 let agent = self.agent(&fix.agent)?;
                 let fix = Fix::Rounds(fix.rounds.0);
-                Some(AgentWork {
-                    agent,
-                    role: Some(Role::Fix),
-                    prompt: MERGE_FIX_PROMPT.into(),
-                    consumes: vec![],
-                    review: None,
-                    fix,
-                })
+                Some(AgentWork { role: Some(Role::Fix), ..AgentWork::new(agent, MERGE_FIX_PROMPT.into(), fix) })
             }
             Some(Positioned { at, .. }) => {
                 self.report.hinted(*at, "a merge has no agent of its own", "write `fix: {agent: NAME, rounds: N}`");
                 return None;
             }
         };
-        Some(Merge { nodes: nodes.into_iter().collect(), fix })
+        Some(Merge { nodes: nodes.into_iter().collect(), fix, ..Merge::default() })
     }
 
     fn read(&mut self, file: &ReadFile) -> Read {
@@ -215,7 +208,7 @@ impl Resolver<'_> {
                 }),
             }
         };
-        Some(Effect { connector: file.connector.0.clone(), action })
+        Some(Effect::new(file.connector.0.clone(), action))
     }
 
     fn argument(

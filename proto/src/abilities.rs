@@ -113,6 +113,7 @@ pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
         Work::Effect(effect) => return vec![Requirement::Connector(effect.connector.clone())],
         // A merge's first attempt only merges and checks. Its fixer runs in later rounds, if at all.
         Work::Merge(_) => matches!(step, Some(Step::Round(_))),
+        Work::Baseline => node.setup.is_some(),
         Work::Run(_) | Work::Agent(_) => true,
     };
     let check = node.verify.as_ref();

@@ -42,6 +42,8 @@ pub enum Code {
     /// The files that the node left cannot be sealed, or exceed a limit.
     CaptureFailed,
     VerifyFailed,
+    /// An agent that had to change something did not.
+    NoChange,
     /// The agent's program reported a failure, or no result.
     AgentFailed,
     Cancelled,

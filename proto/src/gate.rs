@@ -4,12 +4,13 @@ use crate::{
     AgentOutcome, Gate, Outcome, WorkOutcome, WorkspaceOutcome,
     handoff::Verdict,
     merge::MergeReport,
-    plan::{Node, Role},
+    plan::{Node, Work},
 };
 
-/// The gate that an outcome must have. Reads and effects have none.
+/// The gate that an outcome must have. Reads, effects and baselines have none.
 pub fn decide(node: &Node, outcome: &Outcome) -> Option<Gate> {
     match &outcome.work {
+        WorkOutcome::Run(_) if node.work == Work::Baseline => None,
         WorkOutcome::Run(workspace) => of_check(workspace),
         WorkOutcome::Agent(round) => of_round(node, round, None),
         WorkOutcome::Merge(merge) => of_round(node, &merge.round, Some(&merge.report)),
@@ -35,11 +36,16 @@ pub fn of_round(node: &Node, round: &AgentOutcome, merge: Option<&MergeReport>) 
     if asked {
         return None;
     }
+    if round.workspace.strays.is_some() {
+        return Some(Gate::OutsideWrites);
+    }
+    if work.require_change && !round.workspace.has_own_change() {
+        return Some(Gate::NoChange);
+    }
     // A plan that asks for the agent's check and gets none has no proof, whatever the role.
     let check_is_missing = check.is_none() && node.verify.is_some();
-    let changes_code = matches!(work.role, Some(Role::Implement | Role::Fix));
     let review = round.review.as_ref().and_then(|review| review.handoff.as_ref()?.document.verdict);
-    Some(if check_is_missing || (changes_code && (handoff.is_none() || check.is_none())) {
+    Some(if check_is_missing || (work.changes_code() && (handoff.is_none() || check.is_none())) {
         Gate::Unverified
     } else if work.review.is_some() && review != Some(Verdict::Pass) {
         Gate::ReviewFailed

@@ -4,6 +4,7 @@
 
 pub mod abilities;
 pub mod api;
+mod caveat;
 pub mod effect;
 mod failure;
 pub mod gate;
@@ -17,6 +18,7 @@ pub mod merge;
 pub mod message;
 mod outcome;
 pub mod plan;
+pub mod report;
 pub mod run;
 pub mod seal;
 mod status;
@@ -29,6 +31,7 @@ pub mod verify;
 mod version;
 pub mod wire;
 
+pub use caveat::{Caveat, CaveatCode, UnknownCaveat};
 pub use failure::{Code, Failure};
 pub use id::*;
 pub use outcome::*;
@@ -41,4 +44,9 @@ pub use version::{Level, UnsupportedVersion, Version};
 /// JSON on one line, for Baton's own types.
 pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("Baton's types have text keys and no serialiser that can fail")
+}
+
+/// For counts that are stored only if they are not zero.
+pub(crate) fn is_zero(count: &u32) -> bool {
+    *count == 0
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{NodeId, Tree, text};
+use crate::{Blob, NodeId, Tree, text};
 
 /// The trees to merge, with all that they descend from, so that each pair has its true base.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,27 @@ pub struct MergeReport {
     /// The blame for the tree as it was merged, before any fix round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blame: Option<Blame>,
+    /// The members that `max_failures` let the merge go on without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<NodeId>,
+    /// The conflicts that the fixer settled by dropping a change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<Dropped>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dropped {
+    pub path: String,
+    /// Neither side is left. Otherwise one is left, just as it was.
+    pub both: bool,
+}
+
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sides = if self.both { "both sides" } else { "one side" };
+        write!(f, "{sides} of the conflict in {}", text::line(&self.path))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -49,7 +70,7 @@ pub struct Conflict {
 }
 
 /// Which changes make the merged tree fail its check.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Blame {
     /// Together they fail the check. Empty if the source fails it alone.
@@ -59,9 +80,21 @@ pub struct Blame {
     pub minimal: bool,
     /// How many checks the search ran, after the one that failed.
     pub checks: u32,
+    /// The check both passed and failed on one tree, so nobody is blamed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
+    /// What failed with the culprits, as text that their agents may be shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Blob>,
 }
 
 impl MergeReport {
+    /// Whether the format of version 1 can hold this report.
+    pub(crate) fn is_plain(&self) -> bool {
+        let is_plain = |blame: &Blame| !blame.flaky && blame.findings.is_none();
+        self.left_out.is_empty() && self.dropped.is_empty() && self.blame.as_ref().is_none_or(is_plain)
+    }
+
     /// The blame and the first conflicts, in words.
     pub fn lines(&self) -> Vec<String> {
         const NAMED: usize = 20;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Digest, FixPrompt, NodeId, RelPath, RunId, Source, Time, Tree, Version,
+    Blob, Digest, FixPrompt, Given, NodeId, RelPath, RunId, Source, Time, Tree, TreeId, Version,
     merge::{Blame, Conflict, Lineage},
-    plan::{Node, Values},
+    plan::{ListKey, Node, Values},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,18 +76,73 @@ pub struct Manifest {
     /// Absent for the node's first piece of work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<Box<Step>>,
+    /// What only the check gets. Absent if it gets nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Box<CheckBindings>>,
+    /// What a rerun tells the node's agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<Box<Feedback>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CheckBindings {
+    /// Keyed by the path below `inputs/`, one entry for each file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<RelPath, File>,
+    /// The lists of tests that are files.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lists: BTreeMap<ListKey, Blob>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+}
+
+/// How the check ended on the start tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Baseline {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<i32>,
+    /// A [`crate::report::TestResults`]. Absent if no report could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub results: Option<Blob>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Feedback {
+    /// A person's words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// What failed when a merge blamed the node's earlier change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Blob>,
 }
 
 impl Manifest {
     /// Starts from a tree, and binds nothing else.
     pub fn new(plan: Digest, start: Tree) -> Self {
         let (inputs, restore, secrets, locks, left_out) = Default::default();
-        Self { plan, definition: plan, start, inputs, restore, secrets, locks, merge: None, left_out, step: None }
+        Self {
+            plan,
+            definition: plan,
+            start,
+            inputs,
+            restore,
+            secrets,
+            locks,
+            merge: None,
+            left_out,
+            step: None,
+            check: None,
+            feedback: None,
+        }
     }
 
     /// The lowest version whose format can hold this manifest.
     pub fn least_version(&self) -> Version {
         match self.step.as_deref() {
+            _ if self.check.is_some() || self.feedback.is_some() => Version::V2,
             Some(Step::Round(round)) => round.least_version(),
             Some(Step::Write(_) | Step::Settle(_)) | None => Version::V1,
         }
@@ -136,10 +191,21 @@ pub struct Round {
     /// All that people have told this node, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given: Option<Given>,
+    /// The members that a merge has left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<NodeId>,
+    /// The trees that the reviewer has rejected. No later verdict on one of them counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<TreeId>,
 }
 
 impl Round {
     pub(crate) fn least_version(&self) -> Version {
+        if self.given.is_some() || !self.left_out.is_empty() || !self.rejected.is_empty() {
+            return Version::V2;
+        }
         self.fix_prompt.as_ref().map_or(Version::V1, FixPrompt::least_version)
     }
 }

@@ -93,7 +93,7 @@ fn brief_of(state: &RunState, node: NodeIx) -> Brief {
         Work::Run(Command::Script(script)) => (Some(script.clone()), None, None),
         Work::Run(Command::Argv(words)) => (Some(baton_proto::to_json(words)), None, None),
         Work::Agent(work) => (Some(work.prompt.fill(values)), None, None),
-        Work::Merge(_) => (None, None, None),
+        Work::Merge(_) | Work::Baseline => (None, None, None),
         Work::Read(read) => (None, Some(read.connector.clone()), None),
         Work::Effect(effect) => {
             let (Action::Append { target, task } | Action::Push { branch: target, message: task }) = &effect.action;

@@ -69,6 +69,7 @@ pub enum NodeKind {
     Read,
     Effect,
     Merge,
+    Baseline,
 }
 
 impl NodeKind {
@@ -79,6 +80,7 @@ impl NodeKind {
             Work::Read(_) => Self::Read,
             Work::Effect(_) => Self::Effect,
             Work::Merge(_) => Self::Merge,
+            Work::Baseline => Self::Baseline,
         }
     }
 }

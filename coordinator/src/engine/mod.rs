@@ -30,7 +30,7 @@ mod workers;
 use std::{collections::BTreeSet, time::Duration};
 
 use baton_proto::{
-    Blob, Pool, RunId, Time,
+    Blob, Pool, RunId, Time, Version,
     log::{Event, Ruling},
     run::{Phase, RunState, Violation},
 };
@@ -124,7 +124,8 @@ impl Engine {
         }
     }
 
-    pub fn decide(&mut self, id: &RunId, ruling: Ruling) -> Result<(), Violation> {
+    pub fn decide(&mut self, id: &RunId, mut ruling: Ruling) -> Result<(), Violation> {
+        ruling.proven &= self.run(id).is_some_and(|state| state.version() > Version::V1);
         self.append(id, Event::Decided(Box::new(ruling)), None)
     }
 

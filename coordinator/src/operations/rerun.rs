@@ -90,7 +90,7 @@ impl Rerunner {
             None => return Err(RerunError::OptionsWithoutPlan),
         };
         let images = self.current_images(&plan, &earlier.images).await?;
-        let rerun = Rerun { of: run, from: from.into_iter().collect(), images, written: earlier.written };
+        let rerun = Rerun { from: from.into_iter().collect(), images, written: earlier.written, ..Rerun::of(run) };
         let labels = earlier.labels.into_iter().chain(labels).collect();
         let source = source.unwrap_or(earlier.source);
         let at = now();

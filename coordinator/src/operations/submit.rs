@@ -186,10 +186,8 @@ mod tests {
         };
         assert_eq!(fingerprint(&submission).hex(), "83470c784444976de18d47fe923478612c273c2619d8e21e329bef70d1da0e98");
         submission.rerun = Some(Rerun {
-            of: "20261225-165012-48644e48".parse().unwrap(),
             from: ["a".parse().unwrap()].into(),
-            images: Default::default(),
-            written: Default::default(),
+            ..Rerun::of("20261225-165012-48644e48".parse().unwrap())
         });
         assert_eq!(fingerprint(&submission).hex(), "6e952138d3bb7e2d10306dbf0e8c6e40955ff900ad113f13844d6db46e54f8f5");
     }

@@ -74,7 +74,7 @@ nodes:
   mended: {merge: [each], fix: {agent: bot, rounds: 2}}",
     );
     let each = node(&plan, "each").for_each.as_ref().unwrap();
-    assert!(matches!(**each, ForEach { items: Items::Product(_), max_parallel: Some(8), max_failures: 3 }));
+    assert!(matches!(**each, ForEach { items: Items::Product(_), max_parallel: Some(8), max_failures: 3, .. }));
     let taken = ["bare", "checked", "mended"].map(|name| {
         let node = node(&plan, name);
         assert!(node.setup.is_none() && node.writes.is_none());

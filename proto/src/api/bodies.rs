@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Check, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId, RunStatus, Source, Time, Tree,
-    TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff, merge::MergeReport, message::Rest,
-    run::AttemptView,
+    Blob, Caveat, Change, Check, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId, RunStatus,
+    Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff,
+    merge::MergeReport, message::Rest, run::AttemptView,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -81,6 +81,9 @@ pub struct RunSummary {
     pub usage: Option<Usage>,
     /// Some result came from a connector or a worker that only pretends.
     pub fixture: bool,
+    /// What makes the run weaker than its status looks. Null only in a list, for a run that an earlier release ended.
+    #[serde(default)]
+    pub caveats: Option<Vec<Caveat>>,
     /// Once the run has ended, if runs are anchored. Only a run's own route and the list give it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anchor: Option<Anchor>,
@@ -118,6 +121,12 @@ pub struct NodeView {
     pub result_ref: Option<Digest>,
     /// The tree that the node left, once it is done.
     pub tree: Option<TreeId>,
+    /// The size of the latest sealed patch. Null if there is none, or if an earlier release sealed it.
+    #[serde(default)]
+    pub change: Option<Change>,
+    /// The tests of the latest check that left a report.
+    #[serde(default)]
+    pub tests: Option<TestCounts>,
     pub gate: Option<Gate>,
     pub fix_prompt: Option<String>,
     /// Where the fix prompt is, if the log does not hold its text. The coordinator fills in `fix_prompt` from it.

@@ -20,6 +20,7 @@ impl RunState {
             counts: self.counts().clone(),
             usage: self.usage(),
             fixture: self.has_fixture(),
+            caveats: Some(self.caveats()),
             anchor: None,
         }
     }
@@ -40,6 +41,8 @@ impl RunState {
             attempts: self.attempts(node),
             result_ref: result.and_then(Outcome::patch).map(|patch| patch.digest),
             tree: result.and_then(Outcome::tree).map(|tree| tree.id),
+            change: sealed.and_then(|outcome| outcome.workspace()?.change()),
+            tests: sealed.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.counts)),
             gate: sealed.and_then(Outcome::gate),
             fix_prompt: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::text).map(str::to_owned),
             fix_prompt_blob: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::blob),
@@ -165,6 +168,9 @@ impl RunState {
             Cause::Person { reason: WaitReason::Fix } => format!("waits for a person to start a fix{error}"),
             Cause::Person { reason: WaitReason::Unknown } => format!("waits for a person to resolve its write{error}"),
             Cause::Ended if *self.phase(node) == Phase::Failed => format!("failed{error}"),
+            Cause::Ended if *self.phase(node) == Phase::Skipped && error.is_empty() => {
+                "is skipped, as there was no change to push".into()
+            }
             Cause::Ended => format!("is {}{error}", self.phase(node).status()),
         }
     }

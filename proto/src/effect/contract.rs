@@ -87,7 +87,7 @@ impl Contract {
             None => self.target.clone(),
         };
         let Self { requires_approval, valid_for_ms, .. } = *self;
-        Offer { contract: blob, target, requires_approval, valid_for_ms, commit }
+        Offer { contract: blob, target, requires_approval, valid_for_ms, commit, change: None }
     }
 
     /// Fills the record's slots from the approval, in each argument and expected value that ends in the whole record.

@@ -17,7 +17,13 @@ impl Event {
     pub fn blobs(&self) -> Vec<(String, Blob)> {
         match self {
             Self::Submitted(submission) => {
-                submission.source.pack.map(|pack| ("the source".into(), pack)).into_iter().collect()
+                let mut blobs = Vec::from_iter(submission.source.pack.map(|pack| ("the source".to_owned(), pack)));
+                for (path, file) in &submission.plan.files {
+                    blobs.extend(file.blobs().into_iter().map(|blob| (format!("the plan's file {path}"), blob)));
+                }
+                let blamed = submission.rerun.iter().flat_map(|rerun| &rerun.blamed);
+                blobs.extend(blamed.map(|(node, blob)| (format!("the blame of node {node}"), *blob)));
+                blobs
             }
             Self::Finished { node, attempt, seal, outcome } => {
                 let blobs = outcome.products().into_iter().chain([("seal".to_owned(), *seal)]);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Amount, Blob, Digest, Failure, Intent, Manifest, NodeId, Nonce, Outcome, RunId, RunStatus, Source, Spend, Time,
-    UnsupportedVersion, Verb, Version, WorkerKey, plan::Plan,
+    TreeId, UnsupportedVersion, Verb, Version, WorkerKey, plan::Plan,
 };
 
 /// The longest line of a log.
@@ -143,6 +143,36 @@ pub struct Rerun {
     pub images: BTreeMap<String, String>,
     /// The effects whose write an earlier run began.
     pub written: BTreeSet<NodeId>,
+    /// A person's words for the agents in `from`, or for all agents that run again if `from` is empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// For each node that a merge of the earlier run blamed: what failed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blamed: BTreeMap<NodeId, Blob>,
+    /// The trees that a person or an agent rejected in the runs before this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<Rejection>,
+    /// The tree that the source had at submit, if that is not the tree that the run uses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_now: Option<TreeId>,
+}
+
+impl Rerun {
+    /// A rerun that forces nothing, and knows nothing of the earlier run.
+    pub fn of(of: RunId) -> Self {
+        let (from, images, written, blamed, rejected) = Default::default();
+        Self { of, from, images, written, message: None, blamed, rejected, source_now: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rejection {
+    pub run: RunId,
+    pub node: NodeId,
+    pub tree: TreeId,
+    /// Who rejected it, and their words.
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,6 +198,9 @@ pub struct Ruling {
     pub node: NodeId,
     pub verb: Verb,
     pub by: String,
+    /// Since version 2: `by` is the name of a token that was issued to its holder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proven: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, CommitId, TreeId, Version, handoff::Handoff, plan::Command};
+use crate::{Blob, CommitId, Tree, Version, handoff::Handoff};
 
 /// Where commands ran.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -42,36 +42,12 @@ pub struct Cut {
     pub tail: u64,
 }
 
-/// The check that the platform ran.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Check {
-    pub command: Command,
-    pub chosen_by: Chooser,
-    pub tree: TreeId,
-    pub sandbox: Isolation,
-    /// Absent if it was stopped: by its timeout, or for its use of memory or disk.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exit: Option<i32>,
-}
-
-impl Check {
-    pub fn passed(&self) -> bool {
-        self.exit == Some(0)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Chooser {
-    Plan,
-    Agent,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
     Conflict,
+    OutsideWrites,
+    NoChange,
     VerifyFailed,
     Unverified,
     ReviewFailed,
@@ -82,6 +58,66 @@ pub enum Gate {
 impl fmt::Display for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+/// The size of a patch.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    pub files: u64,
+    /// Lines of text. A binary file counts none.
+    pub added: u64,
+    pub removed: u64,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.files {
+            0 => f.write_str("no change"),
+            1 => write!(f, "1 file +{} −{}", self.added, self.removed),
+            files => write!(f, "{files} files +{} −{}", self.added, self.removed),
+        }
+    }
+}
+
+/// The files from which the work's own change counts: those that `setup` left, or a merge before its fixer ran.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Given {
+    pub tree: Tree,
+    /// The kept paths as `setup` left them, if the check gets those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Blob>,
+}
+
+/// How many paths of some kind a change has, and the first of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SomePaths {
+    pub count: u64,
+    pub first: Vec<String>,
+}
+
+impl SomePaths {
+    const NAMED: usize = 10;
+
+    /// `None` if there are no paths.
+    pub fn of(paths: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Option<Self> {
+        let mut paths = paths.into_iter();
+        let first = paths.by_ref().take(Self::NAMED).map(|path| String::from_utf8_lossy(path.as_ref()).into_owned());
+        let first: Vec<String> = first.collect();
+        (!first.is_empty()).then(|| Self { count: (first.len() + paths.count()) as u64, first })
+    }
+}
+
+impl fmt::Display for SomePaths {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::text::line(&self.first.join(", ")))?;
+        match self.count.saturating_sub(self.first.len() as u64) {
+            0 => Ok(()),
+            more => write!(f, ", and {more} more"),
+        }
     }
 }
 
@@ -158,6 +194,9 @@ pub struct Offer {
     /// For a push: the commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<CommitId>,
+    /// For a push of a tree that builds on another node's: the whole patch from the source. The contract does not name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Blob>,
 }
 
 /// The two writes that a contract allows, once each.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
-    parts::{Check, EffectReport, FixPrompt, Gate, Isolation, Log, Session},
+    check::Check,
+    parts::{Change, EffectReport, FixPrompt, Gate, Given, Isolation, Log, Session, SomePaths},
     typed::{AgentOutcome, MergeOutcome, Outcome, WorkOutcome, WorkspaceOutcome},
 };
 use crate::{Blob, Failure, File, RelPath, Tree, Usage, merge::MergeReport};
@@ -37,6 +38,14 @@ pub struct StoredOutcome {
     pub check: Option<Box<Check>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given: Option<Given>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harness: Option<SomePaths>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strays: Option<SomePaths>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix_prompt: Option<FixPrompt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -74,6 +83,10 @@ impl TryFrom<StoredOutcome> for Outcome {
             evidence,
             check,
             gate,
+            change,
+            given,
+            harness,
+            strays,
             fix_prompt,
             agent,
             review,
@@ -82,7 +95,8 @@ impl TryFrom<StoredOutcome> for Outcome {
             merge,
             fixture,
         } = stored;
-        let workspace = WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate };
+        let workspace =
+            WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate, change, given, harness, strays };
         let mut round =
             AgentOutcome { session: agent, review, fix_prompt, usage, retry_after_ms, ..Default::default() };
         let has_agent = round != AgentOutcome::default();
@@ -113,7 +127,8 @@ impl From<Outcome> for StoredOutcome {
             WorkOutcome::Merge(merge) => (merge.round, Some(merge.report)),
         };
         let AgentOutcome { workspace, session: agent, review, fix_prompt, usage, retry_after_ms } = round;
-        let WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate } = workspace;
+        let WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate, change, given, harness, strays } =
+            workspace;
         Self {
             retry_after_ms,
             sandbox,
@@ -124,6 +139,10 @@ impl From<Outcome> for StoredOutcome {
             kept,
             check,
             gate,
+            change,
+            given,
+            harness,
+            strays,
             fix_prompt,
             agent,
             review,

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::parts::{Check, EffectReport, FixPrompt, Gate, Isolation, Log, SealedHandoff, Session};
+use super::{
+    check::Check,
+    parts::{Change, EffectReport, FixPrompt, Gate, Given, Isolation, Log, SealedHandoff, Session, SomePaths},
+};
 use crate::{Blob, Failure, File, RelPath, Tree, Usage, Version, merge::MergeReport, plan::Product};
 
 /// What an attempt did. With no `error`, it holds every product that the node's kind must have.
@@ -46,6 +49,34 @@ pub struct WorkspaceOutcome {
     pub check: Option<Box<Check>>,
     /// What [`crate::gate`] gives. A `run` node whose check failed has an `error` too; an agent node does not.
     pub gate: Option<Gate>,
+    /// The size of a patch that is not empty. Version 1 does not record it, nor the fields that follow.
+    pub change: Option<Change>,
+    /// Absent if the work began on the start tree itself.
+    pub given: Option<Given>,
+    /// The harness files that an agent changed.
+    pub harness: Option<SomePaths>,
+    /// What an agent changed outside `writes`, where that costs a round and not the attempt.
+    pub strays: Option<SomePaths>,
+}
+
+impl WorkspaceOutcome {
+    /// Whether the work itself, and not only `setup`, left a change.
+    pub fn has_own_change(&self) -> bool {
+        let is_as_given = self.given.zip(self.tree).is_some_and(|(given, tree)| given.tree.id == tree.id);
+        self.patch.is_some_and(|patch| patch.size > 0) && !is_as_given
+    }
+
+    /// The size of the patch, if the outcome tells it.
+    pub fn change(&self) -> Option<Change> {
+        self.change.clone().or_else(|| self.patch.filter(|patch| patch.size == 0).map(|_| Change::default()))
+    }
+
+    fn is_plain(&self) -> bool {
+        let Self { check, gate, change, given, harness, strays, .. } = self;
+        (change, given, harness, strays) == (&None, &None, &None, &None)
+            && check.as_deref().is_none_or(Check::is_plain)
+            && !matches!(gate, Some(Gate::NoChange | Gate::OutsideWrites))
+    }
 }
 
 /// What one round of an agent leaves.
@@ -163,6 +194,10 @@ impl Outcome {
         self.workspace()?.gate
     }
 
+    pub fn check(&self) -> Option<&Check> {
+        self.workspace()?.check.as_deref()
+    }
+
     pub fn handoff(&self) -> Option<&SealedHandoff> {
         self.round()?.handoff()
     }
@@ -187,7 +222,10 @@ impl Outcome {
 
     /// The lowest version whose format can hold this outcome.
     pub fn least_version(&self) -> Version {
-        self.fix_prompt().map_or(Version::V1, FixPrompt::least_version)
+        let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
+            && self.merge().is_none_or(MergeReport::is_plain)
+            && !matches!(self.effect(), Some(EffectReport::Proposed(offer)) if offer.change.is_some());
+        if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }
     }
 
     /// The product, if it is one file.
@@ -229,8 +267,18 @@ impl Outcome {
             EffectReport::Verified { observed } => ("observed", Some(*observed)),
             EffectReport::Unknown { observed, .. } => ("observed", *observed),
         }));
+        let given = self.workspace().and_then(|workspace| workspace.given);
+        named.extend([
+            ("given/tree", given.and_then(|given| given.tree.pack)),
+            ("given/kept", given.and_then(|given| given.kept)),
+            ("blame", self.merge().and_then(|merge| merge.blame.as_ref()?.findings)),
+        ]);
+        if let Some(EffectReport::Proposed(offer)) = self.effect() {
+            named.push(("change", offer.change));
+        }
         let named = named.into_iter().filter_map(|(name, blob)| Some((name.to_owned(), blob?)));
         let outputs = self.workspace().into_iter().flat_map(|workspace| &workspace.outputs);
-        named.chain(outputs.map(|(path, file)| (format!("outputs/{path}"), file.blob))).collect()
+        let outputs = outputs.map(|(path, file)| (format!("outputs/{path}"), file.blob));
+        named.chain(outputs).chain(self.check().into_iter().flat_map(Check::products)).collect()
     }
 }

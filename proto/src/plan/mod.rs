@@ -1,9 +1,15 @@
 //! A resolved plan, as a run's log holds it. The crate `baton-plan` reads the files that users write.
 
+mod baseline;
+mod check;
+mod harness;
 mod model;
 mod template;
 mod writes;
 
+pub(crate) use baseline::names_variable;
+pub use check::{CheckInput, ListKey, TestList, Verify};
+pub use harness::{HARNESS, Harness, ProtectedFiles};
 pub use model::*;
 pub use template::{Template, Values, param_variable};
 pub use writes::{BadGlob, Writes, globs};

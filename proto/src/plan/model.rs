@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Template;
-use crate::{Amount, NodeId, Pool, RelPath};
+use super::{Template, Verify};
+use crate::{Amount, Blob, File, NodeId, Pool, RelPath, Version};
 
 /// The least `memory` that a container can start with.
 pub const MIN_MEMORY_BYTES: u64 = 16 << 20;
@@ -22,7 +22,28 @@ pub struct Plan {
     pub params: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Amount::is_unlimited")]
     pub budget: Amount,
+    /// What each `{file: PATH}` held at submit, by the path as the plan writes it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, PlanFile>,
     pub nodes: IndexMap<NodeId, Node>,
+}
+
+/// A file or a folder beside the plan, which the submitter has sealed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum PlanFile {
+    File(File),
+    /// Keyed by the path below the folder.
+    Folder(BTreeMap<RelPath, File>),
+}
+
+impl PlanFile {
+    pub fn blobs(&self) -> Vec<Blob> {
+        match self {
+            Self::File(file) => vec![file.blob],
+            Self::Folder(files) => files.values().map(|file| file.blob).collect(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,6 +56,9 @@ pub struct Node {
     /// Keyed by the path below `inputs/`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub needs: BTreeMap<RelPath, Need>,
+    /// Entries of the plan's `files`, keyed by the path below `inputs/`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<RelPath, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<NodeId>,
     /// The node whose tree this one starts from, or pushes.
@@ -51,6 +75,9 @@ pub struct Node {
     /// With no list any change is allowed, and with an empty list none is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writes: Option<Vec<Template>>,
+    /// Globs of files that the node's agent may change only if an entry of `writes` names that very file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub harness: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<Template>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,6 +114,7 @@ impl Work {
             Self::Read(_) => "read",
             Self::Effect(_) => "effect",
             Self::Merge(_) => "merge",
+            Self::Baseline => "baseline",
         }
     }
 }
@@ -98,6 +126,7 @@ impl Node {
             work,
             for_each: None,
             needs: BTreeMap::new(),
+            files: BTreeMap::new(),
             depends_on: Vec::new(),
             base: None,
             setup: None,
@@ -105,6 +134,7 @@ impl Node {
             restore: Vec::new(),
             verify: None,
             writes: None,
+            harness: Vec::new(),
             locks: Vec::new(),
             retries: None,
             timeout_ms: 60 * 60 * 1000,
@@ -128,7 +158,37 @@ impl Node {
             Items::List(_) => None,
         });
         let merged: &[NodeId] = if let Work::Merge(merge) = &self.work { &merge.nodes } else { &[] };
+        let needs = needs.chain(self.verify.iter().flat_map(Verify::references));
         needs.chain(&self.depends_on).chain(&self.base).chain(&self.restore).chain(items).chain(merged)
+    }
+
+    /// The node whose tree this one pushes.
+    pub fn pushes(&self) -> Option<&NodeId> {
+        let is_push = matches!(&self.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. }));
+        self.base.as_ref().filter(|_| is_push)
+    }
+
+    /// The nodes whose tree this one works on without pushing it: its `base`, and those whose patch it needs.
+    pub fn tested(&self) -> impl Iterator<Item = &NodeId> {
+        let patches = self.needs.values().filter(|need| need.select == Product::Patch).map(|need| &need.from);
+        self.base.iter().chain(patches).filter(|_| matches!(self.work, Work::Run(_) | Work::Agent(_)))
+    }
+
+    /// The lowest version whose tasks can hold this node. A task has no `for_each`.
+    pub fn least_version(&self) -> Version {
+        let is_new_work = match &self.work {
+            Work::Run(_) | Work::Agent(_) | Work::Read(_) => false,
+            Work::Effect(effect) => effect.skip_unchanged || effect.require_check,
+            Work::Merge(merge) => merge.max_failures > 0 || merge.member_writes.is_some() || merge.refuse_dropped,
+            Work::Baseline => true,
+        };
+        let is_new_agent = |work: &AgentWork| work.require_change || work.require_verdict || work.fix_strays;
+        let is_new = is_new_work
+            || !self.files.is_empty()
+            || !self.harness.is_empty()
+            || self.agent().is_some_and(is_new_agent)
+            || self.verify.as_ref().is_some_and(|verify| *verify != verify.plain());
+        if is_new { Version::V2 } else { Version::V1 }
     }
 
     /// An agent node's work, or the agent that mends a merge.
@@ -149,6 +209,8 @@ pub enum Work {
     Read(Box<Read>),
     Effect(Box<Effect>),
     Merge(Box<Merge>),
+    /// Runs `setup` and another node's check on that node's start tree. It is done however the check ends.
+    Baseline,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,6 +220,12 @@ pub struct ForEach {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<u32>,
     pub max_failures: u32,
+    /// With fewer items the node fails.
+    #[serde(default, skip_serializing_if = "crate::is_zero")]
+    pub min_items: u32,
+    /// The node fails if it has items and none is done, whatever `max_failures` allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_done: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,7 +236,7 @@ pub enum Items {
     Product(Need),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Merge {
     /// A node with a `for_each` stands for its instances that are done.
@@ -176,6 +244,16 @@ pub struct Merge {
     /// An agent with the role `fix` and a number of rounds, which runs only after a conflict or a failed check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<AgentWork>,
+    /// How many members may be left out, because they conflict or break the check.
+    #[serde(default, skip_serializing_if = "crate::is_zero")]
+    pub max_failures: u32,
+    /// The `writes` of the members and of the nodes that they build on, by the name that the plan gives each. The fixer
+    /// may change a path that is in conflict, or that one of these allows a tree of the lineage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_writes: Option<BTreeMap<NodeId, Vec<Template>>>,
+    /// A conflict is not resolved if the fixer has dropped both of its sides.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refuse_dropped: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -218,21 +296,6 @@ impl std::fmt::Display for Product {
     }
 }
 
-/// The check that the platform runs on the result tree.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Verify {
-    /// Absent means `from: agent`: the handoff's command serves.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<Command>,
-    /// The node's own image is filled in here, unless the plan names another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub network: Vec<String>,
-    pub timeout_ms: u64,
-}
-
 /// Further attempts after the node's own failures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -263,6 +326,36 @@ pub struct AgentWork {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
     pub fix: Fix,
+    /// A round that leaves the tree as the agent was given it has the gate `no_change`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_change: bool,
+    /// The node fails unless the handoff's verdict is `pass`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_verdict: bool,
+    /// A change outside `writes` has the gate `outside_writes`, and does not fail the attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fix_strays: bool,
+}
+
+impl AgentWork {
+    /// Work with no role, and with the gates of version 1.
+    pub fn new(agent: Agent, prompt: Template, fix: Fix) -> Self {
+        Self {
+            agent,
+            role: None,
+            prompt,
+            consumes: Vec::new(),
+            review: None,
+            fix,
+            require_change: false,
+            require_verdict: false,
+            fix_strays: false,
+        }
+    }
+
+    pub fn changes_code(&self) -> bool {
+        matches!(self.role, Some(Role::Implement | Role::Fix))
+    }
 }
 
 /// An entry of the plan's `agents`, copied into each node that uses it.
@@ -328,6 +421,19 @@ pub struct Call {
 pub struct Effect {
     pub connector: String,
     pub action: Action,
+    /// A push of the source's own tree is skipped, and the run can still succeed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_unchanged: bool,
+    /// A push fails unless a node that is done has passed a check on that very tree.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_check: bool,
+}
+
+impl Effect {
+    /// An effect with the gates of version 1.
+    pub fn new(connector: String, action: Action) -> Self {
+        Self { connector, action, skip_unchanged: false, require_check: false }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,6 +13,12 @@ pub struct BadGlob {
     why: String,
 }
 
+impl BadGlob {
+    pub(crate) fn new(entry: &str, why: impl ToString) -> Self {
+        Self { entry: entry.to_owned(), why: why.to_string() }
+    }
+}
+
 /// A path is allowed if an entry includes it and none excludes it, in any order. Exclusions alone allow all else.
 #[derive(Debug, Clone)]
 pub struct Writes {

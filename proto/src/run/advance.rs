@@ -10,8 +10,9 @@ use super::{
     state::RunState,
 };
 use crate::{
-    Code, Digest, EffectReport, Failure, NodeId, NodeStatus, Note, Offer, Outcome, Verb, WaitReason,
+    Code, Digest, EffectReport, Failure, NodeId, NodeStatus, Note, Offer, Outcome, Step, Verb, Version, WaitReason,
     log::{Event, Origin, Record, Ruling, Start},
+    plan::{Node, Work},
     text::some_of,
 };
 
@@ -33,8 +34,11 @@ impl RunState {
             Event::Expanded { node, items, .. } => self.expand(index(self, &node), &items),
             Event::Unexpanded { node, reason } => self.fail(index(self, &node), Failure::new(Code::BadItems, reason)),
             Event::Reused(reuse) => {
-                if let Some(Origin { run, outcome, .. }) = reuse.origin() {
+                if let Some(Origin { run, start, outcome, .. }) = reuse.origin() {
                     let node = index(self, &reuse.node);
+                    if let Some(Step::Write(mandate) | Step::Settle(mandate)) = start.manifest.step.as_deref() {
+                        self.note_reused_write(node, mandate, &run);
+                    }
                     self.attempts.on_reuse(node, outcome, run);
                     self.end(node, Phase::Done, None);
                 }
@@ -85,12 +89,23 @@ impl RunState {
         let effect = outcome.effect().cloned();
         let asked_wait = outcome.round().and_then(|round| round.retry_after_ms).unwrap_or(0);
         let done = makes_done(self.spec(node), &outcome);
+        let tree = outcome.tree().map(|tree| tree.id);
+        let was_rejected = match self.version() {
+            Version::V1 => false,
+            Version::V2 => self.rounds.rejected(node).iter().any(|(rejected, _)| Some(*rejected) == tree),
+        };
+        if let Some(check) = outcome.check().filter(|check| !check.passed()) {
+            self.checks.on_failure(node, check.tree);
+        }
         self.ledger.on_finish(node, self.held(node), outcome.usage());
         self.attempts.on_finish(node, outcome, self.now());
         match (error, effect) {
             (Some(failure), _) => self.after_failure(node, failure, Duration::from_millis(asked_wait)),
             (None, Some(EffectReport::Proposed(offer))) => self.propose(node, offer),
             (None, Some(EffectReport::Unknown { reason, .. })) => self.after_unknown_write(node, reason),
+            _ if done && was_rejected => {
+                self.fail(node, Failure::new(Code::ReviewFailed, "the reviewer has rejected this very tree before"));
+            }
             _ if done => self.end(node, Phase::Done, None),
             _ => self.after_round(node),
         }
@@ -129,8 +144,13 @@ impl RunState {
     }
 
     fn after_round(&mut self, node: NodeIx) {
-        let fix = self.spec(node).agent().map(|work| work.fix);
-        match self.attempts.sealed(node).and_then(|outcome| self.rounds.on_open_gate(node, outcome, fix)) {
+        let work = self.spec(node).agent().cloned();
+        let version = self.version();
+        match self
+            .attempts
+            .sealed(node)
+            .and_then(|outcome| self.rounds.on_open_gate(node, outcome, work.as_ref(), version))
+        {
             Some(AfterRound::Fail(failure)) => self.fail(node, failure),
             Some(AfterRound::AnotherRound) => self.ready(node, Duration::ZERO),
             Some(AfterRound::WaitForAnswer) => self.wait(node, WaitReason::Question, None),
@@ -142,9 +162,11 @@ impl RunState {
     fn propose(&mut self, node: NodeIx, offer: Offer) {
         let requires_approval = offer.requires_approval;
         self.contracts.on_offer(node, offer, self.now());
+        self.note_contract(node);
         if requires_approval {
             return self.wait(node, WaitReason::Approval, None);
         }
+        self.note_approval(node, None, false);
         self.on_approval(node, None);
         self.ready(node, Duration::ZERO);
     }
@@ -161,9 +183,12 @@ impl RunState {
         }
     }
 
-    fn apply_ruling(&mut self, node: NodeIx, Ruling { verb, by, message, .. }: Ruling) {
+    fn apply_ruling(&mut self, node: NodeIx, Ruling { verb, by, proven, message, .. }: Ruling) {
         match verb {
-            Verb::Approve => self.on_approval(node, Some(by)),
+            Verb::Approve => {
+                self.note_approval(node, Some(&by), proven);
+                self.on_approval(node, Some(by));
+            }
             Verb::Reject => {
                 let comment = message.map(|text| format!(": {text}")).unwrap_or_default();
                 return self.fail(node, Failure::new(Code::Rejected, format!("rejected by {by}{comment}")));
@@ -197,6 +222,16 @@ impl RunState {
             self.ledger.add_agents(instances.len());
         }
         self.fan_outs.on_expansion(node, instances);
+        let least = self.for_each(node).map_or(0, |each| each.min_items);
+        if items.len() < least as usize {
+            let message = match items.len() {
+                0 => "its list has no items; if that is no fault, set `min_items: 0`".to_owned(),
+                count => format!("min_items is {least}, and its list has {count}"),
+            };
+            let why = Failure::new(Code::BadItems, message);
+            self.instances_of(node).for_each(|instance| self.enter(instance, Phase::Skipped, Some(why.clone())));
+            return self.fail(node, why);
+        }
         self.enter(node, Phase::FanningOut, None);
     }
 
@@ -205,27 +240,41 @@ impl RunState {
         let Some(each) = self.for_each(node).filter(|_| *self.phase(node) == Phase::FanningOut) else { return };
         let max_parallel = each.max_parallel;
         let tolerated = u64::from(each.max_failures);
-        let failed = self.fan_outs.counts(node).map_or(0, |counts| counts.of(NodeStatus::Failed));
-        if failed > tolerated {
+        let require_done = each.require_done;
+        let has_baselines = self.spec(node).verify.as_ref().is_some_and(|verify| verify.baseline.is_some());
+        if self.fan_outs.counts(node).is_some_and(|counts| counts.of(NodeStatus::Failed) > tolerated) {
             self.skip_idle_instances(node);
         }
         while let Some(next) = self.fan_outs.pop_queued(node, max_parallel) {
-            if *self.phase(next) == Phase::Pending {
-                self.enter(next, Phase::Ready { not_before: self.now() }, None);
+            if *self.phase(next) != Phase::Pending {
+                continue;
+            }
+            match has_baselines.then(|| self.check_bindings(next).err()).flatten() {
+                // The failure touches the parent, which then comes here again.
+                Some(unbound) => return self.enter(next, Phase::Failed, Some(unbound)),
+                None => self.enter(next, Phase::Ready { not_before: self.now() }, None),
             }
         }
         let Some(counts) = self.fan_outs.counts(node).filter(|counts| counts.have_all_ended()) else { return };
         if counts.of(NodeStatus::Cancelled) > 0 {
             return self.end_cancelled(node);
         }
+        let failed = counts.of(NodeStatus::Failed);
+        let none_is_done = failed > 0 && counts.of(NodeStatus::Done) == 0;
         let failures = self.instances_of(node).filter(|&instance| *self.phase(instance) == Phase::Failed);
         let failures: Vec<NodeId> = failures.map(|instance| self.name(instance).clone()).collect();
-        if failed > tolerated {
+        if failed > tolerated || (require_done && none_is_done) {
             let named = some_of(failures.iter().map(NodeId::to_string));
-            let message = format!("{failed} of its items failed, and max_failures is {tolerated}: {named}");
+            let message = match failed > tolerated {
+                true => format!("{failed} of its items failed, and max_failures is {tolerated}: {named}"),
+                false => format!("every one of its items failed: {named}"),
+            };
             return self.fail(node, Failure::new(Code::ItemsFailed, message));
         }
-        self.graph.leave_out(node, failures);
+        // An item whose baseline failed fails too, and is left out then.
+        if self.spec(node).work != Work::Baseline {
+            self.graph.leave_out(node, failures);
+        }
         self.end(node, Phase::Done, None);
     }
 
@@ -271,6 +320,14 @@ impl RunState {
 
     /// Ends a node, and readies or skips all that follows from that.
     fn end(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
+        if let Some(outcome) = self.attempts.sealed(node).filter(|_| phase == Phase::Done) {
+            self.graph
+                .leave_out(self.planned(node), outcome.merge().iter().flat_map(|it| it.left_out.clone()).collect());
+            // A baseline has no gate: that the check passes on its tree is not what the plan asked.
+            if let (Some(check), Some(_)) = (outcome.check(), outcome.gate()) {
+                self.checks.on_pass(check.tree);
+            }
+        }
         self.enter(node, phase, error);
         let mut ended = vec![node];
         while let Some(node) = ended.pop() {
@@ -286,28 +343,50 @@ impl RunState {
 
     /// Tells a pending node that one of its dependencies has ended.
     fn after_dependency(&mut self, dependency: NodeIx, node: NodeIx) {
-        let skipped = match self.phase(dependency) {
-            Phase::Done => None,
-            Phase::Skipped => self.error(dependency).cloned(),
-            _ => Some(Failure::new(Code::DependencyFailed, format!("node {} failed", self.name(dependency)))),
-        };
-        if skipped.is_some() {
-            self.enter(node, Phase::Skipped, skipped);
-        } else if self.graph.on_dependency_done(dependency, node) {
-            match self.bindings(node).and_then(|_| self.item_file(node)) {
-                Ok(_) => self.ready(node, Duration::ZERO),
-                Err(unbound) => self.enter(node, Phase::Failed, Some(unbound)),
+        match self.nodes.phase(dependency) {
+            Phase::Done if self.graph.on_dependency_done(dependency, node) => self.after_dependencies(node),
+            Phase::Done => {}
+            // With no error there was nothing for it to do, and so there is nothing for this node.
+            Phase::Skipped => self.enter(node, Phase::Skipped, self.error(dependency).cloned()),
+            _ => {
+                let why = Failure::new(Code::DependencyFailed, format!("node {} failed", self.name(dependency)));
+                self.enter(node, Phase::Skipped, Some(why));
             }
         }
     }
 
+    fn after_dependencies(&mut self, node: NodeIx) {
+        if let (Node { work: Work::Effect(effect), base: Some(from), .. }, Some(tree)) =
+            (self.spec(node), self.pushed_tree(node))
+        {
+            if effect.skip_unchanged && tree == self.source().tree {
+                self.note_skipped_push(node);
+                return self.enter(node, Phase::Skipped, None);
+            }
+            if effect.require_check && !self.checks.has_passed(tree) {
+                let message = format!(
+                    "no check has passed on the tree of {from}; give that node a `verify`, or set `unchecked: true`"
+                );
+                return self.enter(node, Phase::Failed, Some(Failure::new(Code::Refused, message)));
+            }
+        }
+        match self.bindings(node).and_then(|_| self.item_file(node)) {
+            Ok(_) => self.ready(node, Duration::ZERO),
+            Err(unbound) => self.enter(node, Phase::Failed, Some(unbound)),
+        }
+    }
+
     fn enter(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
-        if phase.status().has_ended() && self.spec(node).agent().is_some() {
+        let has_ended = phase.status().has_ended();
+        if has_ended && self.spec(node).agent().is_some() {
             self.ledger.on_agent_end();
         }
         if let Some(parent) = self.parent(node) {
             self.fan_outs.on_instance_change(parent, self.nodes.phase(node).status(), phase.status());
         }
         self.nodes.enter(node, phase, error, self.now());
+        if has_ended {
+            self.note_ending(node);
+        }
     }
 }

@@ -12,9 +12,10 @@ use super::{
     violation::{Violation, broken},
 };
 use crate::{
-    Blob, Code, Failure, File, Level, Manifest, NodeId, Outcome, RelPath, Round, Step, Task, Tree, Version, items,
+    Blob, CheckBindings, Code, Failure, File, Level, Manifest, NodeId, Outcome, RelPath, Round, Step, Task, Tree,
+    Version, items,
     merge::Lineage,
-    plan::{Items, Need, Node, Product},
+    plan::{Items, Need, Node, PlanFile, Product},
 };
 
 /// The part of a manifest that other nodes' products fill in, and so the part that can fail.
@@ -23,16 +24,17 @@ pub(super) struct Bindings {
     inputs: BTreeMap<RelPath, File>,
     restore: Vec<Blob>,
     merge: Option<Box<Lineage>>,
+    check: Option<Box<CheckBindings>>,
 }
 
-fn missing(message: String) -> Failure {
+pub(super) fn missing(message: String) -> Failure {
     Failure::new(Code::MissingInput, message)
 }
 
 impl RunState {
     /// The one manifest with which the node may start now.
     pub fn manifest(&self, node: NodeIx) -> Result<Manifest, Failure> {
-        let Bindings { start, inputs, restore, merge } = self.bindings(node)?;
+        let Bindings { start, inputs, restore, merge, check } = self.bindings(node)?;
         let step = self.rounds.next(node).cloned().map(Step::Round).or_else(|| self.contracts.next_step(node));
         Ok(Manifest {
             plan: self.plan_digest(),
@@ -45,6 +47,8 @@ impl RunState {
             merge,
             left_out: self.left_out(self.planned(node)),
             step: step.map(Box::new),
+            check,
+            feedback: self.feedback(node).map(Box::new),
         })
     }
 
@@ -55,21 +59,28 @@ impl RunState {
             Some(base) => self.tree_of(base)?,
             None => self.source().as_tree(),
         };
+        let too_many = || missing(format!("the node needs more than {input_files} files; pass them as an archive"));
         let mut inputs = BTreeMap::new();
         for (name, need) in &spec.needs {
             self.bind_each(name, need, &mut inputs)?;
             if inputs.len() > input_files {
-                return Err(missing(format!("the node needs more than {input_files} files; pass them as an archive")));
+                return Err(too_many());
             }
         }
-        if inputs.keys().map(|name| name.as_str().len()).sum::<usize>() > input_name_mib << 20 {
+        spec.files.iter().try_for_each(|(name, path)| self.bind_file(name, path, &mut inputs))?;
+        let check = self.check_bindings(node)?;
+        let names = inputs.keys().chain(check.iter().flat_map(|check| check.inputs.keys()));
+        if names.clone().count() > input_files {
+            return Err(too_many());
+        }
+        if names.map(|name| name.as_str().len()).sum::<usize>() > input_name_mib << 20 {
             return Err(missing(format!(
                 "the names of the node's inputs exceed {input_name_mib} MiB; pass them as an archive"
             )));
         }
         let kept = |from| self.result_of(from)?.kept().ok_or_else(|| missing(format!("node {from} kept nothing")));
         let restore = spec.restore.iter().map(kept).collect::<Result<_, _>>()?;
-        Ok(Bindings { start, inputs, restore, merge: self.lineage(node)? })
+        Ok(Bindings { start, inputs, restore, merge: self.lineage(node)?, check })
     }
 
     /// The blob that holds a ready node's items, unless the plan lists them.
@@ -96,7 +107,9 @@ impl RunState {
 
     /// The lowest level of worker that can run the node's live or next attempt.
     pub fn least_level(&self, node: NodeIx) -> Level {
-        Level::reading(self.rounds.next(node).map_or(Version::V1, Round::least_version))
+        let round = self.rounds.next(node).map(Round::least_version);
+        let feedback = self.feedback(node).map(|_| Version::V2);
+        Level::reading(round.into_iter().chain(feedback).fold(self.spec(node).least_version(), Version::max))
     }
 
     /// What a worker of this level needs for the node's live attempt. The level must be [`Self::least_level`] or more.
@@ -111,13 +124,18 @@ impl RunState {
         })
     }
 
-    fn result_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
+    pub(super) fn result_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
         let done = self.find(name).filter(|&node| *self.phase(node) == Phase::Done);
         done.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} is not done")))
     }
 
     /// The product of a node with a `for_each` is a folder, with an entry for each instance that is done.
-    fn bind_each(&self, name: &RelPath, need: &Need, inputs: &mut BTreeMap<RelPath, File>) -> Result<(), Failure> {
+    pub(super) fn bind_each(
+        &self,
+        name: &RelPath,
+        need: &Need,
+        inputs: &mut BTreeMap<RelPath, File>,
+    ) -> Result<(), Failure> {
         let Some(parent) = self.find(&need.from).filter(|&node| self.for_each(node).is_some()) else {
             return self.bind(name, need, inputs);
         };
@@ -131,6 +149,23 @@ impl RunState {
                 missing(format!("the item of {from} gives no file name of its own below inputs/{name}"))
             })?;
             self.bind(&path, &Need { from: from.clone(), select: need.select.clone() }, inputs)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn bind_file(
+        &self,
+        name: &RelPath,
+        path: &str,
+        inputs: &mut BTreeMap<RelPath, File>,
+    ) -> Result<(), Failure> {
+        match self.plan().files.get(path).ok_or_else(|| missing(format!("the file {path:?} was not sealed")))? {
+            PlanFile::File(file) => drop(inputs.insert(name.clone(), *file)),
+            PlanFile::Folder(files) => {
+                for (rest, file) in files {
+                    inputs.insert(name.join(rest).map_err(|error| missing(error.to_string()))?, *file);
+                }
+            }
         }
         Ok(())
     }
@@ -163,9 +198,23 @@ impl RunState {
     pub(super) fn check_manifest(&self, node: NodeIx, given: &Manifest) -> Result<(), Violation> {
         let name = self.name(node);
         let bound = self.manifest(node).map_err(|failure| Violation::Rule(failure.message))?;
-        let Manifest { plan, definition, start, inputs, restore, secrets, locks, merge, left_out, step } = given;
+        let Manifest {
+            plan,
+            definition,
+            start,
+            inputs,
+            restore,
+            secrets,
+            locks,
+            merge,
+            left_out,
+            step,
+            check,
+            feedback,
+        } = given;
         let is_defined = *definition == bound.definition || self.definition(node).has(self.version(), *definition);
-        if !is_defined || (plan, secrets, locks, step) != (&bound.plan, &bound.secrets, &bound.locks, &bound.step) {
+        let is_told = (step, feedback) == (&bound.step, &bound.feedback);
+        if !is_defined || !is_told || (plan, secrets, locks) != (&bound.plan, &bound.secrets, &bound.locks) {
             return broken!("node {name} starts with another plan, step, secrets or locks than the log gives it");
         }
         let unbound = |what: String| Err(Violation::Binding(format!("node {name}: {what}")));
@@ -186,6 +235,9 @@ impl RunState {
             return unbound(
                 "the trees that it merges, or the items left out, are not those that the plan binds".into(),
             );
+        }
+        if *check != bound.check {
+            return unbound("its check's inputs, lists or baseline are not those that the plan binds".into());
         }
         if *restore != bound.restore {
             return unbound("what it restores is not what the nodes in its `restore` kept".into());

@@ -1,10 +1,14 @@
 //! The ancestry of the trees that a merge joins.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::{limits::RunLimits, nodes::NodeIx, state::RunState};
+use super::{
+    limits::RunLimits,
+    nodes::{NodeIx, Phase},
+    state::RunState,
+};
 use crate::{
-    Code, Failure, NodeId,
+    Code, Failure, NodeId, Outcome,
     merge::{Ancestor, Lineage},
     plan::Work,
 };
@@ -48,12 +52,16 @@ impl RunState {
         Ok(Some(Box::new(Lineage { heads: heads.iter().map(|head| placed[head]).collect(), trees })))
     }
 
-    fn tree_parents(&self, node: NodeIx) -> Vec<NodeIx> {
+    /// The nodes whose trees this one starts from or joins. A merge that is done lacks those that it left out.
+    pub fn tree_parents(&self, node: NodeIx) -> Vec<NodeIx> {
         let spec = self.spec(node);
         let names: &[NodeId] = match &spec.work {
             Work::Merge(merge) => &merge.nodes,
             _ => spec.base.as_slice(),
         };
-        names.iter().filter_map(|name| self.find(name)).flat_map(|parent| self.members(parent)).collect()
+        let report = self.sealed(node).filter(|_| *self.phase(node) == Phase::Done).and_then(Outcome::merge);
+        let left_out: HashSet<&NodeId> = report.iter().flat_map(|report| &report.left_out).collect();
+        let members = names.iter().filter_map(|name| self.find(name)).flat_map(|parent| self.members(parent));
+        members.filter(|&member| !left_out.contains(self.name(member))).collect()
     }
 }

@@ -6,6 +6,8 @@
 // The parts.
 mod attempts;
 mod budget;
+mod caveats;
+mod checks;
 mod contracts;
 mod definition;
 mod fan_out;
@@ -14,18 +16,21 @@ mod limits;
 mod nodes;
 mod retry;
 mod rounds;
+mod tree_uses;
 mod violation;
 
 // The whole.
 mod advance;
 mod allowance;
 mod binding;
+mod check_binding;
 mod lineage;
 mod replay;
 mod rerun;
 mod results;
 mod rules;
 mod state;
+mod weaknesses;
 
 pub use attempts::AttemptView;
 pub use nodes::{Live, NodeIx, Phase};

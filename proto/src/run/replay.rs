@@ -44,7 +44,7 @@ impl RunState {
         else {
             return broken!("the log does not begin with a submission");
         };
-        check_submission(&submission)?;
+        check_submission(&submission, version)?;
         let mut state = Self::new(version, *submission, at, line)?;
         state.on_line(leaf, at);
         state.ready_first_nodes();

@@ -7,8 +7,8 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    Isolation, Manifest, NodeId,
-    log::{Origin, Rerun, Reuse},
+    Code, Feedback, Isolation, Manifest, NodeId,
+    log::{Origin, Rejection, Rerun, Reuse},
     merge::Lineage,
     plan::Work,
 };
@@ -58,6 +58,39 @@ impl RunState {
         Ok(())
     }
 
+    /// What the rerun tells the node's agent.
+    pub(super) fn feedback(&self, node: NodeIx) -> Option<Feedback> {
+        let rerun = self.rerun().filter(|_| self.spec(node).agent().is_some())?;
+        let is_named = |node| rerun.from.contains(self.name(node));
+        let is_addressed = rerun.from.is_empty() || is_named(node) || is_named(self.planned(node));
+        let message = rerun.message.clone().filter(|_| is_addressed);
+        let blame = rerun.blamed.get(self.name(node)).copied();
+        (message.is_some() || blame.is_some()).then_some(Feedback { message, blame })
+    }
+
+    /// The trees that a person or an agent rejected in this run, or in one that it reruns. The oldest come first.
+    pub fn rejections(&self) -> Vec<Rejection> {
+        const LONGEST_REASON: usize = 1000;
+        let mut all = self.rerun().map(|rerun| rerun.rejected.clone()).unwrap_or_default();
+        for node in self.nodes() {
+            let tree = self.pushed_tree(node).or_else(|| Some(self.sealed(node)?.tree()?.id));
+            let ending = self.error(node).and_then(|error| match error.code {
+                Code::Rejected => Some(error.message.clone()),
+                Code::Verdict => Some(format!("rejected, as {error}")),
+                _ => None,
+            });
+            let reviews = self.rounds.rejected(node).iter();
+            let reviews = reviews.map(|(tree, summary)| (*tree, format!("rejected by the reviewer: {summary}")));
+            for (tree, mut reason) in reviews.chain(tree.zip(ending)) {
+                if reason.len() > LONGEST_REASON {
+                    reason = format!("{}…", &reason[..reason.floor_char_boundary(LONGEST_REASON)]);
+                }
+                all.push(Rejection { run: self.id().clone(), node: self.name(node).clone(), tree, reason });
+            }
+        }
+        all
+    }
+
     /// The nodes whose write this run, or one that it reruns, has begun.
     pub fn written(&self) -> impl Iterator<Item = &NodeId> {
         let here = self.nodes().filter(|&node| self.contracts.has_begun_write(node));
@@ -66,14 +99,27 @@ impl RunState {
 }
 
 /// Trees count by their ids: two packs can hold the same tree. Locks and the step follow from the rest, and the
-/// definition is compared apart, since an earlier version has another.
+/// definition is compared apart, since an earlier version has another. Feedback is for work that runs again.
 fn same_bindings(ours: &Manifest, theirs: &Manifest) -> bool {
-    let Manifest { plan: _, locks: _, step: _, definition: _, start, inputs, restore, secrets, merge, left_out } = ours;
+    let Manifest {
+        plan: _,
+        locks: _,
+        step: _,
+        definition: _,
+        start,
+        inputs,
+        restore,
+        secrets,
+        merge,
+        left_out,
+        check,
+        feedback: _,
+    } = ours;
     let shape = |lineage: &Lineage| {
         let trees = lineage.trees.iter().map(|tree| (tree.node.clone(), tree.tree.id, tree.parents.clone()));
         (trees.collect::<Vec<_>>(), lineage.heads.clone())
     };
-    (start.id, inputs, restore, secrets, left_out)
-        == (theirs.start.id, &theirs.inputs, &theirs.restore, &theirs.secrets, &theirs.left_out)
+    (start.id, inputs, restore, secrets, left_out, check)
+        == (theirs.start.id, &theirs.inputs, &theirs.restore, &theirs.secrets, &theirs.left_out, &theirs.check)
         && merge.as_deref().map(shape) == theirs.merge.as_deref().map(shape)
 }

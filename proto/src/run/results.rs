@@ -1,15 +1,17 @@
 //! What an outcome must hold before it can count.
 
+use std::collections::HashSet;
+
 use super::{
     nodes::{Live, NodeIx},
     state::RunState,
     violation::{Violation, broken, require},
 };
 use crate::{
-    AgentOutcome, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, WorkOutcome,
+    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, WorkOutcome,
     WorkspaceOutcome, gate,
     handoff::Verdict,
-    plan::{Command, Node, Work},
+    plan::{Command, Node, Verify, Work},
 };
 
 impl RunState {
@@ -20,6 +22,7 @@ impl RunState {
             Some(_) => Ok(()),
             None => {
                 check_success(self.spec(node), live.start.manifest.step.as_deref(), outcome)?;
+                check_members(live, outcome)?;
                 let reports_write = !matches!(outcome.effect(), None | Some(EffectReport::Proposed(_)));
                 require!(
                     !reports_write || self.contracts.has_begun_write(node),
@@ -53,6 +56,10 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
             require!(workspace.exit == Some(0), "its work did not exit with 0");
             require!(spec.verify.is_none() || gate == Some(Gate::Closed), "its check did not pass");
         }
+        (Work::Baseline, WorkOutcome::Run(workspace)) => {
+            check_workspace(spec, workspace, None)?;
+            require!(workspace.check.is_some(), "its check did not run");
+        }
         (Work::Agent(_), WorkOutcome::Agent(round)) => {
             check_round(spec, round)?;
             require!(round.session.is_some(), "no agent ran");
@@ -63,6 +70,13 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
                 merge.round.session.is_some() == step.is_some(),
                 "an agent runs in a merge's fix rounds, and only there"
             );
+            let report = &merge.report;
+            require!(
+                report.left_out.len() <= work.max_failures as usize,
+                "it leaves out more than `max_failures` allows"
+            );
+            let drops_both = work.refuse_dropped && report.dropped.iter().any(|dropped| dropped.both);
+            require!(!drops_both || gate != Some(Gate::Closed), "its fixer dropped both sides of a conflict");
             require!(!open || work.fix.is_some(), "it has a conflict or a failed check");
             require!(spec.verify.is_none() || gate.is_some() || step.is_some(), "its check did not run");
         }
@@ -73,6 +87,16 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
         }
         (work, _) => return broken!("its products are not those of a `{}` node", work.kind()),
     }
+    Ok(())
+}
+
+/// A merge can leave out only its own members, and never all of them.
+fn check_members(live: &Live, outcome: &Outcome) -> Result<(), Violation> {
+    let (Some(lineage), Some(report)) = (&live.start.manifest.merge, outcome.merge()) else { return Ok(()) };
+    let left_out: HashSet<_> = report.left_out.iter().collect();
+    let members = lineage.heads.iter().filter(|&&head| left_out.contains(&lineage.trees[head].node)).count();
+    require!(members == report.left_out.len(), "it leaves out a node that is not one of its members");
+    require!(members == 0 || members < lineage.heads.len(), "it leaves out every member");
     Ok(())
 }
 
@@ -87,12 +111,34 @@ pub(super) fn makes_done(spec: &Node, outcome: &Outcome) -> bool {
     outcome.error.is_none()
         && passed_gate
         && verdict != Some(Verdict::Fail)
+        && (verdict.is_some() || !spec.agent().is_some_and(|work| work.require_verdict))
         && verified == matches!(spec.work, Work::Effect(_))
 }
 
 fn check_round(spec: &Node, round: &AgentOutcome) -> Result<(), Violation> {
     check_workspace(spec, &round.workspace, round.handoff())?;
     require!(round.session.is_none() || round.workspace.sandbox.is_some(), "it ran in no sandbox");
+    Ok(())
+}
+
+/// The tests are in blobs, so only their counts can be held against each other here. An audit judges them again.
+fn check_judgement(spec: &Node, verify: &Verify, check: &Check) -> Result<(), Violation> {
+    require!(check.repeats <= verify.retries, "its check was repeated more often than the plan allows");
+    require!(check.log.is_some() == verify.hidden, "only a hidden check has a log of its own, and must");
+    let is_judged = !verify.report.is_empty() && spec.work != Work::Baseline;
+    require!(check.judgement.is_some() == is_judged, "its tests are judged if, and only if, the plan names a report");
+    let Some(judgement) = check.judgement.as_ref().filter(|_| check.passed()) else { return Ok(()) };
+    let counts = check.tests.as_ref().map(|tests| tests.counts).unwrap_or_default();
+    require!(counts.some_ran(), "its check passes, and no test ran");
+    require!(
+        (counts.not_passed() > 0) == (judgement.excused > 0),
+        "its check passes with a failure that is not excused"
+    );
+    require!(
+        check.exit.is_some_and(|exit| exit == 0 || judgement.excused > 0),
+        "its check passes, and did not exit with 0"
+    );
+    require!(verify.new_tests.is_empty() || check.tests_alone.is_some(), "its check passes, and no new test was tried");
     Ok(())
 }
 
@@ -107,6 +153,8 @@ fn check_workspace(
         "it has an image, and ran on the host"
     );
     require!(spec.keep.is_empty() || workspace.kept.is_some(), "it lacks its kept paths");
+    let may_stray = spec.agent().is_some_and(|work| work.fix_strays);
+    require!(workspace.strays.is_none() || may_stray, "it has changes outside `writes`");
     let Some(check) = &workspace.check else { return Ok(()) };
     let Some(verify) = &spec.verify else { return broken!("it has a check that the plan does not") };
     let claim = handoff.and_then(|handoff| handoff.document.verify.as_ref());
@@ -117,5 +165,5 @@ fn check_workspace(
     require!(wanted == Some((check.command.clone(), check.chosen_by)), "its check is not the one that the plan names");
     require!(check.tree == tree.id, "its check ran on another tree");
     require!(verify.image.is_none() || check.sandbox != Isolation::None, "its check has an image, and ran on the host");
-    Ok(())
+    check_judgement(spec, verify, check)
 }

@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::nodes::NodeIx;
-use crate::{Code, Failure, Gate, Note, Outcome, Round, TreeId, plan::Fix};
+use crate::{
+    Code, Failure, Gate, Note, Outcome, Round, TreeId, Version,
+    handoff::Verdict,
+    plan::{AgentWork, Fix},
+};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Rounds(BTreeMap<NodeIx, NodeRounds>);
@@ -13,6 +17,8 @@ struct NodeRounds {
     next: Round,
     /// The tree of each round whose gate did not close.
     failed_trees: Vec<TreeId>,
+    /// Each tree that the reviewer has rejected, with its reasons.
+    rejected: Vec<(TreeId, String)>,
 }
 
 pub(super) enum AfterRound {
@@ -24,26 +30,29 @@ pub(super) enum AfterRound {
 
 impl Rounds {
     /// Takes a legal outcome that has no error and does not make its node done.
-    pub fn on_open_gate(&mut self, node: NodeIx, outcome: &Outcome, fix: Option<Fix>) -> Option<AfterRound> {
+    pub fn on_open_gate(
+        &mut self,
+        node: NodeIx,
+        outcome: &Outcome,
+        work: Option<&AgentWork>,
+        version: Version,
+    ) -> Option<AfterRound> {
         let workspace = outcome.workspace()?;
         let tree = workspace.tree?;
         let handoff = outcome.handoff();
         let failure = match workspace.gate {
-            Some(Gate::Closed | Gate::NoHandoff) => {
-                let summary = handoff.map(|handoff| handoff.document.summary.as_str()).unwrap_or_default();
-                let failure = Failure::new(Code::Verdict, format!("the agent's verdict is fail: {summary}"));
-                return Some(AfterRound::Fail(failure));
-            }
-            Some(Gate::Conflict) => Some((Code::Conflict, "the merge has conflicts")),
-            Some(Gate::VerifyFailed) => Some((Code::VerifyFailed, "the check failed")),
-            Some(Gate::Unverified) => Some((Code::Unverified, "the work has no valid handoff, or no check")),
-            Some(Gate::ReviewFailed) => Some((Code::ReviewFailed, "the review did not pass")),
+            Some(Gate::Closed | Gate::NoHandoff) => return Some(AfterRound::Fail(verdict_failure(outcome))),
+            Some(gate) => Some(open_gate_failure(gate, outcome)),
             None => None,
         };
-        let earlier =
-            self.0.remove(&node).map(|rounds| (rounds.next.fix_prompt, rounds.next.notes, rounds.failed_trees));
-        let (earlier_prompt, notes, mut failed_trees) = earlier.unwrap_or_default();
-        let next = Round {
+        let earlier = self.0.remove(&node).map(|it| (it.next.fix_prompt, it.next.notes, it.failed_trees, it.rejected));
+        let (earlier_prompt, notes, mut failed_trees, mut rejected) = earlier.unwrap_or_default();
+        // Where the work is a handoff or an output, the same tree says nothing of it.
+        let is_about_tree = work.is_some_and(AgentWork::changes_code) || workspace.has_own_change();
+        let review = outcome.round().and_then(|round| round.review.as_ref()?.handoff.as_ref()).map(|it| &it.document);
+        let rejection = review.filter(|review| review.verdict == Some(Verdict::Fail) && is_about_tree);
+        rejected.extend(rejection.map(|review| (tree.id, review.summary.clone())));
+        let mut next = Round {
             tree,
             outputs: workspace.outputs.clone(),
             kept: workspace.kept,
@@ -52,14 +61,21 @@ impl Rounds {
             conflicts: outcome.merge().iter().flat_map(|merge| merge.conflicts.clone()).collect(),
             blame: outcome.merge().and_then(|merge| merge.blame.clone()),
             notes,
+            given: workspace.given,
+            left_out: outcome.merge().iter().flat_map(|merge| merge.left_out.clone()).collect(),
+            rejected: Vec::new(),
         };
+        // This only saves a review, so it is no reason to keep the round from a worker of level 1.
+        if version > Version::V1 && next.least_version() > Version::V1 {
+            next.rejected = rejected.iter().map(|(tree, _)| *tree).collect();
+        }
         let fixes = failed_trees.len();
         let repeated = failed_trees.contains(&tree.id);
-        failed_trees.extend(failure.map(|_| tree.id));
-        self.0.insert(node, NodeRounds { next, failed_trees });
+        failed_trees.extend(failure.as_ref().map(|_| tree.id));
+        self.0.insert(node, NodeRounds { next, failed_trees, rejected });
         let Some((code, why)) = failure else { return Some(AfterRound::WaitForAnswer) };
         let fail = |reason: String| AfterRound::Fail(Failure::new(code, format!("{why}, and {reason}")));
-        Some(match fix {
+        Some(match work.map(|work| work.fix) {
             Some(Fix::Rounds(_)) if repeated => fail(format!("fix round {fixes} left a tree that had failed before")),
             Some(Fix::Rounds(most)) if fixes < most as usize => AfterRound::AnotherRound,
             Some(Fix::Rounds(most)) => fail(format!("no fix round is left of {most}")),
@@ -73,8 +89,41 @@ impl Rounds {
         }
     }
 
+    pub fn rejected(&self, node: NodeIx) -> &[(TreeId, String)] {
+        self.0.get(&node).map_or(&[], |rounds| &rounds.rejected)
+    }
+
     /// What the node's next round starts from, once a round has ended without making it done.
     pub fn next(&self, node: NodeIx) -> Option<&Round> {
         Some(&self.0.get(&node)?.next)
+    }
+}
+
+fn verdict_failure(outcome: &Outcome) -> Failure {
+    let message = match outcome.handoff().map(|handoff| (handoff.document.verdict, &handoff.document.summary)) {
+        Some((Some(_), summary)) => format!("the agent's verdict is fail: {summary}"),
+        Some((None, summary)) => format!("the agent gave no `verdict: pass`, and says: {summary}"),
+        None => "the agent gave no valid handoff, and so no `verdict: pass`".to_owned(),
+    };
+    Failure::new(Code::Verdict, message)
+}
+
+fn open_gate_failure(gate: Gate, outcome: &Outcome) -> (Code, String) {
+    let strays = outcome.workspace().and_then(|workspace| workspace.strays.as_ref());
+    match (gate, outcome.check().and_then(|check| check.judgement.as_ref())) {
+        (Gate::Conflict, _) => (Code::Conflict, "the merge has conflicts".into()),
+        (Gate::OutsideWrites, _) => {
+            let paths = strays.map(ToString::to_string).unwrap_or_default();
+            (Code::OutsideWrites, format!("the agent changed files that `writes` does not allow ({paths})"))
+        }
+        (Gate::NoChange, _) => (Code::NoChange, "the agent changed nothing".into()),
+        (Gate::VerifyFailed, Some(judgement)) => {
+            (Code::VerifyFailed, format!("the check failed ({})", judgement.faults_in_words()))
+        }
+        (Gate::VerifyFailed, None) => (Code::VerifyFailed, "the check failed".into()),
+        (Gate::ReviewFailed, _) => (Code::ReviewFailed, "the review did not pass".into()),
+        (Gate::Unverified | Gate::NoHandoff | Gate::Closed, _) => {
+            (Code::Unverified, "the work has no valid handoff, or no check".into())
+        }
     }
 }

@@ -8,14 +8,24 @@ use super::{
 };
 use crate::{
     Blob, Code, Failure, Intent, NodeId, Spend, Step, Time, Verb, Version, WaitReason, items,
-    log::{Event, Record, Ruling, Start, Submission},
-    plan::{Action, ForEach, Items, Work},
+    log::{Event, Record, Rerun, Ruling, Start, Submission},
+    plan::{Action, ForEach, Items, Node, Work},
 };
 
-pub(super) fn check_submission(submission: &Submission) -> Result<(), Violation> {
+pub(super) fn check_submission(submission: &Submission, version: Version) -> Result<(), Violation> {
+    require!(
+        version > Version::V1 || is_of_first_version(submission),
+        "it has keys that a log of version 1 cannot hold"
+    );
     let source = &submission.source;
     require!(source.pack.is_some() || source.tree == crate::TreeId::EMPTY, "the source has a tree and no pack");
     for (name, node) in &submission.plan.nodes {
+        let named = node.verify.as_ref().and_then(|verify| verify.baseline.as_ref());
+        let baseline = named.and_then(|baseline| submission.plan.nodes.get(baseline));
+        require!(
+            baseline == node.baseline().as_ref(),
+            "the baseline of node {name} is not its own check on its start tree"
+        );
         if matches!(&node.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. })) {
             require!(source.commit.is_some(), "node {name} pushes, so the plan's source must be a git commit");
             require!(!source.dirty, "node {name} pushes, and the source has uncommitted changes; commit them first");
@@ -27,6 +37,16 @@ pub(super) fn check_submission(submission: &Submission) -> Result<(), Violation>
         }
     }
     Ok(())
+}
+
+fn is_of_first_version(Submission { plan, rerun, .. }: &Submission) -> bool {
+    let is_old = |node: &Node| {
+        node.least_version() == Version::V1
+            && node.for_each.iter().all(|each| each.min_items == 0 && !each.require_done)
+    };
+    let is_silent =
+        |it: &Rerun| it.message.is_none() && it.blamed.is_empty() && it.rejected.is_empty() && it.source_now.is_none();
+    plan.files.is_empty() && plan.nodes.values().all(is_old) && rerun.iter().all(is_silent)
 }
 
 impl RunState {
@@ -173,7 +193,8 @@ impl RunState {
     }
 
     fn check_ruling(&self, ruling: &Ruling, at: Time) -> Result<(), Violation> {
-        let Ruling { node, verb, message, digest, .. } = ruling;
+        let Ruling { node, verb, proven, message, digest, .. } = ruling;
+        require!(!proven || self.version() > Version::V1, "a log of version 1 has no key `proven`");
         let index = self.known(node)?;
         let &Phase::Waiting(reason) = self.phase(index) else {
             return broken!("node {node} is {}, not waiting for a person", self.phase(index).status());

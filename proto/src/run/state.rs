@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     attempts::{AttemptView, Attempts},
     budget::Ledger,
+    caveats::Caveats,
+    checks::Checks,
     contracts::Contracts,
     definition::{Definition, Definitions},
     fan_out::FanOuts,
     graph::Graph,
     nodes::{Counts, Live, NodeIx, Nodes, Phase},
     rounds::Rounds,
+    tree_uses::TreeUses,
     violation::{Violation, broken},
 };
 use crate::{
     Amount, AttemptId, Digest, Failure, Intent, Mandate, NodeId, NodeStatus, Offer, Outcome, RunId, RunStatus, Source,
-    Time, Usage, Version,
+    Time, TreeId, Usage, Version,
     log::{Checkpoint, Merkle, Rerun, Submission},
     plan::{ForEach, Node, Plan, Values},
 };
@@ -32,6 +35,8 @@ pub struct RunState {
     pub(super) rounds: Rounds,
     pub(super) contracts: Contracts,
     pub(super) ledger: Ledger,
+    pub(super) checks: Checks,
+    pub(super) caveats: Caveats,
 }
 
 /// What the log's first line fixes.
@@ -45,6 +50,7 @@ struct Header {
     definitions: Definitions,
     /// The nodes that come after one that a rerun starts from.
     forced: BTreeSet<NodeIx>,
+    tree_uses: TreeUses,
 }
 
 /// How far the log has come.
@@ -76,8 +82,17 @@ impl RunState {
         };
         let from: Vec<_> = submission.rerun.iter().flat_map(|rerun| &rerun.from).map(find).collect::<Result<_, _>>()?;
         let forced = graph.descendants(&from);
+        let tree_uses = TreeUses::new(plan);
         Ok(Self {
-            header: Header { version, submission, submitted_at: at, digest: Digest::of(line), definitions, forced },
+            header: Header {
+                version,
+                submission,
+                submitted_at: at,
+                digest: Digest::of(line),
+                definitions,
+                forced,
+                tree_uses,
+            },
             progress: Progress::default(),
             graph,
             nodes,
@@ -86,6 +101,8 @@ impl RunState {
             rounds: Rounds::default(),
             contracts: Contracts::default(),
             ledger,
+            checks: Checks::default(),
+            caveats: Caveats::default(),
         })
     }
 
@@ -125,6 +142,10 @@ impl RunState {
 
     pub(super) fn plan_digest(&self) -> Digest {
         self.header.digest
+    }
+
+    pub(super) fn tree_uses(&self) -> &TreeUses {
+        &self.header.tree_uses
     }
 
     pub fn source(&self) -> &Source {
@@ -187,7 +208,7 @@ impl RunState {
     pub fn due_end(&self) -> Option<RunStatus> {
         if self.progress.ended.is_some() || !self.nodes.counts().have_all_ended() {
             None
-        } else if self.nodes().take(self.plan().nodes.len()).all(|node| *self.phase(node) == Phase::Done) {
+        } else if self.nodes().take(self.plan().nodes.len()).all(|node| self.is_settled(node)) {
             Some(RunStatus::Succeeded)
         } else {
             Some(if self.is_cancelled() { RunStatus::Cancelled } else { RunStatus::Failed })
@@ -290,6 +311,17 @@ impl RunState {
 
     pub fn phase(&self, node: NodeIx) -> &Phase {
         self.nodes.phase(node)
+    }
+
+    /// Whether the node is done, or was skipped because there was nothing for it to do.
+    fn is_settled(&self, node: NodeIx) -> bool {
+        *self.phase(node) == Phase::Done || (*self.phase(node) == Phase::Skipped && self.error(node).is_none())
+    }
+
+    /// The tree that the node pushes, once the node that makes it is done.
+    pub fn pushed_tree(&self, node: NodeIx) -> Option<TreeId> {
+        let from = self.find(self.spec(node).pushes()?).filter(|&from| *self.phase(from) == Phase::Done)?;
+        Some(self.sealed(from)?.tree()?.id)
     }
 
     /// When the node entered its phase.

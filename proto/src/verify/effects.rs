@@ -85,7 +85,7 @@ impl Effects {
             return;
         };
         let (Work::Effect(effect), Some(live)) = (&state.spec(index).work, state.live(index)) else { return };
-        let Effect { connector, action } = &**effect;
+        let Effect { connector, action, .. } = &**effect;
         let (action, target) = match action {
             Action::Append { target, .. } => (ActionKind::Append, target),
             Action::Push { branch, .. } => (ActionKind::Push, branch),
@@ -168,7 +168,8 @@ impl ExpectedContract {
         let contract = Contract::parse(bytes)?;
         require(contract.run == self.run && contract.node == self.node, ContractFault::Node)?;
         require(
-            contract.offer(Blob::of(bytes)) == self.offer && contract.fixture == self.fixture,
+            Offer { change: self.offer.change, ..contract.offer(Blob::of(bytes)) } == self.offer
+                && contract.fixture == self.fixture,
             ContractFault::Offer,
         )?;
         require(contract.connector == self.connector && contract.target == self.target, ContractFault::Target)?;

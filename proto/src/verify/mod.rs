@@ -342,6 +342,7 @@ impl Verifier {
             complete: state.is_some_and(|state| state.status().has_ended()),
             size: self.tree.size(),
             fixture: state.is_some_and(RunState::has_fixture),
+            caveats: state.map(RunState::all_caveats).unwrap_or_default(),
             withheld: self.withheld.into_iter().collect(),
             checks,
         })

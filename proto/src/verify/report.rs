@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Withhold;
-use crate::{RunId, RunStatus};
+use crate::{Caveat, RunId, RunStatus};
 
 /// How many faults a check spells out.
 const NAMED: usize = 5;
@@ -23,6 +23,9 @@ pub struct Report {
     pub size: u64,
     /// Some result came from a connector or a worker that only pretends.
     pub fixture: bool,
+    /// Empty unless the bundle is intact.
+    #[serde(default)]
+    pub caveats: Vec<Caveat>,
     /// The kinds of blob that the bundle says it leaves out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withhold>,

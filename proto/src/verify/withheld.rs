@@ -17,7 +17,7 @@ use crate::{Blob, Digest, FixPrompt, Outcome, log::Event};
 pub enum Withhold {
     /// The source's pack.
     Source,
-    /// Each attempt's log, its agents' transcripts, and its fix prompt if that is a blob.
+    /// Each attempt's log, its agents' transcripts, a hidden check's log, and its fix prompt if that is a blob.
     Logs,
 }
 
@@ -54,7 +54,8 @@ fn logs(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
     let sessions = outcome.round().into_iter().flat_map(|round| round.session.iter().chain(&round.review));
     let transcripts = sessions.map(|session| session.transcript);
     let fix_prompt = outcome.fix_prompt().and_then(FixPrompt::blob);
-    transcripts.chain(fix_prompt).chain([outcome.log.blob]).map(|blob| (Withhold::Logs, blob)).collect()
+    let check = outcome.check().and_then(|check| check.log).map(|log| log.blob);
+    transcripts.chain(fix_prompt).chain(check).chain([outcome.log.blob]).map(|blob| (Withhold::Logs, blob)).collect()
 }
 
 fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {

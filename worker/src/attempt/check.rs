@@ -45,6 +45,6 @@ pub(super) async fn run(
     let exit = context.stop.unless_raised(run).await;
     staged.close(context).await;
     let exit = exit??;
-    let check = Check { command: command.clone(), chosen_by, tree, sandbox, exit: command::status(&exit) };
+    let check = Check::new(command.clone(), chosen_by, tree, sandbox, command::status(&exit));
     Ok(CheckResult { check: check.into(), verdict: CommandPhase::Check.judge(&exit, timeout) })
 }

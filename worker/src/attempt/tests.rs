@@ -72,7 +72,7 @@ fn script(text: &str) -> Option<Command> {
 }
 
 fn checked(mut task: Task, check: &str) -> Task {
-    task.node.verify = Some(Verify { run: script(check), image: None, network: Vec::new(), timeout_ms: 120_000 });
+    task.node.verify = Some(Verify { run: script(check), timeout_ms: 120_000, ..Verify::default() });
     task
 }
 
@@ -142,8 +142,7 @@ async fn what_the_worker_cannot_give_fails_the_node_before_it_runs() {
 
     let mut agent = task("agent", "");
     let program = Agent { name: "coder".into(), program: Program::Codex, model: None };
-    let work =
-        AgentWork { agent: program, role: None, prompt: "".into(), consumes: Vec::new(), review: None, fix: Fix::Ask };
+    let work = AgentWork::new(program, "".into(), Fix::Ask);
     agent.node.work = Work::Agent(work.into());
     harness.fails(&agent, Code::NotGranted, "worker.allow_host").await;
 

@@ -240,6 +240,10 @@ impl World {
                 (
                     first.plan().clone(),
                     Some(Rerun {
+                        message: None,
+                        blamed: Default::default(),
+                        rejected: Vec::new(),
+                        source_now: None,
                         of: of.clone(),
                         from,
                         images: BTreeMap::new(),
@@ -251,8 +255,15 @@ impl World {
             None => (plans::plan(&mut self.dice), None),
         };
         let run = format!("r{}", self.now.0).parse().unwrap();
-        let submission =
-            Submission { run, by: "ops".into(), labels: BTreeMap::new(), source: Source::EMPTY, rerun, plan };
+        let submission = Submission {
+            run,
+            by: "ops".into(),
+            proven: true,
+            labels: BTreeMap::new(),
+            source: Source::EMPTY,
+            rerun,
+            plan,
+        };
         let version = if self.dice.one_in(3) { Version::V1 } else { Version::V2 };
         self.checks.kinds.push(format!("{version:?}"));
         let (state, line) = RunState::submit_as(version, submission, self.now).map_err(Broken::of)?;

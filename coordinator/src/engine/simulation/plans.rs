@@ -17,6 +17,7 @@ use crate::engine::tests::success;
 
 pub fn plan(dice: &mut Dice) -> Plan {
     let mut plan = Plan {
+        files: Default::default(),
         version: 1,
         name: "p".into(),
         params: Default::default(),
@@ -31,12 +32,14 @@ pub fn plan(dice: &mut Dice) -> Plan {
         let script = Work::Run(Command::Script("x".into()));
         let mut node = Node::new(match dice.below(8) {
             0 | 1 => Work::Effect(Box::new(Effect {
+                skip_unchanged: false,
+                require_check: false,
                 connector: "c".into(),
                 action: Action::Append { target: "t".into(), task: "".into() },
             })),
             2 => Work::Agent(Box::new(agent(dice))),
             3 if with_trees.peek().is_some() => {
-                Work::Merge(Box::new(Merge { nodes: with_trees.by_ref().collect(), fix: None }))
+                Work::Merge(Box::new(Merge { nodes: with_trees.by_ref().collect(), ..Merge::default() }))
             }
             _ => script,
         });
@@ -45,7 +48,8 @@ pub fn plan(dice: &mut Dice) -> Plan {
             let items =
                 file.map_or_else(|| Items::List(items()), |from| Items::Product(Need { from, select: Product::Patch }));
             let (max_parallel, max_failures) = (dice.one_in(2).then_some(2), dice.below(2) as u32);
-            node.for_each = Some(Arc::new(ForEach { items, max_parallel, max_failures }));
+            node.for_each =
+                Some(Arc::new(ForEach { items, max_parallel, max_failures, min_items: 0, require_done: false }));
         }
         if matches!(node.work, Work::Run(_) | Work::Agent(_)) {
             node.image = dice.one_in(4).then(|| "image".into());
@@ -67,6 +71,9 @@ pub fn items() -> Vec<String> {
 
 fn agent(dice: &mut Dice) -> AgentWork {
     AgentWork {
+        require_change: false,
+        require_verdict: false,
+        fix_strays: false,
         agent: Agent { name: "bot".into(), program: Program::Codex, model: None },
         role: Some(Role::Explore),
         prompt: "p".into(),
@@ -93,6 +100,7 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
         Work::Effect(_) => {
             let contract = Blob::of(task.id.to_string().as_bytes());
             let offer = Offer {
+                change: None,
                 contract,
                 target: "t".into(),
                 requires_approval: !dice.one_in(4),

@@ -103,7 +103,7 @@ fn results_of(plan: &str) -> Reusable {
 
 fn rerun(plan: &str, from: &[&str], reusable: Reusable) -> Rig {
     let from = from.iter().map(|node| node.parse().unwrap()).collect();
-    let rerun = Rerun { of: "first".parse().unwrap(), from, images: BTreeMap::new(), written: BTreeSet::new() };
+    let rerun = Rerun { from, ..Rerun::of("first".parse().unwrap()) };
     let (run, plan) = ("r".parse().unwrap(), submitted("r", plan, Time(0)).0.plan().clone());
     let submission = Submission {
         run,

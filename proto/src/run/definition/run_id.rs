@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::plan::{Agent, AgentWork, Command, Node, Program, Template, Work};
+use crate::plan::{Agent, AgentWork, Command, Node, Program, Template, TestList, Verify, Work, names_variable};
 
 const VARIABLE: &str = "BATON_RUN_ID";
 
@@ -18,6 +18,8 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         // None of these is filled or run.
         for_each: _,
         needs: _,
+        files: _,
+        harness: _,
         depends_on: _,
         base: _,
         keep: _,
@@ -38,15 +40,20 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         Work::Agent(work) => in_agent_work(work),
         Work::Merge(merge) => merge.fix.as_ref().is_some_and(in_agent_work),
         Work::Read(read) => read.calls.values().flat_map(|call| call.args.values()).any(in_argument),
-        Work::Effect(_) => false,
+        Work::Effect(_) | Work::Baseline => false,
     };
-    let check = verify.as_ref().and_then(|verify| verify.run.as_ref());
     in_work
-        || setup.iter().chain(check).any(in_command)
+        || setup.iter().any(in_command)
+        || verify.as_ref().is_some_and(in_check)
         || env.values().chain(writes.iter().flatten()).chain(locks).any(in_template)
 }
 
-fn in_agent_work(AgentWork { agent, prompt, review, role: _, consumes: _, fix: _ }: &AgentWork) -> bool {
+fn in_check(Verify { run, report, lists, new_tests, .. }: &Verify) -> bool {
+    let in_list = |list: &TestList| matches!(list, TestList::Patterns(patterns) if patterns.iter().any(in_template));
+    run.iter().any(in_command) || report.iter().chain(new_tests).any(in_template) || lists.values().any(in_list)
+}
+
+fn in_agent_work(AgentWork { agent, prompt, review, .. }: &AgentWork) -> bool {
     let in_agent = |agent: &Agent| matches!(&agent.program, Program::Command { run } if in_command(run));
     in_agent(agent) || in_template(prompt) || review.iter().any(|it| in_agent(&it.agent) || in_template(&it.prompt))
 }
@@ -61,16 +68,9 @@ fn in_argument(value: &Value) -> bool {
 }
 
 fn in_template(template: &Template) -> bool {
-    template.variables().any(|name| name == "run.id") || names_variable(&template.0)
+    template.variables().any(|name| name == "run.id") || names_variable(&template.0, VARIABLE)
 }
 
 fn in_command(command: &Command) -> bool {
-    match command {
-        Command::Script(script) => names_variable(script),
-        Command::Argv(words) => words.iter().any(|word| names_variable(word)),
-    }
-}
-
-fn names_variable(text: &str) -> bool {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == VARIABLE)
+    command.names(VARIABLE)
 }

@@ -109,8 +109,7 @@ fn the_agents_command_serves_only_where_the_plan_says_so() {
     let claim = Some(r#","verify":{"command":"true","exit_code":0}"#);
     let chosen = |outcome: &mut StoredOutcome| {
         let (command, tree) = (plan::Command::Script("true".into()), outcome.tree.unwrap().id);
-        outcome.check =
-            Some(Box::new(Check { command, chosen_by: Chooser::Agent, tree, sandbox: Isolation::None, exit: Some(0) }));
+        outcome.check = Some(Box::new(Check::new(command, Chooser::Agent, tree, Isolation::None, Some(0))));
     };
     for (verify, counts) in [("{from: agent}", true), ("t", false)] {
         let mut run = plan(&format!("role: implement, verify: {verify}"));

@@ -34,8 +34,14 @@ fn proposed(requires_approval: bool) -> Script {
     run.start("w").unwrap();
     refused(run.intend(Intent::Write), "without an approved contract");
     refused(run.finish("w", verified()), "no approval and intent");
-    let offer =
-        Offer { contract: blob("contract"), target: "c t".into(), requires_approval, valid_for_ms: 5000, commit: None };
+    let offer = Offer {
+        contract: blob("contract"),
+        target: "c t".into(),
+        requires_approval,
+        valid_for_ms: 5000,
+        commit: None,
+        change: None,
+    };
     run.finish("w", report(EffectReport::Proposed(offer))).unwrap();
     run
 }

@@ -17,8 +17,10 @@ fn id(name: &str) -> NodeId {
 pub(crate) fn job(items: Items, max_parallel: Option<u32>, max_failures: u32) -> Submission {
     let plan = "nodes: {first: {run: x}, each: {run: x, base: first}, side: {run: x}, all: {run: x}, sum: {run: x, needs: {p: each.patch}}}";
     let mut submission = submission(plan, Source::EMPTY);
-    submission.plan.nodes[1].for_each = Some(Arc::new(ForEach { items, max_parallel, max_failures }));
-    submission.plan.nodes[3].work = Work::Merge(Box::new(Merge { nodes: vec![id("each"), id("side")], fix: None }));
+    submission.plan.nodes[1].for_each =
+        Some(Arc::new(ForEach { items, max_parallel, max_failures, min_items: 0, require_done: false }));
+    submission.plan.nodes[3].work =
+        Work::Merge(Box::new(Merge { nodes: vec![id("each"), id("side")], ..Merge::default() }));
     submission
 }
 
@@ -103,7 +105,7 @@ fn items_come_only_from_the_bound_file_and_never_twice() {
 fn a_merge_with_a_conflict_is_never_done() {
     let conflicted = |run: &Script| {
         let conflicts = vec![Conflict { path: "f".into(), node: id("side"), against: vec![id("each[a]")] }];
-        let merge = Some(MergeReport { conflicts, blame: None });
+        let merge = Some(MergeReport { conflicts, ..MergeReport::default() });
         StoredOutcome {
             merge,
             gate: Some(Gate::Conflict),
@@ -122,7 +124,7 @@ fn a_merge_with_a_conflict_is_never_done() {
         Source::EMPTY,
     );
     let fix = submission.plan.nodes[1].agent().cloned();
-    submission.plan.nodes[1].work = Work::Merge(Box::new(Merge { nodes: vec![id("a")], fix }));
+    submission.plan.nodes[1].work = Work::Merge(Box::new(Merge { nodes: vec![id("a")], fix, ..Merge::default() }));
     let mut run = Script::of(submission);
     run.succeed("a");
     run.start("all").unwrap();
@@ -157,7 +159,7 @@ impl Script {
     pub(crate) fn rerun(&self, from: &[&str], change: impl FnOnce(&mut Submission)) -> Script {
         let (from, written) =
             (from.iter().map(|name| id(name)).collect(), self.state.written().cloned().collect::<BTreeSet<_>>());
-        let rerun = Some(Rerun { of: self.state.id().clone(), from, images: BTreeMap::new(), written });
+        let rerun = Some(Rerun { from, written, ..Rerun::of(self.state.id().clone()) });
         let mut submission = Submission { run: "r2".parse().unwrap(), rerun, ..self.submission.clone() };
         change(&mut submission);
         Script { seals: self.seals.clone(), ..Script::of(submission) }

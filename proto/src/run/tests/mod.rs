@@ -125,9 +125,11 @@ impl Script {
             return StoredOutcome { evidence: Some(blob("evidence")), ..StoredOutcome::default() };
         }
         let id = TreeId(Digest::of(format!("{name}{attempt}").as_bytes()).0[..20].try_into().unwrap());
-        let check = node.verify.as_ref().and_then(|verify| verify.run.clone()).map(|command| {
-            Box::new(Check { command, chosen_by: Chooser::Plan, tree: id, sandbox: Isolation::None, exit: Some(0) })
-        });
+        let check = node
+            .verify
+            .as_ref()
+            .and_then(|verify| verify.run.clone())
+            .map(|command| Box::new(Check::new(command, Chooser::Plan, id, Isolation::None, Some(0))));
         let mut outcome = StoredOutcome {
             sandbox: Some(Isolation::None),
             exit: Some(0),
@@ -182,8 +184,14 @@ impl Script {
         message: Option<&str>,
         digest: Option<Digest>,
     ) -> Result<(), String> {
-        let ruling =
-            Ruling { node: name.parse().unwrap(), verb, by: "ops".into(), message: message.map(Into::into), digest };
+        let ruling = Ruling {
+            node: name.parse().unwrap(),
+            verb,
+            by: "ops".into(),
+            proven: false,
+            message: message.map(Into::into),
+            digest,
+        };
         self.apply(Event::Decided(Box::new(ruling)))
     }
 

@@ -39,7 +39,8 @@ pub(super) async fn attempt(
 ) -> Result<(), Failure> {
     let task = &context.task;
     if let (Some(Step::Round(round)), Some(fix)) = (task.manifest.step.as_deref(), &work.fix) {
-        *report = MergeReport { conflicts: round.conflicts.clone(), blame: round.blame.clone() };
+        *report =
+            MergeReport { conflicts: round.conflicts.clone(), blame: round.blame.clone(), ..MergeReport::default() };
         return agent::attempt(machine, context, fix, outcome, Some(report)).await;
     }
     let Some(lineage) = task.manifest.merge.as_deref() else {
@@ -182,6 +183,12 @@ impl MergeAttempt<'_> {
         let blame::Culprits { culprits, minimal } = search.finding();
         let source_fails = culprits.is_empty();
         let checks = verdicts.len() as u32 - 1;
-        Ok(Blame { culprits: culprits.into_iter().map(name).collect(), source_fails, minimal, checks })
+        Ok(Blame {
+            culprits: culprits.into_iter().map(name).collect(),
+            source_fails,
+            minimal,
+            checks,
+            ..Blame::default()
+        })
     }
 }

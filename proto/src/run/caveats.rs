@@ -1,0 +1,43 @@
+//! The caveats that a run has gathered, with those of a node's instances summed up.
+
+use std::collections::BTreeMap;
+
+use super::nodes::{NodeIx, Nodes};
+use crate::{Caveat, CaveatCode};
+
+/// By code, and then by the node of the plan.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Caveats(BTreeMap<CaveatCode, BTreeMap<NodeIx, Group>>);
+
+#[derive(Debug, Clone)]
+struct Group {
+    first: NodeIx,
+    message: String,
+    count: u64,
+}
+
+impl Caveats {
+    /// Call it at most once for a node and a code. `planned` is the node itself, or its parent.
+    pub fn add(&mut self, code: CaveatCode, planned: NodeIx, node: NodeIx, message: String) {
+        self.0.entry(code).or_default().entry(planned).or_insert(Group { first: node, message, count: 0 }).count += 1;
+    }
+
+    /// Names `most` nodes for each code, and counts the rest.
+    pub fn list(&self, nodes: &Nodes, most: usize) -> Vec<Caveat> {
+        let mut list = Vec::new();
+        for (&code, groups) in &self.0 {
+            for (&planned, Group { first, message, count }) in groups.iter().take(most) {
+                let (node, message) = match count {
+                    1 => (*first, message.clone()),
+                    _ => (planned, format!("{count} items, such as {}: {message}", nodes.name(*first))),
+                };
+                list.push(Caveat { code, node: Some(nodes.name(node).clone()), message });
+            }
+            if groups.len() > most {
+                let message = format!("and {} more nodes, which `baton audit` lists", groups.len() - most);
+                list.push(Caveat { code, node: None, message });
+            }
+        }
+        list
+    }
+}

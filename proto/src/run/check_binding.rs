@@ -1,0 +1,64 @@
+//! Binds a node's check to its own inputs, its lists of tests and its baseline.
+
+use super::{
+    binding::missing,
+    nodes::{NodeIx, Phase},
+    state::RunState,
+};
+use crate::{
+    Baseline, CheckBindings, Failure,
+    plan::{CheckInput, Need, PlanFile, TestList},
+};
+
+impl RunState {
+    /// The node, or the instance, that runs this node's check on its start tree.
+    pub fn baseline_of(&self, node: NodeIx) -> Option<NodeIx> {
+        let name = self.spec(node).verify.as_ref()?.baseline.as_ref()?;
+        let baseline = self.find(name)?;
+        match self.for_each(baseline) {
+            Some(_) => self.find(&name.instance(self.name(node).item()?)),
+            None => Some(baseline),
+        }
+    }
+
+    pub(super) fn check_bindings(&self, node: NodeIx) -> Result<Option<Box<CheckBindings>>, Failure> {
+        let Some(verify) = &self.spec(node).verify else { return Ok(None) };
+        let mut bound = CheckBindings::default();
+        for (name, input) in &verify.needs {
+            match input {
+                CheckInput::Product(need) => self.bind_each(name, need, &mut bound.inputs)?,
+                CheckInput::File(path) => self.bind_file(name, path, &mut bound.inputs)?,
+                CheckInput::OwnOutput(_) | CheckInput::OwnKept => {}
+            }
+        }
+        for (&key, list) in &verify.lists {
+            let blob = match list {
+                TestList::Patterns(_) => continue,
+                TestList::Product(Need { from, select }) => {
+                    let absent =
+                        || missing(format!("`{key}` needs the file {select} of node {from}, which did not leave it"));
+                    self.result_of(from)?.product(select).ok_or_else(absent)?.blob
+                }
+                TestList::File(path) => match self.plan().files.get(path) {
+                    Some(PlanFile::File(file)) => file.blob,
+                    _ => return Err(missing(format!("`{key}` needs one file, and {path:?} was not sealed as one"))),
+                },
+            };
+            bound.lists.insert(key, blob);
+        }
+        // A node with a `for_each` runs nothing itself, and each of its items may have its own baseline.
+        if verify.baseline.is_some() && self.for_each(node).is_none() {
+            let done = self.baseline_of(node).filter(|&baseline| *self.phase(baseline) == Phase::Done);
+            let Some(check) = done.and_then(|baseline| self.sealed(baseline)?.check()) else {
+                let why = self.baseline_of(node).and_then(|baseline| self.error(baseline));
+                return Err(missing(format!(
+                    "its baseline failed{}",
+                    why.map(|why| format!(": {why}")).unwrap_or_default()
+                )));
+            };
+            bound.baseline =
+                Some(Baseline { exit: check.exit, results: check.tests.as_ref().map(|tests| tests.results) });
+        }
+        Ok((bound != CheckBindings::default()).then(|| Box::new(bound)))
+    }
+}

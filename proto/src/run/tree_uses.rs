@@ -1,0 +1,52 @@
+//! What the plan does later with each node's tree.
+
+use crate::{
+    NodeId,
+    plan::{Node, Plan, Work},
+};
+
+/// Each list has an entry for each of the plan's nodes.
+#[derive(Debug, Clone)]
+pub(super) struct TreeUses {
+    /// The node, or one that builds on it or merges it, has a check.
+    pub checked: Vec<bool>,
+    /// A push holds the node's change, or the plan has no push.
+    pub shipped: Vec<bool>,
+    /// A push holds just the node's tree.
+    pub pushed: Vec<bool>,
+}
+
+fn tree_parents(node: &Node) -> Vec<&NodeId> {
+    match &node.work {
+        Work::Merge(merge) => merge.nodes.iter().collect(),
+        _ => node.base.iter().collect(),
+    }
+}
+
+impl TreeUses {
+    pub fn new(plan: &Plan) -> Self {
+        let pushed = || plan.nodes.values().filter_map(Node::pushes).collect::<Vec<_>>();
+        let checked = plan.nodes.iter().filter(|(_, node)| node.verify.is_some() && node.work != Work::Baseline);
+        Self {
+            checked: reach(plan, checked.map(|(name, _)| name).collect(), tree_parents),
+            shipped: match pushed() {
+                none if none.is_empty() => vec![true; plan.nodes.len()],
+                // A node that needs a patch may well apply it.
+                pushed => reach(plan, pushed, |node| tree_parents(node).into_iter().chain(node.tested()).collect()),
+            },
+            pushed: reach(plan, pushed(), |_| Vec::new()),
+        }
+    }
+}
+
+fn reach<'a>(plan: &'a Plan, mut open: Vec<&'a NodeId>, next: impl Fn(&'a Node) -> Vec<&'a NodeId>) -> Vec<bool> {
+    let mut reached = vec![false; plan.nodes.len()];
+    while let Some(name) = open.pop() {
+        if let Some((index, _, node)) = plan.nodes.get_full(name)
+            && !std::mem::replace(&mut reached[index], true)
+        {
+            open.extend(next(node));
+        }
+    }
+    reached
+}

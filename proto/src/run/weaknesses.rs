@@ -1,0 +1,240 @@
+//! Finds a run's caveats in its events. They change no rule, so they are not format, and a log of any version has them.
+
+use super::{
+    nodes::{NodeIx, Phase},
+    state::RunState,
+};
+use crate::{
+    Caveat, CaveatCode, Check, Chooser, Gate, Isolation, Mandate, NodeId, Outcome, RunId, TreeId, Version,
+    WorkspaceOutcome,
+    handoff::Verdict,
+    merge::{Dropped, MergeReport},
+    plan::{CheckInput, Role, Work},
+    text::some_of,
+};
+
+type Found = Vec<(CaveatCode, String)>;
+
+/// A run's summary goes out with every change, so its list has a bound.
+const NODES_FOR_EACH_CODE: usize = 20;
+
+impl RunState {
+    /// The run's caveats so far. Beyond twenty of the plan's nodes for one code, it only counts them.
+    pub fn caveats(&self) -> Vec<Caveat> {
+        self.list_caveats(NODES_FOR_EACH_CODE)
+    }
+
+    /// The same, with every node of the plan named.
+    pub fn all_caveats(&self) -> Vec<Caveat> {
+        self.list_caveats(usize::MAX)
+    }
+
+    fn list_caveats(&self, most: usize) -> Vec<Caveat> {
+        let mut list = self.caveats.list(&self.nodes, most);
+        let mut of_run = |code, message| list.push(Caveat { code, node: None, message });
+        if let Some((of, now)) = self.rerun().and_then(|rerun| Some((&rerun.of, rerun.source_now?))) {
+            let message = format!("the source has moved on to the tree {now}, and this run has the files of run {of}");
+            of_run(CaveatCode::StaleSource, message);
+        }
+        if self.has_fixture() {
+            of_run(CaveatCode::Fixture, "a connector or a worker that only pretends gave some of the results".into());
+        }
+        list
+    }
+
+    fn note(&mut self, node: NodeIx, found: Found) {
+        let planned = self.planned(node);
+        found.into_iter().for_each(|(code, message)| self.caveats.add(code, planned, node, message));
+    }
+
+    /// Call it once, when the node has ended.
+    pub(super) fn note_ending(&mut self, node: NodeIx) {
+        let mut found = Found::new();
+        match (self.phase(node), self.sealed(node), &self.spec(node).work) {
+            (Phase::Done, _, Work::Baseline) => {}
+            (Phase::Done, None, _) => self.find_in_items(node, &mut found),
+            (Phase::Done, Some(outcome), _) => self.find_in_result(node, outcome, &mut found),
+            (Phase::Failed, ..) if self.for_each(node).is_none() && self.tests_pushed_tree(node) => {
+                found.push((CaveatCode::CheckFailed, "it works on a tree that the plan pushes, and it failed".into()));
+            }
+            _ => {}
+        }
+        self.note(node, found);
+    }
+
+    pub(super) fn note_skipped_push(&mut self, node: NodeIx) {
+        self.note(node, vec![(CaveatCode::NoChange, "nothing has changed, so nothing was pushed".into())]);
+    }
+
+    /// Call it once, when an effect has its contract.
+    pub(super) fn note_contract(&mut self, node: NodeIx) {
+        let Some(tree) = self.pushed_tree(node) else { return };
+        let mut found = Found::new();
+        if tree == self.source().tree {
+            found.push((CaveatCode::NoChange, "the commit changes nothing".into()));
+        }
+        if !self.checks.has_passed(tree) {
+            found.push((CaveatCode::NoCheck, "no check has passed on the tree that it pushes".into()));
+        }
+        found.extend(self.earlier_rejection(tree));
+        self.note(node, found);
+    }
+
+    /// `by` is absent where the connector asks nobody.
+    pub(super) fn note_approval(&mut self, node: NodeIx, by: Option<&str>, proven: bool) {
+        let Some(by) = by else {
+            return self.note(node, vec![(CaveatCode::Unapproved, "no person approved the write".into())]);
+        };
+        let mut found = Found::new();
+        if by == self.submitted_by() {
+            found.push((CaveatCode::SelfApproved, format!("{by} both submitted the run and approved the write")));
+        }
+        if !proven {
+            let message = match self.version() {
+                Version::V1 => format!("a log of version 1 cannot tell whether a token proved the name {by}"),
+                Version::V2 => format!("{by} is the name of a local user or of the shared token, and proves nobody"),
+            };
+            found.push((CaveatCode::ApproverUnproven, message));
+        }
+        self.note(node, found);
+    }
+
+    /// An earlier run made the write, so this log holds only the approver's name.
+    pub(super) fn note_reused_write(&mut self, node: NodeIx, mandate: &Mandate, run: &RunId) {
+        self.note_contract(node);
+        let Some(by) = &mandate.approved_by else { return self.note_approval(node, None, false) };
+        let message = format!("{by} approved the write in run {run}; only that run's log can tell how");
+        self.note(node, vec![(CaveatCode::ApproverUnproven, message)]);
+    }
+
+    fn tests_pushed_tree(&self, node: NodeIx) -> bool {
+        self.spec(node).tested().filter_map(|name| self.find(name)).any(|tested| self.tree_uses().pushed[tested.0])
+    }
+
+    fn earlier_rejection(&self, tree: TreeId) -> Option<(CaveatCode, String)> {
+        let it = self.rerun()?.rejected.iter().rfind(|rejection| rejection.tree == tree)?;
+        Some((
+            CaveatCode::RejectedBefore,
+            format!("at node {} of run {}, this very tree was {}", it.node, it.run, it.reason),
+        ))
+    }
+
+    fn find_in_items(&self, node: NodeIx, found: &mut Found) {
+        let all = self.instances_of(node).count();
+        let failed: Vec<_> = self.instances_of(node).filter(|&item| *self.phase(item) != Phase::Done).collect();
+        if all == 0 {
+            found.push((CaveatCode::NoItems, "its list is empty, so nothing ran".into()));
+        } else if !failed.is_empty() {
+            let named = some_of(failed.iter().map(|&item| self.name(item).to_string()));
+            found.push((CaveatCode::LeftOut, format!("{} of its {all} items failed: {named}", failed.len())));
+        }
+    }
+
+    fn find_in_result(&self, node: NodeIx, outcome: &Outcome, found: &mut Found) {
+        let Some(workspace) = outcome.workspace() else { return };
+        let has_agent = outcome.round().is_some_and(|round| round.session.is_some());
+        if has_agent {
+            self.find_in_agent(node, outcome, workspace, found);
+        }
+        found.extend(outcome.merge().and_then(left_out_of));
+        if let Some(check) = &workspace.check {
+            self.find_in_check(node, check, workspace, found);
+        }
+        let on_host = |sandbox: Option<&Isolation>| sandbox == Some(&Isolation::None);
+        if has_agent && on_host(workspace.sandbox.as_ref()) {
+            found.push((
+                CaveatCode::NotIsolated,
+                "the agent ran on the worker's host, where it can reach its check".into(),
+            ));
+        } else if on_host(workspace.check.as_ref().map(|check| &check.sandbox)) {
+            found.push((CaveatCode::NotIsolated, "the check ran on the worker's host, and not in an image".into()));
+        }
+        if workspace.has_own_change() && !self.tree_uses().shipped[self.planned(node).0] {
+            found.push((CaveatCode::NotShipped, "it changed files, and no push holds that change".into()));
+        }
+    }
+
+    fn find_in_agent(&self, node: NodeIx, outcome: &Outcome, workspace: &WorkspaceOutcome, found: &mut Found) {
+        let spec = self.spec(node);
+        let Some(work) = spec.agent() else { return };
+        let changed = workspace.has_own_change();
+        // A worker that records a change's size also records what `setup` left, and the harness files.
+        let is_untold = changed && workspace.change.is_none();
+        if work.changes_code() && !changed {
+            found.push((CaveatCode::NoChange, "the agent changed nothing".into()));
+        } else if work.changes_code() && is_untold && spec.setup.is_some() {
+            found.push((
+                CaveatCode::NoChange,
+                "the log cannot tell whether the agent changed anything after `setup`".into(),
+            ));
+        }
+        let verdict = outcome.handoff().and_then(|handoff| handoff.document.verdict);
+        if workspace.gate == Some(Gate::NoHandoff) {
+            found.push((CaveatCode::NoHandoff, "the agent gave no valid handoff".into()));
+        } else if work.role == Some(Role::Verify) && verdict != Some(Verdict::Pass) {
+            found.push((CaveatCode::NoHandoff, "the agent was to verify, and its handoff has no verdict".into()));
+        }
+        if let Some(paths) = &workspace.harness {
+            let message = format!("the agent changed files that decide how tests run or how agents judge: {paths}");
+            found.push((CaveatCode::HarnessChanged, message));
+        } else if is_untold {
+            let message = "the log cannot tell whether the agent changed files that decide how tests run";
+            found.push((CaveatCode::HarnessChanged, message.into()));
+        }
+        if changed && !self.tree_uses().checked[self.planned(node).0] {
+            found.push((CaveatCode::NoCheck, "the agent changed files, and no check covers that change".into()));
+        }
+        if work.review.is_some() || work.role == Some(Role::Verify) {
+            found.extend(workspace.tree.and_then(|tree| self.earlier_rejection(tree.id)));
+        }
+        let Some(verify) = spec.verify.as_ref().filter(|_| workspace.check.is_some()) else { return };
+        let saw_more = match verify.tree_only {
+            true => verify.needs.values().any(CheckInput::is_own),
+            false => !workspace.outputs.is_empty() || workspace.kept.is_some(),
+        };
+        if saw_more {
+            let message = "the check saw outputs or kept paths of the agent's, which are in no patch";
+            found.push((CaveatCode::CheckSawMore, message.into()));
+        }
+    }
+
+    fn find_in_check(&self, node: NodeIx, check: &Check, workspace: &WorkspaceOutcome, found: &mut Found) {
+        if check.chosen_by == Chooser::Agent {
+            found.push((CaveatCode::AgentChoseCheck, "the agent chose the command that checked its work".into()));
+        }
+        let flaky_tests = check.judgement.as_ref().map_or(0, |judgement| judgement.flaky);
+        let tree_decides = check.chosen_by == Chooser::Plan
+            && (self.spec(node).verify.as_ref().is_some_and(|verify| verify.tree_only) || workspace.outputs.is_empty());
+        if check.repeats > 0 || (tree_decides && self.checks.has_failed(node, check.tree)) {
+            found.push((CaveatCode::Flaky, "the check failed on this very tree before it passed".into()));
+        } else if flaky_tests > 0 {
+            found.push((
+                CaveatCode::Flaky,
+                format!("tests that passed only when their runner ran them again: {flaky_tests}"),
+            ));
+        }
+        let Some(judgement) = &check.judgement else { return };
+        let excused = [("failing", judgement.excused), ("gone or skipped", judgement.dropped)];
+        let excused: Vec<_> =
+            excused.iter().filter(|it| it.1 > 0).map(|(how, count)| format!("{count} {how}")).collect();
+        if !excused.is_empty() {
+            found.push((CaveatCode::TestsExcused, format!("the plan excuses tests: {}", excused.join(", "))));
+        }
+        let baseline = self.baseline_of(node).and_then(|baseline| self.sealed(baseline)?.check()?.tests.as_ref());
+        if !baseline.is_some_and(|tests| tests.counts.some_ran()) {
+            found.push((
+                CaveatCode::NoBaseline,
+                "no test ran on the start tree, so one that is gone would not show".into(),
+            ));
+        }
+    }
+}
+
+fn left_out_of(report: &MergeReport) -> Option<(CaveatCode, String)> {
+    let members = some_of(report.left_out.iter().map(NodeId::to_string));
+    let sides = some_of(report.dropped.iter().map(Dropped::to_string));
+    let parts = [("the merge went on without", members), ("the fixer dropped", sides)];
+    let parts: Vec<_> =
+        parts.iter().filter(|it| !it.1.is_empty()).map(|(what, names)| format!("{what} {names}")).collect();
+    (!parts.is_empty()).then(|| (CaveatCode::LeftOut, parts.join("; ")))
+}
