@@ -1,10 +1,12 @@
 //! What an attempt reports.
 
+mod change;
 mod check;
 mod parts;
 mod stored;
 mod typed;
 
+pub use change::{Change, ChangeCounter};
 pub use check::*;
 pub use parts::*;
 pub use stored::{MixedOutcome, StoredOutcome};

@@ -61,26 +61,6 @@ impl fmt::Display for Gate {
     }
 }
 
-/// The size of a patch.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Change {
-    pub files: u64,
-    /// Lines of text. A binary file counts none.
-    pub added: u64,
-    pub removed: u64,
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.files {
-            0 => f.write_str("no change"),
-            1 => write!(f, "1 file +{} −{}", self.added, self.removed),
-            files => write!(f, "{files} files +{} −{}", self.added, self.removed),
-        }
-    }
-}
-
 /// The files from which the work's own change counts: those that `setup` left, or a merge before its fixer ran.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

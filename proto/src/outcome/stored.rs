@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
+    change::Change,
     check::Check,
-    parts::{Change, EffectReport, FixPrompt, Gate, Given, Isolation, Log, Session, SomePaths},
+    parts::{EffectReport, FixPrompt, Gate, Given, Isolation, Log, Session, SomePaths},
     typed::{AgentOutcome, MergeOutcome, Outcome, WorkOutcome, WorkspaceOutcome},
 };
 use crate::{Blob, Failure, File, RelPath, Tree, Usage, merge::MergeReport};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
+    change::Change,
     check::Check,
-    parts::{Change, EffectReport, FixPrompt, Gate, Given, Isolation, Log, SealedHandoff, Session, SomePaths},
+    parts::{EffectReport, FixPrompt, Gate, Given, Isolation, Log, SealedHandoff, Session, SomePaths},
 };
 use crate::{Blob, Failure, File, RelPath, Tree, Usage, Version, merge::MergeReport, plan::Product};
 

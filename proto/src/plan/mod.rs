@@ -1,6 +1,7 @@
 //! A resolved plan, as a run's log holds it. The crate `baton-plan` reads the files that users write.
 
 mod baseline;
+mod bounds;
 mod check;
 mod harness;
 mod model;
@@ -8,6 +9,7 @@ mod template;
 mod writes;
 
 pub(crate) use baseline::names_variable;
+pub use bounds::{Bounds, ChangedPaths};
 pub use check::{CheckInput, ListKey, TestList, Verify};
 pub use harness::{HARNESS, Harness, ProtectedFiles};
 pub use model::*;

@@ -94,6 +94,17 @@ impl Judge {
         passing.filter(|test| self.lists(ListKey::MustFix, test)).map(|test| test.id.as_str()).collect()
     }
 
+    /// Keeps the faults that a change brought about, and drops those that it only failed to mend.
+    pub fn keep_regressions(&self, findings: &mut Findings) {
+        let was_broken = self.lists.contains_key(&ListKey::MustFix) && !self.baseline.counts().some_ran();
+        let is_new = |finding: &Finding| match finding.fault {
+            Fault::NotRun | Fault::NoNewTest => false,
+            Fault::Failed => !finding.failed_before,
+            Fault::NoReport | Fault::NoTests | Fault::Gone | Fault::Skipped | Fault::Exit => true,
+        };
+        findings.faults.retain(|finding| !was_broken && is_new(finding));
+    }
+
     /// `alone` is the check on the start tree with only the changes in `new_tests`, if there are any.
     pub fn judge(&self, run: TestRun<'_>, alone: Option<TestRun<'_>>) -> Findings {
         let mut findings = Findings::default();

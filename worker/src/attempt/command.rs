@@ -7,8 +7,10 @@ use baton_proto::{
     plan::{Command, param_variable},
 };
 
-use super::AttemptContext;
-use crate::sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox};
+use crate::{
+    log::AttemptLog,
+    sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
+};
 
 pub(super) type Env = Vec<(String, String)>;
 
@@ -29,14 +31,14 @@ pub(super) fn environment(task: &Task, sandbox: &Sandbox) -> Env {
 
 /// Returns once the command, and all that it started, has ended.
 pub(super) async fn run(
-    context: &AttemptContext,
+    log: &AttemptLog,
     sandbox: &Sandbox,
     command: &Command,
     env: Env,
     timeout: Duration,
 ) -> Result<ProcessExit, Failure> {
     let mut process = sandbox.exec(Exec { env, merge_output: true, ..Exec::new(command.clone(), timeout) }).await?;
-    let mut output = context.log.stream();
+    let mut output = log.stream();
     loop {
         match process.next().await? {
             ProcessEvent::Stdout(bytes) | ProcessEvent::Stderr(bytes) => output.write(&bytes),

@@ -3,14 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use baton_backends::{BlobError, Blobs};
-use baton_proto::{Amount, Blob, Code, Failure, FixPrompt, Intent, Spend, Task, Version};
+use baton_proto::{Amount, Blob, Code, Failure, FixPrompt, Intent, Round, Spend, Step, Task, Version};
 use bytes::Bytes;
 
 use super::{CoordinatorRequests, StopSignal, outage};
 use crate::log::AttemptLog;
-
-/// How much of the check's output a fix prompt quotes.
-const QUOTED_OUTPUT: u64 = 4 << 10;
 
 pub(crate) struct AttemptContext {
     pub task: Task,
@@ -28,9 +25,14 @@ impl AttemptContext {
         Duration::from_millis(self.task.node.timeout_ms)
     }
 
-    /// The end of what the log has gained since it had the size `before`.
-    pub fn printed_since(&self, before: u64) -> String {
-        self.log.since(before.max(self.log.size().saturating_sub(QUOTED_OUTPUT)))
+    /// What the last round left, unless this is the first.
+    pub fn round(&self) -> Option<&Round> {
+        if let Some(Step::Round(round)) = self.task.manifest.step.as_deref() { Some(round) } else { None }
+    }
+
+    /// Whether the outcome may hold what version 1 has no place for.
+    pub fn has_second_version(&self) -> bool {
+        self.task.version > Version::V1
     }
 
     /// Asks for more of the budget until it is given or refused. The new allowance counts from the attempt's start.

@@ -20,7 +20,7 @@ impl Executor for Machine {
             Work::Run(command) => super::run::attempt(self, context, command, done.begin_run()).boxed(),
             Work::Agent(work) => super::agent::attempt(self, context, work, done.begin_agent(), None).boxed(),
             Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
-            Work::Baseline => futures::future::pending().boxed(),
+            Work::Baseline => super::baseline::attempt(self, context, done.begin_run()).boxed(),
             Work::Read(work) => {
                 let read = super::read::perform(self, context, work, fixture);
                 read.map_ok(|evidence| *done = WorkOutcome::Read { evidence }).boxed()

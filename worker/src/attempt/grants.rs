@@ -5,8 +5,12 @@ use baton_proto::{
     abilities::{Requirement, requirements, secret_spellings},
 };
 
-use super::{AttemptContext, Machine};
-use crate::{Secret, probe::granted_abilities, workspace::Secrets};
+use super::{
+    AttemptContext, Machine,
+    command::{self, Env},
+    network::{self, Egress},
+};
+use crate::{Secret, probe::granted_abilities, sandbox::Sandbox, workspace::Secrets};
 
 pub(super) struct Granted {
     /// The node's secrets by name, in the plan's order.
@@ -16,8 +20,17 @@ pub(super) struct Granted {
 }
 
 impl Granted {
-    pub fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.secrets.iter().map(|(name, value)| (name.as_str(), value.expose()))
+    /// The variables and the proxy that the work, its `setup` and its reviewer are given.
+    pub async fn environment(
+        &self,
+        machine: &Machine,
+        context: &AttemptContext,
+        sandbox: &Sandbox,
+    ) -> Result<(Env, Egress), Failure> {
+        let mut env = command::environment(&context.task, sandbox);
+        env.extend(self.secrets.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())));
+        let egress = network::open(machine, context, sandbox, &context.task.node.network, &mut env).await?;
+        Ok((env, egress))
     }
 }
 
@@ -34,7 +47,7 @@ pub(super) fn admit(machine: &Machine, context: &AttemptContext) -> Result<Grant
             _ => return Err(granted.refusal(&requirement)),
         }
     }
-    // Only a merge that does not run its fixer can lack one of these here.
+    // Only a merge that does not run its fixer, and a baseline with no `setup`, can lack one of these here.
     let grant = |name: &String| {
         let value = secret_spellings(name).iter().find_map(|spelling| settings.secrets.get(spelling))?;
         Some((name.clone(), value.clone()))

@@ -1,6 +1,8 @@
 //! One attempt, from its task to an outcome that is ready to seal.
 
 mod agent;
+mod baseline;
+mod capture;
 mod check;
 mod command;
 mod conflicts;

@@ -1,8 +1,8 @@
-//! A sandbox with the node's files in it: opening it, `setup`, capture and closing.
+//! A sandbox with the node's files in it: opening it, `setup` and closing.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use baton_proto::{Failure, Step, Tree, WorkspaceOutcome, leases};
+use baton_proto::{Failure, File, RelPath, leases};
 use tokio::time::Instant;
 
 use super::{
@@ -11,15 +11,15 @@ use super::{
     outage,
 };
 use crate::{
-    sandbox::{Sandbox, SandboxSpec, Sandboxes},
-    workspace::{self, Captured, Secrets, StartFiles, Workspace},
+    sandbox::{Area, Sandbox, SandboxSpec, Sandboxes},
+    workspace::{self, StartFiles, Workspace},
 };
 
 /// Run the steps between `open` and `close` under the attempt's stop signal, and close it whatever they give: the
 /// attempt's locks go with its result, so nothing of it may be running by then.
 pub(super) struct StagedSandbox {
     pub sandbox: Sandbox,
-    workspace: Workspace,
+    pub workspace: Workspace,
     sandboxes: Sandboxes,
 }
 
@@ -32,6 +32,17 @@ impl StagedSandbox {
         image: Option<&String>,
         content: StartFiles<'_>,
     ) -> Result<Self, Failure> {
+        Self::open_with_inputs(machine, context, image, content, &BTreeMap::new()).await
+    }
+
+    /// The same, with `inputs` beside the node's own.
+    pub async fn open_with_inputs(
+        machine: &Machine,
+        context: &AttemptContext,
+        image: Option<&String>,
+        content: StartFiles<'_>,
+        inputs: &BTreeMap<RelPath, File>,
+    ) -> Result<Self, Failure> {
         let task = &context.task;
         let node = &context.task.node;
         let image = image.cloned();
@@ -43,7 +54,11 @@ impl StagedSandbox {
         let stage = || {
             Box::pin(async {
                 let sandbox = machine.sandboxes.create(&spec).await?;
-                match workspace::stage(&machine.trees, &sandbox, task, content).await {
+                let staged = async {
+                    let workspace = workspace::stage(&machine.trees, &sandbox, task, content).await?;
+                    workspace::put_files(&context.blobs, &sandbox, Area::Inputs, inputs).await.map(|()| workspace)
+                };
+                match staged.await {
                     Ok(workspace) => Ok(Self { sandbox, workspace, sandboxes: machine.sandboxes.clone() }),
                     Err(error) => {
                         close(context, &machine.sandboxes, sandbox).await;
@@ -62,36 +77,13 @@ impl StagedSandbox {
         }
         let timeout = context.timeout();
         let began = Instant::now();
-        let is_first = !matches!(context.task.manifest.step.as_deref(), Some(Step::Round(_)));
-        if let Some(setup) = context.task.node.setup.as_ref().filter(|_| is_first) {
+        if let Some(setup) = context.task.node.setup.as_ref().filter(|_| context.round().is_none()) {
             context.log.note("setup");
             CommandPhase::Setup
-                .judge(&command::run(context, &self.sandbox, setup, env.clone(), timeout).await?, timeout)?;
+                .judge(&command::run(&context.log, &self.sandbox, setup, env.clone(), timeout).await?, timeout)?;
             context.log.note("work");
         }
         Ok(timeout.saturating_sub(began.elapsed()))
-    }
-
-    /// Seals the node's files into `outcome`, unless one of them holds a secret. A change outside `writes` fails, and
-    /// is sealed all the same.
-    pub async fn capture(&self, secrets: &Secrets, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
-        let capture = || Box::pin(self.workspace.capture(&self.sandbox, secrets));
-        let mut record = |Captured { tree, patch, outputs, kept, .. }| {
-            outcome.tree = Some(tree);
-            outcome.patch = Some(patch);
-            outcome.outputs = outputs;
-            outcome.kept = kept;
-            tree
-        };
-        match outage::retry(capture).await {
-            Ok(captured) => Ok(record(captured)),
-            Err(error) => {
-                if let workspace::Error::OutsideWrites { captured, .. } = &error {
-                    record(Captured::clone(captured));
-                }
-                Err(error.into())
-            }
-        }
     }
 
     pub async fn close(self, context: &AttemptContext) {

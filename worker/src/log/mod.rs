@@ -57,6 +57,11 @@ impl AttemptLog {
         Self(watch::Sender::new(LogBuffer { kept, ..LogBuffer::default() }))
     }
 
+    /// Another log with the same secrets and bounds.
+    pub fn apart(&self) -> Self {
+        self.with_same_secrets(KEPT)
+    }
+
     /// Another log with the same secrets, which keeps this much of its start and of its end.
     pub fn with_same_secrets(&self, kept: usize) -> Self {
         Self(watch::Sender::new(LogBuffer { kept, secrets: self.0.borrow().secrets.clone(), ..LogBuffer::default() }))

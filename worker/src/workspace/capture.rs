@@ -1,29 +1,53 @@
-//! Seals all that a node left in its sandbox.
+//! Seals what a node left in its sandbox: all of it, or one part. Its commands must have ended. `.git` is never read.
 
+use std::collections::BTreeMap;
+
+use baton_proto::{Blob, File, RelPath};
 use baton_trees::git::Paths;
 
-use super::{Captured, Error, Secrets, Workspace};
+use super::{Captured, Error, Secrets, Workspace, kept::AbsentPath};
 use crate::sandbox::Sandbox;
 
+// The futures here are boxed, because one that may call the S3 client is large.
 impl Workspace {
-    /// Seals the sandbox's files, once its commands have ended. It never reads `.git`.
     #[tracing::instrument(skip_all)]
     pub async fn capture(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Captured, Error> {
-        // These futures are boxed, because one that may call the S3 client is large.
         let sealed = async {
             let change = Box::pin(self.change(sandbox, secrets)).await?;
             let outputs = Box::pin(self.seal_outputs(sandbox, secrets)).await?;
-            let kept = Box::pin(self.seal_kept(sandbox, secrets)).await?;
-            let (tree, patch, changed) = Box::pin(change.store(&self.blobs)).await?;
+            let kept = Box::pin(self.seal_kept(sandbox, secrets, AbsentPath::Fails)).await?;
+            let captured = Captured { outputs, kept, ..Box::pin(change.store(&self.blobs)).await? };
             let forbidden = |at: &&Vec<u8>| self.writes.as_ref().is_some_and(|writes| !writes.allows(at));
-            let paths: Paths = changed.iter().filter(forbidden).collect();
-            let captured = Captured { tree, patch, changed, outputs, kept };
+            let paths: Paths = captured.changed.iter().filter(forbidden).collect();
             if paths.is_empty() { Ok(captured) } else { Err(Error::OutsideWrites { paths, captured: captured.into() }) }
         };
-        // Errors quote names that the node chose, and they are sealed too.
-        sealed.await.map_err(|error: Error| match secrets.find(error.to_string().as_bytes()) {
-            Some(name) if !matches!(error, Error::Secret { .. }) => secrets.leak(name, "a path"),
-            _ => error,
-        })
+        without_secrets(sealed.await, secrets)
     }
+
+    /// Only the tree and its patch, whatever `writes` says.
+    pub async fn capture_tree(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Captured, Error> {
+        let sealed = async { Box::pin(Box::pin(self.change(sandbox, secrets)).await?.store(&self.blobs)).await };
+        without_secrets(sealed.await, secrets)
+    }
+
+    pub async fn capture_outputs(
+        &self,
+        sandbox: &Sandbox,
+        secrets: &Secrets,
+    ) -> Result<BTreeMap<RelPath, File>, Error> {
+        without_secrets(Box::pin(self.seal_outputs(sandbox, secrets)).await, secrets)
+    }
+
+    /// Those of the paths in `keep` that are there so far.
+    pub async fn capture_kept(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Option<Blob>, Error> {
+        without_secrets(Box::pin(self.seal_kept(sandbox, secrets, AbsentPath::IsLeftOut)).await, secrets)
+    }
+}
+
+/// Errors quote names that the node chose, and they are sealed too.
+fn without_secrets<T>(sealed: Result<T, Error>, secrets: &Secrets) -> Result<T, Error> {
+    sealed.map_err(|error| match secrets.find(error.to_string().as_bytes()) {
+        Some(name) if !matches!(error, Error::Secret { .. }) => secrets.leak(name, "a path"),
+        _ => error,
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use baton_proto::{Blob, File, RelPath, Tree};
+use baton_proto::{Blob, Change, File, RelPath, Tree};
 
 /// What a node left. Every blob named here is in the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,6 +12,7 @@ pub struct Captured {
     pub patch: Blob,
     /// The paths that the patch adds, changes or deletes, in order.
     pub changed: Vec<Vec<u8>>,
+    pub size: Change,
     pub outputs: BTreeMap<RelPath, File>,
     pub kept: Option<Blob>,
 }

@@ -3,12 +3,12 @@
 use std::{fs, io::Write};
 
 use baton_backends::Blobs;
-use baton_proto::{Blob, Tree};
+use baton_proto::{Blob, Change, ChangeCounter, Tree};
 use baton_trees::git::{self, FileMode, Importer, Listing, ObjectId, Paths, Repo, Snapshot, Stored, TreeEntry, path};
 use tokio::io::AsyncReadExt;
 
 use super::{
-    Error, Secrets, Workspace,
+    Captured, Error, Secrets, Workspace,
     transfer::{CHUNK, next_file},
 };
 use crate::sandbox::{self, Area, FileKind, Sandbox};
@@ -23,28 +23,33 @@ const LARGEST_PATCH: u64 = 1000 << 20;
 pub(super) struct TreeChange {
     tree: Tree,
     changed: Vec<Vec<u8>>,
+    size: Change,
     /// The repository that holds the files `patch` and `pack`. Absent if nothing changed.
     repo: Option<Repo>,
 }
 
 impl TreeChange {
-    pub(super) async fn store(self, blobs: &Blobs) -> Result<(Tree, Blob, Vec<Vec<u8>>), Error> {
-        let Some(repo) = &self.repo else { return Ok((self.tree, Blob::of(b""), self.changed)) };
+    /// Gives a capture with no outputs and no kept paths.
+    pub(super) async fn store(self, blobs: &Blobs) -> Result<Captured, Error> {
+        let Self { tree, changed, size, repo } = self;
+        let captured = Captured { tree, patch: Blob::of(b""), changed, size, outputs: Default::default(), kept: None };
+        let Some(repo) = &repo else { return Ok(captured) };
         let pack = async {
-            match self.tree.pack {
+            match tree.pack {
                 Some(_) => blobs.put_file(repo.file("pack")).await.map(Some),
                 None => Ok(None),
             }
         };
         let (pack, patch) = tokio::try_join!(Box::pin(pack), Box::pin(blobs.put_file(repo.file("patch"))))?;
-        Ok((Tree { id: self.tree.id, pack }, patch, self.changed))
+        Ok(Captured { tree: Tree { id: tree.id, pack }, patch, ..captured })
     }
 }
 
 impl Workspace {
     pub(super) async fn change(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<TreeChange, Error> {
         let (start_tree, start) = &self.start;
-        let unchanged = || Ok(TreeChange { tree: *start_tree, changed: Vec::new(), repo: None });
+        let unchanged =
+            || Ok(TreeChange { tree: *start_tree, changed: Vec::new(), size: Change::default(), repo: None });
         let (mut files, touched) = self.split_unchanged(self.survey(sandbox).await?, secrets)?;
         // With nothing touched, these are all staged files, so counting them is comparing them.
         if touched.is_empty() && self.staged.0.id == start_tree.id && files.len() == start.listing.files().len() {
@@ -60,9 +65,9 @@ impl Workspace {
         let changed = start.listing.differences(&result);
         let pack = repo.pack(&result, Some(&start.source), Stored::ByBaton, &repo.file("pack")).await?;
         let tree = Tree { id: result.id(), pack };
-        write_patch(&repo, start_tree, &tree, secrets).await?;
+        let size = write_patch(&repo, start_tree, &tree, secrets).await?;
         repo.prove(start_tree.id, &repo.file("patch"), tree.id).await?;
-        Ok(TreeChange { tree, changed, repo: Some(repo) })
+        Ok(TreeChange { tree, changed, size, repo: Some(repo) })
     }
 
     /// Splits what was found into the files that are as staged, and those that have to be read.
@@ -175,13 +180,14 @@ struct Touched {
     target: Option<Vec<u8>>,
 }
 
-/// Writes the patch from `from` to `to` into the repository's file `patch`.
-pub(crate) async fn write_patch(repo: &Repo, from: &Tree, to: &Tree, secrets: &Secrets) -> Result<(), Error> {
+/// Writes the patch from `from` to `to` into the repository's file `patch`, and gives its size.
+pub(crate) async fn write_patch(repo: &Repo, from: &Tree, to: &Tree, secrets: &Secrets) -> Result<Change, Error> {
     let failed = |cause| git::Error::io("write the patch")(cause);
     let mut file = fs::File::create(repo.file("patch")).map_err(failed)?;
     let mut patch = repo.diff(from.id, to.id)?;
     let mut scan = secrets.scan();
     let mut size = 0;
+    let mut counter = ChangeCounter::default();
     while let Some(bytes) = patch.chunk().await? {
         // A patch also quotes the lines that it removes.
         if let Some(name) = scan.feed(bytes) {
@@ -191,9 +197,10 @@ pub(crate) async fn write_patch(repo: &Repo, from: &Tree, to: &Tree, secrets: &S
         if size > LARGEST_PATCH {
             return Err(too_large("the patch has", LARGEST_PATCH));
         }
+        counter.feed(bytes);
         file.write_all(bytes).map_err(failed)?;
     }
-    Ok(())
+    Ok(counter.finish())
 }
 
 fn check_size(at: &[u8], size: u64) -> Result<(), Error> {

@@ -16,6 +16,13 @@ use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 const MOST_KEPT: usize = 2_000_000;
 const BATCH: usize = 1024;
 
+/// What becomes of a path in `keep` at which there is nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AbsentPath {
+    Fails,
+    IsLeftOut,
+}
+
 impl Workspace {
     /// Refuses, before any work is done, a path in `keep` that could never be kept.
     pub(super) fn check_keep(&self) -> Result<(), Error> {
@@ -80,7 +87,12 @@ impl Workspace {
     }
 
     /// Seals the paths in `keep`, less the files of the tree, as a tar that depends only on names, modes and content.
-    pub(super) async fn seal_kept(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Option<Blob>, Error> {
+    pub(super) async fn seal_kept(
+        &self,
+        sandbox: &Sandbox,
+        secrets: &Secrets,
+        absent: AbsentPath,
+    ) -> Result<Option<Blob>, Error> {
         if self.keep.is_empty() {
             return Ok(None);
         }
@@ -88,7 +100,10 @@ impl Workspace {
         for root in self.keep.iter() {
             let missing =
                 || Error::unsealable(format!("`keep` names {}, but the node left nothing there", path::show(root)));
-            let kind = sandbox.stat(Area::Workspace, root).await?.ok_or_else(missing)?;
+            let kind = match sandbox.stat(Area::Workspace, root).await? {
+                None if absent == AbsentPath::IsLeftOut => continue,
+                kind => kind.ok_or_else(missing)?,
+            };
             let is_folder = kind == FileKind::Folder;
             tar.add(ListedPath { path: root.to_vec(), kind }).await?;
             if is_folder {

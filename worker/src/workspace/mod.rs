@@ -22,6 +22,6 @@ pub use captured::Captured;
 pub(crate) use change::write_patch;
 pub use error::Error;
 pub use secrets::Secrets;
-pub use stage::{StartFiles, stage};
+pub use stage::{StartFiles, put_files, stage};
 
 pub use state::Workspace;

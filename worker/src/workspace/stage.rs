@@ -156,7 +156,12 @@ fn parts(mut files: &[TreeEntry]) -> impl Iterator<Item = &[TreeEntry]> {
     })
 }
 
-async fn put_files(blobs: &Blobs, sandbox: &Sandbox, area: Area, files: &BTreeMap<RelPath, File>) -> Result<(), Error> {
+pub async fn put_files(
+    blobs: &Blobs,
+    sandbox: &Sandbox,
+    area: Area,
+    files: &BTreeMap<RelPath, File>,
+) -> Result<(), Error> {
     if files.is_empty() {
         return Ok(());
     }

@@ -33,6 +33,9 @@ pub(super) async fn mission(context: &AttemptContext, sandbox: &Sandbox, work: &
         let message = format!("`consumes` names {}, which is not in the node's workspace", text::line(path));
         return Err(Failure::new(Code::MissingInput, message));
     }
+    if let Some(blob) = task.manifest.feedback.as_ref().and_then(|feedback| feedback.blame) {
+        material.blame = Some(String::from_utf8_lossy(&context.load(blob).await?).into_owned());
+    }
     let is_handoff = |input: &RelPath| {
         let mut names = task.node.needs.iter().filter(|(_, need)| need.select == Product::Handoff);
         names.any(|(name, _)| input == name || input.below(name).is_some())

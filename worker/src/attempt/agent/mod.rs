@@ -17,7 +17,9 @@ use baton_proto::{
 use futures::FutureExt;
 
 use self::{session::AgentSession, state::AgentAttempt};
-use super::{AttemptContext, Machine, check, command, conflicts, grants, staged::StagedSandbox};
+use super::{
+    AttemptContext, Machine, capture::Capture, check::Checker, command, conflicts, grants, staged::StagedSandbox,
+};
 use crate::{
     agent::{
         Assignment,
@@ -79,11 +81,16 @@ impl AgentAttempt<'_> {
     ) -> Result<(), Failure> {
         let Self { machine, context, .. } = self;
         let node = &context.task.node;
+        let checker = Checker::admitted(machine, context).await?;
         let staged =
             StagedSandbox::open(machine, context, node.image.as_ref(), StartFiles::work(&context.task)).await?;
         outcome.workspace.sandbox = Some(staged.sandbox.isolation().clone());
         let mut found = GateFindings::default();
-        let tree = self.work(&staged, work, outcome, &mut found).await;
+        let capture = Capture { machine, context, staged: &staged, secrets: &self.granted.hidden };
+        let tree = self.work(&capture, work, outcome, &mut found).await;
+        if let Err(failure) = &tree {
+            capture.failed_work(failure, &mut outcome.workspace).await;
+        }
         staged.close(context).await;
         let tree = tree?;
         if let Some(report) = &mut merge {
@@ -95,8 +102,12 @@ impl AgentAttempt<'_> {
             context.log.note(format_args!("question: {question}"));
             return Ok(());
         }
-        if gate::of_round(node, outcome, merge.as_deref()) != Some(Gate::Conflict) {
-            found.check = self.check(tree, outcome).await?;
+        let gate = gate::of_round(node, outcome, merge.as_deref());
+        // A check of such a tree would prove nothing, however it ended.
+        if let Some(checker) =
+            checker.filter(|_| !matches!(gate, Some(Gate::Conflict | Gate::OutsideWrites | Gate::NoChange)))
+        {
+            found.check = self.check(&checker, outcome).await?;
         }
         // With no review yet, this gate says that nothing else stands in the way.
         if let (Some(review), Some(Gate::ReviewFailed)) =
@@ -117,16 +128,18 @@ impl AgentAttempt<'_> {
 
     async fn work(
         &self,
-        staged: &StagedSandbox,
+        capture: &Capture<'_>,
         work: &AgentWork,
         outcome: &mut AgentOutcome,
         found: &mut GateFindings,
     ) -> Result<Tree, Failure> {
-        let Self { context, gateway, granted, .. } = self;
+        let Self { context, gateway, .. } = self;
+        let staged = capture.staged;
         let sandbox = &staged.sandbox;
         let agent = &work.agent;
         let (env, _egress) = self.environment(staged).await?;
         let timeout = context.stop.unless_raised(staged.set_up(context, &env)).await??;
+        context.stop.unless_raised(capture.given(&mut outcome.workspace)).await??;
         let mission = context.stop.unless_raised(briefing::mission(context, sandbox, work)).await??;
         context.log.note(format_args!("agent {}", agent.name));
         let session =
@@ -139,26 +152,22 @@ impl AgentAttempt<'_> {
             return Err(Failure::new(Code::AgentFailed, format!("the agent's handoff is not valid: {why}")));
         }
         found.handoff = ended.bad_handoff;
-        context.stop.unless_raised(staged.capture(&granted.hidden, &mut outcome.workspace)).await?
+        context.stop.unless_raised(capture.result(&mut outcome.workspace)).await?
     }
 
-    /// Runs the check, if there is one, and gives the end of its output.
-    async fn check(&self, tree: Tree, outcome: &mut AgentOutcome) -> Result<String, Failure> {
-        let Self { machine, context, .. } = self;
-        let Some(verify) = &context.task.node.verify else { return Ok(String::new()) };
+    /// Runs the check, if there is a command for it, and gives what the agent may be told of its failure.
+    async fn check(&self, checker: &Checker<'_>, outcome: &mut AgentOutcome) -> Result<String, Failure> {
         let claim = outcome.handoff().and_then(|handoff| handoff.document.verify.as_ref());
-        let (command, chooser) = match (&verify.run, claim) {
+        let (command, chooser) = match (&checker.verify.run, claim) {
             (Some(command), _) => (command.clone(), Chooser::Plan),
             (None, Some(claim)) => (Command::Script(claim.command.clone()), Chooser::Agent),
             (None, None) => return Ok(String::new()),
         };
-        let before = context.log.size();
-        let result = StartFiles { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept };
-        let checked = check::run(machine, context, verify, (&command, chooser), result).await?;
+        let checked = checker.run(&command, chooser, &outcome.workspace).await?;
         outcome.workspace.check = Some(checked.check);
         if let Err(failure) = checked.verdict {
-            context.log.note(failure);
+            self.context.log.note(failure);
         }
-        Ok(context.printed_since(before))
+        Ok(checked.feedback)
     }
 }

@@ -3,13 +3,7 @@
 use baton_proto::Failure;
 
 use crate::{
-    attempt::{
-        AttemptContext, Machine,
-        command::{self, Env},
-        grants::Granted,
-        network::{self, Egress},
-        staged::StagedSandbox,
-    },
+    attempt::{AttemptContext, Machine, command::Env, grants::Granted, network::Egress, staged::StagedSandbox},
     gateway::Gateway,
 };
 
@@ -23,10 +17,6 @@ pub(super) struct AgentAttempt<'a> {
 impl AgentAttempt<'_> {
     /// The variables and the proxy that the agent, its `setup` and its reviewer are given.
     pub async fn environment(&self, staged: &StagedSandbox) -> Result<(Env, Egress), Failure> {
-        let Self { machine, context, granted, .. } = self;
-        let mut env = command::environment(&context.task, &staged.sandbox);
-        env.extend(granted.secrets().map(|(name, value)| (name.to_owned(), value.to_owned())));
-        let egress = network::open(machine, context, &staged.sandbox, &context.task.node.network, &mut env).await?;
-        Ok((env, egress))
+        self.granted.environment(self.machine, self.context, &staged.sandbox).await
     }
 }

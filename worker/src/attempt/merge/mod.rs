@@ -11,7 +11,7 @@ use std::{
 use baton_proto::{
     Chooser, Code, Failure, MergeOutcome, Step, Tree, TreeId, WorkspaceOutcome, gate,
     merge::{Blame, Lineage, MergeReport},
-    plan::{Merge, Verify, Writes},
+    plan::{Command, Merge, Writes},
 };
 use baton_trees::git::{
     self, Listing, Pack, Paths, Stored,
@@ -21,14 +21,15 @@ use tokio::time::Instant;
 
 use self::blame::TrialVerdict;
 use super::{
-    AttemptContext, Machine, agent, check,
+    AttemptContext, Machine, agent,
+    check::Checker,
     conflicts::{bounded, findings},
     grants, outage,
     read::in_time,
 };
 use crate::{
     agent::mission::{GateFindings, fix_prompt},
-    workspace::{self, Secrets, StartFiles},
+    workspace::{self, Secrets},
 };
 
 pub(super) async fn attempt(
@@ -47,6 +48,7 @@ pub(super) async fn attempt(
         return Err(Failure::new(Code::MissingInput, "the task names no trees to merge"));
     };
     grants::admit(machine, context)?;
+    let checker = Checker::admitted(machine, context).await?;
     let deadline = Instant::now() + context.timeout();
     context.log.note(format_args!("trees to merge: {}", lineage.heads.len()));
     task.manifest.left_out.iter().for_each(|node| context.log.note(format_args!("left out, as it failed: {node}")));
@@ -67,17 +69,17 @@ pub(super) async fn attempt(
     let mut found = GateFindings::default();
     let mut verdict = Ok(());
     // A tree with marked conflicts is not worth a check.
-    if let Some(verify) =
-        task.node.verify.as_ref().filter(|_| on_conflict == OnConflict::Omit || report.conflicts.is_empty())
-    {
-        let before = context.log.size();
-        let checked = attempt.check(verify, tree).await?;
-        found.check = context.printed_since(before);
+    if let Some(checker) = checker.filter(|_| on_conflict == OnConflict::Omit || report.conflicts.is_empty()) {
+        let Some(command) = &checker.verify.run else {
+            return Err(Failure::new(Code::Unverified, "a merge's check needs a `run`"));
+        };
+        let checked = checker.run(command, Chooser::Plan, &outcome.workspace).await?;
+        found.check = checked.feedback;
         outcome.workspace.check = Some(checked.check);
         verdict = checked.verdict;
         if let Err(failure) = &verdict {
             context.log.note(failure);
-            report.blame = Some(attempt.blame(verify, &taken, tree.id, deadline).await?);
+            report.blame = Some(attempt.blame(&checker, command, &taken, tree.id, deadline).await?);
         }
     }
     outcome.workspace.gate = gate::of_round(&task.node, outcome, Some(report));
@@ -140,13 +142,6 @@ impl MergeAttempt<'_> {
         Err(Failure::new(Code::OutsideWrites, format!("these changes lie outside `writes`: {paths}")))
     }
 
-    async fn check(&self, verify: &Verify, tree: Tree) -> Result<check::CheckResult, Failure> {
-        let Some(command) = &verify.run else {
-            return Err(Failure::new(Code::Unverified, "a merge's check needs a `run`"));
-        };
-        check::run(self.machine, self.context, verify, (command, Chooser::Plan), StartFiles::tree(tree)).await
-    }
-
     /// The merge of some heads, which a sandbox can be given while the pack is held. Nothing of it is stored.
     async fn trial(&self, heads: &[usize]) -> Result<(Tree, Option<Arc<Pack>>), git::Error> {
         let tree = self.pack(&self.merger.merge(heads, OnConflict::Omit).await?.listing).await?;
@@ -157,7 +152,8 @@ impl MergeAttempt<'_> {
     /// Finds which of `heads`, whose merge is the tree `failed`, make it fail. No check starts after the deadline.
     async fn blame(
         &self,
-        verify: &Verify,
+        checker: &Checker<'_>,
+        command: &Command,
         heads: &[usize],
         failed: TreeId,
         deadline: Instant,
@@ -171,9 +167,11 @@ impl MergeAttempt<'_> {
             if let Entry::Vacant(untried) = verdicts.entry(tree.id) {
                 let names = failure::some_of(subset.iter().map(|head| name(*head)));
                 context.log.note(format_args!("blame: the source with {names}"));
-                let (verdict, note) = match self.check(verify, tree).await?.verdict {
-                    Ok(()) => (TrialVerdict::Passes, "blame: it passes"),
-                    Err(_) => (TrialVerdict::Fails, "blame: it fails"),
+                let (verdict, note) = match checker.trial(command, tree).await? {
+                    super::check::TrialResult { broke: true, feedback } if !feedback.is_empty() => {
+                        (TrialVerdict::Fails, "blame: it fails")
+                    }
+                    _ => (TrialVerdict::Passes, "blame: it passes"),
                 };
                 context.log.note(note);
                 untried.insert(verdict);
