@@ -160,6 +160,7 @@ pub struct File {
 /// Work that follows an earlier attempt of the same node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a manifest holds its step in a box")]
 pub enum Step {
     /// An agent goes on after a gate that did not close, or after an answer.
     Round(Round),

@@ -79,6 +79,8 @@ pub fn task(name: &str, script: &str) -> Task {
             secrets: Vec::new(),
             locks: Vec::new(),
             step: None,
+            check: None,
+            feedback: None,
         },
     }
 }

@@ -255,15 +255,8 @@ impl World {
             None => (plans::plan(&mut self.dice), None),
         };
         let run = format!("r{}", self.now.0).parse().unwrap();
-        let submission = Submission {
-            run,
-            by: "ops".into(),
-            proven: true,
-            labels: BTreeMap::new(),
-            source: Source::EMPTY,
-            rerun,
-            plan,
-        };
+        let submission =
+            Submission { run, by: "ops".into(), labels: BTreeMap::new(), source: Source::EMPTY, rerun, plan };
         let version = if self.dice.one_in(3) { Version::V1 } else { Version::V2 };
         self.checks.kinds.push(format!("{version:?}"));
         let (state, line) = RunState::submit_as(version, submission, self.now).map_err(Broken::of)?;
@@ -293,8 +286,14 @@ impl World {
                     WaitReason::Question => Verb::Answer,
                 };
                 // Twice, as by two people at once. The rules refuse the second.
-                let ruling =
-                    Ruling { node, verb, by: "ops".into(), message: Some("yes".into()), digest: waiting.digest };
+                let ruling = Ruling {
+                    node,
+                    verb,
+                    proven: true,
+                    by: "ops".into(),
+                    message: Some("yes".into()),
+                    digest: waiting.digest,
+                };
                 let _ = [engine.decide(&id, ruling.clone()), engine.decide(&id, ruling)];
             }
         }

@@ -53,6 +53,8 @@ impl Rig {
             secrets: Vec::new(),
             locks: Vec::new(),
             step: None,
+            check: None,
+            feedback: None,
         };
         let id = AttemptId { run: "run".parse().unwrap(), node: "node".parse().unwrap(), number: 1 };
         let node = Node::new(Work::Run(Command::Script(String::new())));
