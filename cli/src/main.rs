@@ -2,10 +2,12 @@
 //!
 //! This crate is internal to Baton, and has no stable interface. The command line is the interface.
 
+mod attachments;
 mod client;
 mod commands;
 mod error;
 mod follow;
+mod hidden;
 mod interrupt;
 mod keyfile;
 mod links;

@@ -6,11 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, SourceSpec, pangolin};
+use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, Position, SourceSpec, pangolin};
 use baton_proto::{Source, text};
 use baton_trees::source;
 
 use crate::{
+    attachments::SealedFiles,
     error::{Error, Kind, Located, Result},
     output,
     settings::Settings,
@@ -33,6 +34,7 @@ pub struct PlanFile {
     pub path: PathBuf,
     pub text: String,
     pub parsed: ParsedPlan,
+    pub attached: SealedFiles,
 }
 
 impl PlanFile {
@@ -60,10 +62,10 @@ impl PlanFile {
                 .hint(format!("convert it first: baton import {} > {DEFAULT_FILE_NAME}", show::word(&file))));
         }
         let parsed = parsed.map_err(|faults| refusal(&path, &text, faults.0))?;
-        for warning in &parsed.warnings {
-            output::warn(format_args!("{}:{warning}", path.display()));
-        }
-        let file = Self { path, text, parsed };
+        let mut file = Self { path, text, parsed, attached: SealedFiles::default() };
+        file.warn(&file.parsed.warnings);
+        file.attached = SealedFiles::seal(file.folder(), &file.parsed.attachments)
+            .map_err(|faults| file.refuse(faults.into_iter().map(|(at, why)| (at, why.to_string()))))?;
         match &file.parsed.source {
             Some(at @ PlanSource { spec: SourceSpec::Folder(folder), .. }) if !file.folder().join(folder).is_dir() => {
                 Err(file
@@ -73,7 +75,13 @@ impl PlanFile {
         }
     }
 
-    fn folder(&self) -> &Path {
+    pub fn warn(&self, warnings: &[Diagnostic]) {
+        for warning in warnings {
+            output::warn(format_args!("{}:{warning}", self.path.display()));
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
         self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
@@ -109,9 +117,22 @@ impl PlanFile {
         Ok(Some(sealed.source))
     }
 
-    fn refuse_source(&self, at: &PlanSource, message: String) -> Error {
-        let fault = Diagnostic { line: at.line, column: at.column, message: text::line(&message), hint: None };
-        refusal(&self.path, &self.text, vec![fault])
+    fn refuse_source(&self, source: &PlanSource, message: String) -> Error {
+        self.refuse([(source.at, message)])
+    }
+
+    pub fn refuse(&self, faults: impl IntoIterator<Item = (Position, String)>) -> Error {
+        let locate = |(at, message): (Position, String)| Diagnostic {
+            line: at.line as usize,
+            column: at.column as usize,
+            message: text::line(&message),
+            hint: None,
+        };
+        self.refusal(faults.into_iter().map(locate).collect())
+    }
+
+    pub fn refusal(&self, faults: Vec<Diagnostic>) -> Error {
+        refusal(&self.path, &self.text, faults)
     }
 }
 

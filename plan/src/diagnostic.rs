@@ -2,30 +2,11 @@
 
 use std::fmt;
 
+pub use baton_proto::Diagnostic;
 use baton_proto::text;
 use serde::Serialize;
 
 use crate::limits::MAX_DIAGNOSTICS;
-
-/// One finding. Its text is one line, and safe to print on a terminal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Diagnostic {
-    /// Counts from 1.
-    pub line: usize,
-    /// Counts characters, from 1.
-    pub column: usize,
-    pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hint: Option<String>,
-}
-
-/// `LINE:COLUMN: message (hint)`, to follow a file name and a colon.
-impl fmt::Display for Diagnostic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}: {}", self.line, self.column, self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(f, " ({hint})"))
-    }
-}
 
 /// Why a plan was refused: at least one error, in the order of the file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -39,8 +20,9 @@ impl fmt::Display for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
+/// A place in a plan's file, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Position {
+pub struct Position {
     pub line: u32,
     pub column: u32,
 }

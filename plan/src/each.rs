@@ -6,6 +6,7 @@ use baton_proto::{
 };
 
 use crate::{
+    check::templates,
     decode::Either,
     diagnostic::Position,
     file::NodeFile,
@@ -20,12 +21,14 @@ impl Resolver<'_> {
             let bounds = [
                 ("max_parallel", file.max_parallel.as_ref().map(|key| key.at)),
                 ("max_failures", file.max_failures.as_ref().map(|key| key.at)),
+                ("min_items", file.min_items.as_ref().map(|key| key.at)),
             ];
             for (key, at) in bounds.into_iter().filter_map(|(key, at)| Some((key, at?))) {
                 self.report.error(at, format!("`{key}` means nothing without `for_each`"));
             }
             return None;
         };
+        let min_items = file.min_items.as_ref().map_or(self.version.has_gates().into(), |least| least.0);
         let items = match &each.value {
             Either::Short(reference) => {
                 let need = reference.0.clone();
@@ -37,22 +40,26 @@ impl Resolver<'_> {
                 links.push(NodeReference {
                     at: each.at,
                     to: need.from.clone(),
-                    purpose: ReferenceUse::Items(need.select.clone()),
+                    purpose: ReferenceUse::List(need.select.clone()),
                 });
                 Items::Product(need)
             }
             Either::Long(list) => {
                 let items: Vec<String> = list.0.iter().map(|item| item.0.clone()).collect();
                 match items::check(&items, |index| format!("item {}", index + 1)) {
-                    Ok(()) => list.0.iter().for_each(|item| self.check_writes(node, &item.0, item.at)),
+                    Ok(()) => list.0.iter().for_each(|item| self.check_globs(node, &item.0, item.at)),
                     Err(why) => self.report.error(each.at, format!("`for_each`: {why}")),
+                }
+                if items.len() < min_items as usize {
+                    let message = format!("`for_each` lists {} items, and `min_items` is {min_items}", items.len());
+                    self.report.hinted(each.at, message, format!("list more, or set `min_items: {}`", items.len()));
                 }
                 Items::List(items)
             }
         };
         Some(ForEach {
-            min_items: 0,
-            require_done: false,
+            min_items,
+            require_done: self.version.has_gates(),
             items,
             max_parallel: file.max_parallel.as_ref().map(|width| width.0),
             max_failures: file.max_failures.as_ref().map_or(0, |tolerance| tolerance.0),
@@ -60,13 +67,18 @@ impl Resolver<'_> {
     }
 
     /// Refuses now a listed item whose instance could only fail.
-    fn check_writes(&mut self, node: &Node, item: &str, at: Position) {
+    fn check_globs(&mut self, node: &Node, item: &str, at: Position) {
         let placeholders = self.params.as_values();
-        for entry in node.writes.iter().flatten().filter(|entry| entry.has_item()) {
+        let writes = node.writes.iter().flatten().map(|entry| ("writes", entry));
+        let checked = node.verify.iter().flat_map(|verify| {
+            let reports = verify.report.iter().map(|entry| ("report", entry));
+            reports.chain(verify.new_tests.iter().map(|entry| ("new_tests", entry)))
+        });
+        for (key, entry) in writes.chain(checked).filter(|(_, entry)| entry.has_item()) {
             if let Err(error) = globs(entry, Values { item: Some(item), ..placeholders })
                 && globs(entry, placeholders).is_ok()
             {
-                return self.report.error(at, error.to_string());
+                return self.report.error(at, error.in_key(key));
             }
         }
     }
@@ -80,6 +92,7 @@ impl Resolver<'_> {
         let uses = [
             ("writes", own.writes.is_none() && node.writes.iter().flatten().any(Template::has_item)),
             ("locks", own.locks.is_none() && node.locks.iter().any(Template::has_item)),
+            ("verify", own.verify.is_none() && node.verify.iter().flat_map(templates).any(Template::has_item)),
             ("env", env.any(|(_, value)| value.has_item())),
         ];
         for (key, _) in uses.into_iter().filter(|(_, used)| *used) {

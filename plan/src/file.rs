@@ -9,11 +9,13 @@ use baton_proto::{
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 
 use crate::{
+    check_file::{FileOr, VerifyFile},
     decode::{Boxed, Decode, Either, KeyContext, List, Map, Nullable, Positioned, Verbatim},
     diagnostic::{DiagnosticSink, Position},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::MAX_NODES,
     scalar::*,
+    version::PlanVersion,
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -24,14 +26,15 @@ pub fn schema() -> serde_json::Value {
     schema
 }
 
-type Key<T> = Option<Positioned<T>>;
+pub(crate) type Key<T> = Option<Positioned<T>>;
 pub(crate) type CommandFile = Either<Argument, List<Argument>>;
-pub(crate) type NeedsFile = Either<List<NodeId, MAX_NODES>, Map<PathValue, Either<Reference, NeedFile>, MAX_NODES>>;
+pub(crate) type NeedsFile =
+    Either<List<NodeId, MAX_NODES>, Map<PathValue, FileOr<Either<Reference, NeedFile>>, MAX_NODES>>;
 
 keys! {
     /// A graph of steps that Baton runs and seals.
     struct PlanDocument as "Baton plan" {
-        /// The version of the plan format. The default is 1.
+        /// Selects the defaults. With 2, work that was not done or not tested fails. The default is 1.
         version: Key<PlanVersion>,
         /// The name that lists of runs show. The default is the file's name.
         name: Key<Line>,
@@ -40,7 +43,7 @@ keys! {
         /// Parameters and their default values. null makes one required.
         params: Key<Map<ParamName, Nullable<Text, true>>>,
         /// Values for each node that does not set the key itself, where the key applies to its kind.
-        defaults: Key<SettingsFile>,
+        defaults: Key<DefaultsFile>,
         /// The most that all agents of a run may spend together.
         budget: Key<BudgetFile>,
         /// The agents that nodes can name.
@@ -91,9 +94,11 @@ keys! {
         for_each: Key<Either<Reference, List<Text, MOST_ITEMS>>>,
         /// How many items may run at once. The default is all.
         max_parallel: Key<MaxParallel>,
-        /// How many items may fail, and be left out, before the node does. The default is 0.
-        max_failures: Key<MaxFailures>,
-        /// Products of other nodes, by the name that each gets below inputs/. A list means `depends_on`.
+        /// How many items, or members of a merge, may fail and be left out before the node fails. The default is 0.
+        max_failures: Key<ItemCount>,
+        /// With fewer items the node fails. The default is 1, and 0 in version 1.
+        min_items: Key<ItemCount>,
+        /// Products of other nodes, and files, by the name that each gets below inputs/. A list means `depends_on`.
         needs: Key<NeedsFile>,
         /// Nodes that must be done first.
         depends_on: Key<List<NodeId, MAX_NODES>>,
@@ -107,11 +112,13 @@ keys! {
         prompt: Key<Template>,
         /// Files that the agent should read first.
         consumes: Key<List<ArtifactFile, MAX_REFERENCES>>,
-        /// A second agent, which must pass the work.
+        /// A second agent, which must pass the work, or what a merge's fixer did.
         review: Key<ReviewFile>,
+        /// Whether the agent may change nothing. In version 2, the default is false for `implement` and `fix`.
+        allow_no_change: Key<Flag>,
         /// When the gate does not close: `ask` a person, the default, or run up to this many more rounds. On
         /// a merge: the agent that mends a conflict or a failed check.
-        fix: Key<Either<FixRule, MergeFixFile>>,
+        fix: Key<Nullable<Either<FixRule, MergeFixFile>>>,
         ..settings: SettingsFile
     }
 
@@ -124,7 +131,14 @@ keys! {
     }
 
     /// The keys that `defaults` can hold. In a node, null sets the default aside.
-    struct SettingsFile as "Defaults" {
+    struct DefaultsFile as "Defaults" {
+        /// For agent nodes whose gate does not close: `ask` a person, or run up to this many more rounds.
+        fix: Key<Nullable<FixRule>>,
+        ..settings: SettingsFile
+    }
+
+    /// The keys that nodes and `defaults` share.
+    struct SettingsFile as "Settings" {
         /// A script or argument vector that runs before the work. Its changes are part of the patch.
         setup: Key<Nullable<CommandFile>>,
         /// Nodes whose kept paths are put into each sandbox of this one.
@@ -173,20 +187,6 @@ keys! {
         kind: Positioned<ProductKind>,
         /// For the kind `output`: a file or folder below outputs/.
         path: Key<PathValue>,
-    }
-
-    /// A check, with exactly one of `run` and `from`.
-    struct VerifyFile as "Verify" {
-        /// A script or argument vector.
-        run: Key<CommandFile>,
-        /// `agent` lets the command in the agent's handoff serve. Baton still runs it.
-        from: Key<FromAgent>,
-        /// The default is the node's image.
-        image: Key<Template>,
-        /// Hosts that the check may reach. The default is none, whatever the node has.
-        network: Key<List<Host>>,
-        /// The default is the node's timeout.
-        timeout: Key<Millis>,
     }
 
     /// Further attempts, and the waits between them.
@@ -247,5 +247,7 @@ keys! {
         branch: Key<Template>,
         /// The commit's message. A template.
         message: Key<Template>,
+        /// Whether to push a tree that has passed no check. The default is false, and true in version 1.
+        unchecked: Key<Flag>,
     }
 }

@@ -1,19 +1,20 @@
 //! Joins resolved nodes: each reference must name a node that can serve it, and none may lead back to its start.
 
-use std::{collections::HashMap, io};
+use std::collections::HashMap;
 
 use baton_proto::{
     NodeId, RelPath,
     plan::{Action, Need, Node, Product, Work},
 };
 use indexmap::IndexMap;
-use serde::Serialize;
 
 use crate::{
     decode::Positioned,
+    default_links::DefaultLinks,
     diagnostic::{DiagnosticSink, Position},
     kind::WrittenKind,
-    limits::{MAX_NODE_BYTES, MAX_PLAN_BYTES},
+    linked::LinkedPlan,
+    size::SizeCounter,
 };
 
 const WITH_TREES: &str = "`run`, `agent` and `merge`";
@@ -24,6 +25,7 @@ pub(crate) struct UnlinkedNode {
     pub kind: WrittenKind,
     pub links: Vec<NodeReference>,
     pub takes_default_restore: bool,
+    pub takes_default_check: bool,
 }
 
 /// A reference to a node.
@@ -36,8 +38,8 @@ pub(crate) struct NodeReference {
 pub(crate) enum ReferenceUse {
     Order,
     Product(Product),
-    /// The product is the list of a `for_each`.
-    Items(Product),
+    /// The product is one file that lists items or tests.
+    List(Product),
     Tree,
     Merged,
     Kept,
@@ -48,14 +50,14 @@ pub(crate) enum ReferenceUse {
 #[derive(Default)]
 pub(crate) struct Linker {
     /// A node that is wrong is `None`, so that references to it add no errors.
-    drafts: IndexMap<NodeId, Positioned<Option<UnlinkedNode>>>,
-    size: SizeCounter,
+    pub drafts: IndexMap<NodeId, Positioned<Option<UnlinkedNode>>>,
+    pub size: SizeCounter,
     /// The evidence that each proposer needs, found once however many effects name it.
     evidence: HashMap<NodeId, Vec<(String, Need)>>,
 }
 
 /// For each node, the nodes that it depends on and where it says so.
-type Edges = Vec<Vec<(usize, Position)>>;
+pub(crate) type Edges = Vec<Vec<(usize, Position)>>;
 
 impl Linker {
     pub fn with_capacity(nodes: usize) -> Self {
@@ -70,40 +72,36 @@ impl Linker {
         draft: Option<UnlinkedNode>,
         report: &mut DiagnosticSink,
     ) -> Option<()> {
-        let before = self.size.0;
-        self.size.add(&(name, draft.as_ref().map(|draft| &draft.node)), at, report)?;
-        if self.size.0 - before > MAX_NODE_BYTES {
-            report.error(at, format!("`{name}` is larger than the limit of {} MiB for a node", MAX_NODE_BYTES >> 20));
-        }
+        self.size.add_node(name, draft.as_ref().map(|draft| &draft.node), at, report)?;
         self.drafts.insert(name.clone(), Positioned { at, value: draft });
         (!report.is_full()).then_some(())
     }
 
-    pub fn link(
-        mut self,
-        default_restore: &[Positioned<NodeId>],
-        report: &mut DiagnosticSink,
-    ) -> Option<IndexMap<NodeId, Node>> {
+    pub fn link(mut self, defaults: &DefaultLinks, report: &mut DiagnosticSink) -> Option<LinkedPlan> {
         let mut edges: Edges = Vec::with_capacity(self.drafts.len());
         for draft in self.drafts.values() {
             let links = draft.iter().flat_map(|draft| &draft.links);
             edges.push(links.filter_map(|link| Some((self.follow(link, report)?, link.at))).collect());
         }
-        let kept = default_restore.iter().map(|to| NodeReference {
+        let kept = defaults.restore.iter().map(|to| NodeReference {
             at: to.at,
             to: to.value.clone(),
             purpose: ReferenceUse::Kept,
         });
         let kept: Vec<_> = kept.filter_map(|link| Some((self.follow(&link, report)?, link.at))).collect();
+        let needed = defaults.check.iter().filter_map(|link| self.follow(link, report)).collect();
         self.refuse_cycle(&edges, report);
         report.clean()?;
         for (keeper, at) in kept {
             self.restore_by_default(keeper, at, &mut edges, report)?;
         }
+        self.withdraw_default_check(needed, &edges, report);
         for index in 0..self.drafts.len() {
             self.bind_effect(index, report)?;
         }
-        self.drafts.into_iter().map(|(name, draft)| Some((name, draft.value?.node))).collect()
+        let positions = self.drafts.values().map(|draft| draft.at).collect();
+        let nodes = self.drafts.into_iter().map(|(name, draft)| Some((name, draft.value?.node)));
+        Some(LinkedPlan { nodes: nodes.collect::<Option<_>>()?, positions, size: self.size })
     }
 
     /// The index of the node that a link names.
@@ -119,7 +117,7 @@ impl Linker {
                 Some(("tree", "join its trees with a `merge` node, and name that"))
             }
             ReferenceUse::Kept => Some(("set of kept paths", "keep them in a node that runs once")),
-            ReferenceUse::Items(_) | ReferenceUse::Proposal => {
+            ReferenceUse::List(_) | ReferenceUse::Proposal => {
                 Some(("product", "gather its products in a node that `needs` them"))
             }
             ReferenceUse::Order | ReferenceUse::Product(_) | ReferenceUse::Merged => None,
@@ -138,7 +136,7 @@ impl Linker {
             }
             ReferenceUse::Product(Product::Evidence) if *kind != WrittenKind::Read => ("evidence".to_owned(), "`read`"),
             ReferenceUse::Product(product @ Product::Output { .. })
-            | ReferenceUse::Items(product @ Product::Output { .. })
+            | ReferenceUse::List(product @ Product::Output { .. })
                 if !kind.has_command() =>
             {
                 (product.to_string(), "`run` and `agent`")
@@ -201,33 +199,6 @@ impl Linker {
         names.join(" -> ")
     }
 
-    /// Gives `keeper` to each node that takes the default, but not to those that it waits for, so no cycle can form.
-    fn restore_by_default(
-        &mut self,
-        keeper: usize,
-        at: Position,
-        edges: &mut Edges,
-        report: &mut DiagnosticSink,
-    ) -> Option<()> {
-        let mut awaited = vec![false; edges.len()];
-        let mut pending = vec![keeper];
-        while let Some(index) = pending.pop() {
-            if !std::mem::replace(&mut awaited[index], true) {
-                pending.extend(edges[index].iter().map(|edge| edge.0));
-            }
-        }
-        let name = self.drafts.keys()[keeper].clone();
-        for (index, draft) in self.drafts.values_mut().enumerate().filter(|(index, _)| !awaited[*index]) {
-            let Some(draft) = draft.value.as_mut() else { continue };
-            if draft.takes_default_restore && !draft.node.restore.contains(&name) {
-                self.size.add(&("restore", [&name]), at, report)?;
-                draft.node.restore.push(name.clone());
-                edges[index].push((keeper, at));
-            }
-        }
-        Some(())
-    }
-
     /// Gives an effect what it takes from the node that it names.
     fn bind_effect(&mut self, index: usize, report: &mut DiagnosticSink) -> Option<()> {
         let links = &self.drafts[index].as_ref()?.links;
@@ -267,32 +238,5 @@ impl Linker {
             *task = prompt;
         }
         Some(())
-    }
-}
-
-/// Counts the bytes of the resolved plan as it grows, so that a default copied into many nodes is stopped in time.
-#[derive(Default)]
-struct SizeCounter(usize);
-
-impl SizeCounter {
-    fn add(&mut self, part: &impl Serialize, at: Position, report: &mut DiagnosticSink) -> Option<()> {
-        if serde_json::to_writer(&mut *self, part).is_err() {
-            let message =
-                format!("with its defaults copied in, the plan passes the limit of {} MiB", MAX_PLAN_BYTES >> 20);
-            report.hinted(at, message, "move long scripts and values into the source");
-            return None;
-        }
-        Some(())
-    }
-}
-
-impl io::Write for SizeCounter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0 += bytes.len();
-        if self.0 > MAX_PLAN_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes.len()) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

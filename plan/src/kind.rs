@@ -34,12 +34,12 @@ impl WrittenKind {
         const HINT: &str = "a node has exactly one of `run`, `agent`, `merge`, `read` and `effect`";
         let has_check = match &file.settings.verify {
             Some(own) => own.0.is_some(),
-            None => defaults.verify.iter().flat_map(|verify| verify.iter()).any(|check| check.run.is_some()),
+            None => defaults.verify.iter().flat_map(|verify| verify.iter()).any(|check| check.verify.run.is_some()),
         };
         let all = [
             Self::Run,
             Self::Agent,
-            Self::Merge { has_check, has_fixer: file.fix.is_some() },
+            Self::Merge { has_check, has_fixer: file.fix.as_ref().is_some_and(|fix| fix.0.is_some()) },
             Self::Read,
             Self::Effect,
         ];
@@ -104,9 +104,11 @@ impl WrittenKind {
         let has_fixer = matches!(self, Self::Merge { has_fixer: true, .. });
         match key {
             "needs" | "depends_on" | "locks" | "retries" | "timeout" | "pool" => true,
-            "for_each" | "max_parallel" | "max_failures" => self.has_command() || self == Self::Read,
-            "role" | "prompt" | "consumes" | "review" => self == Self::Agent,
-            "fix" | "budget" => self == Self::Agent || has_fixer,
+            "for_each" | "max_parallel" | "min_items" => self.has_command() || self == Self::Read,
+            "max_failures" => self != Self::Effect,
+            "role" | "prompt" | "consumes" | "allow_no_change" => self == Self::Agent,
+            "fix" => matches!(self, Self::Agent | Self::Merge { .. }),
+            "review" | "budget" => self == Self::Agent || has_fixer,
             "secrets" | "network" => self.has_command() || has_fixer,
             "base" | "setup" | "keep" => self.has_command(),
             "verify" | "writes" => self.has_tree(),

@@ -3,33 +3,48 @@
 //! This crate is internal to Baton, and has no stable interface.
 //!
 //! Bytes become a tree (`yaml`), the tree becomes the file's types (`decode`, `keys`, `file`, `scalar`), and those
-//! become a [`baton_proto::plan::Plan`] (`resolve`, `node`, `kind`, `each`, `settings`, `work`, `graph`). Each stage
+//! become nodes (`node`, `kind`, `each`, `settings`, `work`, `check`, `inputs`). `graph` links them, and the steps that
+//! look along the edges finish the [`baton_proto::plan::Plan`] (`pushes`, `member_writes`, `baselines`). Each stage
 //! reports all that it finds, and runs only if the stage before found nothing, so that one mistake gives one error.
 
+mod attachments;
+mod baselines;
+mod check;
+mod check_file;
 mod decode;
+mod default_links;
 mod diagnostic;
 mod each;
 mod file;
 mod graph;
+mod inputs;
 mod keys;
 mod kind;
 mod limits;
+mod linked;
+mod member_writes;
+mod missed_change;
 mod node;
 mod options;
 pub mod pangolin;
 mod params;
+mod preflight;
+mod pushes;
 mod resolve;
 mod resolver;
 mod scalar;
 mod scalar_error;
 mod settings;
+mod size;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod version;
 mod work;
 mod yaml;
 
-pub use diagnostic::{Diagnostic, Diagnostics};
+pub use attachments::{Attachment, AttachmentTally, TooMuchAttached};
+pub use diagnostic::{Diagnostic, Diagnostics, Position};
 pub use file::schema;
 pub use limits::{MAX_FILE_BYTES, MAX_NODES, MAX_PLAN_BYTES};
 pub use options::Options;

@@ -24,6 +24,11 @@ pub(crate) const MAX_PARAMS_BYTES: usize = 256 << 10;
 pub(crate) const MAX_ENTRIES: usize = 1_000;
 /// Each entry of a default `restore` costs a walk of the graph.
 pub(crate) const MAX_DEFAULT_RESTORES: usize = 16;
+/// The files that `{file: PATH}` names, with those in its folders, and their bytes together.
+pub(crate) const MAX_ATTACHED_FILES: usize = 10_000;
+pub(crate) const MAX_ATTACHED_BYTES: u64 = 1 << 30;
+/// Edges followed from all pushes to what comes after them, or from all merges with a fixer to what they join.
+pub(crate) const MAX_SEARCH_STEPS: usize = 10_000_000;
 pub(crate) const MAX_COUNT: u32 = 100;
 pub(crate) const MAX_DURATION_MS: u64 = 30 * 24 * 60 * 60 * 1000;
 /// Errors, and warnings, in one report.

@@ -1,25 +1,21 @@
 //! Resolves one node: its own values over the defaults, and its references to other nodes.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use baton_proto::{
-    NodeId, RelPath,
-    plan::{Need, Node, Product, Role, Verify},
-    text::quoted,
+    NodeId,
+    plan::{AgentWork, HARNESS, Node, Work},
 };
 
 use crate::{
+    check::{CheckOrigin, CheckSettings},
     decode::{Either, Positioned},
-    diagnostic::Position,
-    file::{NeedsFile, NodeFile},
+    diagnostic::{DiagnosticSink, Position},
+    file::NodeFile,
     graph::{NodeReference, ReferenceUse, UnlinkedNode},
     kind::WrittenKind,
     resolver::Resolver,
-    scalar::ProductKind,
-    settings::{CheckSettings, CheckedSettings, Setting, check, distinct},
+    settings::{CheckedSettings, Setting, check, distinct},
 };
 
 impl Resolver<'_> {
@@ -28,17 +24,25 @@ impl Resolver<'_> {
         let kind = WrittenKind::of(name, at, file, &self.defaults, self.report)?;
         self.params.start_node(file);
         let mut links = Vec::new();
-        let mut node = Node::new(self.work(kind, file, &mut links)?);
+        let mut node = Node::new(self.work(name, kind, file, &mut links)?);
         let own = check(&file.settings, self.params, self.report);
         self.apply_settings(&mut node, kind, name, &own);
-        if matches!(node.agent().and_then(|work| work.role), Some(Role::Implement | Role::Fix)) && node.verify.is_none()
-        {
-            let message = format!("`{name}` has no check, so its gate can never close");
-            let hint = "give it a `verify`";
-            match file.fix.as_ref().filter(|_| kind != WrittenKind::Agent) {
-                Some(fix) => self.report.hinted(fix.at, message, hint),
-                None => self.report.warn(at, message, hint),
-            }
+        let check = self.pick_check(kind, &own);
+        self.inputs(&mut node, kind, file, check.as_ref(), &mut links);
+        node.keep = self.keep(file);
+        let origin = if own.verify.is_some() { CheckOrigin::Node } else { CheckOrigin::Defaults };
+        node.verify = check.as_ref().map(|check| self.check(name, &node, check, origin));
+        if origin == CheckOrigin::Node {
+            links.extend(check.iter().flat_map(|check| check.links(Some(name))));
+        }
+        let fixer = file.fix.as_ref().filter(|_| kind != WrittenKind::Agent);
+        report_no_check(name, fixer.map_or(at, |fix| fix.at), &node, "give it a `verify`", self.report);
+        if node.agent().is_some_and(|work| work.require_change) && node.writes.as_ref().is_some_and(Vec::is_empty) {
+            let message = format!("`{name}` must change a file, and its `writes` allow none");
+            self.report.hinted(at, message, "name what it may change, or set `allow_no_change: true`");
+        }
+        if self.version.has_gates() && node.agent().is_some() {
+            node.harness = HARNESS.map(String::from).into();
         }
         if kind.takes("for_each") {
             node.for_each = self.for_each(file, &node, &mut links).map(Arc::new);
@@ -60,16 +64,28 @@ impl Resolver<'_> {
         node.base = file.base.as_ref().map(|to| link(to, ReferenceUse::Tree));
         let restore = own.restore.iter().flat_map(|restore| restore.iter().flatten());
         node.restore = distinct(restore.map(|to| link(to, ReferenceUse::Kept)));
-        if let Some(needs) = &file.needs {
-            node.needs = self.needs(kind, needs, &mut links);
-        }
-        node.keep = self.keep(file);
 
         let takes_default_restore = kind.has_sandbox() && own.restore.is_none();
         if takes_default_restore {
             self.used_defaults.insert("restore");
         }
-        Some(UnlinkedNode { node, kind, links, takes_default_restore })
+        let takes_default_check = check.is_some() && origin == CheckOrigin::Defaults;
+        Some(UnlinkedNode { node, kind, links, takes_default_restore, takes_default_check })
+    }
+
+    /// The node's own check, or else the default one if that has meaning for it.
+    fn pick_check(&mut self, kind: WrittenKind, own: &CheckedSettings) -> Option<CheckSettings> {
+        let fits = |check: &CheckSettings| kind == WrittenKind::Agent || check.verify.run.is_some();
+        if let Some(Positioned { at, value }) = &own.verify {
+            if kind.has_tree() && !value.iter().all(fits) {
+                let message = format!("`from: agent` means nothing on `{}` nodes", kind.key());
+                self.report.hinted(*at, message, "give the check as a script");
+            }
+            return value.clone();
+        }
+        let default = self.defaults.verify.as_ref().filter(|default| kind.has_tree() && default.iter().all(fits))?;
+        self.used_defaults.insert("verify");
+        default.value.clone()
     }
 
     /// Gives a node its own settings, or else the defaults that have meaning for it.
@@ -105,21 +121,6 @@ impl Resolver<'_> {
         node.millicpus = pick!(cpus if contained);
         node.memory_bytes = pick!(memory if contained);
 
-        let from_agent = |verify: &Setting<CheckSettings>| {
-            verify.as_ref().filter(|verify| verify.as_ref().is_some_and(|check| check.run.is_none())).map(|set| set.at)
-        };
-        if let Some(at) = from_agent(&own.verify).filter(|_| kind.has_tree() && kind != WrittenKind::Agent) {
-            let message = format!("`from: agent` means nothing on `{}` nodes", kind.key());
-            report.hinted(at, message, "give the check as a script");
-        }
-        node.verify =
-            pick!(verify if kind == WrittenKind::Agent || from_agent(&defaults.verify).is_none()).map(|check| Verify {
-                run: check.run,
-                image: check.image.or_else(|| node.image.clone()),
-                network: check.network,
-                timeout_ms: check.timeout_ms.unwrap_or(node.timeout_ms),
-                ..Verify::default()
-            });
         if !kind.has_sandbox() {
             return;
         }
@@ -151,78 +152,15 @@ impl Resolver<'_> {
             }
         }
     }
+}
 
-    fn needs(
-        &mut self,
-        kind: WrittenKind,
-        needs: &Positioned<NeedsFile>,
-        links: &mut Vec<NodeReference>,
-    ) -> BTreeMap<RelPath, Need> {
-        let mut resolved = BTreeMap::new();
-        let Either::Long(named) = &needs.value else { return resolved };
-        if !kind.has_sandbox() {
-            let which = if kind.has_tree() { " with no `verify`" } else { "" };
-            let message = format!("named `needs` mean nothing on `{}` nodes{which}, which have no inputs", kind.key());
-            self.report.hinted(needs.at, message, "use `depends_on`");
-        }
-        self.refuse_overlaps("needs", named.0.iter().map(|(name, need)| (&name.0, need.at)));
-        for (name, Positioned { at, value }) in &named.0 {
-            let need = match value {
-                Either::Short(reference) => reference.0.clone(),
-                Either::Long(long) => {
-                    let select = match (&long.select.kind.value, &long.select.path) {
-                        (ProductKind::Whole(product), None) => product.clone(),
-                        (ProductKind::Output, Some(path)) => Product::Output { path: path.0.clone() },
-                        _ => {
-                            self.report
-                                .error(long.select.at, "`select` has a `path` if, and only if, its kind is `output`");
-                            continue;
-                        }
-                    };
-                    Need { from: long.from.value.clone(), select }
-                }
-            };
-            links.push(NodeReference {
-                at: *at,
-                to: need.from.clone(),
-                purpose: ReferenceUse::Product(need.select.clone()),
-            });
-            resolved.insert(name.0.clone(), need);
-        }
-        resolved
-    }
-
-    fn keep(&mut self, file: &NodeFile) -> Vec<RelPath> {
-        let paths = file.keep.iter().flat_map(|keep| &keep.0);
-        self.refuse_overlaps("keep", paths.clone().map(|path| (&path.0, path.at)));
-        for path in paths.clone() {
-            if path.0.as_str().contains(['*', '?']) {
-                self.report
-                    .error(path.at, format!("`keep` takes paths, not globs such as {}", quoted(path.0.as_str())));
-            } else if path.0.as_str().split('/').next().is_some_and(|first| first.eq_ignore_ascii_case(".git")) {
-                self.report.error(path.at, "`keep` cannot hold the workspace's `.git`");
-            }
-        }
-        paths.map(|path| path.0.clone()).collect()
-    }
-
-    /// Refuses two paths that are the same, or of which one lies inside the other.
-    fn refuse_overlaps<'p>(&mut self, key: &str, paths: impl Iterator<Item = (&'p RelPath, Position)> + Clone) {
-        let mut lines = HashMap::new();
-        for (path, at) in paths.clone() {
-            if let Some(line) = lines.insert(path.as_str(), at.line) {
-                self.report.hinted(at, format!("`{key}` has `{path}` twice"), format!("see line {line}"));
-            }
-        }
-        for (path, at) in paths {
-            let mut folders = path.as_str().match_indices('/').map(|(slash, _)| &path.as_str()[..slash]);
-            if let Some((folder, line)) = folders.find_map(|folder| lines.get_key_value(folder)) {
-                self.report.hinted(
-                    at,
-                    format!("in `{key}`, `{path}` lies inside `{folder}`"),
-                    format!("see line {line}"),
-                );
-            }
+/// Reports an agent that is to change code and has no check.
+pub(crate) fn report_no_check(name: &NodeId, at: Position, node: &Node, hint: &str, report: &mut DiagnosticSink) {
+    if node.agent().is_some_and(AgentWork::changes_code) && node.verify.is_none() {
+        let message = format!("`{name}` has no check, so its gate can never close");
+        match node.work {
+            Work::Merge(_) => report.hinted(at, message, hint),
+            _ => report.warn(at, message, hint),
         }
     }
 }

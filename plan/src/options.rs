@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use baton_proto::plan::PlanFile;
+
 /// What the command line adds to a plan's file.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -10,6 +12,8 @@ pub struct Options {
     pub params: BTreeMap<String, String>,
     /// Replaces `defaults.image`.
     pub image: Option<String>,
+    /// What was sealed for each `{file: PATH}`. A plan that is read without them tells which it needs, and must not be run.
+    pub files: Option<BTreeMap<String, PlanFile>>,
     /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
     pub allow_missing_params: bool,
 }

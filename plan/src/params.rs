@@ -130,6 +130,11 @@ impl Params {
         known
     }
 
+    /// Whether every parameter that the template uses has a value.
+    pub fn fills(&self, template: &Template) -> bool {
+        !template.variables().filter_map(|name| name.strip_prefix("params.")).any(|param| self.unset.contains(param))
+    }
+
     fn refuse(&self, name: &str, at: Position, report: &mut DiagnosticSink) {
         let message = format!("unknown template variable {}", braced(name));
         match name.strip_prefix("params.") {

@@ -1,18 +1,19 @@
 //! Takes a plan from its bytes to its resolved form.
 
 use baton_proto::plan::Plan;
-use indexmap::IndexMap;
 
 use crate::{
+    attachments::{Attachment, check_sealed},
     decode::{Either, KeyContext, Positioned, decode},
     diagnostic::{Diagnostic, DiagnosticSink, Diagnostics, Position},
     file::PlanDocument,
     graph::Linker,
     options::Options,
     params::Params,
+    preflight::ConnectorUse,
     resolver::Resolver,
-    scalar::PlanVersion,
     settings::budget,
+    version::PlanVersion,
     yaml::{self, Shape},
 };
 
@@ -20,15 +21,18 @@ use crate::{
 pub struct ParsedPlan {
     pub plan: Plan,
     pub source: Option<PlanSource>,
+    /// The paths that it names with `{file: PATH}`, in their order.
+    pub attachments: Vec<Attachment>,
     pub warnings: Vec<Diagnostic>,
+    pub(crate) version: PlanVersion,
+    pub(crate) connector_uses: Vec<ConnectorUse>,
 }
 
 /// The plan's `source`, and where it stands, for errors in sealing it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanSource {
     pub spec: SourceSpec,
-    pub line: usize,
-    pub column: usize,
+    pub at: Position,
 }
 
 /// Paths are as written: relative to the plan.
@@ -41,10 +45,9 @@ pub enum SourceSpec {
 /// Reads a plan in YAML or JSON, checks it and resolves its defaults.
 pub fn parse(text: &[u8], options: &Options) -> Result<ParsedPlan, Diagnostics> {
     let mut report = DiagnosticSink::default();
-    let resolved = read(text, &mut report)
-        .and_then(|mut file| Some((resolve(&mut file.value, options, &mut report)?, source(&file))));
-    let ((plan, source), warnings) = report.finish(resolved)?;
-    Ok(ParsedPlan { plan, source, warnings })
+    let resolved = read(text, &mut report).and_then(|mut file| resolve(&mut file.value, options, &mut report));
+    let (parsed, warnings) = report.finish(resolved)?;
+    Ok(ParsedPlan { warnings, ..parsed })
 }
 
 fn read(text: &[u8], report: &mut DiagnosticSink) -> Option<Positioned<PlanDocument>> {
@@ -69,13 +72,18 @@ fn empty<T>(at: Position, report: &mut DiagnosticSink) -> Option<T> {
     None
 }
 
-fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Option<Plan> {
+fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Option<ParsedPlan> {
     if file.nodes.0.is_empty() {
         return empty(file.nodes.at, report);
     }
     // Each node is freed once it is resolved, as a large plan's are most of a coordinator's peak memory.
     let written = std::mem::take(&mut file.nodes.value.0);
     let file = &*file;
+    if file.version.is_none() {
+        let message =
+            "the plan has no `version`, so it is version 1, where work that was not done or tested can succeed";
+        report.warn(Position::START, message, "add `version: 2`, or `version: 1` to keep it as it is");
+    }
     let params = Params::resolve(file, options, report);
     let mut resolver = Resolver::new(file, options, &params, report);
     let mut linker = Linker::with_capacity(written.len());
@@ -83,19 +91,32 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
         let draft = resolver.node(&name, node.at, &node.0);
         linker.add(&name, node.at, draft, resolver.report)?;
     }
-    let default_restore = resolver.finish(file, options);
-    let nodes: IndexMap<_, _> = linker.link(&default_restore, report)?;
+    let default_links = resolver.finish(file, options);
+    let Resolver { version, attachments, connector_uses, .. } = resolver;
+    let mut linked = linker.link(&default_links, report)?;
+    linked.warn_of_missed_changes(report);
+    linked.refuse_unchecked(report);
+    linked.await_testers(version, report)?;
+    if version.has_gates() {
+        linked.bound_fixers(report)?;
+    }
+    let nodes = linked.with_baselines(report)?;
+    let attachments = attachments.used_by(&nodes);
+    if let Some(sealed) = &options.files {
+        check_sealed(&attachments, sealed, report);
+    }
     if let Some(budget) = file.budget.as_ref().filter(|_| nodes.values().all(|node| node.agent().is_none())) {
         report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
     }
-    Some(Plan {
-        version: 1,
+    let plan = Plan {
+        version: version as u32,
         name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),
         budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
         params: params.values,
-        files: Default::default(),
+        files: options.files.clone().unwrap_or_default(),
         nodes,
-    })
+    };
+    Some(ParsedPlan { plan, source: source(file), attachments, warnings: Vec::new(), version, connector_uses })
 }
 
 fn source(file: &PlanDocument) -> Option<PlanSource> {
@@ -104,5 +125,5 @@ fn source(file: &PlanDocument) -> Option<PlanSource> {
         Either::Short(folder) => SourceSpec::Folder(folder.0.clone()),
         Either::Long(git) => SourceSpec::Git { url: git.git.0.clone(), rev: git.rev.as_ref().map(|rev| rev.0.clone()) },
     };
-    Some(PlanSource { spec, line: at.line as usize, column: at.column as usize })
+    Some(PlanSource { spec, at: *at })
 }

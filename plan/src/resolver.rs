@@ -2,25 +2,27 @@
 
 use std::collections::HashSet;
 
-use baton_proto::{
-    NodeId,
-    plan::{Agent, Program},
-};
+use baton_proto::plan::{Agent, Fix, Program};
 use indexmap::IndexMap;
 
 use crate::{
+    attachments::AttachmentPositions,
     decode::Positioned,
+    default_links::DefaultLinks,
     diagnostic::{DiagnosticSink, Position},
     file::PlanDocument,
     keys::Keys,
     limits::MAX_DEFAULT_RESTORES,
     options::Options,
     params::{Params, check_image},
+    preflight::ConnectorUse,
     scalar::AgentKind,
     settings::{CheckedSettings, check, command},
+    version::PlanVersion,
 };
 
 pub(crate) struct Resolver<'a> {
+    pub version: PlanVersion,
     pub params: &'a Params,
     pub report: &'a mut DiagnosticSink,
     /// An entry that is wrong is `None`, so that the nodes that name it add no errors.
@@ -28,12 +30,15 @@ pub(crate) struct Resolver<'a> {
     pub used_agents: HashSet<String>,
     pub has_source: bool,
     pub defaults: CheckedSettings,
+    pub default_fix: Option<Fix>,
     pub used_defaults: HashSet<&'static str>,
+    pub attachments: AttachmentPositions,
+    pub connector_uses: Vec<ConnectorUse>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(file: &PlanDocument, options: &Options, params: &'a Params, report: &'a mut DiagnosticSink) -> Self {
-        let mut defaults = file.defaults.as_ref().map(|file| check(file, params, report)).unwrap_or_default();
+        let mut defaults = file.defaults.as_ref().map(|file| check(&file.settings, params, report)).unwrap_or_default();
         if let Some(Positioned { value: Some(env), .. }) = &mut defaults.env {
             env.retain(|_, value| value.is_some());
         }
@@ -45,18 +50,22 @@ impl<'a> Resolver<'a> {
         let agents = agents(file, report);
         let has_source = file.source.is_some();
         Self {
+            version: file.version.as_ref().map_or(PlanVersion::V1, |version| version.value),
             params,
             report,
             agents,
             used_agents: HashSet::new(),
             has_source,
             defaults,
+            default_fix: file.defaults.as_ref().and_then(|defaults| Some(defaults.fix.as_ref()?.0.as_ref()?.0)),
             used_defaults: HashSet::new(),
+            attachments: AttachmentPositions::default(),
+            connector_uses: Vec::new(),
         }
     }
 
-    /// Warns of what no node used, and gives the default `restore`.
-    pub fn finish(self, file: &PlanDocument, options: &Options) -> Vec<Positioned<NodeId>> {
+    /// Warns of what no node used, and gives the references that the defaults hold.
+    pub fn finish(&mut self, file: &PlanDocument, options: &Options) -> DefaultLinks {
         let unused = |key: &str| !self.used_defaults.contains(key);
         for (key, at) in file.defaults.iter().flat_map(|defaults| defaults.given()).filter(|(key, _)| unused(key)) {
             let what = if key == "budget" { "has no agent to apply to" } else { "applies to no node" };
@@ -68,12 +77,13 @@ impl<'a> Resolver<'a> {
         for (name, agent) in self.agents.iter().filter(|(name, _)| !self.used_agents.contains(*name)) {
             self.report.warn(agent.at, format!("no node uses the agent `{name}`"), "name it in a node, or remove it");
         }
-        let restore = self.defaults.restore.and_then(|restore| restore.value).unwrap_or_default();
+        let restore = self.defaults.restore.take().and_then(|restore| restore.value).unwrap_or_default();
         if let Some(extra) = restore.get(MAX_DEFAULT_RESTORES) {
             let message = format!("the default `restore` has more than the limit of {MAX_DEFAULT_RESTORES} entries");
             self.report.error(extra.at, message);
         }
-        restore
+        let check = self.defaults.verify.as_ref().and_then(|check| check.value.as_ref());
+        DefaultLinks { restore, check: check.map(|check| check.links(None)).unwrap_or_default() }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
     limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
     scalar_error::ScalarError,
     variables::variable_in,
+    version::PlanVersion,
 };
 
 /// Declares a value that `$parse` reads, and that is refused as "not `$what`: use `$rule`".
@@ -149,21 +150,41 @@ impl Scalar for Reference {
     }
 }
 
-pub(crate) struct PlanVersion;
+/// What a check can need: `NODE.PRODUCT`, or `NODE.kept`.
+pub(crate) enum CheckReference {
+    Product(Need),
+    Kept(NodeId),
+}
 
-impl Scalar for PlanVersion {
-    const EXPECTED: &str = "the number 1";
+impl Scalar for CheckReference {
+    const EXPECTED: &str = Reference::EXPECTED;
 
     fn parse(text: &str) -> Result<Self, ScalarError> {
-        match decimal(text, 0) {
-            Some(1) => Ok(Self),
-            Some(newer @ 2..) => Err(ScalarError::NewerVersion(newer)),
-            _ => Err(ScalarError::Invalid { text: text.into(), what: "a version", rule: "1" }),
+        match text.split_once('.') {
+            Some((node, "kept")) => Scalar::parse(node).map(Self::Kept),
+            _ => Reference::parse(text).map(|reference| Self::Product(reference.0)),
         }
     }
 
     fn schema() -> Schema {
-        json_schema!({"const": 1})
+        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|kept|outputs/.+)$"})
+    }
+}
+
+impl Scalar for PlanVersion {
+    const EXPECTED: &str = "the number 1 or 2";
+
+    fn parse(text: &str) -> Result<Self, ScalarError> {
+        match decimal(text, 0) {
+            Some(1) => Ok(Self::V1),
+            Some(2) => Ok(Self::V2),
+            Some(newer @ 3..) => Err(ScalarError::NewerVersion(newer)),
+            _ => Err(ScalarError::Invalid { text: text.into(), what: "a version", rule: "1 or 2" }),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"enum": [1, 2]})
     }
 }
 
@@ -216,11 +237,19 @@ scalar!(User(String), "a user", "NAME or UID, with an optional :GROUP", {"type":
     |text| text.splitn(2, ':').all(is_account).then(|| text.to_owned()));
 scalar!(Host(String), "a host", "NAME or NAME:PORT with no scheme or path, where a name may start with `*.`",
     {"type": "string"}, host);
+scalar!(Flag(bool), "true or false", "one of those words", {"type": "boolean"}, |text| text.parse().ok());
+scalar!(FilePath(String), "a file's path", "one line of up to 1024 bytes, relative to the plan", {"type": "string"},
+    |text| (is_line(text, 1024) && !text.starts_with('/')).then(|| text.to_owned()));
+scalar!(ListProduct(Need), "a file of tests", "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
+    {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"}, output);
+scalar!(MustFix(Option<Need>), "`true` or a file of tests", "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
+    {"anyOf": [{"const": true}, {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"}]},
+    |text| if text == "true" { Some(None) } else { output(text).map(Some) });
 scalar!(Count(u32), "a count", "a whole number from 0 to the limit of 100",
     {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}, count);
 scalar!(MaxParallel(u32), "a number of items", "a whole number from 1 to the limit of 100000",
     {"type": "integer", "minimum": 1, "maximum": MOST_ITEMS}, |text| item_count(text).filter(|width| *width > 0));
-scalar!(MaxFailures(u32), "a number of items", "a whole number from 0 to the limit of 100000",
+scalar!(ItemCount(u32), "a number of items", "a whole number from 0 to the limit of 100000",
     {"type": "integer", "minimum": 0, "maximum": MOST_ITEMS}, item_count);
 scalar!(FixRule(Fix), "`ask` or a number of rounds", "`ask`, or a whole number from 0 to the limit of 100",
     {"anyOf": [{"const": "ask"}, {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}]},
@@ -272,6 +301,13 @@ fn decimal(text: &str, places: u8) -> Option<u64> {
     let scaled =
         if shift < 0 { number.is_multiple_of(factor).then(|| number / factor)? } else { number.checked_mul(factor)? };
     i64::try_from(scaled).ok()?.try_into().ok()
+}
+
+fn output(text: &str) -> Option<Need> {
+    Reference::parse(text)
+        .ok()
+        .map(|reference| reference.0)
+        .filter(|need| matches!(need.select, Product::Output { .. }))
 }
 
 fn count(text: &str) -> Option<u32> {

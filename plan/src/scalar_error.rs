@@ -25,6 +25,6 @@ pub(crate) enum ScalarError {
         quoted(.0)
     )]
     NoProduct(String),
-    #[error("version {0} is unsupported: this Baton reads 1, so upgrade it")]
+    #[error("version {0} is unsupported: this Baton reads 1 and 2, so upgrade it")]
     NewerVersion(u64),
 }

@@ -9,9 +9,10 @@ use baton_proto::{
 use indexmap::IndexSet;
 
 use crate::{
+    check::CheckSettings,
     decode::{Either, Nullable, Positioned},
     diagnostic::{DiagnosticSink, Position},
-    file::{BudgetFile, CommandFile, RetriesFile, SettingsFile, VerifyFile},
+    file::{BudgetFile, CommandFile, RetriesFile, SettingsFile},
     limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES},
     params::Params,
     scalar::{Count, is_line},
@@ -41,15 +42,6 @@ pub(crate) struct CheckedSettings {
     pub budget: Setting<Amount>,
 }
 
-/// A check that has yet to take the node's image and timeout.
-#[derive(Clone, Default)]
-pub(crate) struct CheckSettings {
-    pub run: Option<Command>,
-    pub image: Option<String>,
-    pub network: Vec<String>,
-    pub timeout_ms: Option<u64>,
-}
-
 pub(crate) fn distinct<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> Vec<T> {
     items.collect::<IndexSet<_>>().into_iter().collect()
 }
@@ -62,8 +54,10 @@ pub(crate) fn check(file: &SettingsFile, params: &Params, report: &mut Diagnosti
     CheckedSettings {
         setup: setting(&file.setup, |setup, at| command(setup, at, report)),
         restore: setting(&file.restore, |list, _| list.0.clone()),
-        verify: setting(&file.verify, |file, at| verify(file, at, params, report)),
-        writes: setting(&file.writes, |list, _| list.0.iter().map(|entry| glob(entry, params, report)).collect()),
+        verify: setting(&file.verify, |file, at| CheckSettings::read(file, at, params, report)),
+        writes: setting(&file.writes, |list, _| {
+            list.0.iter().map(|entry| glob("writes", entry, params, report)).collect()
+        }),
         locks: setting(&file.locks, |list, _| list.0.iter().map(|name| lock(name, params, report)).collect()),
         retries: setting(&file.retries, |file, _| retries(file, report)),
         timeout: setting(&file.timeout, |millis, _| millis.0),
@@ -103,34 +97,12 @@ pub(crate) fn command(file: &CommandFile, at: Position, report: &mut DiagnosticS
     command
 }
 
-fn verify(
-    file: &Either<CommandFile, VerifyFile>,
-    at: Position,
-    params: &Params,
-    report: &mut DiagnosticSink,
-) -> CheckSettings {
-    let long = match file {
-        Either::Short(run) => return CheckSettings { run: Some(command(run, at, report)), ..CheckSettings::default() },
-        Either::Long(long) => long,
-    };
-    if long.run.is_some() == long.from.is_some() {
-        report.error(at, "`verify` needs exactly one of `run` and `from`");
-        // A check with no `run` would get a second error, as `from: agent`.
-        return CheckSettings { run: Some(Command::Argv(Vec::new())), ..CheckSettings::default() };
-    }
-    CheckSettings {
-        run: long.run.as_ref().map(|run| command(run, run.at, report)),
-        image: long.image.as_ref().map(|image| params.image(image, image.at, report)),
-        network: distinct(long.network.iter().flat_map(|list| &list.0).map(|host| host.0.clone())),
-        timeout_ms: long.timeout.as_ref().map(|millis| millis.0),
-    }
-}
-
-fn glob(entry: &Positioned<Template>, params: &Params, report: &mut DiagnosticSink) -> Template {
+/// An entry of `key`, which is written as those of `writes` are.
+pub(crate) fn glob(key: &str, entry: &Positioned<Template>, params: &Params, report: &mut DiagnosticSink) -> Template {
     if params.check(entry, entry.at, MAX_LINE_BYTES, report)
         && let Err(error) = globs(entry, params.as_values())
     {
-        report.error(entry.at, error.to_string());
+        report.error(entry.at, error.in_key(key));
     }
     entry.value.clone()
 }

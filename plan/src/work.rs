@@ -1,6 +1,7 @@
 //! Resolves what a node does: its command, agent, merge, reads or effect.
 
 use baton_proto::{
+    NodeId,
     handoff::Artifact,
     plan::{Action, Agent, AgentWork, Call, Effect, Fix, Merge, Product, Program, Read, Review, Role, Template, Work},
     text::quoted,
@@ -15,6 +16,7 @@ use crate::{
     keys::Keys,
     kind::WrittenKind,
     limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
+    preflight::ConnectorUse,
     resolver::Resolver,
     scalar::{Word, is_line, unfilled},
     settings::command,
@@ -27,13 +29,19 @@ const MERGE_FIX_PROMPT: &str = "The workspace holds the merge of several changes
 
 impl Resolver<'_> {
     /// `None` means that an error was reported.
-    pub fn work(&mut self, kind: WrittenKind, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Work> {
+    pub fn work(
+        &mut self,
+        name: &NodeId,
+        kind: WrittenKind,
+        file: &NodeFile,
+        links: &mut Vec<NodeReference>,
+    ) -> Option<Work> {
         Some(match kind {
             WrittenKind::Run => Work::Run(file.run.as_ref().map(|run| command(run, run.at, self.report))?),
             WrittenKind::Agent => Work::Agent(Box::new(self.agent_work(file.agent.as_ref()?, file)?)),
             WrittenKind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
-            WrittenKind::Read => Work::Read(Box::new(self.read(file.read.as_ref()?))),
-            WrittenKind::Effect => Work::Effect(Box::new(self.effect(file.effect.as_ref()?, links)?)),
+            WrittenKind::Read => Work::Read(Box::new(self.read(name, file.read.as_ref()?))),
+            WrittenKind::Effect => Work::Effect(Box::new(self.effect(name, file.effect.as_ref()?, links)?)),
         })
     }
 
@@ -53,6 +61,12 @@ impl Resolver<'_> {
         prompt.value.clone()
     }
 
+    fn review(&mut self, file: &NodeFile) -> Option<Review> {
+        let review = file.review.as_ref()?;
+        let prompt = self.prompt(review.prompt.as_ref());
+        Some(Review { agent: self.agent(&review.agent)?, prompt })
+    }
+
     fn agent_work(&mut self, name: &Positioned<Word>, file: &NodeFile) -> Option<AgentWork> {
         let prompt = self.prompt(file.prompt.as_ref());
         let mut consumes = Vec::new();
@@ -67,24 +81,37 @@ impl Resolver<'_> {
             }
             consumes.push(artifact);
         }
-        let review = file.review.as_ref().and_then(|review| {
-            let prompt = self.prompt(review.prompt.as_ref());
-            Some(Review { agent: self.agent(&review.agent)?, prompt })
-        });
+        let review = self.review(file);
         let agent = self.agent(name)?;
         let role = file.role.as_ref().map(|role| role.value);
         if prompt.0.trim().is_empty() && role.is_none() && !matches!(agent.program, Program::Command { .. }) {
             self.report.hinted(name.at, "the agent is told nothing to do", "give the node a `prompt`");
         }
-        let fix = match &file.fix {
-            None => Fix::Ask,
-            Some(Positioned { value: Either::Short(rule), .. }) => rule.0,
-            Some(Positioned { at, .. }) => {
-                self.report.hinted(*at, "an agent node mends its own work", "write `fix: ask`, or a number of rounds");
+        let fix = match file.fix.as_ref().map(|fix| (fix.at, &fix.0)) {
+            None => {
+                self.used_defaults.insert("fix");
+                self.default_fix.unwrap_or(Fix::Ask)
+            }
+            Some((_, None)) => Fix::Ask,
+            Some((_, Some(Either::Short(rule)))) => rule.0,
+            Some((at, Some(Either::Long(_)))) => {
+                self.report.hinted(at, "an agent node mends its own work", "write `fix: ask`, or a number of rounds");
                 return None;
             }
         };
-        Some(AgentWork { role, consumes, review, ..AgentWork::new(agent, prompt, fix) })
+        let has_gates = self.version.has_gates();
+        let mut work =
+            AgentWork { role, consumes, review, fix_strays: has_gates, ..AgentWork::new(agent, prompt, fix) };
+        work.require_verdict = has_gates && role == Some(Role::Verify);
+        work.require_change = file.allow_no_change.as_ref().map_or(has_gates && work.changes_code(), |allow| !allow.0);
+        if let Some(allow) = file.allow_no_change.as_ref().filter(|_| role.is_some() && !work.changes_code()) {
+            self.report.hinted(
+                allow.at,
+                "`allow_no_change` means nothing for a role that changes no file",
+                "remove it",
+            );
+        }
+        Some(work)
     }
 
     fn merge(&mut self, file: &NodeFile, links: &mut Vec<NodeReference>) -> Option<Merge> {
@@ -99,9 +126,9 @@ impl Resolver<'_> {
             }
             links.push(NodeReference { at: node.at, to: node.value.clone(), purpose: ReferenceUse::Merged });
         }
-        let fix = match &file.fix {
+        let fix = match file.fix.as_ref().and_then(|fix| Some((fix.at, fix.0.as_ref()?))) {
             None => None,
-            Some(Positioned { value: Either::Long(fix), .. }) => {
+            Some((_, Either::Long(fix))) => {
                 if fix.rounds.0 == 0 {
                     self.report.hinted(
                         fix.rounds.at,
@@ -111,17 +138,29 @@ impl Resolver<'_> {
                 }
                 let agent = self.agent(&fix.agent)?;
                 let fix = Fix::Rounds(fix.rounds.0);
-                Some(AgentWork { role: Some(Role::Fix), ..AgentWork::new(agent, MERGE_FIX_PROMPT.into(), fix) })
+                Some(AgentWork {
+                    role: Some(Role::Fix),
+                    review: self.review(file),
+                    fix_strays: self.version.has_gates(),
+                    ..AgentWork::new(agent, MERGE_FIX_PROMPT.into(), fix)
+                })
             }
-            Some(Positioned { at, .. }) => {
-                self.report.hinted(*at, "a merge has no agent of its own", "write `fix: {agent: NAME, rounds: N}`");
+            Some((at, Either::Short(_))) => {
+                self.report.hinted(at, "a merge has no agent of its own", "write `fix: {agent: NAME, rounds: N}`");
                 return None;
             }
         };
-        Some(Merge { nodes: nodes.into_iter().collect(), fix, ..Merge::default() })
+        Some(Merge {
+            nodes: nodes.into_iter().collect(),
+            refuse_dropped: self.version.has_gates() && fix.is_some(),
+            fix,
+            max_failures: file.max_failures.as_ref().map_or(0, |tolerance| tolerance.0),
+            member_writes: None,
+        })
     }
 
-    fn read(&mut self, file: &ReadFile) -> Read {
+    fn read(&mut self, name: &NodeId, file: &ReadFile) -> Read {
+        self.connector_uses.push(ConnectorUse { node: name.clone(), at: file.connector.at, target_at: None });
         if file.calls.0.is_empty() {
             self.report.error(file.calls.at, "`calls` is empty");
         }
@@ -166,7 +205,12 @@ impl Resolver<'_> {
         }
     }
 
-    fn effect(&mut self, file: &Positioned<EffectFile>, links: &mut Vec<NodeReference>) -> Option<Effect> {
+    fn effect(
+        &mut self,
+        name: &NodeId,
+        file: &Positioned<EffectFile>,
+        links: &mut Vec<NodeReference>,
+    ) -> Option<Effect> {
         let (verb, keys): (_, &[_]) = match (&file.append, &file.push) {
             (Some(_), None) => ("append", &["target"]),
             (None, Some(_)) => ("push", &["branch", "message"]),
@@ -175,7 +219,9 @@ impl Resolver<'_> {
                 return None;
             }
         };
-        for (key, at) in file.given().filter(|(key, _)| !["connector", verb].contains(key) && !keys.contains(key)) {
+        let takes =
+            |key| ["connector", verb].contains(&key) || keys.contains(&key) || (verb, key) == ("push", "unchecked");
+        for (key, at) in file.given().filter(|(key, _)| !takes(*key)) {
             self.report.error(at, format!("`{key}` means nothing with `{verb}`"));
         }
         for key in keys.iter().filter(|key| !file.given().any(|(given, _)| given == **key)) {
@@ -208,7 +254,12 @@ impl Resolver<'_> {
                 }),
             }
         };
-        Some(Effect::new(file.connector.0.clone(), action))
+        let target = file.branch.as_ref().or(file.target.as_ref()).filter(|target| self.params.fills(target));
+        let target_at = target.map(|target| target.at);
+        self.connector_uses.push(ConnectorUse { node: name.clone(), at: file.connector.at, target_at });
+        let is_gated = self.version.has_gates() && file.push.is_some();
+        let require_check = file.unchecked.as_ref().map_or(is_gated, |unchecked| !unchecked.0);
+        Some(Effect { connector: file.connector.0.clone(), action, skip_unchanged: is_gated, require_check })
     }
 
     fn argument(

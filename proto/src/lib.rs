@@ -5,6 +5,7 @@
 pub mod abilities;
 pub mod api;
 mod caveat;
+mod diagnostic;
 pub mod effect;
 mod failure;
 pub mod gate;
@@ -32,6 +33,7 @@ mod version;
 pub mod wire;
 
 pub use caveat::{Caveat, CaveatCode, UnknownCaveat};
+pub use diagnostic::Diagnostic;
 pub use failure::{Code, Failure};
 pub use id::*;
 pub use outcome::*;

@@ -171,7 +171,7 @@ impl Client {
             Err(error) if error.kind == Kind::NotFound => {}
             found => return found.map(drop),
         }
-        let file = tokio::fs::File::open(file).await.map_err(Error::io("read the source's pack"))?;
+        let file = tokio::fs::File::open(file).await.map_err(Error::io(format_args!("read {}", file.display())))?;
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
         let request = self.request(Method::PUT, &path).header(CONTENT_LENGTH, blob.size).body(body);
         self.send(request, RESPONSE_TIMEOUT + Duration::from_secs(blob.size / SLOWEST_UPLOAD)).await.map(drop)

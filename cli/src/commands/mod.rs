@@ -14,12 +14,14 @@ mod inspect;
 mod logs;
 mod mcp;
 mod names;
+mod preflight;
 mod products;
 mod recover;
 mod rerun;
 mod roles;
 mod run;
 mod token;
+mod upload;
 mod workers;
 
 use std::path::PathBuf;
@@ -158,7 +160,7 @@ pub async fn run(cli: Cli) -> Result<Exit> {
     // These commands read files and pipes with blocking calls, which only a signal's default action can end.
     match &cli.command {
         Command::Verify(args) => return bundle::verify(&mut cx, args).await,
-        Command::Validate(args) => return run::validate(&cx, args),
+        Command::Validate(args) => return run::validate(&mut cx, args).await,
         Command::Import(args) => return import::import(&cx, args),
         _ => {}
     }
@@ -183,7 +185,7 @@ pub async fn run(cli: Cli) -> Result<Exit> {
 async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -> Result<Exit> {
     match command {
         Command::Init(args) => init::init(cx, &args),
-        Command::Validate(args) => run::validate(cx, &args),
+        Command::Validate(args) => run::validate(cx, &args).await,
         Command::Run(args) => run::run(cx, args).await,
         Command::Rerun(args) => rerun::rerun(cx, args).await,
         Command::Import(args) => import::import(cx, &args),

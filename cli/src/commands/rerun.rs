@@ -16,6 +16,7 @@ use super::{
     names::RunName,
     products::download,
     run::{once_each, pair},
+    upload,
 };
 use crate::{
     error::{Error, Exit, Kind, Result},
@@ -62,22 +63,28 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
     }
 
     let mut source = None;
+    let mut files = Default::default();
     if let (Some(plan), Some(node)) = (&plan, view.nodes.keys().next()) {
         let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         if args.new_source {
-            source = Some(submit_source(cx, plan, scratch.path()).await?);
+            let sealed = source.insert(submit_source(cx, plan, scratch.path()).await?);
+            files = upload::files_for_rerun(cx, plan, sealed).await?;
         } else {
             let detail =
                 cx.session(StateAccess::Read).await?.call(async |client| client.node(&first, node).await).await?;
             keep_source(cx, plan, (&first, &detail.source), scratch.path()).await?;
+            files = upload::files_for_rerun(cx, plan, &detail.source).await?;
         }
     }
     let idempotency_key = Some(baton_proto::Nonce(baton_backends::random()).hex());
-    let plan = plan.map(|plan| plan.text);
-    let request = Resubmit { from: args.from, plan, params, image, source, idempotency_key, ..Resubmit::default() };
+    let text = plan.as_ref().map(|plan| plan.text.clone());
+    let request =
+        Resubmit { from: args.from, plan: text, params, image, files, source, idempotency_key, ..Resubmit::default() };
     // The coordinator asks a worker where each image's tag points now.
     let session = cx.session(StateAccess::Work).await?;
-    let run = session.call(async |client| client.rerun(&first, &request).await).await?.id;
+    let submitted = session.call(async |client| client.rerun(&first, &request).await).await?;
+    plan.iter().for_each(|plan| plan.warn(&submitted.warnings));
+    let run = submitted.id;
     output::note(format_args!("run {run}, a rerun of {first}"));
     follow::to_the_end(session, &run, out).await
 }

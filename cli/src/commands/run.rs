@@ -1,17 +1,20 @@
 //! `baton validate` and `baton run`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
-use baton_plan::Options;
+use baton_plan::{Diagnostic, Options, SourceSpec};
 use baton_proto::{
-    RunId,
+    RunId, Source,
     api::{Submit, Submitted},
     text,
 };
 use clap::Args;
 use serde_json::json;
 
-use super::Context;
+use super::{Context, preflight, upload};
 use crate::{
     error::{Error, Exit, Kind, Result},
     follow,
@@ -71,13 +74,40 @@ impl PlanArgs {
     }
 }
 
-pub(super) fn validate(cx: &Context, args: &PlanArgs) -> Result<Exit> {
-    let PlanFile { path, parsed, .. } = args.load(PlanUse::Validate)?;
+pub(super) async fn validate(cx: &mut Context, args: &PlanArgs) -> Result<Exit> {
+    let plan = args.load(PlanUse::Validate)?;
+    let warnings = check_on_this_machine(cx, &plan).await?;
+    let PlanFile { path, parsed, .. } = plan;
     let nodes = parsed.plan.nodes.len() as u64;
-    let value = json!({"valid": true, "name": parsed.plan.name, "nodes": nodes, "warnings": parsed.warnings});
+    let value = json!({"valid": true, "name": parsed.plan.name, "nodes": nodes, "warnings": warnings});
     let file = text::line(&path.display().to_string());
     cx.out.result(&value, || format!("{file} is valid: {}\n", show::count(nodes, "node")))?;
     Ok(Exit::Success)
+}
+
+/// Makes those of a submission's checks that need no other machine, and gives all of the plan's warnings.
+pub(super) async fn check_on_this_machine(cx: &mut Context, plan: &PlanFile) -> Result<Vec<Diagnostic>> {
+    let mut warnings = plan.parsed.warnings.clone();
+    match preflight::check_locally(cx, plan) {
+        Ok(found) => warnings.extend(found.into_iter().flatten()),
+        // The plan may be meant for another machine, so these settings do not make it wrong.
+        Err(error) if error.kind != Kind::Plan => {
+            output::warn(format_args!("the plan's connectors were not checked: {}", error.message));
+        }
+        Err(error) => return Err(error),
+    }
+    let has_folder = plan.parsed.source.as_ref().is_some_and(|source| matches!(source.spec, SourceSpec::Folder(_)));
+    if has_folder && plan.has_hidden_check() {
+        let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
+        seal_source(cx, plan, &scratch.path().join("source.pack")).await?;
+    }
+    Ok(warnings)
+}
+
+async fn seal_source(cx: &mut Context, plan: &PlanFile, pack: &Path) -> Result<Option<Source>> {
+    let Some(source) = plan.seal_source(cx.settings()?, pack).await? else { return Ok(None) };
+    plan.refuse_exposed(&source, pack).await?;
+    Ok(Some(source))
 }
 
 pub(super) async fn run(cx: &mut Context, args: RunArgs) -> Result<Exit> {
@@ -99,7 +129,7 @@ pub(super) async fn run(cx: &mut Context, args: RunArgs) -> Result<Exit> {
     if args.detach { detach(session, &run, out).await } else { follow::to_the_end(session, &run, out).await }
 }
 
-/// Seals the source, uploads it, and submits the plan with the params and the image that it was read with.
+/// Uploads the plan's source and files, and submits it with the params and the image that it was read with.
 pub(super) async fn submit(
     cx: &mut Context,
     plan: PlanFile,
@@ -108,9 +138,11 @@ pub(super) async fn submit(
     key: Option<String>,
     need: StateAccess,
 ) -> Result<Submitted> {
+    let found_locally = preflight::check_locally(cx, &plan)?;
     let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     let pack = scratch.path().join("source.pack");
-    let source = plan.seal_source(cx.settings()?, &pack).await?;
+    let source = seal_source(cx, &plan, &pack).await?;
+    let files = upload::files(cx, &plan, need).await?;
 
     let session = cx.session(need).await?;
     if let Some(blob) = source.as_ref().and_then(|source| source.pack) {
@@ -119,11 +151,12 @@ pub(super) async fn submit(
     drop(scratch);
     let key = key.unwrap_or_else(|| baton_proto::Nonce(baton_backends::random()).hex());
     let submit = Submit {
-        name: Some(plan.parsed.plan.name),
-        plan: plan.text,
+        name: Some(plan.parsed.plan.name.clone()),
+        plan: plan.text.clone(),
         params,
         image,
         source,
+        files,
         labels,
         idempotency_key: Some(key.clone()),
     };
@@ -133,12 +166,17 @@ pub(super) async fn submit(
         may_have_arrived |= sent.as_ref().is_err_and(|error| !error.was_not_sent());
         sent
     };
-    session.call(send).await.map_err(|error| match error.kind {
+    let mut submitted = session.call(send).await.map_err(|error| match error.kind {
         Kind::Unreachable if may_have_arrived => {
             error.hint(format!("the run may exist; to be sure of exactly one, repeat with --idempotency-key {key}"))
         }
         _ => error,
-    })
+    })?;
+    match found_locally {
+        Some(warnings) => submitted.warnings = warnings,
+        None => plan.warn(&submitted.warnings),
+    }
+    Ok(submitted)
 }
 
 async fn detach(session: &mut Session, run: &RunId, out: Output) -> Result<Exit> {

@@ -64,6 +64,7 @@ impl From<SubmitError> for ApiError {
             | SubmitError::SourceMissing
             | SubmitError::SourceUnused
             | SubmitError::PackNotStored(_)
+            | SubmitError::FileNotStored { .. }
             | SubmitError::BadLabels
             | SubmitError::BadKeyOrName => Self::bad(error),
             SubmitError::KeyInUse(_) => Self::conflict(error),

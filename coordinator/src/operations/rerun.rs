@@ -33,7 +33,7 @@ pub enum RerunError {
     NotEnded { run: RunId, status: RunStatus },
     #[error("run {run} has no instance {node} to rerun from")]
     NoInstance { run: RunId, node: NodeId },
-    #[error("params and an image are part of the plan, so give the plan with them")]
+    #[error("params, files and an image are part of the plan, so give the plan with them")]
     OptionsWithoutPlan,
     #[error("cannot tell whether the image {image} has changed: pool {pool} has no worker")]
     NoWorker { image: String, pool: Pool },
@@ -76,17 +76,20 @@ impl Rerunner {
 
     /// Starts a rerun of `run` in the name of `by`.
     pub async fn rerun(&self, run: RunId, request: Resubmit, by: String) -> Result<Submitted, RerunError> {
-        let Resubmit { from, plan, params, image, source, labels, idempotency_key } = request;
+        let Resubmit { from, plan, params, image, files, source, labels, idempotency_key } = request;
         let named = from.clone();
         let earlier = self.runs.inspect(&run, move |state, _| EarlierRun::of(state, &named)).await??;
+        let mut warnings = Vec::new();
         let plan = match plan {
             Some(text) => {
                 let name = earlier.plan.name.clone();
-                let options = baton_plan::Options { name, params, image, ..Default::default() };
+                let options = baton_plan::Options { name, params, image, files: Some(files), ..Default::default() };
                 let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options)).await;
-                parsed.map_err(SubmitError::Panicked)?.map_err(SubmitError::Plan)?.plan
+                let parsed = parsed.map_err(SubmitError::Panicked)?.map_err(SubmitError::Plan)?;
+                warnings = self.submitter.preflight(&parsed, idempotency_key.as_ref()).await?;
+                parsed.plan
             }
-            None if params.is_empty() && image.is_none() => earlier.plan.clone(),
+            None if params.is_empty() && image.is_none() && files.is_empty() => earlier.plan.clone(),
             None => return Err(RerunError::OptionsWithoutPlan),
         };
         let images = self.current_images(&plan, &earlier.images).await?;
@@ -95,7 +98,7 @@ impl Rerunner {
         let source = source.unwrap_or(earlier.source);
         let at = now();
         let submission = Submission { run: RunId::new(at, random()), by, labels, source, rerun: Some(rerun), plan };
-        Ok(self.submitter.start(submission, at, idempotency_key).await?)
+        Ok(Submitted { warnings, ..self.submitter.start(submission, at, idempotency_key).await? })
     }
 
     /// A tag can move, and only a worker can tell where it points now.

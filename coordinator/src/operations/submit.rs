@@ -1,13 +1,16 @@
 //! Starts a run.
 
 use baton_backends::{BlobError, Blobs, now, random};
+use baton_plan::{Options, ParsedPlan};
 use baton_proto::{
-    Digest, RunId, Source, Time,
-    api::{Submit, Submitted},
+    Diagnostic, Digest, Pool, RunId, Source, Time,
+    abilities::Abilities,
+    api::{Submit, Submitted, WorkerView},
     log::{LONGEST_LINE, Submission},
     run::{RunState, Violation},
     to_json,
 };
+use futures::future::try_join_all;
 use tokio::task::{JoinError, spawn_blocking};
 
 use super::removal_lock::RemovalLock;
@@ -20,6 +23,7 @@ use crate::{
 
 const MAX_LABELS: usize = 32;
 const MAX_TEXT_BYTES: usize = 256;
+const CHECKS_AT_ONCE: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SubmitError {
@@ -35,6 +39,8 @@ pub enum SubmitError {
     SourceUnused,
     #[error("the source's pack {0} is not stored with that size; upload it first")]
     PackNotStored(Digest),
+    #[error("the plan's file {path:?} has the blob {digest}, which is not stored with that size; upload it first")]
+    FileNotStored { path: String, digest: Digest },
     #[error(
         "a run has at most {MAX_LABELS} labels, each a key with no `=` and a value, of at most {MAX_TEXT_BYTES} bytes \
          and with no control character"
@@ -79,11 +85,11 @@ impl Submitter {
 
     /// Reads a plan's text, and starts its run in the name of `by`.
     pub async fn submit(&self, request: Submit, by: String) -> Result<Submitted, SubmitError> {
-        let Submit { plan, name, params, image, source, labels, idempotency_key } = request;
+        let Submit { plan, name, params, image, source, files, labels, idempotency_key } = request;
         let name = name.unwrap_or_else(|| "plan".to_owned());
-        let options = baton_plan::Options { name, params, image, ..Default::default() };
+        let options = Options { name, params, image, files: Some(files), ..Default::default() };
         let parsed = spawn_blocking(move || baton_plan::parse(plan.as_bytes(), &options)).await??;
-        let source = match (parsed.source, source) {
+        let source = match (&parsed.source, source) {
             (Some(_), Some(source)) => source,
             (None, None) => Source::EMPTY,
             (None, Some(source)) if source == Source::EMPTY => source,
@@ -92,7 +98,38 @@ impl Submitter {
         };
         let at = now();
         let run = RunId::new(at, random());
-        self.start(Submission { run, by, labels, source, rerun: None, plan: parsed.plan }, at, idempotency_key).await
+        let warnings = self.preflight(&parsed, idempotency_key.as_ref()).await?;
+        let submission = Submission { run, by, labels, source, rerun: None, plan: parsed.plan };
+        Ok(Submitted { warnings, ..self.start(submission, at, idempotency_key).await? })
+    }
+
+    /// Holds a plan's reads and effects against what the enrolled workers declare, and gives the warnings.
+    pub async fn preflight(&self, parsed: &ParsedPlan, key: Option<&String>) -> Result<Vec<Diagnostic>, SubmitError> {
+        if !parsed.uses_connectors() {
+            return Ok(Vec::new());
+        }
+        // A repeat must give its run, whichever workers there are by now.
+        if let Some(key) = key
+            && self.store.by_key(key).await?.is_some()
+        {
+            return Ok(Vec::new());
+        }
+        let workers: Vec<_> = self.leader.call(|term| term.engine.workers().map(|(_, view)| view).collect()).await?;
+        Ok(parsed.preflight(&RunId::new(now(), random()), |pool| declared(&workers, pool))?)
+    }
+
+    async fn check_files(&self, submission: &Submission) -> Result<(), SubmitError> {
+        let files = submission.plan.files.iter();
+        let blobs: Vec<_> =
+            files.flat_map(|(path, file)| file.blobs().into_iter().map(move |blob| (path, blob))).collect();
+        for batch in blobs.chunks(CHECKS_AT_ONCE) {
+            let sizes = try_join_all(batch.iter().map(|(_, blob)| self.blobs.keep(blob.digest))).await?;
+            if let Some(((path, blob), _)) = batch.iter().zip(sizes).find(|((_, blob), size)| *size != Some(blob.size))
+            {
+                return Err(SubmitError::FileNotStored { path: (*path).clone(), digest: blob.digest });
+            }
+        }
+        Ok(())
     }
 
     /// Starts the run of a resolved plan, and returns once it is committed. A repeat with the same `key` starts nothing.
@@ -103,12 +140,15 @@ impl Submitter {
         {
             return Err(SubmitError::PackNotStored(pack.digest));
         }
+        self.check_files(&submission).await?;
         let (state, line, idempotency) = spawn_blocking(move || prepare(submission, at, key)).await??;
         let mut key_guard = None;
         if let Some(Idempotency { key, fingerprint }) = &idempotency {
             key_guard = Some(self.keys.lock(key).await);
             match self.store.by_key(key).await? {
-                Some((id, stored)) if stored == *fingerprint => return Ok(Submitted { id, created: false }),
+                Some((id, stored)) if stored == *fingerprint => {
+                    return Ok(Submitted { id, created: false, warnings: Vec::new() });
+                }
                 Some((id, _)) => return Err(SubmitError::KeyInUse(id)),
                 None => {}
             }
@@ -128,8 +168,14 @@ impl Submitter {
             (key_guard, removal_guard)
         });
         submit.await?;
-        Ok(Submitted { id, created: true })
+        Ok(Submitted { id, created: true, warnings: Vec::new() })
     }
+}
+
+/// What each worker of the pool declares. One that declares nothing may be able to do anything, so then none counts.
+fn declared<'a>(workers: &'a [WorkerView], pool: &Pool) -> Vec<&'a Abilities> {
+    let members = workers.iter().filter(|worker| worker.pools.contains(pool));
+    members.map(|worker| worker.abilities.as_ref()).collect::<Option<_>>().unwrap_or_default()
 }
 
 fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), SubmitError> {

@@ -50,11 +50,11 @@ fn resolved(plan: &Plan, name: &str) -> Value {
 
 #[test]
 fn a_pipeline_resolves_with_its_defaults() {
-    let ParsedPlan { plan, source, warnings } =
+    let ParsedPlan { plan, source, warnings, .. } =
         parse(PIPELINE.as_bytes(), &with_params(&[("style", "plain")])).unwrap();
     assert_eq!(warnings, []);
     let spec = SourceSpec::Git { url: "../app".into(), rev: Some("1.10".into()) };
-    assert_eq!(source, Some(PlanSource { spec, line: 3, column: 1 }));
+    assert_eq!(source, Some(PlanSource { spec, at: Position { line: 3, column: 1 } }));
     let coder = json!({"name": "coder", "program": {"kind": "claude-code"}, "model": "m-1"});
     let expected = json!({
         "version": 1, "name": "café", "params": {"style": "plain"}, "budget": {"micro_usd": 20_500_000},

@@ -54,7 +54,7 @@ fn text_that_is_not_one_plain_document() {
 #[test]
 fn keys_of_the_plan() {
     let cases = [
-        ("version: 2\nnovelty: 1", "version 2 is unsupported"),
+        ("version: 3\nnovelty: 1", "version 3 is unsupported"),
         ("version: one", "not a version"),
         ("defualts: {}", "unknown key `defualts` in `plan` (did you mean `defaults`?)"),
         ("defaults: {keep: [a]}", "unknown key `keep` in `defaults` (use one of: setup,"),

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Caveat, Change, Check, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId, RunStatus,
-    Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff,
-    merge::MergeReport, message::Rest, run::AttemptView,
+    Blob, Caveat, Change, Check, Diagnostic, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId,
+    RunStatus, Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff,
+    merge::MergeReport, message::Rest, plan::PlanFile, run::AttemptView,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -31,6 +31,9 @@ pub struct Submit {
     /// Required if the plan has a `source`. Upload its pack first.
     #[serde(default)]
     pub source: Option<Source>,
+    /// What each `{file: PATH}` of the plan holds, by the path as the plan writes it. Upload the blobs first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, PlanFile>,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     /// The same key and submission give the first run again; the same key with another submission is refused.
@@ -50,6 +53,9 @@ pub struct Resubmit {
     pub params: BTreeMap<String, String>,
     /// Only with `plan`, and as for a new run.
     pub image: Option<String>,
+    /// Only with `plan`, and as for a new run.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, PlanFile>,
     /// Without it the first run's source stands. With another tree, nothing is reused.
     pub source: Option<Source>,
     /// Added to the first run's.
@@ -62,6 +68,9 @@ pub struct Submitted {
     pub id: RunId,
     /// False if the idempotency key already had a run.
     pub created: bool,
+    /// The reads and effects of a version 1 plan that no enrolled worker could do. A version 2 plan is refused for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// A run without its nodes.

@@ -7,7 +7,7 @@ use crate::text::quoted;
 
 /// An entry of `writes` that cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{} is not a valid entry of `writes`: {why}", crate::text::line(&quoted(entry)))]
+#[error("{}", self.in_key("writes"))]
 pub struct BadGlob {
     entry: String,
     why: String,
@@ -16,6 +16,11 @@ pub struct BadGlob {
 impl BadGlob {
     pub(crate) fn new(entry: &str, why: impl ToString) -> Self {
         Self { entry: entry.to_owned(), why: why.to_string() }
+    }
+
+    /// The message, for another key whose entries are written in the same way.
+    pub fn in_key(&self, key: &str) -> String {
+        format!("{} is not a valid entry of `{key}`: {}", crate::text::line(&quoted(&self.entry)), self.why)
     }
 }
 

@@ -18,4 +18,4 @@ pub use error::Error;
 pub use fetch::seal_revision;
 pub use folder::seal_folder;
 pub use sealed::{Sealed, shadowed};
-pub use view::{Packs, checkout, diff, differences};
+pub use view::{Packs, checkout, diff, differences, hash, list};

@@ -13,7 +13,7 @@ use std::{
 use baton_proto::{Blob, Hasher, Source, Tree};
 
 use super::Error;
-use crate::git::{self, ContentReader, FileMode, Pack, Snapshot, path};
+use crate::git::{self, ContentReader, FileMode, Listing, Pack, Snapshot, path};
 
 /// The local files that hold `Source::pack` and `Tree::pack`. Each is needed only if that blob is present.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,10 +41,13 @@ pub async fn diff(
 
 /// The paths at which two sources differ. Each comes with the local file of its pack.
 pub async fn differences(sources: [(&Source, &Path); 2]) -> Result<Vec<Vec<u8>>, Error> {
-    let list = async |(source, pack): (&Source, &Path)| {
-        open(source, &source.as_tree(), Packs { source: Some(pack), tree: None }).await.map(|opened| opened.listing)
-    };
-    Ok(list(sources[0]).await?.differences(&*list(sources[1]).await?))
+    let [(then, then_pack), (now, now_pack)] = sources;
+    Ok(list(then, then_pack).await?.differences(&*list(now, now_pack).await?))
+}
+
+/// The files of a source. `pack` is the local file of its pack.
+pub async fn list(source: &Source, pack: &Path) -> Result<Arc<Listing>, Error> {
+    Ok(open(source, &source.as_tree(), Packs { source: Some(pack), tree: None }).await?.listing)
 }
 
 /// Writes the files of `tree`, byte for byte, into `folder`, which must be new or empty.
@@ -106,11 +109,15 @@ async fn adopt(scratch: &Path, blob: Option<Blob>, file: Option<&Path>) -> Resul
 
 fn link_and_hash(file: &Path, link: &Path) -> io::Result<Blob> {
     symlink(fs::canonicalize(file)?, link)?;
-    let mut file = fs::File::open(file)?;
+    hash(fs::File::open(file)?)
+}
+
+/// Names all that is left to read.
+pub fn hash(mut file: impl io::Read) -> io::Result<Blob> {
     let mut hasher = Hasher::default();
     let mut buffer = vec![0; 128 * 1024];
     loop {
-        match io::Read::read(&mut file, &mut buffer)? {
+        match file.read(&mut buffer)? {
             0 => return Ok(hasher.finish()),
             count => hasher.update(&buffer[..count]),
         }

@@ -84,6 +84,11 @@ impl Connector {
         self.credentials.load().map(drop)
     }
 
+    /// Its `targets`, if it may write.
+    pub fn writable_targets(&self) -> Option<&[String]> {
+        self.policy.writable_targets()
+    }
+
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
     }

@@ -13,7 +13,11 @@ use serde_json::{Value, json};
 
 use super::tools::{AgentArguments, PlanArguments, ProductArguments, RunArguments, ToolRequest};
 use crate::{
-    commands::{Context, products::download, run::submit},
+    commands::{
+        Context,
+        products::download,
+        run::{check_on_this_machine, submit},
+    },
     error::{Error, Kind, Result},
     plan_file::{DEFAULT_FILE_NAME, PlanFile, PlanUse},
     session::StateAccess,
@@ -40,8 +44,9 @@ impl<'a> ToolRunner<'a> {
     pub async fn execute(&mut self, request: ToolRequest) -> Result<Value> {
         match request {
             ToolRequest::ValidatePlan(plan) => {
-                let parsed = load(&plan, PlanUse::Validate)?.parsed;
-                Ok(json!({"valid": true, "nodes": parsed.plan.nodes.len(), "warnings": parsed.warnings}))
+                let file = load(&plan, PlanUse::Validate)?;
+                let warnings = check_on_this_machine(self.cx, &file).await?;
+                Ok(json!({"valid": true, "nodes": file.parsed.plan.nodes.len(), "warnings": warnings}))
             }
             ToolRequest::SubmitPlan(plan) => self.submit(plan).await,
             ToolRequest::StartAgent(agent) => self.submit(one_node(*agent)).await,
@@ -69,9 +74,11 @@ impl<'a> ToolRunner<'a> {
 
     async fn submit(&mut self, plan: PlanArguments) -> Result<Value> {
         let file = load(&plan, PlanUse::Run)?;
-        let warnings = json!(file.parsed.warnings);
-        let run =
-            submit(self.cx, file, (plan.params, plan.image), Default::default(), None, StateAccess::Work).await?.id;
+        let mut warnings = file.parsed.warnings.clone();
+        let given = (plan.params, plan.image);
+        let submitted = submit(self.cx, file, given, Default::default(), None, StateAccess::Work).await?;
+        warnings.extend(submitted.warnings);
+        let run = submitted.id;
         self.started.insert(run.clone());
         Ok(json!({"run": run, "warnings": warnings}))
     }
@@ -142,7 +149,8 @@ fn one_node(mut asked: AgentArguments) -> PlanArguments {
     asked.prompt = asked.prompt.replace("{{", &format!("{{{{ {} }}}}", Template::BRACES));
     let mut node = json!(asked);
     node["agent"] = json!("agent");
-    let mut plan = json!({"name": asked.role, "agents": {"agent": asked.agent}, "nodes": {"agent": node}});
+    let mut plan =
+        json!({"version": 1, "name": asked.role, "agents": {"agent": asked.agent}, "nodes": {"agent": node}});
     if let Some(source) = asked.source {
         plan["source"] = json!(source);
     }

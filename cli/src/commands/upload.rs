@@ -1,0 +1,56 @@
+//! Uploads the files that a plan names with `{file: PATH}`.
+
+use std::{collections::BTreeMap, fs};
+
+use baton_proto::{Source, plan};
+use futures::{StreamExt as _, TryStreamExt as _, stream};
+
+use super::{Context, products::download};
+use crate::{
+    error::{Error, Result},
+    plan_file::PlanFile,
+    session::StateAccess,
+};
+
+const UPLOADS_AT_ONCE: usize = 8;
+
+/// Gives the submission's `files`.
+pub(super) async fn files(
+    cx: &mut Context,
+    plan: &PlanFile,
+    need: StateAccess,
+) -> Result<BTreeMap<String, plan::PlanFile>> {
+    let settings = cx.settings()?;
+    let private = settings.home().ok().map(|home| home.0.clone()).into_iter().chain(settings.key_file().ok());
+    let private: Vec<_> = private.filter_map(|path| fs::canonicalize(path).ok()).collect();
+    let mut blobs = BTreeMap::new();
+    for file in &plan.attached.local {
+        if fs::canonicalize(&file.path).is_ok_and(|real| private.iter().any(|path| real.starts_with(path))) {
+            let message = format!("{:?} is Baton's own state or key, which no node may have", file.path);
+            return Err(plan.refuse([(file.at, message)]));
+        }
+        blobs.insert(file.blob, file.path.clone());
+    }
+    let session = cx.session(need).await?;
+    session
+        .call(async |client| {
+            let uploads = stream::iter(&blobs).map(Ok);
+            uploads.try_for_each_concurrent(UPLOADS_AT_ONCE, |(blob, path)| client.upload(*blob, path)).await
+        })
+        .await?;
+    Ok(plan.attached.files.clone())
+}
+
+/// As [`files`], for an edited plan whose run will have a source that is stored already.
+pub(super) async fn files_for_rerun(
+    cx: &mut Context,
+    plan: &PlanFile,
+    source: &Source,
+) -> Result<BTreeMap<String, plan::PlanFile>> {
+    if let Some(blob) = source.pack.filter(|_| plan.has_hidden_check()) {
+        let mut pack = tempfile::NamedTempFile::new().map_err(Error::io("make a temporary file"))?;
+        download(cx.session(StateAccess::Read).await?, blob, pack.as_file_mut()).await?;
+        plan.refuse_exposed(source, pack.path()).await?;
+    }
+    files(cx, plan, StateAccess::Work).await
+}
