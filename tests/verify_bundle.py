@@ -3,15 +3,13 @@
 
     verify_bundle.py BUNDLE KEY
 
-It makes every check but `rules`, and takes `definition`, `left_out` and image ids as given.
+That page lists what it leaves out, under "The second verifier".
 It prints what it found as JSON, or names the first check that fails and exits 1.
 """
 
 import base64
 import hashlib
 import json
-import operator
-import re
 import sys
 import tarfile
 
@@ -21,27 +19,19 @@ from google.protobuf import json_format
 from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 from pymerkle import InmemoryTree
+from second_verifier import Json, at, digest, entry_name, require
+from second_verifier.outcomes import products
+from second_verifier.replay import Replay
+from second_verifier.shapes import least_version
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
-
-def require(holds, check, fault):
-    if not holds:
-        sys.exit(f"{check}: {fault}")
+Entries = dict[str, bytes]
+Events = list[tuple[str, Json]]
 
 
-def digest(data):
-    return "sha256:" + hashlib.sha256(data).hexdigest()
-
-
-def at(value, *keys):
-    for key in keys:
-        value = (value or {}).get(key)
-    return value
-
-
-def read_archive(path):
+def read_archive(path: str) -> Entries:
     with tarfile.open(path, "r:") as archive:
         members = archive.getmembers()
         names = [member.name for member in members]
@@ -51,7 +41,7 @@ def read_archive(path):
         return {member.name: archive.extractfile(member).read() for member in members}
 
 
-def check_signature(note, key):
+def check_signature(note: bytes, key: str) -> tuple[str, int, bytes]:
     name, key_id, encoded = key.strip().split("+", 2)
     typed = base64.b64decode(encoded)
     derived = hashlib.sha256(name.encode() + b"\n" + typed).digest()[:4]
@@ -71,9 +61,11 @@ def check_signature(note, key):
     return origin.removeprefix("baton/run/"), int(size), base64.b64decode(root)
 
 
-def check_log(lines, run, size, root):
+def check_log(
+    lines: list[bytes], run: str, size: int, root: bytes
+) -> tuple[Events, bytes]:
     tree = InmemoryTree(algorithm="sha256")
-    events = []
+    events, version = [], 0
     for seq, line in enumerate(lines):
         record = json.loads(line)
         prev = "sha256:" + tree.get_leaf(seq).hex() if seq else None
@@ -82,6 +74,9 @@ def check_log(lines, run, size, root):
         require(
             record.get("version") in ([None] if seq else [1, 2]), "log", "wrong version"
         )
+        version = version or record["version"]
+        fits = least_version(record, "record") <= version
+        require(fits, "rules", f"line {seq + 1} needs a later version than its log's")
         tree.append_entry(line)
         (event,) = record["event"].items()
         events.append(event)
@@ -91,38 +86,13 @@ def check_log(lines, run, size, root):
     return events, tree.get_state()
 
 
-def stored_prompt(holder):
-    prompt = at(holder, "fix_prompt")
-    return prompt if isinstance(prompt, dict) else None
-
-
-def products(outcome):
-    named = {
-        "patch": at(outcome, "patch"),
-        "log": at(outcome, "log", "blob"),
-        "tree": at(outcome, "tree", "pack"),
-        "kept": at(outcome, "kept"),
-        "evidence": at(outcome, "evidence"),
-    }
-    for prefix, session in [("", "agent"), ("review/", "review")]:
-        named[prefix + "mission"] = at(outcome, session, "mission")
-        named[prefix + "transcript"] = at(outcome, session, "transcript")
-        named[prefix + "handoff"] = at(outcome, session, "handoff", "blob")
-    named["fix_prompt"] = stored_prompt(outcome)
-    for report in outcome.get("effect", {}).values():
-        named["contract"] = report.get("contract")
-        named["observed"] = report.get("observed")
-    for path in sorted(outcome.get("outputs", {}), key=str.encode):
-        named["outputs/" + path] = outcome["outputs"][path]["blob"]
-    return {name: blob for name, blob in named.items() if blob}
-
-
-def entry_name(blob):
-    return "blobs/" + blob["digest"].replace(":", "/")
-
-
-def check_artifacts(events, entries):
-    wanted = [at(events[0][1], "source", "pack")]
+def check_artifacts(events: Events, entries: Entries) -> int:
+    submission = events[0][1]
+    wanted = [at(submission, "source", "pack")]
+    wanted += (at(submission, "rerun", "blamed") or {}).values()
+    for sealed in submission["plan"].get("files", {}).values():
+        files = [sealed["file"]] if "file" in sealed else sealed["folder"].values()
+        wanted += [file["blob"] for file in files]
     for kind, event in events:
         if kind in ("finished", "reused"):
             wanted += [event["seal"], *products(event["outcome"]).values()]
@@ -138,7 +108,7 @@ def check_artifacts(events, entries):
     return len(names)
 
 
-def check_seal(run, started, finished, seal):
+def check_seal(run: str, started: Json, finished: Json, seal: bytes) -> None:
     about = f"the seal of {finished['node']}"
     envelope = Envelope.from_dict(json.loads(seal))
     key = SSlibKey(started["key"], "ed25519", "ed25519", {"public": started["key"]})
@@ -150,8 +120,10 @@ def check_seal(run, started, finished, seal):
     parsed = json_format.Parse(envelope.payload, statement_pb2.Statement())
     Statement.copy_from_pb(parsed).validate()
     require(envelope.payload_type == "application/vnd.in-toto+json", "seals", about)
-    holders = finished["outcome"], at(started, "manifest", "step", "round")
-    version = 2 if any(map(stored_prompt, holders)) else 1
+    version = max(
+        least_version(started["manifest"], "manifest"),
+        least_version(finished["outcome"], "outcome"),
+    )
     expected = {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [
@@ -170,7 +142,7 @@ def check_seal(run, started, finished, seal):
     require(json.loads(envelope.payload) == expected, "seals", f"{about} differs")
 
 
-def check_seals(events, entries, run):
+def check_seals(events: Events, entries: Entries, run: str) -> int:
     started, count = {}, 0
     for kind, event in events:
         attempt = event.get("node"), event.get("attempt")
@@ -187,155 +159,17 @@ def check_seals(events, entries, run):
     return count
 
 
-def bound_inputs(name, select, result):
-    if select["kind"] != "output":
-        return {name: {"blob": products(result).get(select["kind"])}}
-    path, outputs = select["path"], result.get("outputs", {})
-    below = {
-        name + output.removeprefix(path): file
-        for output, file in outputs.items()
-        if output == path or output.startswith(path + "/")
-    }
-    require(below, "handoff", f"nothing was sealed at outputs/{path}")
-    return below
+def check_rules(events: Events, entries: Entries, lines: list[bytes]) -> int:
+    """Makes the check `handoff` too, and counts what that checked."""
+    first = json.loads(lines[0])
+    replay = Replay(events[0][1], first["version"], digest(lines[0]), entries)
+    replay.now = first["at"]
+    for line, (kind, event) in zip(lines[1:], events[1:], strict=True):
+        replay.apply(json.loads(line)["at"], kind, event)
+    return replay.bound
 
 
-def listed_items(data, version):
-    wide = version > 1 and data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    whole = data.decode("utf-16" if wide else "utf-8")
-    text = whole.lstrip("\ufeff").strip()
-    if re.match(r"\[($|[\"'\]{\[\-\s0-9])", text):
-        return json.loads(text, parse_int=str, parse_float=str)
-    lines = text.split("\n" if "\n" in whole else "\r")
-    return [line.strip() for line in lines if line.strip()]
-
-
-def input_name(item, items):
-    names = item.split("/")
-    plain = "\\" not in item and not {"", ".", ".."} & set(names)
-    nested = any("/".join(names[:end]) in items for end in range(1, len(names)))
-    if plain and not nested:
-        return item
-    return re.sub(r"[%/\\.]", lambda mark: f"%{ord(mark[0]):02X}", item)
-
-
-def is_done(outcome):
-    verdict = at(outcome, "agent", "handoff", "document", "verdict")
-    gate = outcome.get("gate", "asked" if "agent" in outcome else "closed")
-    return (
-        "error" not in outcome
-        and gate in ("closed", "no_handoff")
-        and verdict != "fail"
-    )
-
-
-class Bindings:
-    """What the plan binds each node to, given the results so far."""
-
-    def __init__(self, submission):
-        self.submission, self.sealed, self.items = submission, {}, {}
-
-    def spec(self, node):
-        return self.submission["plan"]["nodes"][node.split("[")[0]]
-
-    def result(self, node):
-        done = node in self.sealed and is_done(self.sealed[node])
-        require(done, "handoff", f"{node} is not done")
-        return self.sealed[node]
-
-    def members(self, node):
-        if "for_each" not in self.spec(node) or "[" in node:
-            return [node]
-        instances = [f"{node}[{item}]" for item in self.items[node]]
-        return [
-            it for it in instances if it in self.sealed and is_done(self.sealed[it])
-        ]
-
-    def expand(self, event, entries, version):
-        node, given = event["node"], self.spec(event["node"])["for_each"]["items"]
-        items, blob = given.get("list"), None
-        if "product" in given:
-            need = given["product"]
-            file = bound_inputs("", need["select"], self.result(need["from"]))
-            blob = at(file, "", "blob")
-            items = blob and listed_items(entries[entry_name(blob)], version)
-        same = (event.get("from"), event["items"]) == (blob, items)
-        require(same and node not in self.items, "handoff", f"{node} has other items")
-        self.items[node] = dict.fromkeys(items)
-
-    def inputs(self, node):
-        inputs = {}
-        for name, need in self.spec(node).get("needs", {}).items():
-            maker = need["from"]
-            for member in self.members(maker):
-                path = name
-                if member != maker:
-                    item = member[len(maker) + 1 : -1]
-                    path += "/" + input_name(item, self.items[maker])
-                inputs |= bound_inputs(path, need["select"], self.result(member))
-        return inputs
-
-    def parents(self, node):
-        spec = self.spec(node)
-        names = at(spec, "work", "merge", "nodes") or (
-            [spec["base"]] if "base" in spec else []
-        )
-        return [member for name in names for member in self.members(name)]
-
-    def check(self, node, manifest, same_tree):
-        spec, lineage = self.spec(node), manifest.get("merge")
-        start = {"id": self.submission["source"]["tree"]}
-        if "base" in spec:
-            start = self.result(spec["base"])["tree"]
-        inputs = self.inputs(node)
-        restore = [self.result(keeper)["kept"] for keeper in spec.get("restore", [])]
-        given = manifest.get("inputs", {}), manifest.get("restore", [])
-        bound = given == (inputs, restore) and same_tree(manifest["start"], start)
-        require(bound, "handoff", f"{node} was given something else")
-        require(
-            bool(lineage) == ("merge" in spec["work"]),
-            "handoff",
-            f"{node} is of another kind",
-        )
-        heads = lineage["heads"] if lineage else []
-        if lineage:
-            names = [tree["node"] for tree in lineage["trees"]]
-            bound = [names[head] for head in heads] == self.parents(node) and all(
-                same_tree(tree["tree"], self.result(tree["node"])["tree"])
-                and [names[parent] for parent in tree.get("parents", [])]
-                == self.parents(tree["node"])
-                for tree in lineage["trees"]
-            )
-            require(bound, "handoff", f"{node} merges other trees")
-        return len(inputs) + len(restore) + len(heads) + ("base" in spec)
-
-
-def check_handoff(events, entries, first_line):
-    bindings, count = Bindings(events[0][1]), 0
-    for kind, event in events:
-        if kind == "expanded":
-            bindings.expand(event, entries, json.loads(first_line)["version"])
-            count += "from" in event
-        elif kind == "started":
-            manifest = event["manifest"]
-            require(
-                manifest["plan"] == digest(first_line),
-                "handoff",
-                f"{event['node']} has another plan",
-            )
-            count += bindings.check(event["node"], manifest, operator.eq)
-        elif kind == "reused":
-            # Two packs can hold the same tree.
-            bindings.check(
-                event["node"], event["manifest"], lambda a, b: a["id"] == b["id"]
-            )
-            count += 1
-        if kind in ("finished", "reused"):
-            bindings.sealed[event["node"]] = event["outcome"]
-    return count
-
-
-def proven_event(proven, size, root, kind):
+def proven_event(proven: Json, size: int, root: bytes, kind: str) -> Json:
     """Follows an inclusion proof as RFC 9162, section 2.1.3.2 does."""
     record = json.loads(proven["line"])
     index, last = record["seq"], size - 1
@@ -356,7 +190,7 @@ def proven_event(proven, size, root, kind):
     return record["event"][kind]
 
 
-def open_reuse(event, key):
+def open_reuse(event: Json, key: str) -> Json:
     """Gives the earlier `finished` event, with its run, its `started` event and that one's manifest."""
     run, size, root = check_signature(event["checkpoint"].encode(), key)
     started, finished = (
@@ -366,15 +200,11 @@ def open_reuse(event, key):
         started["node"] == finished["node"] == event["node"]
         and started["attempt"] == finished["attempt"]
     )
-    require(
-        one and is_done(finished["outcome"]),
-        "handoff",
-        f"{event['node']} reuses another result",
-    )
+    require(one, "handoff", f"{event['node']} reuses another result")
     return finished | {"run": run, "started": started, "manifest": started["manifest"]}
 
 
-def main(path, key):
+def main(path: str, key: str) -> None:
     entries = read_archive(path)
     run, size, root = check_signature(entries["checkpoint"], key)
     *lines, rest = entries["log.jsonl"].split(b"\n")
@@ -390,7 +220,7 @@ def main(path, key):
         "log": len(events),
         "artifacts": check_artifacts(events, entries),
         "seals": check_seals(events, entries, run),
-        "handoff": check_handoff(events, entries, lines[0]),
+        "handoff": check_rules(events, entries, lines),
     }
     print(json.dumps(found))
 

@@ -1,0 +1,58 @@
+"""Holds a contract against its offer, its manifest and the plan."""
+
+import hashlib
+import re
+
+from . import Json, at, require
+from .bindings import Bindings, split
+
+
+def filled(template: str, bindings: Bindings, node: str) -> str:
+    params = bindings.plan.get("params", {})
+    values = {f"params.{name}": value for name, value in params.items()}
+    values |= {"run.id": bindings.submission["run"], '"{{"': "{{"}
+    values |= {"item": split(node)[1]} if "[" in node else {}
+    pattern = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+    return pattern.sub(lambda it: values.get(it[1].strip(), it[0]), template)
+
+
+def check_contract(
+    bindings: Bindings, node: str, manifest: Json, outcome: Json, contract: Json
+) -> None:
+    spec, run = bindings.spec(node), bindings.submission["run"]
+    effect, offer = spec["work"]["effect"], outcome["effect"]["proposed"]
+    action, change = effect["action"], contract["change"]
+    target = filled(action.get("branch", action.get("target")), bindings, node)
+    wanted = {
+        "run": run,
+        "node": node,
+        "connector": effect["connector"],
+        "target": target,
+        "fixture": "fixture" in outcome,
+        "requires_approval": offer["requires_approval"],
+        "valid_for_ms": offer["valid_for_ms"],
+    }
+    needs = {key: contract[key] == value for key, value in wanted.items()}
+    needs["kind"] = change["kind"] == action["kind"]
+    if change["kind"] == "push":
+        tree, parent = (
+            manifest["start"]["id"],
+            at(bindings.submission, "source", "commit"),
+        )
+        text = change["commit"].encode()
+        commit = hashlib.sha1(b"commit %d\0%s" % (len(text), text)).hexdigest()
+        pushed = change["from"], change["tree"], change["parent"]
+        needs["tree or parent"] = pushed == (spec.get("base"), tree, parent)
+        needs["commit"] = (
+            change["commit"].startswith(f"tree {tree}\nparent {parent}\nauthor ")
+            and change["commit"].endswith(f"\n\nBaton-Run: {run}\n")
+            and contract["expected"] == offer.get("commit") == commit
+        )
+        target += f" of {contract['endpoint']}"
+    else:
+        given = [file["blob"] for file in manifest.get("inputs", {}).values()]
+        cited = [citation["blob"] for citation in contract["evidence"]]
+        needs["evidence"] = bool(cited) and all(blob in given for blob in cited)
+    needs["offer"] = offer["target"] == target
+    for what, holds in needs.items():
+        require(holds, "rules", f"the contract of {node} has the wrong {what}")

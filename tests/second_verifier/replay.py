@@ -1,0 +1,251 @@
+"""The checks `rules` and `handoff`: whether each event may come where it does."""
+
+import json
+import operator
+from collections import Counter, defaultdict
+
+from . import Json, at, entry_name, require
+from .bindings import Bindings, Unbound, listed_items, split
+from .contracts import check_contract
+from .outcomes import (
+    agent_of,
+    changes_code,
+    check_success,
+    handoff_of,
+    has_own_change,
+    makes_done,
+)
+from .states import VERBS, States
+from .submission import check_submission
+
+OWN_FAILURES = """exit setup_failed timeout out_of_memory out_of_disk outside_writes
+    capture_failed verify_failed agent_failed connector_failed""".split()  # noqa: SIM905
+
+
+class Replay:
+    def __init__(
+        self, submission: Json, version: int, plan: str, entries: dict[str, bytes]
+    ) -> None:
+        check_submission(submission)
+        self.version, self.plan, self.entries = version, plan, entries
+        self.rerun = submission.get("rerun")
+        self.bindings = Bindings(submission)
+        self.states = States(self.bindings)
+        self.now, self.line, self.has_ended, self.bound = 0, 1, False, 0
+        self.attempts: Counter[str] = Counter()
+        self.failures: Counter[tuple[str, str]] = Counter()
+        self.manifests: dict[str, Json] = {}
+        self.offers: dict[str, Json] = {}
+        self.approvers: dict[str, str | None] = {}
+        self.intents: set[tuple[str, str]] = set()
+        self.resolving: set[str] = set()
+        self.failed_trees: dict[str, list[str]] = defaultdict(list)
+        self.rejected: set[tuple[str, str]] = set()
+
+    def need(self, holds: object, fault: str) -> None:
+        require(holds, "rules", f"line {self.line}: {fault}")
+
+    def apply(self, time: int, kind: str, event: Json) -> None:
+        self.line += 1
+        self.need(time >= self.now, "its time goes back")
+        self.need(not self.has_ended and kind != "submitted", f"`{kind}` is too late")
+        self.now, node = time, event.get("node")
+        self.need(node is None or node in self.states.of, f"there is no node {node}")
+        if kind in ("extended", "intended", "finished", "lost"):
+            is_latest = event["attempt"] == self.attempts[node]
+            self.need(
+                is_latest and self.states.of[node] == "running", "it is not running"
+            )
+        elif kind not in ("decided", "expired", "cancelled", "ended"):
+            self.need(self.states.of[node] == "ready", f"{node} is not ready")
+            is_expansion = kind in ("expanded", "unexpanded")
+            self.need(self.bindings.fans_out(node) == is_expansion, f"{node} is {kind}")
+            was_written = node in (at(self.rerun, "written") or [])
+            self.need(
+                kind == "reused" or was_written == (kind == "barred"),
+                f"{node} is {kind}",
+            )
+        try:
+            if kind in ("unexpanded", "barred", "unrunnable", "exhausted"):
+                self.states.end(node, "failed")
+            elif kind != "extended":
+                getattr(self, kind)(node, event)
+        except Unbound as maker:
+            require(False, "handoff", f"{node} needs what {maker} did not leave")
+        self.states.update_parents()
+
+    def expanded(self, node: str, event: Json) -> None:
+        items = at(self.bindings.spec(node), "for_each", "items", "list")
+        if blob := self.bindings.item_file(node):
+            items = listed_items(self.entries[entry_name(blob)], self.version)
+            self.bound += 1
+        same = (event.get("from"), event["items"]) == (blob, items)
+        require(same, "handoff", f"{node} has other items")
+        self.states.expand(node, items)
+
+    def check_left_out(self, node: str, manifest: Json) -> None:
+        same = manifest.get("left_out", []) == sorted(
+            self.states.left_out[split(node)[0]]
+        )
+        require(same, "handoff", f"{node} was told of other items that are left out")
+
+    def started(self, node: str, event: Json) -> None:
+        manifest, spec = event["manifest"], self.bindings.spec(node)
+        self.attempts[node] += 1
+        self.need(event["attempt"] == self.attempts[node], "the attempt is out of turn")
+        require(manifest["plan"] == self.plan, "handoff", f"{node} has another plan")
+        self.bound += self.bindings.check(node, manifest, operator.eq)
+        self.check_left_out(node, manifest)
+        self.need(
+            manifest.get("secrets") == spec.get("secrets"), "it has other secrets"
+        )
+        step = "settle" if node in self.states.written else "write"
+        if node in self.approvers:
+            mandate = at(manifest, "step", step)
+            approval = self.offers[node]["contract"], self.approvers[node]
+            given = at(mandate, "contract"), at(mandate, "approved_by")
+            self.need(given == approval, "its mandate is not the approved contract")
+        else:
+            steps = ["round"] if node in self.failed_trees else []
+            self.need(list(manifest.get("step", {})) == steps, "it has another step")
+        self.manifests[node] = manifest
+        self.states.enter(node, "running")
+
+    def reused(self, node: str, event: Json) -> None:
+        spec, manifest, outcome = (
+            self.bindings.spec(node),
+            event["manifest"],
+            event["outcome"],
+        )
+        self.need(self.rerun and not self.attempts[node], f"{node} cannot be reused")
+        # Two packs can hold the same tree.
+        self.bindings.check(node, manifest, lambda a, b: bool(a["id"] == b["id"]))
+        self.check_left_out(node, manifest)
+        check_success(node, spec, manifest, outcome)
+        self.need(makes_done(spec, outcome), f"{node} reuses a result that is not done")
+        self.bound += 1
+        self.states.finish(node, outcome)
+
+    def has_expired(self, node: str) -> bool:
+        is_open = node in self.offers and node not in self.states.written
+        return is_open and bool(self.offers[node]["expires_at"] <= self.now)
+
+    def intended(self, node: str, event: Json) -> None:
+        intent = event["intent"]
+        is_new = (node, intent) not in self.intents
+        self.need(node in self.approvers and is_new, f"{node} has no such intent left")
+        if intent == "write":
+            is_stopped = self.states.is_cancelled or self.has_expired(node)
+            self.need(not is_stopped, f"{node} may no longer write")
+            self.states.written.add(node)
+        self.need(node in self.states.written, f"{node} has not begun its write")
+        self.intents.add((node, intent))
+
+    def lost(self, node: str, _: Json) -> None:
+        self.after_failure(node, "worker_lost")
+
+    def finished(self, node: str, event: Json) -> None:
+        spec, outcome = self.bindings.spec(node), event["outcome"]
+        if code := at(outcome, "error", "code"):
+            self.need(outcome.get("gate") != "closed", "it failed with a closed gate")
+            self.need(
+                code != "cancelled" or self.states.is_cancelled, "nobody cancelled"
+            )
+            is_final = code == "image_missing" and "sandbox" in outcome
+            return self.after_failure(node, "" if is_final else code)
+        check_success(node, spec, self.manifests[node], outcome)
+        if offer := at(outcome, "effect", "proposed"):
+            contract = json.loads(self.entries[entry_name(offer["contract"])])
+            check_contract(self.bindings, node, self.manifests[node], outcome, contract)
+            self.offers[node] = offer | {"expires_at": self.now + offer["valid_for_ms"]}
+            if offer["requires_approval"]:
+                return self.states.go_on(node, "approve")
+            self.approvers[node] = None
+            return self.states.go_on(node)
+        if "effect" in outcome:
+            self.need(node in self.states.written, f"{node} wrote with no intent")
+        if at(outcome, "effect", "unknown"):
+            return self.after_unknown_write(node)
+        if not makes_done(spec, outcome):
+            return self.after_round(node, outcome)
+        if self.version > 1 and (node, at(outcome, "tree", "id")) in self.rejected:
+            return self.states.end(node, "failed")
+        return self.states.finish(node, outcome)
+
+    def after_round(self, node: str, outcome: Json) -> None:
+        work, gate = agent_of(self.bindings.spec(node)), outcome.get("gate")
+        if gate in ("closed", "no_handoff"):
+            return self.states.end(node, "failed")
+        tree, before = outcome["tree"]["id"], self.failed_trees[node]
+        is_about_tree = changes_code(work) or has_own_change(outcome)
+        if is_about_tree and at(handoff_of(outcome, "review"), "verdict") == "fail":
+            self.rejected.add((node, tree))
+        if gate is None:
+            return self.states.go_on(node, "answer")
+        self.failed_trees[node] = [*before, tree]
+        if work["fix"] == "ask":
+            return self.states.go_on(node, "fix")
+        if tree in before or len(before) >= work["fix"]["rounds"]:
+            return self.states.end(node, "failed")
+        return self.states.go_on(node)
+
+    def after_failure(self, node: str, code: str) -> None:
+        if self.states.must_stop(node):
+            return self.states.enter(node, "cancelled")
+        if self.has_expired(node):
+            return self.states.end(node, "failed")
+        has_written = node in self.states.written
+        own = (
+            0 if has_written else at(self.bindings.spec(node), "retries", "count") or 0
+        )
+        row = (
+            "own"
+            if code in OWN_FAILURES
+            else code.replace("rate_limited", "worker_fault")
+        )
+        most = {"own": own, "worker_lost": 5, "worker_fault": 8}
+        most["image_missing"] = 15 if self.version > 1 else 0
+        self.failures[node, row] += 1
+        if code == "interrupted" or self.failures[node, row] <= most.get(row, 0):
+            return self.states.go_on(node)
+        if has_written:
+            return self.after_unknown_write(node)
+        return self.states.end(node, "failed")
+
+    def after_unknown_write(self, node: str) -> None:
+        if node in self.resolving:
+            return self.states.end(node, "failed")
+        return self.states.go_on(node, "resolve")
+
+    def expired(self, node: str, _: Json) -> None:
+        is_idle = self.states.of[node] in ("ready", "pending", "approve")
+        self.need(is_idle and self.has_expired(node), f"{node} has not expired")
+        self.states.end(node, "failed")
+
+    def decided(self, node: str, event: Json) -> None:
+        verb, awaited = event["verb"], self.states.of[node]
+        fits = verb == awaited or (verb == "reject" and awaited != "resolve")
+        self.need(awaited in VERBS and fits, f"{node} does not wait for `{verb}`")
+        if verb == "approve" or "digest" in event:
+            contract = at(self.offers, node, "contract", "digest")
+            self.need(event.get("digest") == contract, "it names another contract")
+        if verb == "reject":
+            return self.states.end(node, "failed")
+        if verb == "approve":
+            self.need(not self.has_expired(node), "the contract has expired")
+            self.approvers[node] = event["by"]
+        elif verb == "resolve":
+            self.resolving.add(node)
+        elif verb == "answer":
+            self.need(event.get("message", "").strip(), "the answer is empty")
+        return self.states.go_on(node)
+
+    def cancelled(self, *_: Json) -> None:
+        self.need(not self.states.is_cancelled, "the run is cancelled already")
+        self.states.cancel()
+
+    def ended(self, _: None, event: Json) -> None:
+        self.need(
+            event["status"] == self.states.due_end(), "its nodes give another end"
+        )
+        self.has_ended = True
