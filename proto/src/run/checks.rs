@@ -1,6 +1,6 @@
 //! Which trees have passed a check, and on which a node's check has failed.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use super::nodes::NodeIx;
 use crate::TreeId;
@@ -8,8 +8,8 @@ use crate::TreeId;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Checks {
     /// By nodes that are done.
-    passed: HashSet<TreeId>,
-    failed: HashSet<(NodeIx, TreeId)>,
+    passed: BTreeSet<TreeId>,
+    failed: BTreeSet<(NodeIx, TreeId)>,
 }
 
 impl Checks {

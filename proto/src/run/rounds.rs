@@ -40,7 +40,12 @@ impl Rounds {
         let workspace = outcome.workspace()?;
         let tree = workspace.tree?;
         let handoff = outcome.handoff();
+        // A judge that said no is not asked again, whatever else its round got wrong.
+        let says_no = handoff.is_some_and(|handoff| handoff.document.verdict == Some(Verdict::Fail));
         let failure = match workspace.gate {
+            Some(_) if says_no && work.is_some_and(|work| work.require_verdict) => {
+                return Some(AfterRound::Fail(verdict_failure(outcome)));
+            }
             Some(Gate::Closed | Gate::NoHandoff) => return Some(AfterRound::Fail(verdict_failure(outcome))),
             Some(gate) => Some(open_gate_failure(gate, outcome)),
             None => None,

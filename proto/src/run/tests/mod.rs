@@ -1,8 +1,11 @@
 //! Drives a run by hand, event by event.
 
 mod agents;
+mod caveats;
+mod checks;
 mod effects;
 pub(crate) mod fan_out;
+mod gates;
 mod graph;
 mod versions;
 
@@ -193,6 +196,12 @@ impl Script {
             digest,
         };
         self.apply(Event::Decided(Box::new(ruling)))
+    }
+
+    /// Each caveat as `CODE NODE`.
+    pub fn caveats(&self) -> Vec<String> {
+        let show = |Caveat { code, node, .. }| node.map_or(code.to_string(), |node| format!("{code} {node}"));
+        self.state.caveats().into_iter().map(show).collect()
     }
 
     pub fn cancel(&mut self) {
