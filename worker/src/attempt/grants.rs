@@ -10,7 +10,7 @@ use super::{
     command::{self, Env},
     network::{self, Egress},
 };
-use crate::{Secret, probe::granted_abilities, sandbox::Sandbox, workspace::Secrets};
+use crate::{Secret, sandbox::Sandbox, workspace::Secrets};
 
 pub(super) struct Granted {
     /// The node's secrets by name, in the plan's order.
@@ -38,7 +38,7 @@ impl Granted {
 pub(super) fn admit(machine: &Machine, context: &AttemptContext) -> Result<Granted, Failure> {
     let AttemptContext { task, .. } = context;
     let settings = &machine.config.settings;
-    let granted = granted_abilities(&machine.config);
+    let granted = &machine.granted;
     for requirement in requirements(&task.node, task.manifest.step.as_deref()) {
         match &requirement {
             // The sandbox, the gateway and the connector each check their own, and know more of the cause.

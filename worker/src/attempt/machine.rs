@@ -1,13 +1,15 @@
 //! What this machine offers every attempt: its settings, sandboxes, trees and model providers.
 
 use baton_backends::Blobs;
-use baton_proto::{Code, Failure};
+use baton_proto::{Code, Failure, abilities::Abilities};
 use baton_trees::git::Trees;
 
-use crate::{WorkerConfig, gateway::Upstreams, sandbox::Sandboxes};
+use crate::{WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes};
 
 pub(crate) struct Machine {
     pub(super) config: WorkerConfig,
+    /// What the operator granted, which does not change while the worker runs.
+    pub(super) granted: Abilities,
     pub(super) sandboxes: Sandboxes,
     pub(super) trees: Trees,
     pub(super) upstreams: Upstreams,
@@ -27,6 +29,6 @@ impl Machine {
             Err(error) => tracing::warn!(%error, "cannot sweep what an earlier worker left"),
         }
         let upstreams = Upstreams::new(config.settings.gateway.clone());
-        Ok(Self { config, sandboxes, trees, upstreams })
+        Ok(Self { granted: granted_abilities(&config), config, sandboxes, trees, upstreams })
     }
 }

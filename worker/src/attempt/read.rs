@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use baton_proto::{Blob, Code, Failure, effect::EvidenceItem, plan::Read, text};
+use baton_proto::{Blob, Code, Failure, abilities::Requirement, effect::EvidenceItem, plan::Read, text};
 
 use super::{AttemptContext, Machine};
 use crate::connector::Connector;
@@ -31,14 +31,8 @@ pub(super) fn connector<'a>(
     name: &str,
     fixture: &mut bool,
 ) -> Result<&'a Connector, Failure> {
-    let connector = machine.config.connectors.get(name).ok_or_else(|| {
-        let pool = &context.task.node.pool;
-        let message = format!(
-            "this worker, in pool {pool}, has no connector {name:?}; add [connectors.{name}] to the settings of every \
-             worker in that pool, or set the node's `pool` to one whose workers have it"
-        );
-        Failure::new(Code::NotGranted, message)
-    })?;
+    let refusal = || Failure::new(Code::NotGranted, Requirement::Connector(name.to_owned()).advice());
+    let connector = machine.config.connectors.get(name).ok_or_else(refusal)?;
     *fixture = connector.is_fixture();
     if *fixture {
         context.log.note(format_args!("FIXTURE: connector {name} only pretends, and reaches no real system"));
@@ -46,7 +40,7 @@ pub(super) fn connector<'a>(
     Ok(connector)
 }
 
-/// Drops `work` at the node's timeout, or when the attempt is log_item to stop.
+/// Drops `work` at the node's timeout, or when the attempt is told to stop.
 pub(super) async fn in_time<T>(
     context: &AttemptContext,
     work: impl Future<Output = Result<T, Failure>>,

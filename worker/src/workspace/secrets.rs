@@ -30,7 +30,7 @@ impl Secrets {
     }
 
     /// The name of a secret that `bytes` hold.
-    pub(super) fn find(&self, bytes: &[u8]) -> Option<&str> {
+    pub(crate) fn find(&self, bytes: &[u8]) -> Option<&str> {
         let finder = self.0.as_ref()?;
         Some(&finder.names[finder.values.find(bytes)?.pattern()])
     }

@@ -14,10 +14,11 @@ use baton_proto::{
 };
 
 use self::once::{CheckFiles, CheckRun, Sealing};
-use super::{AttemptContext, Machine, command::CommandPhase};
+use super::{AttemptContext, Machine, command::CommandPhase, grants};
 use crate::{
     agent::mission::{CheckFailure, check_feedback},
     log::AttemptLog,
+    workspace::Secrets,
 };
 
 /// How many faults the log names. The product `check/findings` has all.
@@ -29,6 +30,8 @@ pub(super) struct Checker<'a> {
     pub verify: &'a Verify,
     /// Present if the plan names a report, except in a baseline.
     judge: Option<Judge>,
+    /// The check is given none of these, and what it seals must not hold one that it came by all the same.
+    secrets: Secrets,
 }
 
 pub(super) struct CheckResult {
@@ -50,7 +53,7 @@ impl<'a> Checker<'a> {
     pub async fn new(machine: &'a Machine, context: &'a AttemptContext, verify: &'a Verify) -> Result<Self, Failure> {
         let is_judged = !verify.report.is_empty() && context.task.node.work != Work::Baseline;
         let judge = if is_judged { Some(load_judge(context, verify).await?) } else { None };
-        Ok(Self { machine, context, verify, judge })
+        Ok(Self { machine, context, verify, judge, secrets: grants::admit(machine, context)?.hidden })
     }
 
     /// The node's checker, if it has a check, once [`Self::admit`] has passed.

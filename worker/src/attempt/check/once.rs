@@ -15,7 +15,7 @@ use crate::{
     attempt::{AttemptContext, command, network, outage, staged::StagedSandbox},
     log::AttemptLog,
     sandbox::ProcessExit,
-    workspace::{Secrets, StartFiles},
+    workspace::StartFiles,
 };
 
 /// How much of the check's output a fix prompt quotes.
@@ -148,17 +148,16 @@ impl Checker<'_> {
             problem: None,
         };
         if !verify.report.is_empty() {
-            match report.read(sandbox).await? {
+            match report.read(sandbox, &self.secrets).await? {
                 Ok((reports, results)) => (run.reports, run.results) = (reports, Some(results)),
                 Err(problem) => {
                     log.note(&problem);
-                    run.problem = Some(problem.to_string());
+                    run.problem = Some(log.mask(&problem.to_string()));
                 }
             }
         }
         if sealing == Sealing::All && context.has_second_version() {
-            let secrets = Secrets::default();
-            match outage::retry(|| Box::pin(staged.workspace.capture_outputs(sandbox, &secrets)))
+            match outage::retry(|| Box::pin(staged.workspace.capture_outputs(sandbox, &self.secrets)))
                 .await
                 .map_err(Failure::from)
             {

@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt as _;
 
 use crate::{
     sandbox::{self, Area, Descend, FileKind, ListedPath, Sandbox},
-    workspace,
+    workspace::{self, Secrets},
 };
 
 const OUTPUTS: &str = "outputs/";
@@ -65,7 +65,7 @@ impl ReportPaths {
     }
 
     /// The reports in the order of their paths, and their tests.
-    pub async fn read(&self, sandbox: &Sandbox) -> Result<Result<(Vec<Bytes>, TestResults), NoReport>, Failure> {
+    pub async fn read(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Result<(Vec<Bytes>, TestResults), NoReport>, Failure> {
         let mut written = Vec::new();
         for entry in &self.0 {
             let mut found = entry.find(sandbox).await?;
@@ -96,6 +96,9 @@ impl ReportPaths {
                 bytes = bytes.checked_sub(file.size).ok_or_else(|| lost("a report grew while it was being read"))?;
                 content.reserve_exact(file.size as usize);
                 file.take(MOST_REPORT_BYTES).read_to_end(&mut content).await.map_err(lost)?;
+            }
+            if let Some(name) = secrets.find(&content) {
+                return Err(Failure::new(Code::SecretLeaked, format!("a report holds the secret {name}, so it was not sealed")));
             }
             reports.push(Bytes::from(content));
         }
