@@ -61,3 +61,26 @@ impl Bounds {
         changed.all.iter().filter(outside_writes).chain(own).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Source, Version, merge::Ancestor, plan::Merge};
+
+    #[test]
+    fn a_fixer_may_change_what_a_member_may_and_what_the_merge_changed() {
+        let member_writes = Some([("each".parse().unwrap(), vec!["src/{{ item }}".into()])].into());
+        let mut node = Node::new(Work::Merge(Box::new(Merge { member_writes, ..Merge::default() })));
+        node.harness = HARNESS.map(String::from).into();
+        let member = Ancestor { node: "each[a]".parse().unwrap(), tree: Source::EMPTY.as_tree(), parents: Vec::new() };
+        let lineage = Lineage { trees: vec![member], heads: vec![0] };
+        let (run, params) = ("r".parse().unwrap(), Default::default());
+        let values = Values { version: Version::CURRENT, run: &run, params: &params, item: None };
+        let bounds = Bounds::new(&node, values, Some(&lineage)).unwrap();
+
+        let own = ["Makefile", "src/a/conftest.py", "src/a/x.py", "src/b/x.py"].map(Vec::from);
+        let changed = ChangedPaths { all: &own, own: &own, given: &own[..1] };
+        assert_eq!(bounds.strays(changed), [&own[1], &own[3]].into());
+        assert_eq!(bounds.harness(changed).unwrap().to_string(), "Makefile, src/a/conftest.py");
+    }
+}

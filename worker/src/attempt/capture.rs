@@ -80,9 +80,10 @@ impl Capture<'_> {
     /// Seals what can be sealed of work that has failed, so that a person can see it and use it.
     pub async fn failed_work(&self, failure: &Failure, outcome: &mut WorkspaceOutcome) {
         use Code::*;
+        // Work that filled its disk would fill the store too.
         let is_own = matches!(
             failure.code,
-            Exit | SetupFailed | Timeout | OutOfMemory | OutOfDisk | CaptureFailed | AgentFailed | Budget | ModelAuth
+            Exit | SetupFailed | Timeout | OutOfMemory | CaptureFailed | AgentFailed | Budget | ModelAuth
         );
         if !is_own || outcome.tree.is_some() {
             return;

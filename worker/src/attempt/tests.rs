@@ -156,10 +156,42 @@ async fn what_the_worker_cannot_give_fails_the_node_before_it_runs() {
 }
 
 #[tokio::test]
+async fn failed_work_is_sealed_but_for_the_part_that_cannot_be() {
+    let harness = WorkerHarness::new().await;
+    let (outcome, _) =
+        harness.fails(&task("both", "echo a > a; echo r > outputs/r; exit 1"), Code::Exit, "status 1").await;
+    assert_eq!(harness.rig.text(outcome.outputs[&path("r")].blob).await, "r\n");
+    assert!(harness.rig.text(outcome.patch.unwrap()).await.contains("+a\n"));
+
+    let leak = with_secret(task("leak", "echo $API_KEY > a; echo r > outputs/r; exit 1"), "API_KEY");
+    let (outcome, log) = harness.fails(&leak, Code::Exit, "status 1").await;
+    assert_eq!((outcome.outputs.len(), outcome.patch), (1, None));
+    assert!(log.contains("the tree of the failed work is not kept") && !log.contains(SECRET), "{log}");
+
+    let (outcome, _) =
+        harness.fails(&task("link", "echo a > a; ln -s a outputs/r"), Code::CaptureFailed, "is a link").await;
+    assert_eq!((outcome.outputs.len(), outcome.patch.is_some()), (0, true));
+}
+
+#[tokio::test]
+async fn a_check_seals_no_secret_that_it_came_by() {
+    let harness = WorkerHarness::new().await;
+    let check = format!("echo '<testsuite name=\"{SECRET}\"/>' > outputs/r.xml");
+    let mut task = with_secret(checked(task("outputs", "true"), &check), "API_KEY");
+    task.version = baton_proto::Version::V2;
+    let (outcome, log) = harness.succeeds(&task).await;
+    assert!(outcome.check.unwrap().outputs.is_empty() && log.contains("the check's outputs are not sealed"), "{log}");
+
+    task.id.node = "report".parse().unwrap();
+    task.node.verify.as_mut().unwrap().report = vec!["outputs/r.xml".into()];
+    harness.fails(&task, Code::SecretLeaked, "a report holds the secret API_KEY").await;
+}
+
+#[tokio::test]
 async fn each_way_of_ending_has_its_own_code() {
     let harness = WorkerHarness::with(|config| config.settings.limits.disk_mib = 16).await;
     let (outcome, log) = harness.fails(&task("exit", "echo why; exit 3"), Code::Exit, "status 3").await;
-    assert_eq!((outcome.exit, outcome.patch, log.starts_with("why\n")), (Some(3), None, true));
+    assert_eq!((outcome.exit, log.starts_with("why\n")), (Some(3), true));
     harness.fails(&task("signal", "kill -9 $$"), Code::Exit, "signal 9").await;
     harness.fails(&task("disk", "head -c 30000000 /dev/zero > big"), Code::OutOfDisk, "worker.limits.disk_mib").await;
 

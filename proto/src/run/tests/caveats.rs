@@ -71,7 +71,8 @@ fn a_later_check_covers_an_agent_and_a_pass_on_a_tree_that_failed_is_flaky() {
 impl Script {
     fn propose(&mut self, requires_approval: bool) {
         let contract = blob("contract");
-        let offer = Offer { contract, target: "b".into(), requires_approval, valid_for_ms: 5000, commit: None, change: None };
+        let offer =
+            Offer { contract, target: "b".into(), requires_approval, valid_for_ms: 5000, commit: None, change: None };
         self.start("ship").unwrap();
         let effect = Some(Box::new(EffectReport::Proposed(offer)));
         self.finish("ship", StoredOutcome { effect, ..StoredOutcome::default() }).unwrap();
@@ -80,7 +81,9 @@ impl Script {
 
 #[test]
 fn a_push_says_what_was_not_checked_what_failed_and_what_it_leaves_behind() {
-    let nodes = format!("  a: {{run: x}}\n  test: {{base: a, run: t}}\n  other: {{run: x}}\n  ship: {{effect: {{push: a, {PUSH}}}}}");
+    let nodes = format!(
+        "  a: {{run: x}}\n  test: {{base: a, run: t}}\n  other: {{run: x}}\n  ship: {{effect: {{push: a, {PUSH}}}}}"
+    );
     let mut run = plan(1, &nodes);
     ["a", "other"].into_iter().for_each(|name| run.succeed(name));
     run.fail("test", Code::Exit);
@@ -96,11 +99,9 @@ fn only_another_persons_own_token_approves_with_no_caveat_and_a_rerun_recalls_a_
         run
     };
     let fresh = || plan(2, &format!("  a: {{run: x, verify: t}}\n  ship: {{effect: {{push: a, {PUSH}}}}}"));
-    for (by, proven, caveats) in [
-        ("ops", true, &[][..]),
-        ("ops", false, &["approver_unproven ship"]),
-        ("admin", true, &["self_approved ship"]),
-    ] {
+    for (by, proven, caveats) in
+        [("ops", true, &[][..]), ("ops", false, &["approver_unproven ship"]), ("admin", true, &["self_approved ship"])]
+    {
         let mut run = waiting(fresh());
         let (node, digest) = ("ship".parse().unwrap(), Some(blob("contract").digest));
         let ruling = Ruling { node, verb: Verb::Approve, by: by.into(), proven, message: None, digest };

@@ -6,9 +6,17 @@ pub(super) const SOURCE: TreeId = TreeId([9; 20]);
 pub(super) const PUSH: &str = "connector: c, branch: b, message: m";
 
 pub(super) fn plan(version: u32, nodes: &str) -> Script {
-    let source =
-        Source { tree: SOURCE, pack: Some(blob("pack")), commit: Some(CommitId([1; 20])), commit_tree: Some(SOURCE), dirty: false };
-    Script::of(submission(&format!("version: {version}\nsource: .\nagents: {{bot: {{kind: codex}}}}\nnodes:\n{nodes}"), source))
+    let source = Source {
+        tree: SOURCE,
+        pack: Some(blob("pack")),
+        commit: Some(CommitId([1; 20])),
+        commit_tree: Some(SOURCE),
+        dirty: false,
+    };
+    Script::of(submission(
+        &format!("version: {version}\nsource: .\nagents: {{bot: {{kind: codex}}}}\nnodes:\n{nodes}"),
+        source,
+    ))
 }
 
 /// Makes the outcome that of work which left this tree.
@@ -136,14 +144,19 @@ fn a_list_with_too_few_items_or_none_done_fails() {
                 run.fail(&name, Code::Exit);
             }
         }
-        assert_eq!((run.at("each").as_str(), run.caveats()), (ending, caveats.iter().map(|it| it.to_string()).collect()));
+        assert_eq!(
+            (run.at("each").as_str(), run.caveats()),
+            (ending, caveats.iter().map(|it| it.to_string()).collect())
+        );
         assert!(run.state.due_end().is_some());
     }
 }
 
 #[test]
 fn a_push_of_no_change_is_skipped_with_what_follows_it_and_the_run_succeeds() {
-    let nodes = format!("  a: {{run: x, verify: t}}\n  ship: {{effect: {{push: a, {PUSH}}}}}\n  tell: {{run: x, depends_on: [ship]}}");
+    let nodes = format!(
+        "  a: {{run: x, verify: t}}\n  ship: {{effect: {{push: a, {PUSH}}}}}\n  tell: {{run: x, depends_on: [ship]}}"
+    );
     let mut run = plan(2, &nodes);
     run.succeed_with("a", |outcome| leave(outcome, SOURCE));
     assert_eq!([run.at("ship"), run.at("tell")], ["skipped", "skipped"]);
@@ -166,7 +179,10 @@ fn a_push_is_refused_unless_its_very_tree_passed_a_check() {
         [(checked, "", "ready"), (TreeId([2; 20]), "", "failed refused"), (TreeId([2; 20]), "unchecked: true", "ready")]
     {
         let judge = "qa: {base: a, agent: bot, prompt: p, role: verify}";
-        let mut run = plan(2, &format!("  a: {{run: x, verify: t}}\n  {judge}\n  ship: {{effect: {{push: qa, {PUSH}, {keys}}}}}"));
+        let mut run = plan(
+            2,
+            &format!("  a: {{run: x, verify: t}}\n  {judge}\n  ship: {{effect: {{push: qa, {PUSH}, {keys}}}}}"),
+        );
         run.succeed_with("a", |outcome| leave(outcome, checked));
         run.work_with("qa", r#", "verdict": "pass""#, |outcome| leave(outcome, pushed));
         assert_eq!(run.at("ship"), ending);

@@ -65,7 +65,11 @@ impl ReportPaths {
     }
 
     /// The reports in the order of their paths, and their tests.
-    pub async fn read(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Result<(Vec<Bytes>, TestResults), NoReport>, Failure> {
+    pub async fn read(
+        &self,
+        sandbox: &Sandbox,
+        secrets: &Secrets,
+    ) -> Result<Result<(Vec<Bytes>, TestResults), NoReport>, Failure> {
         let mut written = Vec::new();
         for entry in &self.0 {
             let mut found = entry.find(sandbox).await?;
@@ -98,7 +102,10 @@ impl ReportPaths {
                 file.take(MOST_REPORT_BYTES).read_to_end(&mut content).await.map_err(lost)?;
             }
             if let Some(name) = secrets.find(&content) {
-                return Err(Failure::new(Code::SecretLeaked, format!("a report holds the secret {name}, so it was not sealed")));
+                return Err(Failure::new(
+                    Code::SecretLeaked,
+                    format!("a report holds the secret {name}, so it was not sealed"),
+                ));
             }
             reports.push(Bytes::from(content));
         }
