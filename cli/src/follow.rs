@@ -48,7 +48,8 @@ pub async fn to_the_end(session: &mut Session, run: &RunId, out: Output) -> Resu
     if out.json {
         output::raw_note(&attention);
     }
-    out.result(&view, || format!("{}{attention}\n{}", report::nodes(&view), report::heading(&view)))?;
+    let nodes = || report::nodes(&view) + &report::handoffs(&view);
+    out.result(&view, || format!("{}{attention}\n{}", nodes(), report::heading(&view)))?;
     crate::links::waiting(session, &view);
     Ok(view.summary.status.into())
 }

@@ -45,6 +45,12 @@ impl Output {
     }
 
     pub fn error(self, error: &Error) -> Exit {
+        self.error_with(error, json!({}))
+    }
+
+    /// `more` is an object, whose fields stand beside the error in JSON.
+    pub fn error_with(self, error: &Error, mut more: serde_json::Value) -> Exit {
+        more["error"] = json!(error);
         if error.kind != Kind::ClosedPipe {
             for problem in &error.problems {
                 raw_note(&problem.to_string());
@@ -55,7 +61,7 @@ impl Output {
                 raw_note(&format!("{} {}\n", style("hint:").for_stderr().cyan(), text::block(hint)));
             }
             // The error is on stderr already, so a failure here loses nothing.
-            let _ = self.result(&json!({"error": error}), String::new);
+            let _ = self.result(&more, String::new);
         }
         error.kind.into()
     }

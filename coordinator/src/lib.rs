@@ -159,6 +159,7 @@ impl Coordinator {
             self_approval: if forbid_self_approval { SelfApproval::Forbidden } else { SelfApproval::Allowed },
             store: store.clone(),
             sessions: sessions.clone(),
+            test_list: Arc::default(),
             mode,
             blobs,
             leader,

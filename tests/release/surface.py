@@ -431,6 +431,15 @@ def record(binary, settings=SETTINGS):
         }
 
 
+def corrected(openapi):
+    """The first release gave a record's evidence the schema of another type that was also named `Source`."""
+    evidence = openapi["components"]["schemas"]["Record"]["properties"]["evidence"]
+    if evidence["items"] == {"$ref": "#/components/schemas/Source"}:
+        given = dict.fromkeys(["id", "tool", "digest"], {"type": "string"})
+        evidence["items"] = {"type": "object", "properties": given, "required": [*given]}
+    return openapi
+
+
 def breaks(old, new):
     def same(name, was, now):
         return [f"{name} was {was}, and is {now}"] * (was != now)
@@ -446,7 +455,7 @@ def breaks(old, new):
         *paired("", old["commands"], new["commands"], command_breaks),
         *paired("case", old["cases"], new["cases"], case),
         *paired("tool", old["tools"], new["tools"], tool),
-        *openapi_breaks(old["openapi"], new["openapi"]),
+        *openapi_breaks(corrected(old["openapi"]), new["openapi"]),
         *paired("metric", old["metrics"], new["metrics"], same),
         *schema_breaks("plan", Flow.IN, old["plan"], new["plan"]),
     ]

@@ -8,7 +8,10 @@ use std::{path::Path, time::Duration};
 
 use baton_proto::{
     Blob, NodeId, RunId, TokenName,
-    api::{Decision, NodeDetail, Problem, Resubmit, RunSummary, RunView, ServerInfo, Submit, Submitted, Verb},
+    api::{
+        Approval, Decision, NodeDetail, Problem, Resubmit, RunSummary, RunView, ServerInfo, Submit, Submitted,
+        TestPage, Verb,
+    },
     effect::{Recovery, RecoveryRequest},
     gc::{Collect, Collected},
     token::{CreatedToken, NewToken, TokenView},
@@ -135,6 +138,17 @@ impl Client {
 
     pub async fn node(&self, run: &RunId, node: &NodeId) -> Result<NodeDetail> {
         self.json(self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str()])).await
+    }
+
+    /// The coordinator reads a push's whole patch before it answers.
+    pub async fn approval(&self, run: &RunId, node: &NodeId) -> Result<Approval> {
+        let request = self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str(), "approval"]);
+        body::parse(&ResponseBody::new(self.send(request, DOWNLOAD_SILENCE).await?, RESPONSE_TIMEOUT).whole().await?)
+    }
+
+    pub async fn tests(&self, run: &RunId, node: &NodeId, offset: usize) -> Result<TestPage> {
+        let request = self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str(), "tests"]);
+        self.json(request.query(&[("offset", offset)])).await
     }
 
     pub async fn decide(&self, run: &RunId, node: &NodeId, verb: Verb, decision: &Decision) -> Result<RunSummary> {

@@ -2,15 +2,16 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    io::{self, BufRead as _, IsTerminal as _, Read as _, Seek as _},
+    io::{self, BufRead as _, IsTerminal as _, Read as _},
 };
 
 use baton_proto::{
-    Digest, NodeId, TreeId,
-    api::{Verb, WaitReason},
+    Blob, Digest, Hasher, RunId,
+    api::{Approval, PatchReader, PushSummary, PushedPatch, Verb, WaitReason},
     effect::{Evidence, Operation},
 };
 use clap::Args;
+use serde_json::json;
 
 use super::{
     Context,
@@ -26,8 +27,6 @@ use crate::{
     show,
 };
 
-const MAX_DIFF_BYTES: u64 = 256 << 10;
-
 #[derive(Args)]
 pub struct Approve {
     #[command(flatten)]
@@ -35,27 +34,74 @@ pub struct Approve {
     /// The digest of the contract that you read. Without it, a terminal is needed, to ask on
     #[arg(long)]
     digest: Option<Digest>,
+    /// Only print what there is to approve, on stdout
+    #[arg(long, conflicts_with_all = ["digest", "message"])]
+    show: bool,
 }
 
 pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
     let found = args.comment.node.find(cx).await?;
     let FoundNode { run, node, detail } = &found;
-    let waiting = detail.node.waiting.as_ref().filter(|waiting| waiting.reason == WaitReason::Approval);
-    let (Some(waiting), Some(offer)) = (waiting, &detail.offer) else {
+    let is_waiting = detail.node.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Approval);
+    let Some(offer) = detail.offer.as_ref().filter(|_| is_waiting || args.show) else {
         let message = format!("node {node} is not waiting for approval");
         return Err(Error::new(Kind::Conflict, message).hint(&detail.why.message));
     };
     let digest = offer.contract.digest;
+    let name = show::word(node);
     if args.digest.is_some_and(|given| given != digest) {
         let message = format!("that is not the digest of the contract of node {node}");
-        return Err(Error::new(Kind::Conflict, message).hint(format!("read it with `baton approve {run} {node}`")));
+        return Err(Error::new(Kind::Conflict, message).hint(format!("read it with `baton approve {run} {name}`")));
     }
-    let contract = contract(cx, offer.contract).await?;
+    if args.show {
+        // The summary is styled for stderr, where it usually goes.
+        console::set_colors_enabled_stderr(console::colors_enabled());
+    }
+    let (approval, shown) = summary(cx, &found, offer.contract).await?;
+    if args.show {
+        return cx.out.result(&approval, || shown).map(|()| Exit::Success);
+    }
+    output::raw_note(&shown);
+    if args.digest.is_none() {
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            let error = Error::input("there is no terminal to ask on, so an approval must name the contract's digest")
+                .hint(format!("to approve the contract above: baton approve {run} {name} --digest {digest}"));
+            return Ok(cx.out.error_with(&error, json!({"approval": approval})));
+        }
+        if !confirmed().await {
+            output::note(format_args!("{node} still waits; `baton reject {run} {name}` fails it"));
+            let answer = json!({"approved": false, "approval": approval});
+            return cx.out.result(&answer, String::new).map(|()| Exit::Waiting);
+        }
+    }
+    decide::send(cx, found, Verb::Approve, args.comment.message, Some(digest)).await
+}
+
+/// The coordinator's summary of the contract that is stored as `blob`, and the two together for a terminal.
+async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> Result<(Approval, String)> {
+    let FoundNode { run, node, detail } = found;
+    let contract = contract(cx, blob).await?;
+    let mut approval =
+        cx.session(StateAccess::Read).await?.call(async |client| client.approval(run, node).await).await?;
+    let mismatch =
+        || Error::new(Kind::Corrupt, format!("the coordinator's summary is not of contract {}", blob.digest));
+    if approval.contract != blob.digest {
+        return Err(mismatch());
+    }
     let mut change = String::new();
     for step in &contract.steps {
         match &step.operation {
-            Operation::Append(append) => change += &show::contract::difference(&append.before, &step.expected),
-            Operation::Push(push) => change += &pushed(cx, &found, &push.from, push.tree).await?,
+            Operation::Append(append) => {
+                change += &format!("Change\n{}", show::contract::difference(&append.before, &step.expected));
+            }
+            Operation::Push(push) => {
+                let summary =
+                    approval.push.as_mut().filter(|summary| summary.tree == push.tree).ok_or_else(mismatch)?;
+                if !summary.patch.from_source {
+                    complete(cx, run, summary).await?;
+                }
+                change += &show::approval::push(summary, summary.change.as_ref().ok_or_else(mismatch)?, run);
+            }
             // The record's document repeats the note that the append shows.
             Operation::SaveRecord => {}
         }
@@ -66,48 +112,42 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
             slot.insert(Evidence::parse(&fetch(cx, citation.blob).await?).map_err(unreadable("the evidence"))?);
         }
     }
-    output::raw_note(&show::contract::render(&contract, digest, waiting.expires_at, &change, &evidence));
-    if args.digest.is_none() {
-        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-            return Err(Error::input("there is no terminal to ask on, so an approval must name the contract's digest")
-                .hint(format!("to approve the contract above: baton approve {run} {node} --digest {digest}")));
-        }
-        if !confirmed().await {
-            output::note(format_args!("{node} still waits; `baton reject {run} {node}` fails it"));
-            return cx.out.result(&serde_json::json!({"approved": false}), String::new).map(|()| Exit::Waiting);
-        }
-    }
-    decide::send(cx, found, Verb::Approve, args.comment.message, Some(digest)).await
+    let expires_at = detail.node.waiting.as_ref().and_then(|waiting| waiting.expires_at);
+    let shown = show::contract::render(&contract, &approval, expires_at, &change, &evidence);
+    Ok((approval, shown))
 }
 
-/// The change from the source's commit to the tree that the contract pushes.
-async fn pushed(cx: &mut Context, effect: &FoundNode, from: &NodeId, tree: TreeId) -> Result<String> {
-    let run = &effect.run;
-    let detail = cx.session(StateAccess::Read).await?.call(async |client| client.node(run, from).await).await?;
-    if detail.sealed_tree.map(|sealed| sealed.id) != Some(tree) {
-        return Err(Error::new(
-            Kind::Corrupt,
-            format!("the contract pushes tree {tree}, which node {from} did not leave"),
-        ));
+/// Where no worker sealed the whole change, the coordinator has only the last node's patch. Git makes all of it here.
+async fn complete(cx: &mut Context, run: &RunId, summary: &mut PushSummary) -> Result<()> {
+    let from = summary.from.clone();
+    let detail = cx.session(StateAccess::Read).await?.call(async |client| client.node(run, &from).await).await?;
+    if detail.sealed_tree.map(|sealed| sealed.id) != Some(summary.tree) {
+        let message = format!("the contract pushes tree {}, which node {from} did not leave", summary.tree);
+        return Err(Error::new(Kind::Corrupt, message));
     }
-    let mut text = match &detail.check {
-        Some(check) if check.passed() => format!("The check of node {from} passed on this tree.\n"),
-        _ => format!("NO CHECK passed on this tree in node {from}.\n"),
-    };
-    let failed = || Error::io("use a temporary file");
-    let mut file = tempfile::tempfile().map_err(failed())?;
-    let mut head = Vec::new();
-    products::write_diff(cx, &FoundNode { run: run.clone(), node: from.clone(), detail }, &mut file).await?;
-    let size = file.stream_position().map_err(failed())?;
-    file.rewind().and_then(|()| file.take(MAX_DIFF_BYTES).read_to_end(&mut head)).map_err(failed())?;
-    text += &match size {
-        0 => "No file changes.\n".to_owned(),
-        _ => show::contract::coloured(&String::from_utf8_lossy(&head)),
-    };
-    if size > MAX_DIFF_BYTES {
-        text += &format!("CUT: {} more bytes follow. See all with: baton diff {run} {from}\n", size - MAX_DIFF_BYTES);
+    let mut patch = PatchSink::default();
+    products::write_diff(cx, &FoundNode { run: run.clone(), node: from, detail }, &mut patch).await?;
+    summary.change = Some(patch.reader.finish().map_err(unreadable("the change"))?);
+    summary.patch =
+        PushedPatch { blob: patch.hasher.finish(), node: summary.from.clone(), product: None, from_source: true };
+    Ok(())
+}
+
+#[derive(Default)]
+struct PatchSink {
+    reader: PatchReader,
+    hasher: Hasher,
+}
+
+impl io::Write for PatchSink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.hasher.update(bytes);
+        self.reader.feed(bytes).map(|()| bytes.len()).map_err(io::Error::other)
     }
-    Ok(text)
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 async fn confirmed() -> bool {

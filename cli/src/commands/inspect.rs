@@ -64,13 +64,14 @@ fn listing(runs: &[RunSummary]) -> String {
         let unanchored = matches!(run.anchor, Some(Anchor::Pending { .. })).then(|| "not anchored yet".to_owned());
         [
             run.id.to_string(),
-            show::run_style(run.status).apply_to(run.status).to_string(),
+            show::standing(run),
             text::line(&run.name),
             run.ended_at.map(|end| show::duration(end.since(run.submitted_at))).unwrap_or_default(),
             show::counts(&run.counts),
             fixture
                 .into_iter()
                 .chain(unanchored)
+                .chain(report::caveat_codes(run))
                 .chain(run.usage.as_ref().map(show::usage))
                 .chain(labels)
                 .collect::<Vec<_>>()

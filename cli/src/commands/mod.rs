@@ -20,6 +20,7 @@ mod recover;
 mod rerun;
 mod roles;
 mod run;
+mod test_list;
 mod token;
 mod upload;
 mod workers;
@@ -82,6 +83,8 @@ pub enum Command {
     Watch(RunName),
     /// Say why a node is where it is
     Why(NodeName),
+    /// List the tests of a node's check, failures first
+    Tests(test_list::TestsArgs),
     /// Print a node's log
     Logs(logs::Logs),
     /// Print something that a node sealed, such as its patch or an output
@@ -193,6 +196,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Status(run) => inspect::status(cx, &run).await,
         Command::Watch(run) | Command::Resume(run) => control::watch(cx, &run).await,
         Command::Why(node) => inspect::why(cx, &node).await,
+        Command::Tests(args) => test_list::tests(cx, &args).await,
         Command::Logs(args) => logs::logs(cx, &args).await,
         Command::Get(args) => products::get(cx, &args).await,
         Command::Diff(node) => products::diff(cx, &node).await,

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use baton_proto::{
-    Blob, Digest, Time,
+    Blob, Time,
+    api::Approval,
     effect::{Citation, Contract, Evidence, Operation, RecordPlace},
     text, to_json,
 };
-use console::style;
+use console::{Style, style};
 use similar::{ChangeTag, TextDiff};
 
 use super::{quoted, table};
@@ -17,13 +18,14 @@ const EXCERPT_CHARS: usize = 400;
 /// `change` shows what the steps change, and is already safe for a terminal.
 pub fn render(
     contract: &Contract,
-    digest: Digest,
+    approval: &Approval,
     expires_at: Option<Time>,
     change: &str,
     evidence: &BTreeMap<Blob, Evidence>,
 ) -> String {
     let Contract { run, node, connector, endpoint, target, .. } = contract;
-    let mut lines = format!("Contract {digest}\nof node {node} in run {run}\n\n");
+    let mut lines = format!("Contract {}\nof node {} in run {run}\n\n", approval.contract, text::line(node.as_str()));
+    lines += &super::caveats(&approval.caveats, Style::new().for_stderr());
     if contract.fixture {
         lines += &format!("{}\n\n", style("FIXTURE: this connector only pretends").for_stderr().yellow().bold());
     }
@@ -53,7 +55,7 @@ pub fn render(
     rows.extend(expires_at.map(|time| ("Expires", time.to_string())));
     lines +=
         &table("  ", &rows.into_iter().map(|(name, value)| [name.to_owned(), text::line(&value)]).collect::<Vec<_>>());
-    lines += &format!("{commit}\nChange\n{change}");
+    lines += &format!("{commit}\n{change}");
     if !contract.left_out.is_empty() {
         lines += &format!("\n{}\n", style("Left out, as they failed").for_stderr().yellow().bold());
         lines.extend(contract.left_out.iter().map(|node| format!("  {}\n", text::line(node.as_str()))));
@@ -64,7 +66,7 @@ pub fn render(
     }
     lines += "\nStop conditions\n";
     lines.extend(contract.stop_conditions.iter().map(|condition| format!("  {}\n", text::line(condition))));
-    lines + "\n"
+    lines + "\n" + &super::approval::recap(approval)
 }
 
 fn cited(contract: &Contract, citation: &Citation, evidence: Option<&Evidence>) -> String {
@@ -107,5 +109,6 @@ pub fn coloured(diff: &str) -> String {
         };
         format!("  | {shown}\n")
     };
-    text::block(diff).lines().map(paint).collect()
+    // Each line is escaped by itself, so that a change of line endings shows.
+    diff.split_terminator('\n').map(|line| paint(&text::block(line))).collect()
 }

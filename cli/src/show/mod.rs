@@ -1,5 +1,6 @@
 //! How runs look to a person. Whatever users or agents wrote is escaped here, on its way out.
 
+pub mod approval;
 pub mod contract;
 pub mod filter;
 pub mod payload;
@@ -9,8 +10,8 @@ pub mod report;
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use baton_proto::{
-    Usage,
-    api::{NodeStatus, RunStatus},
+    Caveat, Usage,
+    api::{NodeStatus, RunStatus, RunSummary},
     text,
 };
 use console::{Alignment, Style};
@@ -67,13 +68,25 @@ pub fn node_style(status: NodeStatus) -> Style {
     }
 }
 
-pub fn run_style(status: RunStatus) -> Style {
-    node_style(match status {
+/// A run's status in its colour. Only a success with no caveat is green.
+pub fn standing(run: &RunSummary) -> String {
+    let style = node_style(match run.status {
+        _ if run.is_weak_success() => NodeStatus::Waiting,
         RunStatus::Running => NodeStatus::Running,
         RunStatus::Waiting => NodeStatus::Waiting,
         RunStatus::Succeeded => NodeStatus::Done,
         RunStatus::Failed | RunStatus::Cancelled => NodeStatus::Failed,
-    })
+    });
+    style.apply_to(run.standing()).to_string()
+}
+
+/// A paragraph, or nothing if there are no caveats. `style` says for which stream it is.
+pub fn caveats(caveats: &[Caveat], style: Style) -> String {
+    if caveats.is_empty() {
+        return String::new();
+    }
+    let lines: String = caveats.iter().map(|caveat| format!("  {}\n", text::line(&caveat.to_string()))).collect();
+    format!("{}\n{lines}\n", style.yellow().bold().apply_to("Caveats"))
 }
 
 /// Lines up cells that are already safe. A column with nothing in it takes no room.

@@ -96,6 +96,9 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
         NodeStatus::Waiting => "waiting for a person".to_owned(),
         NodeStatus::Done if node.items.is_some() => format!("done, {}", super::report::items(node)?),
         NodeStatus::Done if node.reused_from.is_some() => "reused".to_owned(),
+        NodeStatus::Done | NodeStatus::Skipped if error.is_none() => {
+            [status.to_string()].into_iter().chain(super::report::work(node)).collect::<Vec<_>>().join(", ")
+        }
         _ => format!("{status}{}", error.unwrap_or_default()),
     };
     Some(format!("{name}: {line}{}", if node.fixture { " [fixture]" } else { "" }))
@@ -111,13 +114,14 @@ pub(super) fn frame(run: &RunView, order: &BTreeSet<(u8, usize)>, now: Time, hei
     let room = height.saturating_sub(4).min(MAX_ROWS);
     let mut indices: Vec<usize> = order.iter().take(room).map(|(_, index)| *index).collect();
     indices.sort_unstable();
+    let weakened = super::report::weakened(&run.summary);
     let rows = indices.iter().filter_map(|index| run.nodes.get_index(*index)).map(|(name, node)| {
         let running = node.status == NodeStatus::Running;
         let end = if running { Some(now) } else { node.ended_at };
         let time = end.zip(node.started_at).map(|(end, start)| super::duration(end.since(start)));
         let mut notes = super::report::notes(node);
         notes.extend(node.worker.as_ref().filter(|_| running).map(|worker| format!("on {}", text::line(worker))));
-        let status = super::node_style(node.status).for_stderr().apply_to(node.status);
+        let status = super::report::look(node, weakened.contains(name)).for_stderr().apply_to(node.status);
         [name.to_string(), status.to_string(), time.unwrap_or_default(), notes.join(", ")]
     });
     let mut lines = super::table("  ", &rows.collect::<Vec<_>>());

@@ -1,24 +1,27 @@
 //! The account of a run that `status` prints, and `run` at its end: each node, then what needs a person.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use baton_proto::{
-    Gate, NodeId, RunId,
-    api::{Anchor, NodeStatus, NodeView, RunView, WaitReason, Waiting},
+    CaveatCode, Gate, NodeId, RunId,
+    api::{Anchor, NodeStatus, NodeView, RunSummary, RunView, WaitReason, Waiting},
     merge::MergeReport,
     text,
 };
 
-use super::{count, counts, duration, node_style, quoted, run_style, table, usage, word};
+use console::Style;
+
+use super::{caveats, count, counts, duration, node_style, quoted, standing, table, usage, word};
 
 /// How many instances of one `for_each` get a row, and how many of all get a paragraph for having failed.
 const MAX_INSTANCES: usize = 20;
 
+/// The caveats, and then the run in one line.
 pub fn heading(run: &RunView) -> String {
     let reused = run.nodes.values().filter(|node| node.reused_from.is_some()).count();
     let run = &run.summary;
-    let status = run_style(run.status).apply_to(run.status);
-    let mut line = format!("Run {} ({}) {status}", run.id, text::line(&run.name));
+    let mut line = caveats(run.caveats.as_deref().unwrap_or_default(), Style::new());
+    line += &format!("Run {} ({}) {}", run.id, text::line(&run.name), standing(run));
     line.extend(run.ended_at.map(|end| format!(" after {}", duration(end.since(run.submitted_at)))));
     line += &format!(": {}", counts(&run.counts));
     line.extend(run.rerun_of.as_ref().map(|first| format!("; {reused} reused, as a rerun of {first}")));
@@ -33,15 +36,52 @@ pub fn heading(run: &RunView) -> String {
     line
 }
 
+/// For a run's row in a list, which has no room for the messages.
+pub fn caveat_codes(run: &RunSummary) -> Option<String> {
+    let codes: Vec<String> = run.caveat_codes().iter().map(CaveatCode::to_string).collect();
+    match &run.caveats {
+        None => run.is_weak_success().then(|| "`baton status` finds its caveats".to_owned()),
+        Some(_) => (!codes.is_empty()).then(|| format!("caveats: {}", codes.join(" "))),
+    }
+}
+
+/// The nodes that a caveat names.
+pub(super) fn weakened(run: &RunSummary) -> HashSet<&NodeId> {
+    run.caveats.iter().flatten().filter_map(|caveat| caveat.node.as_ref()).collect()
+}
+
+/// Green is for a node that is done with nothing against it. A baseline is done however its tests end.
+pub(super) fn look(node: &NodeView, has_caveat: bool) -> Style {
+    match node.status {
+        NodeStatus::Done if has_caveat || node.lacks_items() => Style::new().yellow(),
+        NodeStatus::Done if node.baseline => Style::new(),
+        status => node_style(status),
+    }
+}
+
+/// The `result_ref` of each node that hands its patch to another or takes one, so that the handoff can be followed.
+pub fn handoffs(run: &RunView) -> String {
+    let givers: HashSet<&NodeId> = run.nodes.values().flat_map(|node| &node.patches_from).collect();
+    let row = |(name, node): (&NodeId, &NodeView)| {
+        let takes = text::some_of(node.patches_from.iter().map(NodeId::to_string));
+        let is_listed = name.item().is_none() && !node.baseline && (givers.contains(name) || !takes.is_empty());
+        let digest = node.result_ref.filter(|_| is_listed)?;
+        let takes = if takes.is_empty() { takes } else { format!("took the patch of {takes}") };
+        Some([name.to_string(), format!("result_ref {digest}"), takes])
+    };
+    let rows: Vec<_> = run.nodes.iter().filter_map(row).collect();
+    if rows.is_empty() { String::new() } else { format!("\nHandoffs\n{}", table("  ", &rows)) }
+}
+
 /// A `for_each` is one row with counts. Below it are only the instances that run, wait or failed.
 pub fn nodes(run: &RunView) -> String {
+    let weakened = weakened(&run.summary);
     let row = |(name, node): (&NodeId, &NodeView)| {
         let time = node.ended_at.zip(node.started_at).map(|(end, start)| duration(end.since(start)));
-        let result = node.result_ref.map(|digest| digest.to_string());
-        let result = result.or_else(|| node.waiting.as_ref().map(|waiting| format!("for {}", awaited(waiting))));
+        let result = node.waiting.as_ref().map(|waiting| format!("for {}", awaited(waiting)));
         let result = result.or_else(|| node.error.as_ref().map(|error| error.code.to_string()));
         let rest: Vec<String> = result.into_iter().chain(notes(node)).collect();
-        let status = node_style(node.status).apply_to(node.status);
+        let status = look(node, weakened.contains(name)).apply_to(node.status);
         let indent = if name.item().is_some() { "  " } else { "" };
         [indent.to_owned() + &text::line(name.as_str()), status.to_string(), time.unwrap_or_default(), rest.join(", ")]
     };
@@ -106,6 +146,21 @@ fn awaited(waiting: &Waiting) -> &'static str {
     }
 }
 
+/// What the node changed and how its tests ended, such as "7 files +91 −91" and "tests: 12 passed".
+pub(super) fn work(node: &NodeView) -> Vec<String> {
+    if node.baseline {
+        let tests = node.tests.map(|tests| format!(": {tests}")).unwrap_or_default();
+        return vec![format!("baseline, before the change{tests}")];
+    }
+    let change = match (&node.change, node.status) {
+        _ if node.is_skipped_push() => Some("no change".to_owned()),
+        (Some(change), NodeStatus::Done | NodeStatus::Waiting) => Some(change.to_string()),
+        (Some(change), _) => (change.files > 0).then(|| format!("failed work: {change}")),
+        (None, _) => node.result_ref.map(|_| "a change of unrecorded size".to_owned()),
+    };
+    change.into_iter().chain(node.tests.map(|tests| format!("tests: {tests}"))).collect()
+}
+
 pub(super) fn notes(node: &NodeView) -> Vec<String> {
     let is_news = |gate: &Gate| *gate != Gate::Closed;
     let notes = [
@@ -118,7 +173,7 @@ pub(super) fn notes(node: &NodeView) -> Vec<String> {
         (node.attempts > 1).then(|| count(node.attempts.into(), "attempt")),
         node.usage.as_ref().map(usage),
     ];
-    notes.into_iter().flatten().collect()
+    work(node).into_iter().chain(notes.into_iter().flatten()).collect()
 }
 
 /// What failed and what waits, each with the command to try next. `tails` has the ends of some nodes' logs.
@@ -137,6 +192,7 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
         if let Some(tail) = tails.get(name).filter(|tail| !tail.trim().is_empty()) {
             lines += &format!("  Its log ends:\n{}", quoted(tail));
         }
+        lines += &tests_hint(id, name, node);
         let has_log = tails.get(name).is_none_or(|tail| !tail.is_empty()) && node.attempts > 0;
         lines += &format!("  Next: baton {} {id} {}\n", if has_log { "logs" } else { "why" }, word(name));
     }
@@ -148,10 +204,16 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
         if let Some(waiting) = &node.waiting {
             lines += &format!("\n{} waits for {}", text::line(name.as_str()), awaited(waiting));
             lines += &waiting.message.as_ref().map_or("\n".to_owned(), |said| format!(":\n{}", quoted(said)));
+            lines += &tests_hint(id, name, node);
             lines += &choices(id, name, waiting);
         }
     }
     lines
+}
+
+fn tests_hint(run: &RunId, name: &NodeId, node: &NodeView) -> String {
+    let is_at_fault = node.tests.is_some() && node.gate == Some(Gate::VerifyFailed);
+    if is_at_fault { format!("  Tests: baton tests {run} {}\n", word(name)) } else { String::new() }
 }
 
 fn message(said: &str) -> String {

@@ -1,12 +1,15 @@
 //! What a node was asked to do, and the chain of nodes and products from it back to the source.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use axum::{Json, extract::State};
 use baton_proto::{
     Digest, Gate, Isolation, NodeId, RunId, Source, TreeId,
     api::{NodeStatus, RunSummary},
-    plan::{Action, Command, Items, Need, Role, Values, Work},
+    plan::{Action, CheckInput, Command, Items, Need, Node, Role, TestList, Values, Work},
     run::{NodeIx, Phase, RunState},
 };
 use serde::Serialize;
@@ -48,6 +51,8 @@ pub struct ChainLink {
     for_each: bool,
     status: NodeStatus,
     gate: Option<Gate>,
+    /// Its latest sealed attempt ran a check.
+    checked: bool,
     worker: Option<String>,
     sandbox: Option<Isolation>,
     /// What its latest sealed attempt left.
@@ -57,17 +62,21 @@ pub struct ChainLink {
     from_source: bool,
     origins: Vec<ChainOrigin>,
     more_origins: usize,
+    /// The files beside the plan that it or its check was given, by the paths that the plan writes.
+    plan_files: BTreeSet<String>,
 }
 
 /// Something that a node takes from another.
 #[derive(Serialize, ToSchema)]
 pub struct ChainOrigin {
     node: NodeId,
-    /// `tree`, `kept`, `instance`, or a product by the name that `baton get` takes.
+    /// `tree`, `kept`, `instance`, `baseline`, or a product by the name that `baton get` takes.
     product: String,
     /// Absent for a tree, a folder, and a node that is not done.
     digest: Option<Digest>,
     tree: Option<TreeId>,
+    /// Only the node's check gets it.
+    for_check: bool,
 }
 
 /// Says what the plan asks of a node, and what it takes from others.
@@ -137,6 +146,8 @@ enum InputKind<'a> {
     Kept,
     Instance,
     Product(&'a Need),
+    CheckProduct(&'a Need),
+    Baseline,
 }
 
 /// Order without data, as `depends_on` gives, is no part of a chain.
@@ -154,7 +165,29 @@ fn origins(state: &RunState, node: NodeIx) -> Vec<(NodeIx, InputKind<'_>)> {
     let trees = spec.base.iter().chain(merged).map(|from| (from, InputKind::Tree));
     let products = spec.needs.values().chain(items).map(|need| (&need.from, InputKind::Product(need)));
     let all = trees.chain(products).chain(spec.restore.iter().map(|from| (from, InputKind::Kept)));
-    all.filter_map(|(from, kind)| Some((state.find(from)?, kind))).collect()
+    let all = all.chain(check_inputs(spec).0.into_iter().map(|need| (&need.from, InputKind::CheckProduct(need))));
+    let baseline = state.baseline_of(node).map(|baseline| (baseline, InputKind::Baseline));
+    all.filter_map(|(from, kind)| Some((state.find(from)?, kind))).chain(baseline).collect()
+}
+
+/// The products of other nodes and the plan's files that only the check gets, its lists of tests among them.
+fn check_inputs(spec: &Node) -> (Vec<&Need>, Vec<&String>) {
+    let (mut products, mut files) = (Vec::new(), Vec::new());
+    for input in spec.verify.iter().flat_map(|verify| verify.needs.values()) {
+        match input {
+            CheckInput::Product(need) => products.push(need),
+            CheckInput::File(path) => files.push(path),
+            CheckInput::OwnOutput(_) | CheckInput::OwnKept => {}
+        }
+    }
+    for list in spec.verify.iter().flat_map(|verify| verify.lists.values()) {
+        match list {
+            TestList::Product(need) => products.push(need),
+            TestList::File(path) => files.push(path),
+            TestList::Patterns(_) => {}
+        }
+    }
+    (products, files)
 }
 
 fn link(state: &RunState, node: NodeIx) -> ChainLink {
@@ -168,11 +201,15 @@ fn link(state: &RunState, node: NodeIx) -> ChainLink {
         for_each,
         status: state.phase(node).status(),
         gate: sealed.and_then(|outcome| outcome.gate()),
+        checked: sealed.is_some_and(|outcome| outcome.check().is_some()),
         worker: state.history(node).iter().rfind(|attempt| attempt.log.is_some()).map(|last| last.worker.clone()),
         sandbox: sealed.and_then(|outcome| outcome.workspace()?.sandbox.clone()),
         tree: sealed.and_then(|outcome| outcome.tree()).map(|tree| tree.id),
         fixture: sealed.is_some_and(|outcome| outcome.fixture),
-        from_source: !for_each && spec.base.is_none() && matches!(spec.work, Work::Run(_) | Work::Agent(_)),
+        from_source: !for_each
+            && spec.base.is_none()
+            && matches!(spec.work, Work::Run(_) | Work::Agent(_) | Work::Baseline),
+        plan_files: spec.files.values().chain(check_inputs(spec).1).cloned().collect(),
         more_origins: origins.len().saturating_sub(MOST_ORIGINS),
         origins: origins.iter().take(MOST_ORIGINS).map(|(from, kind)| origin(state, *from, kind)).collect(),
     }
@@ -185,9 +222,13 @@ fn origin(state: &RunState, from: NodeIx, kind: &InputKind<'_>) -> ChainOrigin {
         InputKind::Tree => ("tree".to_owned(), None, tree),
         InputKind::Instance => ("instance".to_owned(), None, tree),
         InputKind::Kept => ("kept".to_owned(), result.and_then(|outcome| outcome.kept()), None),
-        InputKind::Product(Need { select, .. }) => {
+        InputKind::Baseline => {
+            ("baseline".to_owned(), result.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.results)), None)
+        }
+        InputKind::Product(Need { select, .. }) | InputKind::CheckProduct(Need { select, .. }) => {
             (select.to_string(), result.and_then(|outcome| outcome.product(select)).map(|file| file.blob), None)
         }
     };
-    ChainOrigin { node: state.name(from).clone(), product, digest: blob.map(|blob| blob.digest), tree }
+    let for_check = matches!(kind, InputKind::CheckProduct(_) | InputKind::Baseline);
+    ChainOrigin { node: state.name(from).clone(), product, digest: blob.map(|blob| blob.digest), tree, for_check }
 }

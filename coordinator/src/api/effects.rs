@@ -11,7 +11,7 @@ use axum::{
 use baton_backends::Blobs;
 use baton_proto::{
     Code, NodeId, RunId, WorkerKey,
-    api::{Cause, Problem},
+    api::Problem,
     effect::{Recovery, RecoveryRequest, StoredContract},
     message::{Ask, RecoveryAnswer},
 };
@@ -41,7 +41,7 @@ pub async fn contract(
     PathParams((run, node)): PathParams<(RunId, NodeId)>,
 ) -> Result<Response, ApiError> {
     let offer = runs.inspect(&run, move |state, _| {
-        let offer = state.detail(find_node(state, &node)?, Cause::Dormant).offer;
+        let offer = state.offer(find_node(state, &node)?).cloned();
         offer.ok_or_else(|| ApiError::missing(format!("node {node} has no contract")))
     });
     let blob = offer.await??.contract;

@@ -1,9 +1,11 @@
 //! Lists all that waits for a person. Only unfinished runs wait, and the engine holds those, so nothing is replayed.
 
+use std::collections::BTreeSet;
+
 use axum::{Json, extract::State};
 use baton_proto::{
-    Gate, NodeId, RunId,
-    api::{Cause, NodeStatus, Waiting},
+    CaveatCode, Gate, NodeId, RunId,
+    api::{NodeStatus, Waiting},
     run::{NodeIx, Phase, RunState},
 };
 use serde::Serialize;
@@ -32,6 +34,8 @@ pub struct InboxItem {
     /// The target, if the node is an effect.
     target: Option<String>,
     fixture: bool,
+    /// The codes of the run's caveats so far.
+    caveats: BTreeSet<CaveatCode>,
 }
 
 /// Lists the approvals, failed gates, questions and unknown outcomes of every run, oldest first.
@@ -42,7 +46,7 @@ pub async fn inbox(leader: State<LeaderHandle>, Query(paging): Query<Paging>) ->
 
 fn gather(engine: &Engine, paging: Paging) -> Inbox {
     let mut waiting = Vec::new();
-    for state in engine.runs().filter(|state| state.summary().counts.contains_key(&NodeStatus::Waiting)) {
+    for state in engine.runs().filter(|state| state.counts().contains_key(&NodeStatus::Waiting)) {
         let nodes = state.nodes().filter(|&node| matches!(state.phase(node), Phase::Waiting(_)));
         waiting.extend(nodes.map(|node| (state, node)));
     }
@@ -51,14 +55,16 @@ fn gather(engine: &Engine, paging: Paging) -> Inbox {
 }
 
 fn item(state: &RunState, node: NodeIx) -> Option<InboxItem> {
-    let detail = state.detail(node, Cause::Dormant);
+    let mut run = state.view([node]);
+    let (_, view) = run.nodes.pop()?;
     Some(InboxItem {
         run: state.id().clone(),
         run_name: state.plan().name.clone(),
         node: state.name(node).clone(),
-        waiting: detail.node.waiting?,
-        gate: detail.node.gate,
-        target: detail.offer.map(|offer| offer.target),
-        fixture: detail.node.fixture,
+        waiting: view.waiting?,
+        gate: view.gate,
+        target: state.offer(node).map(|offer| offer.target.clone()),
+        fixture: view.fixture,
+        caveats: run.summary.caveat_codes(),
     })
 }

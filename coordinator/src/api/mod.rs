@@ -1,5 +1,6 @@
 //! The HTTP API.
 
+mod approval;
 mod auth;
 mod blobs;
 mod bundle;
@@ -23,6 +24,7 @@ mod scoped;
 mod session;
 mod state;
 mod stream;
+mod test_list;
 mod tokens;
 
 use std::sync::Arc;
@@ -72,6 +74,8 @@ fn documented() -> ScopedRouter {
         .routes(Scope::Approve, routes!(nodes::resolve))
         .routes(Scope::Read, routes!(logs::log))
         .routes(Scope::Read, routes!(effects::contract))
+        .routes(Scope::Read, routes!(approval::approval))
+        .routes(Scope::Read, routes!(test_list::tests))
         .routes(Scope::Read, routes!(effects::recover))
         .routes(Scope::Read, routes!(session::whoami, session::sign_in, session::sign_out))
         .routes(Scope::Read, routes!(inbox::inbox))
@@ -122,5 +126,21 @@ impl ApiServer {
         // A watch sends small writes, which must not wait for each other.
         let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         axum::serve(listener, self.router).with_graceful_shutdown(stopping).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    /// The document keeps one schema for each name, so the other type would be described wrongly.
+    #[test]
+    fn no_two_types_share_a_name_in_the_openapi_document() {
+        let mut known = BTreeMap::new();
+        for (name, schema) in super::documented().schemas {
+            let schema = baton_proto::to_json(&schema);
+            assert_eq!(*known.entry(name.clone()).or_insert(schema.clone()), schema, "two types are named {name}");
+        }
+        assert!(known.contains_key("EvidenceSource") && known.contains_key("Source"));
     }
 }

@@ -7,14 +7,23 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::{auth, state::ApiState};
 
-pub struct ScopedRouter(OpenApiRouter<ApiState>);
+pub struct ScopedRouter {
+    router: OpenApiRouter<ApiState>,
+    /// Every schema that a route has named, with repeats.
+    #[cfg(test)]
+    pub schemas: Vec<(String, utoipa::openapi::RefOr<utoipa::openapi::Schema>)>,
+}
 
 impl ScopedRouter {
     pub fn new(document: OpenApi) -> Self {
-        Self(OpenApiRouter::with_openapi(document))
+        Self {
+            router: OpenApiRouter::with_openapi(document),
+            #[cfg(test)]
+            schemas: Vec::new(),
+        }
     }
 
-    pub fn routes(self, scope: Scope, (schemas, mut paths, handlers): UtoipaMethodRouter<ApiState>) -> Self {
+    pub fn routes(mut self, scope: Scope, (schemas, mut paths, handlers): UtoipaMethodRouter<ApiState>) -> Self {
         for item in paths.paths.values_mut() {
             let methods =
                 [&mut item.get, &mut item.head, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
@@ -23,14 +32,17 @@ impl ScopedRouter {
             }
         }
         let handlers = handlers.route_layer(middleware::from_fn_with_state(scope, auth::authorise));
-        Self(self.0.routes((schemas, paths, handlers)))
+        #[cfg(test)]
+        self.schemas.extend(schemas.iter().cloned());
+        self.router = self.router.routes((schemas, paths, handlers));
+        self
     }
 
     pub fn into_openapi(self) -> OpenApi {
-        self.0.into_openapi()
+        self.router.into_openapi()
     }
 
     pub fn into_router(self, state: &ApiState) -> Router<ApiState> {
-        Router::from(self.0).route_layer(middleware::from_fn_with_state(state.clone(), auth::identify))
+        Router::from(self.router).route_layer(middleware::from_fn_with_state(state.clone(), auth::identify))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::FromRef;
 use baton_backends::Blobs;
 
-use super::nodes::SelfApproval;
+use super::{nodes::SelfApproval, test_list::LatestTestList};
 use crate::{
     console::Sessions,
     leader::LeaderHandle,
@@ -45,4 +45,5 @@ parts! {
     submitter: Arc<Submitter>,
     rerunner: Arc<Rerunner>,
     collector: Arc<Collector>,
+    test_list: Arc<LatestTestList>,
 }

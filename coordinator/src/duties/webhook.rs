@@ -23,6 +23,7 @@ const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 3600);
 const MAX_NAMED_NODES: usize = 50;
+const MAX_SLACK_CAVEATS: usize = 10;
 const MIN_SECRET_BYTES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -173,12 +174,16 @@ fn slack_body(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookP
     let mut nodes: Vec<String> = waiting.iter().map(|waiter| format!("{} ({})", waiter.node, waiter.reason)).collect();
     nodes.extend((*more_waiting > 0).then(|| format!("and {more_waiting} more")));
     let what = if nodes.is_empty() {
-        format!("ended as {}", run.status)
+        format!("ended as {}", run.standing())
     } else {
         format!("needs a person: {}", nodes.join(", "))
     };
     let fixture = if run.fixture { " [fixture]" } else { "" };
-    let sentence = text::line(&format!("Baton run {} ({}){fixture} {what}", run.id, run.name));
+    let mut sentence = text::line(&format!("Baton run {} ({}){fixture} {what}", run.id, run.name));
+    let caveats = run.caveats.as_deref().unwrap_or_default();
+    let (named, more) = caveats.split_at(caveats.len().min(MAX_SLACK_CAVEATS));
+    sentence.extend(named.iter().map(|caveat| text::line(&format!("Caveat {caveat}"))).map(|line| format!("\n{line}")));
+    sentence.extend((!more.is_empty()).then(|| format!("\nand {} more caveats", more.len())));
     let sentence = sentence.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let link = link.as_ref().map(|link| format!("\n{link}")).unwrap_or_default();
     to_json(&serde_json::json!({"text": sentence + &link, "mrkdwn": false}))

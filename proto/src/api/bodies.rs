@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Caveat, Change, Check, Diagnostic, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer, Pool, RunId,
-    RunStatus, Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities, handoff::Handoff,
-    merge::MergeReport, message::Rest, plan::PlanFile, run::AttemptView,
+    Blob, Caveat, CaveatCode, Change, Check, Diagnostic, Digest, Failure, Gate, Mandate, NodeId, NodeStatus, Offer,
+    Pool, RunId, RunStatus, Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities,
+    handoff::Handoff, merge::MergeReport, message::Rest, plan::PlanFile, run::AttemptView,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -98,6 +98,27 @@ pub struct RunSummary {
     pub anchor: Option<Anchor>,
 }
 
+impl RunSummary {
+    /// Whether the run succeeded, and is not known to be free of caveats.
+    pub fn is_weak_success(&self) -> bool {
+        self.status == RunStatus::Succeeded && self.caveats.as_ref().is_none_or(|caveats| !caveats.is_empty())
+    }
+
+    /// The status for a person, in which a success with caveats does not read as a clean one.
+    pub fn standing(&self) -> String {
+        match &self.caveats {
+            _ if !self.is_weak_success() => self.status.to_string(),
+            Some(_) => format!("{} with caveats", self.status),
+            None => format!("{}, caveats unknown", self.status),
+        }
+    }
+
+    /// The code of each caveat, once.
+    pub fn caveat_codes(&self) -> BTreeSet<CaveatCode> {
+        self.caveats.iter().flatten().map(|caveat| caveat.code).collect()
+    }
+}
+
 /// The coordinator's word on a run's anchor. Only `baton verify --anchor` proves anything.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "status", rename_all = "snake_case")]
@@ -136,6 +157,15 @@ pub struct NodeView {
     /// The tests of the latest check that left a report.
     #[serde(default)]
     pub tests: Option<TestCounts>,
+    /// The latest sealed attempt ran a check. The gate of an agent with no role can close without one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checked: bool,
+    /// The node runs another's check before the change, so tests that fail here fail nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub baseline: bool,
+    /// The nodes whose patch this one needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches_from: Vec<NodeId>,
     pub gate: Option<Gate>,
     pub fix_prompt: Option<String>,
     /// Where the fix prompt is, if the log does not hold its text. The coordinator fills in `fix_prompt` from it.
@@ -162,6 +192,19 @@ pub struct NodeView {
     pub reused_from: Option<RunId>,
 }
 
+impl NodeView {
+    /// Only a push that has nothing to push is skipped with no error.
+    pub fn is_skipped_push(&self) -> bool {
+        self.status == NodeStatus::Skipped && self.error.is_none()
+    }
+
+    /// Whether it went on without some items, or has none.
+    pub fn lacks_items(&self) -> bool {
+        let is_short = |items: &BTreeMap<NodeStatus, u64>| items.is_empty() || items.contains_key(&NodeStatus::Failed);
+        !self.left_out.is_empty() || self.items.as_ref().is_some_and(is_short)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Waiting {
     pub reason: WaitReason,
@@ -179,6 +222,9 @@ pub struct NodeDetail {
     #[serde(flatten)]
     pub node: NodeView,
     pub why: Why,
+    /// Those of the run's caveats that name this node, or its `for_each`.
+    #[serde(default)]
+    pub caveats: Vec<Caveat>,
     pub role: Option<crate::plan::Role>,
     /// What the latest sealed attempt left, whether or not the node is done, by the names that `baton get` takes.
     pub products: BTreeMap<String, Blob>,

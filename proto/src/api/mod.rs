@@ -1,8 +1,18 @@
 //! What the HTTP API sends and takes. Nothing else in this crate depends on it.
 
+mod approval;
+mod assessments;
 mod bodies;
+mod patch;
+mod test_list;
+#[cfg(test)]
+mod tests;
 mod view;
 
+pub use approval::{Approval, PushSummary, PushedPatch};
+pub use assessments::{Assessment, AssessmentKind, GroupTests, NodeGroup, Tone};
 pub use bodies::*;
+pub use patch::{BadPatch, ChangedFile, ChangedFiles, FileMark, PatchReader};
+pub use test_list::{TestBlobs, TestComparison, TestList, TestPage, TestRemark, TestRow};
 
 pub use crate::{NodeStatus, RunStatus, Verb, WaitReason, run::AttemptView};

@@ -2,7 +2,8 @@
 
 use super::bodies::{Awaited, Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
 use crate::{
-    FixPrompt, NodeId, Outcome, WaitReason,
+    Caveat, FixPrompt, NodeId, Outcome, WaitReason,
+    plan::{Product, Work},
     run::{NodeIx, Phase, RunState},
     text::some_of,
 };
@@ -30,11 +31,16 @@ impl RunState {
         RunView { summary: self.summary(), nodes }
     }
 
+    /// The latest sealed outcome. While an attempt runs, that of the one before would read as this attempt's.
+    pub(super) fn latest(&self, node: NodeIx) -> Option<&Outcome> {
+        self.sealed(node).filter(|_| self.live(node).is_none())
+    }
+
     fn node_view(&self, node: NodeIx) -> NodeView {
         let status = self.phase(node).status();
         let attempt = self.history(node).last();
-        // While an attempt runs, the gate of the one before would read as this attempt's verdict.
-        let sealed = self.sealed(node).filter(|_| self.live(node).is_none());
+        let sealed = self.latest(node);
+        let patches = self.spec(node).needs.values().filter(|need| need.select == Product::Patch);
         let result = sealed.filter(|_| *self.phase(node) == Phase::Done);
         NodeView {
             status,
@@ -43,6 +49,9 @@ impl RunState {
             tree: result.and_then(Outcome::tree).map(|tree| tree.id),
             change: sealed.and_then(|outcome| outcome.workspace()?.change()),
             tests: sealed.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.counts)),
+            checked: sealed.and_then(Outcome::check).is_some(),
+            baseline: self.spec(node).work == Work::Baseline,
+            patches_from: patches.map(|need| need.from.clone()).collect(),
             gate: sealed.and_then(Outcome::gate),
             fix_prompt: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::text).map(str::to_owned),
             fix_prompt_blob: sealed.and_then(Outcome::fix_prompt).and_then(FixPrompt::blob),
@@ -73,11 +82,14 @@ impl RunState {
     pub fn detail(&self, node: NodeIx, held_back: Cause) -> NodeDetail {
         let sealed = self.sealed(node);
         let products = sealed.map(|outcome| outcome.products()).unwrap_or_default().into_iter();
+        let offered = self.offer(node).into_iter();
+        let offered = offered.flat_map(|offer| [("contract", Some(offer.contract)), ("change", offer.change)]);
         NodeDetail {
             node: self.node_view(node),
             why: self.why(node, held_back),
+            caveats: self.caveats_naming(node),
             role: self.spec(node).agent().and_then(|work| work.role),
-            products: products.chain(self.offer(node).map(|offer| ("contract".to_owned(), offer.contract))).collect(),
+            products: products.chain(offered.filter_map(|(name, blob)| Some((name.to_owned(), blob?)))).collect(),
             source: self.source().clone(),
             sealed_tree: sealed.and_then(Outcome::tree),
             check: sealed.and_then(|outcome| outcome.workspace()?.check.as_deref().cloned()),
@@ -87,6 +99,11 @@ impl RunState {
             merge: sealed.and_then(|outcome| outcome.merge().cloned()),
             history: self.history(node).to_vec(),
         }
+    }
+
+    fn caveats_naming(&self, node: NodeIx) -> Vec<Caveat> {
+        let names = [node, self.parent(node).unwrap_or(node)].map(|node| Some(self.name(node)));
+        self.all_caveats().into_iter().filter(|caveat| names.contains(&caveat.node.as_ref())).collect()
     }
 
     fn why(&self, node: NodeIx, held_back: Cause) -> Why {

@@ -50,7 +50,6 @@ pub struct ContinuityRecord {
 /// An item of evidence, and the digest of the sealed evidence that holds it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(as = Source)]
 pub struct EvidenceSource {
     pub id: String,
     pub tool: String,

@@ -11,7 +11,7 @@ use baton_proto::{
 };
 use serde_json::{Value, json};
 
-use super::tools::{AgentArguments, PlanArguments, ProductArguments, RunArguments, ToolRequest};
+use super::tools::{AgentArguments, PageArguments, PlanArguments, ProductArguments, RunArguments, ToolRequest};
 use crate::{
     commands::{
         Context,
@@ -24,6 +24,7 @@ use crate::{
 };
 
 const NODES_PER_PAGE: usize = 100;
+const FILES_PER_PAGE: usize = 200;
 const BYTES_PER_PAGE: usize = 64 << 10;
 
 pub struct ToolRunner<'a> {
@@ -52,6 +53,8 @@ impl<'a> ToolRunner<'a> {
             ToolRequest::StartAgent(agent) => self.submit(one_node(*agent)).await,
             ToolRequest::GetRun(run) => self.run(&run).await,
             ToolRequest::GetNode(node) => Ok(json!(self.node(&node.run, &node.node).await?)),
+            ToolRequest::GetTests(page) => self.tests(&page).await,
+            ToolRequest::GetApprovalSummary(page) => self.approval(&page).await,
             ToolRequest::StartFix(fix) => {
                 let run = id(&fix.run)?;
                 let node = id(&fix.node)?;
@@ -93,6 +96,40 @@ impl<'a> ToolRunner<'a> {
         let next = Some(asked.offset.saturating_add(NODES_PER_PAGE)).filter(|next| *next < view.nodes.len());
         view.nodes = view.nodes.into_iter().skip(asked.offset).take(NODES_PER_PAGE).collect();
         let mut page = json!(view);
+        page["standing"] = json!(view.summary.standing());
+        page["next_offset"] = json!(next);
+        Ok(page)
+    }
+
+    async fn tests(&mut self, asked: &PageArguments) -> Result<Value> {
+        let (run, node): (RunId, NodeId) = (id(&asked.run)?, id(&asked.node)?);
+        let session = self.cx.session(StateAccess::Read).await?;
+        let tests = session.call(async |client| client.tests(&run, &node, asked.offset).await).await?;
+        let mut page = json!(tests);
+        page["next_offset"] =
+            json!(Some(asked.offset.saturating_add(tests.tests.len())).filter(|&next| next < tests.total));
+        Ok(page)
+    }
+
+    /// A page ends with the file whose diff fills it.
+    async fn approval(&mut self, asked: &PageArguments) -> Result<Value> {
+        let (run, node): (RunId, NodeId) = (id(&asked.run)?, id(&asked.node)?);
+        let session = self.cx.session(StateAccess::Read).await?;
+        let mut approval = session.call(async |client| client.approval(&run, &node).await).await?;
+        let mut next = None;
+        if let Some(change) = approval.push.as_mut().and_then(|push| push.change.as_mut()) {
+            let all = change.files.len();
+            let mut bytes = 0;
+            let rest = std::mem::take(&mut change.files).into_iter().skip(asked.offset).take(FILES_PER_PAGE);
+            let page = rest.take_while(|file| {
+                let has_room = bytes < BYTES_PER_PAGE;
+                bytes += file.diff.len();
+                has_room
+            });
+            change.files = page.collect();
+            next = Some(asked.offset.saturating_add(change.files.len())).filter(|&next| next < all);
+        }
+        let mut page = json!(approval);
         page["next_offset"] = json!(next);
         Ok(page)
     }

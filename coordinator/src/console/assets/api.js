@@ -106,17 +106,18 @@ export async function* lines(path, signal) {
  * Reads a blob as text, up to a limit.
  * @param {{digest: string, size: number}} blob
  * @param {number} limit in bytes
+ * @param {number} [offset] how many bytes to pass over first
  * @returns {Promise<string>}
  */
-export async function blobText(blob, limit) {
+export async function blobText(blob, limit, offset = 0) {
   const reader = (await request(`/blobs/${blob.digest}`, {})).body.getReader();
   const decoder = new TextDecoder();
   let text = "";
-  for (let left = Math.min(limit, blob.size); left > 0; ) {
+  for (let at = 0, end = Math.min(offset + limit, blob.size); at < end; ) {
     const { value } = await reader.read().catch(() => ({ value: null }));
     if (!value) throw new ApiError(500, `the download broke off: ${blob.digest} may be damaged`);
-    text += decoder.decode(value.subarray(0, left), { stream: true });
-    left -= value.length;
+    text += decoder.decode(value.subarray(Math.max(0, offset - at), end - at), { stream: true });
+    at += value.length;
   }
   await reader.cancel();
   return text + decoder.decode();

@@ -12,19 +12,20 @@ import { badge, crumbs, download, facts, fixture, gateBadge, link, pager } from 
  */
 function stepOf(
   run,
-  { node, kind, status, gate, worker, sandbox, tree, fixture: isFixture, from_source, origins, more_origins },
+  { node, kind, status, gate, checked, worker, sandbox, tree, fixture: isFixture, from_source, origins, more_origins, plan_files },
 ) {
-  const origin = ({ node: from, product, digest, tree: its }) =>
+  const origin = ({ node: from, product, digest, tree: its, for_check }) =>
     h(
       "li",
-      product === "instance" ? "Its item " : `The ${product} of `,
+      { instance: "Its item ", baseline: "For its check, the baseline " }[product] ??
+        `${for_check ? "For its check, the" : "The"} ${product} of `,
       link(run, from),
       " ",
       (digest ?? its) && h("code.muted", digest ?? its),
     );
   return h(
     "li",
-    h("h2", link(run, node), badge(status), gateBadge(gate), fixture(isFixture)),
+    h("h2", link(run, node), badge(status), gateBadge({ gate, checked }), fixture(isFixture)),
     facts({
       Kind: kind,
       "Sealed by": worker,
@@ -35,6 +36,7 @@ function stepOf(
       "ul",
       from_source && h("li", "The source's tree"),
       origins.map(origin),
+      plan_files.map((path) => h("li", "The plan's file ", h("code", path))),
       more_origins > 0 && h("li", `and ${digits(more_origins)} more, which follow`),
     ),
   );

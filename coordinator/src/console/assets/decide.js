@@ -22,9 +22,10 @@ const FORMS = {
  * @param {string} path the node's
  * @param {any} waiting as the page shows it
  * @param {string} [digest] of the very contract that the page shows
+ * @param {{onlyRefusal?: boolean}} [options] nobody may approve what the page could not show
  * @returns {HTMLElement}
  */
-export function decisionForm(page, path, waiting, digest) {
+export function decisionForm(page, path, waiting, digest, { onlyRefusal = false } = {}) {
   const { field, verb, label, scope, refusal } = FORMS[waiting.reason];
   const message = h("textarea", { id: "message", rows: 2, disabled: !may(scope) && !may("approve") });
   const outcome = h("div");
@@ -44,7 +45,7 @@ export function decisionForm(page, path, waiting, digest) {
     message,
     h(
       "div.actions",
-      action({ label, scope, look: "primary", outcome }, () => decide(verb)),
+      !onlyRefusal && action({ label, scope, look: "primary", outcome }, () => decide(verb)),
       refusal && action({ label: refusal, scope: "approve", look: "danger", outcome }, reject),
       h("span.muted", may(scope) ? "It is logged with your name." : `This needs a token with the scope ${scope}.`),
     ),

@@ -16,19 +16,20 @@ const LARGEST_PART = 4 << 20;
  * @param {string} name
  * @param {(text: string) => Child} draw
  * @param {number} [limit]
+ * @param {{offset: number, size: number}} [part] of the blob, if only that is wanted
  * @returns {HTMLElement}
  */
-export function excerpt(blob, name, draw, limit = FIRST_PART) {
-  const more = () => fill(box, excerpt(blob, name, draw, 4 * limit));
+export function excerpt(blob, name, draw, limit = FIRST_PART, part = { offset: 0, size: blob.size }) {
+  const more = () => fill(box, excerpt(blob, name, draw, 4 * limit, part));
   const mark = () =>
-    blob.size > limit &&
+    part.size > limit &&
     h(
       "p.notice.warn.spread",
-      `Cut: only the first ${bytes(limit)} of ${bytes(blob.size)} are shown.`,
+      `Cut: only the first ${bytes(limit)} of ${bytes(part.size)} are shown.`,
       limit < LARGEST_PART && h("button", { type: "button", onclick: more }, "Show more"),
       download(blob, name, "Download all of it"),
     );
-  const box = later(async () => [mark(), draw(await blobText(blob, limit)), mark()]);
+  const box = later(async () => [mark(), draw(await blobText(blob, Math.min(limit, part.size), part.offset)), mark()]);
   return box;
 }
 
@@ -36,7 +37,7 @@ export function excerpt(blob, name, draw, limit = FIRST_PART) {
  * @param {string} patch
  * @returns {HTMLElement}
  */
-function coloured(patch) {
+export function coloured(patch) {
   const runs = [];
   let inHunk = false;
   for (const line of patch.replace(/\n$/, "").split("\n")) {

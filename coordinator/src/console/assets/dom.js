@@ -19,6 +19,15 @@ export function visible(text) {
 }
 
 /**
+ * For a name, which must not pass for two lines or for two cells.
+ * @param {string} text
+ * @returns {string}
+ */
+export function oneLine(text) {
+  return text.replace(/[\r\n\t\u2028\u2029]/g, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
+}
+
+/**
  * @template {Element | DocumentFragment} P
  * @param {P} parent
  * @param {Child} child

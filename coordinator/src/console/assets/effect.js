@@ -1,11 +1,13 @@
 // Shows an effect as one sequence, from its task to reading its record back.
 
 import { get, place, send } from "./api.js";
+import { checkList, diffList, fileList, recap } from "./approval.js";
+import { caveatList } from "./caveats.js";
 import { decisionForm } from "./decide.js";
-import { diffView, excerpt } from "./diff.js";
+import { excerpt } from "./diff.js";
 import { h, Region } from "./dom.js";
 import { moment } from "./format.js";
-import { badge, block, facts, failure, fixture, fold, gateBadge, later, link } from "./parts.js";
+import { badge, block, facts, failure, fixture, fold, later, link, problem } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -43,31 +45,12 @@ function cited(run, { id, node, blob, connector, tool, args, gaps, fixture: isFi
 }
 
 /**
- * @param {string} run
- * @param {string} node whose tree is pushed
- * @returns {Promise<Child>}
+ * Reads the files once, as they never change and a patch may be large.
+ * @param {string} path the node's
+ * @returns {Promise<{push?: any, error?: Error}>}
  */
-async function pushedWork(run, node) {
-  const [detail, { link: about }] = await Promise.all([get(place(run, node)), get(`${place(run, node)}/brief`)]);
-  const isWhole = about.from_source || about.kind === "merge";
-  return [
-    h(
-      "p",
-      "The tree that ",
-      link(run, node),
-      " left. ",
-      gateBadge(detail.gate) ?? badge("waiting", "no check ran on it"),
-    ),
-    !isWhole &&
-      h(
-        "p.notice.warn",
-        "This is only the last node's patch. The push also holds the work ",
-        h("a", { href: `/console${place(run, node)}/chain` }, "before it"),
-        ". For the whole change: ",
-        h("code", `baton diff ${run} ${node}`),
-      ),
-    diffView(detail.products.patch),
-  ];
+function loadChange(path) {
+  return get(`${path}/approval`).catch((error) => (error.passing ? Promise.reject(error) : { error }));
 }
 
 /**
@@ -180,9 +163,15 @@ function verification({ status, mandate, waiting, error, products, why }) {
  * @returns {{element: HTMLElement, update: (detail: any) => Promise<void>}}
  */
 export function effectView(page, run, node, brief) {
-  const names = ["Task", "Evidence", "Gate", "Contract", "Decision", "Verification", "Recovery"];
+  const path = place(run, node);
+  const isPush = brief.link.origins.some((origin) => origin.product === "tree");
+  const basis = isPush ? ["Files", "Checks", "Diff"] : ["Evidence"];
+  const names = ["Task", ...basis, "Gate", "Contract", "Decision", "Verification", "Recovery"];
+  const caveats = new Region();
+  // It is drawn by itself, so that news of a check does not clear a comment that is being typed.
+  const inShort = new Region();
   const sections = Object.fromEntries(names.map((name) => [name, new Region()]));
-  const element = h(
+  const steps = h(
     "ol.sequence",
     names.map((name) => h("li", { "data-step": name }, h("h2", name), sections[name].element)),
   );
@@ -191,10 +180,16 @@ export function effectView(page, run, node, brief) {
     const { offer, waiting, status, error, mandate, reused_from } = detail;
     // The contract is fetched by its digest, so what is shown and what is approved cannot differ.
     if (offer && offer.contract.digest !== shown.digest) {
-      shown = { digest: offer.contract.digest, contract: await get(`/blobs/${offer.contract.digest}`) };
+      const [contract, files] = await Promise.all([get(`/blobs/${offer.contract.digest}`), isPush && loadChange(path)]);
+      shown = { digest: offer.contract.digest, contract, files };
     }
-    const { contract, digest } = shown;
-    const form = (reason) => waiting?.reason === reason && decisionForm(page, place(run, node), waiting, digest);
+    const { contract, digest, files } = shown;
+    const summary = offer && (await get(`${path}/approval?change=false`));
+    const options = { onlyRefusal: Boolean(files?.error) && waiting?.reason === "approval" };
+    const form = (reason) => waiting?.reason === reason && decisionForm(page, path, waiting, digest, options);
+    const allCaveats = (summary ?? detail).caveats;
+    caveats.show(allCaveats, () => caveatList(run, allCaveats));
+    inShort.show([digest, summary], () => summary && recap(summary, files?.push?.change));
     const earlier =
       reused_from &&
       h("p", "This was done in run ", link(reused_from, node, reused_from), ", and is not written again.");
@@ -202,20 +197,20 @@ export function effectView(page, run, node, brief) {
       brief.task && h("p.prose", brief.task),
       h("p.muted", "A write to ", h("code", brief.target), ` through ${brief.connector}.`),
     ]);
-    sections.Evidence.show(digest, () => {
-      if (!contract)
-        return h(
-          "ul",
-          brief.link.origins.map((origin) => h("li", `The ${origin.product} of `, link(run, origin.node))),
-        );
-      if (contract.change.kind === "push") return later(() => pushedWork(run, contract.change.from));
-      return h(
-        "ul.evidence",
-        contract.evidence.map((citation) => cited(run, citation)),
+    const origins = () =>
+      h(
+        "ul",
+        brief.link.origins.map((origin) => h("li", `The ${origin.product} of `, link(run, origin.node))),
       );
-    });
+    const none = () => h("p.muted", "There is no contract.");
+    const ofFiles = (draw) => (files.error ? problem(files.error) : draw(run, files.push));
+    const citations = () => contract.evidence.map((citation) => cited(run, citation));
+    sections.Evidence?.show(digest, () => (contract ? h("ul.evidence", citations()) : origins()));
+    sections.Files?.show(digest, () => (contract ? ofFiles(fileList) : origins()));
+    sections.Checks?.show(summary?.push, () => (contract ? checkList(run, summary.push) : none()));
+    sections.Diff?.show(digest, () => (contract ? ofFiles(diffList) : none()));
     sections.Gate.show([digest, status, error], () => {
-      if (offer) return h("p", badge("passed"), " Policy and evidence allow this contract.");
+      if (offer) return h("p", badge("allowed"), " The connector's policy allows this contract.", !isPush && " So does its evidence.");
       return earlier || (status === "failed" ? failure(error) : h("p.muted", "Not reached."));
     });
     sections.Contract.show(digest, () =>
@@ -223,7 +218,7 @@ export function effectView(page, run, node, brief) {
     );
     sections.Decision.show([digest, waiting, mandate, status], () =>
       waiting?.reason === "approval"
-        ? [h("p", badge("waiting"), ` The contract expires ${moment(waiting.expires_at)}.`), form("approval")]
+        ? [h("p", badge("waiting"), ` The contract expires ${moment(waiting.expires_at)}.`), inShort.element, form("approval")]
         : decision(detail),
     );
     sections.Verification.show(
@@ -236,5 +231,5 @@ export function effectView(page, run, node, brief) {
         : h("p.muted", "A write leaves a record in the target, which can be read back here."),
     );
   };
-  return { element, update };
+  return { element: h("div", caveats.element, steps), update };
 }

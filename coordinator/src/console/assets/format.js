@@ -81,3 +81,34 @@ export function counts(byStatus) {
 export function command(given) {
   return Array.isArray(given) ? JSON.stringify(given) : given;
 }
+
+/**
+ * @param {{files: number, added: number, removed: number}} size of a patch
+ * @returns {string} such as "7 files +91 −91"
+ */
+export function change({ files, added, removed }) {
+  return files === 0 ? "no change" : `${count(files, "file")} +${digits(added)} −${digits(removed)}`;
+}
+
+/**
+ * @param {Record<string, number>} tests
+ * @returns {string} such as "1 failed, 12 passed"
+ */
+export function testCounts({ passed, failed, errors, skipped }) {
+  return counts({ failed: failed + errors, passed, skipped }) || "no tests";
+}
+
+/**
+ * What a node changed, and how its tests ended.
+ * @param {any} view
+ * @returns {string[]}
+ */
+export function work({ status, error, baseline, change: size, tests, result_ref }) {
+  if (baseline) return [`before the change${tests ? `: ${testCounts(tests)}` : ""}`];
+  // Only a push that has nothing to push is skipped with no error.
+  if (status === "skipped" && !error) return ["no change"];
+  const isKept = ["done", "waiting"].includes(status);
+  const changed = size && (isKept ? change(size) : size.files > 0 && `failed work: ${change(size)}`);
+  const unrecorded = !size && result_ref && "a change of unrecorded size";
+  return [changed, unrecorded, tests && `tests: ${testCounts(tests)}`].filter(Boolean);
+}

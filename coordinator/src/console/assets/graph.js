@@ -1,8 +1,9 @@
 // Draws a page of a run's nodes as a graph, from left to right.
 
 import { place } from "./api.js";
+import { nodeState } from "./caveats.js";
 import { h, svg } from "./dom.js";
-import { count, counts } from "./format.js";
+import { count, counts, work } from "./format.js";
 import { here } from "./page.js";
 import { tone } from "./parts.js";
 
@@ -39,22 +40,25 @@ function layOut(nodes) {
 }
 
 /**
- * @param {string} run
+ * @param {any} run
  * @param {any} node
  * @param {{x: number, y: number}} at
  * @param {boolean} isOpen
  * @returns {HTMLElement}
  */
 function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpen) {
-  const href = for_each ? here({ open: isOpen ? null : id, items: null }) : `/console${place(run, id)}`;
+  const href = for_each ? here({ open: isOpen ? null : id, items: null }) : `/console${place(run.id, id)}`;
   const style = { left: `${at.x}px`, top: `${at.y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
-  const flag = view.waiting?.reason ?? (view.gate === "closed" ? "gate closed" : view.gate) ?? view.error?.code;
+  const state = nodeState(id, view, run.caveats);
+  const gate = view.gate === "closed" ? (view.checked ? "gate closed" : "no check") : view.gate;
+  const skipped = view.status === "skipped" && work(view)[0];
+  const flag = state === "weak" ? "with caveats" : (view.waiting?.reason ?? gate ?? view.error?.code ?? skipped);
   const about = view.items
     ? counts(view.items) || "no items"
     : [kind, role, view.fixture && "FIXTURE", view.reused_from && "reused"].filter(Boolean).join(" · ");
   const line = after_elsewhere ? `${about} · ${count(after_elsewhere, "edge")} not drawn` : about;
   return h(
-    `a.box.${tone(view.status)}${for_each ? ".stack" : ""}`,
+    `a.box.${tone(state)}${for_each ? ".stack" : ""}`,
     {
       href,
       style,
@@ -70,7 +74,7 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
 }
 
 /**
- * @param {string} run
+ * @param {any} run
  * @param {any[]} nodes
  * @param {string | null} open the fan-out that is expanded
  * @returns {HTMLElement}

@@ -1,6 +1,7 @@
 // The first page: all that waits for a person, oldest first.
 
 import { get, place, query } from "./api.js";
+import { caveatCodes } from "./caveats.js";
 import { fill, h, Region } from "./dom.js";
 import { digits, moment } from "./format.js";
 import { badge, elapsed, empty, fixture, gateBadge, link, pager } from "./parts.js";
@@ -17,7 +18,7 @@ const EXCERPT = 300;
  * @param {any} item
  * @returns {HTMLElement}
  */
-function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture }) {
+function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture, caveats }) {
   const [title, verb] = REASONS[waiting.reason];
   const said = waiting.message ?? "";
   return h(
@@ -28,10 +29,11 @@ function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture 
         "h2",
         badge(waiting.reason, title),
         link(run, node),
-        waiting.reason === "fix" && gateBadge(gate),
+        waiting.reason === "fix" && gateBadge({ gate }),
         fixture(isFixture),
       ),
       target && h("p", "A write to ", h("code", target)),
+      caveats.length > 0 && h("p", "Caveats of the run: ", caveatCodes(caveats)),
       said && h("p.prose", said.slice(0, EXCERPT), said.length > EXCERPT && h("em", " … the rest is on its page")),
       h(
         "p.muted",

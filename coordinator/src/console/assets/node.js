@@ -1,11 +1,13 @@
 // One node: why it is where it is, what it claims, what the platform found, and what it left.
 
 import { get, place, query } from "./api.js";
+import { caveatList, nodeState } from "./caveats.js";
 import { decisionForm } from "./decide.js";
 import { diffView, excerpt } from "./diff.js";
 import { fill, h, Region } from "./dom.js";
 import { effectView } from "./effect.js";
-import { bytes, command, cost, counts, moment } from "./format.js";
+import { claimAndCheck, handedOff, merged } from "./findings.js";
+import { bytes, change, cost, counts, moment, testCounts } from "./format.js";
 import { logView } from "./log.js";
 import { here } from "./page.js";
 import {
@@ -26,6 +28,7 @@ import {
   table,
   tone,
 } from "./parts.js";
+import { testsView } from "./tests.js";
 import { transcriptView } from "./transcript.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -43,10 +46,12 @@ function heading(run, detail, { link: about, role, run: summary }) {
     why.cause === "lock" ? [link(why.run, why.node)] : (why.nodes ?? []).slice(0, 10).map((name) => link(run, name));
   return [
     crumbs(link(run, undefined, summary.name), about.node),
-    h("h1", about.node, badge(status), gateBadge(detail.gate), fixture(detail.fixture)),
+    h("h1", about.node, badge(nodeState(about.node, detail, detail.caveats), status), gateBadge(detail), fixture(detail.fixture)),
     facts({
       Kind: role ? `${about.kind}, ${role}` : about.kind,
       Items: items && h("a", { href: `/console${place(run)}${query({ open: about.node })}` }, counts(items) || "none"),
+      Change: !detail.baseline && detail.change && change(detail.change),
+      Tests: detail.tests && testCounts(detail.tests),
       Worker: detail.worker,
       Duration: isTimed && elapsed(detail.started_at, detail.ended_at),
       Cost: cost(detail.usage),
@@ -60,88 +65,13 @@ function heading(run, detail, { link: about, role, run: summary }) {
         blockers.map((blocker) => [" ", blocker]),
       ),
     left_out && h("p.notice.warn", `Failed items were left out: ${left_out.join(", ")}`),
-  ];
-}
-
-/**
- * The agent's word beside what the platform ran itself.
- * @param {any} detail
- * @param {boolean} isAgent
- * @returns {Child}
- */
-function claimAndCheck({ handoff, check }, isAgent) {
-  const claim = handoff?.verify;
-  const exit = (code) => (code === undefined ? "it was stopped" : `exit ${code}`);
-  const claimed = claim
-    ? [
-        h("p", badge("claim", `claims ${exit(claim.exit_code)}`)),
-        block(claim.command),
-        claim.summary && h("p.prose", claim.summary),
-      ]
-    : h("p.muted", "The agent reported no check.");
-  const checked = check
-    ? [
-        h("p", check.exit === 0 ? badge("passed") : badge("failed", `failed: ${exit(check.exit)}`)),
-        block(command(check.command)),
-        h(
-          "p.muted",
-          `Chosen by the ${check.chosen_by}, and run ${check.sandbox.isolation === "none" ? "on the host, with no isolation" : "in a fresh container"}.`,
-        ),
-      ]
-    : h("p.muted", "The platform ran no check.");
-  return section(
-    "Check",
-    claim &&
-      check &&
-      (claim.exit_code === 0) !== (check.exit === 0) &&
-      h("p.notice.bad", "The agent's claim and the platform's check disagree. Only the check counts."),
-    h(
-      "div.pair",
-      isAgent && h("div.card.claim", h("h3", "The agent's claim"), claimed),
-      h("div.card.check", h("h3", "The platform's own check"), checked),
-    ),
-  );
-}
-
-/**
- * @param {any} handoff
- * @returns {Child}
- */
-function handedOff({ summary, verdict, artifacts, proposal, question }) {
-  const artifact = ({ path, rev, note }) => h("li", h("code", rev ? `${path} @ ${rev}` : path), note && ` ${note}`);
-  return section(
-    "Handoff",
-    h(
-      "div.card",
-      h("p.muted", "In the agent's own words."),
-      h("p.prose.summary", summary),
-      facts({
-        Verdict: verdict,
-        Question: question,
-        Proposal: proposal && h("span.prose", proposal.text),
-        Cites: proposal?.cites.join(", "),
-      }),
-      artifacts && h("ul", artifacts.map(artifact)),
-    ),
-  );
-}
-
-/**
- * @param {string} run
- * @param {any} report
- * @returns {Child}
- */
-function merged(run, { conflicts, blame }) {
-  const links = (nodes) => nodes.map((node, index) => [index > 0 && ", ", link(run, node)]);
-  const row = ({ path, node, against }) => [h("code", path), link(run, node), links(against)];
-  const culprits = () => [
-    blame.culprits.length === 1 ? "This change fails the check: " : "Together these fail the check: ",
-    links(blame.culprits),
-    blame.minimal ? "." : ". The search met its limit, so some may be innocent.",
-  ];
-  return [
-    conflicts && section("Conflicts", table(["Path", "Change of", "Against"], conflicts.map(row))),
-    blame && section("Blame", h("p", blame.source_fails ? "The source fails the check by itself." : culprits())),
+    detail.baseline &&
+      h("p.notice", "This is a baseline: another node's check, run before the change. Tests that fail here fail nothing."),
+    ["failed", "cancelled"].includes(status) &&
+      detail.sealed_tree &&
+      h("p.notice.warn", "The diff and the products below are failed work. They are kept for you to read, and no node builds on them."),
+    // An effect shows all of the run's.
+    about.kind !== "effect" && caveatList(run, detail.caveats),
   ];
 }
 
@@ -168,11 +98,12 @@ function productTable(page, path, products) {
 /**
  * The node's log, transcript and the rest, one at a time.
  * @param {import("./page.js").Page} page
- * @param {string} path
  * @param {any} brief
  * @returns {{element: HTMLElement, update: (detail: any) => void}}
  */
-function tabs(page, path, brief) {
+function tabs(page, brief) {
+  const [run, node] = [brief.run.id, brief.link.node];
+  const path = place(run, node);
   const [bar, panel] = [new Region(), new Region()];
   let chosen = page.query.get("tab");
   let life = new AbortController();
@@ -187,7 +118,9 @@ function tabs(page, path, brief) {
             logView(path, attempt, signal),
           ]
         : empty("No log", "The node has made no attempt of its own.");
+    const tests = [products["check/tests"], products["check/findings"]];
     const views = {
+      Tests: tests.some(Boolean) && [tests, () => testsView(run, node, page.offset("tests"))],
       Log: [[attempt, detail.attempts, detail.reused_from], log],
       Diff: sealed("patch", diffView),
       Transcript: sealed("transcript", transcriptView),
@@ -199,7 +132,8 @@ function tabs(page, path, brief) {
       Products: products.log && [products, () => productTable(page, path, products)],
     };
     const names = Object.keys(views).filter((name) => views[name]);
-    const current = names.find((name) => name.toLowerCase() === chosen) ?? "Log";
+    const usual = views.Tests && detail.status !== "running" && !page.query.has("attempt") ? "Tests" : "Log";
+    const current = names.find((name) => name.toLowerCase() === chosen) ?? usual;
     const tab = (name) => {
       const href = here({ tab: name.toLowerCase() });
       const onclick = (event) => {
@@ -265,7 +199,7 @@ export function nodePage(page, run, node) {
     if (!brief) {
       brief = await get(`${path}/brief`);
       effect = brief.link.kind === "effect" ? effectView(page, run, node, brief) : null;
-      views = tabs(page, path, brief);
+      views = tabs(page, brief);
     }
     const detail = await get(path);
     const { waiting, handoff, check, merge, status, products, fix_prompt } = detail;

@@ -12,8 +12,8 @@ const PAGE = 200;
 
 const TONES = {
   good: ["done", "succeeded", "closed", "passed", "verified", "approved"],
-  bad: ["failed", "verify_failed", "unverified", "review_failed", "conflict", "unknown", "rejected", "refused"],
-  warn: ["waiting", "no_handoff", "approval", "fix", "question"],
+  bad: ["failed", "verify_failed", "unverified", "review_failed", "conflict", "unknown", "rejected", "refused", "no_change", "outside_writes"],
+  warn: ["weak", "waiting", "no_handoff", "approval", "fix", "question"],
   busy: ["running"],
 };
 
@@ -35,10 +35,12 @@ export function badge(state, text = state) {
 }
 
 /**
- * @param {string | null} gate
+ * The gate of an agent with no role can close with no check, and that is not green.
+ * @param {{gate: string | null, checked?: boolean}} node
  * @returns {Child}
  */
-export function gateBadge(gate) {
+export function gateBadge({ gate, checked }) {
+  if (gate === "closed" && !checked) return badge("unchecked", "gate closed, no check");
   return gate ? badge(gate, `gate ${gate}`) : null;
 }
 

@@ -1,6 +1,7 @@
 // What the verifier finds in a run's bundle, and what that does and does not prove.
 
 import { ApiError, get, lines, place } from "./api.js";
+import { caveatList, runBadge } from "./caveats.js";
 import { fill, h, Region } from "./dom.js";
 import { bytes, count, digits, moment } from "./format.js";
 import { badge, block, crumbs, fixtureNotice, link, section, table } from "./parts.js";
@@ -35,10 +36,10 @@ function findings(report, when) {
   return [
     report.intact
       ? h(
-          "p.notice.verdict.good",
+          `p.notice.verdict.${report.caveats.length > 0 ? "warn" : "good"}`,
           h("strong", "Intact. "),
           `The record of ${count(report.size, "event")} is unchanged. The run itself: `,
-          badge(report.status),
+          runBadge(report),
         )
       : h(
           "p.notice.verdict.bad",
@@ -50,6 +51,7 @@ function findings(report, when) {
       !report.complete &&
       h("p.notice.warn", h("strong", "Incomplete. "), "The run has not ended, and this covers it only so far."),
     fixtureNotice(report.fixture),
+    report.intact && caveatList(report.run, report.caveats),
     section("Checks", table(["Check", "Result", "Checked", "Detail"], Object.entries(report.checks).map(row))),
     report.intact &&
       section(

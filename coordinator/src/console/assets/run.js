@@ -1,8 +1,9 @@
 // One run: its graph, its nodes and its attempts.
 
 import { get, place, query, send } from "./api.js";
+import { caveatList, nodeState, runBadge } from "./caveats.js";
 import { fill, h, Region } from "./dom.js";
-import { cost, count, counts, digits, moment } from "./format.js";
+import { cost, count, counts, digits, moment, work } from "./format.js";
 import { graph } from "./graph.js";
 import { go, here } from "./page.js";
 import {
@@ -45,7 +46,7 @@ function heading(page, { run, cancelled }, outcome, once) {
     h(
       "h1",
       run.name,
-      badge(run.status),
+      runBadge(run),
       cancelled && !run.ended_at && badge("waiting", "cancelling"),
       fixture(run.fixture),
     ),
@@ -81,6 +82,7 @@ function summary({ run, submitted_by }) {
       Anchor: run.anchor && (run.anchor.status === "anchored" ? "anchored" : badge("waiting", "not anchored yet")),
     }),
     fixtureNotice(run.fixture),
+    caveatList(run.id, run.caveats),
     waiting &&
       h(
         "p.notice.warn",
@@ -91,16 +93,17 @@ function summary({ run, submitted_by }) {
 }
 
 /**
- * @param {string} run
+ * @param {any} run
  * @param {any[]} nodes
  * @returns {HTMLElement}
  */
 function nodeTable(run, nodes) {
   const row = ({ id, view }) => [
-    link(run, id),
-    [badge(view.status), gateBadge(view.gate), fixture(view.fixture)],
+    link(run.id, id),
+    [badge(nodeState(id, view, run.caveats), view.status), gateBadge(view), fixture(view.fixture)],
     [
       view.waiting?.reason ?? view.error?.code ?? (view.items && counts(view.items)),
+      ...work(view),
       view.reused_from && "reused",
       view.left_out && `${count(view.left_out.length, "failed item")} left out`,
       view.attempts > 1 && count(view.attempts, "attempt"),
@@ -155,7 +158,7 @@ export function runPage(page, id) {
       ]);
       size = outline.size;
     }
-    page.title(`${run.name}: ${run.status}`);
+    page.title(`${run.name}: ${runBadge(run).textContent}`);
     top.show([run.status, outline.cancelled, run.fixture], () => heading(page, outline, outcome, once));
     about.show(run, () => summary(outline));
     drawing.show(size, () =>
@@ -163,15 +166,15 @@ export function runPage(page, id) {
         "Graph",
         statusFilter(run.counts, status),
         pager("offset", offset, total, "nodes"),
-        nodes.length > 0 ? graph(id, nodes, open) : empty("No node matches"),
+        nodes.length > 0 ? graph(run, nodes, open) : empty("No node matches"),
       ),
     );
-    expanded.show(items, () =>
+    expanded.show([items, run.caveats], () =>
       items
         ? section(
             `Items of ${open}`,
             pager("items", itemOffset, items.total, "items"),
-            items.nodes.length > 0 ? nodeTable(id, items.nodes) : empty("No items to show", link(id, open, "See why")),
+            items.nodes.length > 0 ? nodeTable(run, items.nodes) : empty("No items to show", link(id, open, "See why")),
           )
         : null,
     );
@@ -184,8 +187,8 @@ export function runPage(page, id) {
       ),
     );
     list.show(
-      nodes,
-      () => nodes.length > 0 && section("Nodes", nodeTable(id, nodes), pager("offset", offset, total, "nodes")),
+      [nodes, run.caveats],
+      () => nodes.length > 0 && section("Nodes", nodeTable(run, nodes), pager("offset", offset, total, "nodes")),
     );
     return Boolean(run.ended_at) && run.anchor?.status !== "pending";
   });

@@ -1,6 +1,7 @@
 // The list of runs, paged and filtered.
 
 import { get, query } from "./api.js";
+import { caveatCodes, runBadge } from "./caveats.js";
 import { fill, h, Region } from "./dom.js";
 import { cost, counts, moment } from "./format.js";
 import { go, here } from "./page.js";
@@ -55,7 +56,7 @@ function filters(status, chosen) {
 function row(run) {
   return [
     [link(run.id, undefined, h("strong", run.name)), " ", labels(run.labels), h("div.muted.mono", run.id)],
-    [badge(run.status), fixture(run.fixture), run.anchor?.status === "pending" && badge("waiting", "not anchored yet")],
+    [runBadge(run), fixture(run.fixture), run.anchor?.status === "pending" && badge("waiting", "not anchored yet"), h("div", caveatCodes((run.caveats ?? []).map(({ code }) => code)))],
     counts(run.counts),
     moment(run.submitted_at),
     elapsed(run.submitted_at, run.ended_at),

@@ -3,9 +3,10 @@
 mod append;
 mod push;
 mod steps;
+mod whole_change;
 
 use baton_proto::{
-    Code, EffectReport, Failure, Mandate, Step,
+    Code, EffectReport, Failure, Mandate, Offer, Step,
     effect::Contract,
     plan::{Action, Effect},
 };
@@ -64,8 +65,12 @@ async fn propose(
         .to_bytes()
         .map_err(|error| Failure::new(Code::WorkerFault, format!("the contract cannot be stored: {error}")))?;
     let blob = context.store(bytes).await?;
+    let change = match action {
+        Action::Append { .. } => None,
+        Action::Push { .. } => whole_change::seal(context, trees).await?,
+    };
     context.log.note(format_args!("the gate passed; the contract is {}", blob.digest));
-    Ok(EffectReport::Proposed(contract.offer(blob)))
+    Ok(EffectReport::Proposed(Offer { change, ..contract.offer(blob) }))
 }
 
 /// Does what the approved contract says, and takes nothing from the plan.
