@@ -14,6 +14,8 @@ TOOLS = {
     "start_agent",
     "get_run",
     "get_node",
+    "get_tests",
+    "get_approval_summary",
     "start_fix",
     "read_product",
     "cancel_run",

@@ -435,8 +435,12 @@ def corrected(openapi):
     """The first release gave a record's evidence the schema of another type that was also named `Source`."""
     evidence = openapi["components"]["schemas"]["Record"]["properties"]["evidence"]
     if evidence["items"] == {"$ref": "#/components/schemas/Source"}:
-        given = dict.fromkeys(["id", "tool", "digest"], {"type": "string"})
-        evidence["items"] = {"type": "object", "properties": given, "required": [*given]}
+        given = {key: {"type": "string"} for key in ["id", "tool", "digest"]}
+        evidence["items"] = {
+            "type": "object",
+            "properties": given,
+            "required": [*given],
+        }
     return openapi
 
 

@@ -48,7 +48,7 @@ fn the_report_escapes_what_others_wrote_and_gives_the_next_command() {
     let attention = report::attention(&view, &BTreeMap::from([("b".parse().unwrap(), "last words".to_owned())]));
     let said = console::strip_ansi_codes(&(report::nodes(&view) + &attention + &report::heading(&view))).into_owned();
     for part in [
-        &format!("{digest}, fixture, gate no_handoff"),
+        "a change of unrecorded size, fixture, gate no_handoff",
         "b failed (exit): \\u{1b}]0;x\\u{7}\n  Its log ends:\n  | last words\n  Next: baton logs r b\n",
         "  | Which?\n  | Approve: rm\n  Answer:  baton answer r c -m ANSWER\n",
         &format!("baton approve r d --digest {digest}\n"),

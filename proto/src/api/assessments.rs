@@ -84,7 +84,19 @@ impl NodeGroup {
 impl Assessment {
     fn new(kind: AssessmentKind, tone: Tone, result: &str, message: String, on_pushed_tree: bool) -> Self {
         let (by, command, chosen_by, sandbox, tests, said) = Default::default();
-        Self { kind, by, tone, result: result.into(), message, on_pushed_tree, command, chosen_by, sandbox, tests, said }
+        Self {
+            kind,
+            by,
+            tone,
+            result: result.into(),
+            message,
+            on_pushed_tree,
+            command,
+            chosen_by,
+            sandbox,
+            tests,
+            said,
+        }
     }
 }
 
@@ -114,10 +126,8 @@ impl RunState {
                 }
             }
         }
-        let with_tests = |(group, tests): (Assessment, IndexMap<_, _>)| Assessment {
-            tests: tests.into_values().collect(),
-            ..group
-        };
+        let with_tests =
+            |(group, tests): (Assessment, IndexMap<_, _>)| Assessment { tests: tests.into_values().collect(), ..group };
         let mut list: Vec<_> = groups.into_values().map(with_tests).collect();
         list.sort_by_key(|found| (found.tone != Tone::Bad, !found.on_pushed_tree, found.tone));
         list
@@ -263,10 +273,11 @@ impl RunState {
         let message = format!("{} The judge is the agent {agent}.", which_tree(on_pushed_tree));
         // Items that pass are summed up, and each has its own words.
         let is_quoted = verdict != Some(Verdict::Pass) || self.parent(node).is_none();
-        let said = handoff.filter(|_| is_quoted).map(|handoff| match handoff.summary.char_indices().nth(QUOTED_CHARS) {
-            Some((cut, _)) => format!("{} [cut; the rest is in its handoff]", &handoff.summary[..cut]),
-            None => handoff.summary.clone(),
-        });
+        let said =
+            handoff.filter(|_| is_quoted).map(|handoff| match handoff.summary.char_indices().nth(QUOTED_CHARS) {
+                Some((cut, _)) => format!("{} [cut; the rest is in its handoff]", &handoff.summary[..cut]),
+                None => handoff.summary.clone(),
+            });
         Some(Assessment { said, ..Assessment::new(kind, tone, result, message, on_pushed_tree) })
     }
 }

@@ -88,7 +88,8 @@ fn offered(run: &mut Script, change: Option<Blob>) -> PushSummary {
 }
 
 fn findings(push: &PushSummary) -> Vec<String> {
-    let row = |found: &Assessment| format!("{} {:?} {} x{}", found.by.first[0], found.tone, found.result, found.by.count);
+    let row =
+        |found: &Assessment| format!("{} {:?} {} x{}", found.by.first[0], found.tone, found.result, found.by.count);
     push.checks.iter().map(row).collect()
 }
 
@@ -112,7 +113,8 @@ fn a_check_of_an_earlier_tree_is_not_green_and_a_tester_that_failed_or_runs_is_n
 #[test]
 fn items_are_summed_up_and_the_one_that_differs_stands_alone() {
     let items: Vec<String> = (0..12).map(|item| item.to_string()).collect();
-    let mut run = script(&format!("each: {{for_each: {items:?}, run: x, verify: t}}\nlast: {{merge: [each], verify: t}}"));
+    let mut run =
+        script(&format!("each: {{for_each: {items:?}, run: x, verify: t}}\nlast: {{merge: [each], verify: t}}"));
     run.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items: items.clone() }).unwrap();
     for item in items {
         let name = format!("each[{item}]");
@@ -145,7 +147,8 @@ fn tests_are_listed_failures_first_and_those_that_are_gone_among_them() {
     let now = results(&[("a", ""), ("added", ""), ("fixed", ""), ("off", skips), ("old", fails), ("z", fails)]);
     let run = script("last: {run: x}");
     let files = BTreeMap::<_, Vec<u8>>::new();
-    let judge = Judge::new(&Verify::default(), run.state.values(run.node("last")), &files, Some(before.clone())).unwrap();
+    let judge =
+        Judge::new(&Verify::default(), run.state.values(run.node("last")), &files, Some(before.clone())).unwrap();
     let list = TestList::new(&now, &judge.judge(TestRun { exit: Some(1), results: Some(&now) }, None), &before);
     let rows: Vec<_> = list.rows.iter().map(|row| format!("{} {} {}", row.id, row.fault, row.note)).collect();
     assert_eq!(

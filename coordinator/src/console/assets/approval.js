@@ -2,7 +2,7 @@
 
 import { coloured, excerpt } from "./diff.js";
 import { fill, h, oneLine } from "./dom.js";
-import { change as sizeOf, command, count, digits } from "./format.js";
+import { command, count, digits, change as sizeOf } from "./format.js";
 import { block, download, empty, link } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -104,7 +104,10 @@ export function checkList(run, { checked, checks }) {
         h("p.tests-line", "Tests", of.count !== by.count && [" of ", names(run, of)], `: ${line}`),
       ),
     );
-  return [!checked && h("p.notice.bad", h("strong", "No check passed on this tree.")), h("ul.checks", checks.map(item))];
+  return [
+    !checked && h("p.notice.bad", h("strong", "No check passed on this tree.")),
+    h("ul.checks", checks.map(item)),
+  ];
 }
 
 /**
@@ -154,7 +157,8 @@ export function diffList(run, push, start = 0) {
   const more = h("button", { type: "button", onclick: () => fill(rest, diffList(run, push, end)) }, "Show the next");
   return [
     files.slice(start, end).map((file) => fileDiff(run, push, file)),
-    end < files.length && fill(rest, h("p.notice.warn.spread", `Not shown yet: ${count(files.length - end, "file")}.`, more)),
+    end < files.length &&
+      fill(rest, h("p.notice.warn.spread", `Not shown yet: ${count(files.length - end, "file")}.`, more)),
   ];
 }
 

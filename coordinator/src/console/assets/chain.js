@@ -12,7 +12,21 @@ import { badge, crumbs, download, facts, fixture, gateBadge, link, pager } from 
  */
 function stepOf(
   run,
-  { node, kind, status, gate, checked, worker, sandbox, tree, fixture: isFixture, from_source, origins, more_origins, plan_files },
+  {
+    node,
+    kind,
+    status,
+    gate,
+    checked,
+    worker,
+    sandbox,
+    tree,
+    fixture: isFixture,
+    from_source,
+    origins,
+    more_origins,
+    plan_files,
+  },
 ) {
   const origin = ({ node: from, product, digest, tree: its, for_check }) =>
     h(

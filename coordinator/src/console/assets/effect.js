@@ -210,7 +210,13 @@ export function effectView(page, run, node, brief) {
     sections.Checks?.show(summary?.push, () => (contract ? checkList(run, summary.push) : none()));
     sections.Diff?.show(digest, () => (contract ? ofFiles(diffList) : none()));
     sections.Gate.show([digest, status, error], () => {
-      if (offer) return h("p", badge("allowed"), " The connector's policy allows this contract.", !isPush && " So does its evidence.");
+      if (offer)
+        return h(
+          "p",
+          badge("allowed"),
+          " The connector's policy allows this contract.",
+          !isPush && " So does its evidence.",
+        );
       return earlier || (status === "failed" ? failure(error) : h("p.muted", "Not reached."));
     });
     sections.Contract.show(digest, () =>
@@ -218,7 +224,11 @@ export function effectView(page, run, node, brief) {
     );
     sections.Decision.show([digest, waiting, mandate, status], () =>
       waiting?.reason === "approval"
-        ? [h("p", badge("waiting"), ` The contract expires ${moment(waiting.expires_at)}.`), inShort.element, form("approval")]
+        ? [
+            h("p", badge("waiting"), ` The contract expires ${moment(waiting.expires_at)}.`),
+            inShort.element,
+            form("approval"),
+          ]
         : decision(detail),
     );
     sections.Verification.show(

@@ -46,7 +46,13 @@ function heading(run, detail, { link: about, role, run: summary }) {
     why.cause === "lock" ? [link(why.run, why.node)] : (why.nodes ?? []).slice(0, 10).map((name) => link(run, name));
   return [
     crumbs(link(run, undefined, summary.name), about.node),
-    h("h1", about.node, badge(nodeState(about.node, detail, detail.caveats), status), gateBadge(detail), fixture(detail.fixture)),
+    h(
+      "h1",
+      about.node,
+      badge(nodeState(about.node, detail, detail.caveats), status),
+      gateBadge(detail),
+      fixture(detail.fixture),
+    ),
     facts({
       Kind: role ? `${about.kind}, ${role}` : about.kind,
       Items: items && h("a", { href: `/console${place(run)}${query({ open: about.node })}` }, counts(items) || "none"),
@@ -66,10 +72,16 @@ function heading(run, detail, { link: about, role, run: summary }) {
       ),
     left_out && h("p.notice.warn", `Failed items were left out: ${left_out.join(", ")}`),
     detail.baseline &&
-      h("p.notice", "This is a baseline: another node's check, run before the change. Tests that fail here fail nothing."),
+      h(
+        "p.notice",
+        "This is a baseline: another node's check, run before the change. Tests that fail here fail nothing.",
+      ),
     ["failed", "cancelled"].includes(status) &&
       detail.sealed_tree &&
-      h("p.notice.warn", "The diff and the products below are failed work. They are kept for you to read, and no node builds on them."),
+      h(
+        "p.notice.warn",
+        "The diff and the products below are failed work. They are kept for you to read, and no node builds on them.",
+      ),
     // An effect shows all of the run's.
     about.kind !== "effect" && caveatList(run, detail.caveats),
   ];

@@ -12,7 +12,18 @@ const PAGE = 200;
 
 const TONES = {
   good: ["done", "succeeded", "closed", "passed", "verified", "approved"],
-  bad: ["failed", "verify_failed", "unverified", "review_failed", "conflict", "unknown", "rejected", "refused", "no_change", "outside_writes"],
+  bad: [
+    "failed",
+    "verify_failed",
+    "unverified",
+    "review_failed",
+    "conflict",
+    "unknown",
+    "rejected",
+    "refused",
+    "no_change",
+    "outside_writes",
+  ],
   warn: ["weak", "waiting", "no_handoff", "approval", "fix", "question"],
   busy: ["running"],
 };

@@ -56,7 +56,12 @@ function filters(status, chosen) {
 function row(run) {
   return [
     [link(run.id, undefined, h("strong", run.name)), " ", labels(run.labels), h("div.muted.mono", run.id)],
-    [runBadge(run), fixture(run.fixture), run.anchor?.status === "pending" && badge("waiting", "not anchored yet"), h("div", caveatCodes((run.caveats ?? []).map(({ code }) => code)))],
+    [
+      runBadge(run),
+      fixture(run.fixture),
+      run.anchor?.status === "pending" && badge("waiting", "not anchored yet"),
+      h("div", caveatCodes((run.caveats ?? []).map(({ code }) => code))),
+    ],
     counts(run.counts),
     moment(run.submitted_at),
     elapsed(run.submitted_at, run.ended_at),

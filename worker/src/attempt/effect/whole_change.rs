@@ -31,7 +31,7 @@ pub(super) async fn seal(context: &AttemptContext, trees: &Trees) -> Result<Opti
             return Ok(None);
         }
         written => written?,
-    }
+    };
     let store = || Box::pin(async { context.blobs.put_file(repo.file("patch")).await.map_err(git::Error::from) });
     Ok(Some(outage::retry(store).await?))
 }
