@@ -7,6 +7,7 @@ mod console;
 mod deploy;
 mod effects;
 mod fan_out;
+mod gates;
 pub mod harness;
 mod observe;
 mod release;

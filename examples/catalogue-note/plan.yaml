@@ -1,4 +1,5 @@
 # Reads a dataset from a catalogue, has an agent propose a note, and appends it once a person approves.
+version: 2
 name: catalogue-note
 params:
   urn: urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)

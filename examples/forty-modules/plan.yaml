@@ -3,6 +3,7 @@
 #   BATON_WORKER__ALLOW_HOST=true baton run examples/forty-modules
 #   baton diff last merged
 # Or add `--image IMAGE` to run each node in a container that has git and a shell.
+version: 2
 source: project
 agents:
   # For a real agent: {kind: claude-code}
@@ -31,7 +32,9 @@ nodes:
   # If this check fails, Baton finds the module that broke it, and prints the command that redoes that one.
   merged:
     merge: [port]
-    verify: sh check
+    verify:
+      run: sh check > "$BATON_OUTPUTS/junit.xml"
+      report: outputs/junit.xml
 
   summary:
     needs: {patch: merged.patch}

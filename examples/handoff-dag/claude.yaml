@@ -1,7 +1,7 @@
 # plan.yaml, with Claude Code making the edit. It needs Docker, and ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN:
 #   docker build -t baton-agent - < deploy/agent.Dockerfile
 #   baton run examples/handoff-dag/claude.yaml
-version: 1
+version: 2
 name: handoff-dag-claude
 source: .
 defaults: {image: baton-agent, timeout: 10m}

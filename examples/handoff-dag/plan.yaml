@@ -1,7 +1,7 @@
 # One node's patch is handed to the next. It needs only git and a shell:
 #   baton run examples/handoff-dag/plan.yaml
 # Add `--image IMAGE` to run each node in a container that has both.
-version: 1
+version: 2
 name: handoff-dag
 source: .
 nodes:

@@ -1,6 +1,7 @@
 # Counts the primes up to 100,000 in ten parts. It has no source, and needs only a shell and awk:
 #   baton run examples/map-reduce
 #   baton get last total outputs/primes.txt
+version: 2
 nodes:
   split:
     run: awk 'BEGIN { for (n = 0; n < 100000; n += 10000) print n + 1 "-" n + 10000 }' > outputs/ranges.txt

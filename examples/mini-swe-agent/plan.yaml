@@ -1,7 +1,7 @@
 # Any program can be an agent. This one is mini-swe-agent. It needs Docker and OPENAI_API_KEY:
 #   docker build -t baton-mini examples/mini-swe-agent
 #   baton run examples/mini-swe-agent/plan.yaml
-version: 1
+version: 2
 name: mini-swe-agent
 source: ../fix-a-test/project
 defaults: {image: baton-mini, timeout: 15m}
@@ -27,5 +27,9 @@ nodes:
     role: implement
     prompt: Make `python3 -m unittest` pass.
     writes: [slug.py]
-    verify: python3 -m unittest
+    verify:
+      run: python3 junit.py "$BATON_OUTPUTS/junit.xml"
+      # Baton reads which tests ran, so one that is skipped, or never reached, does not count as passed.
+      report: outputs/junit.xml
+      must_fix: ["*::test_punctuation_leaves_no_stray_dash"]
     fix: 1

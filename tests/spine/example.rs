@@ -57,7 +57,10 @@ fn it_passes_on_a_fleet_in_containers_with_its_nodes_on_different_workers() {
 
 #[test]
 fn every_example_is_valid() {
-    let local = Local::new();
+    let connectors = "[connectors.origin]\nkind = 'git'\nurl = 'r.git'\nallow_mutations = true\ntargets = ['baton/*']\n\
+                      [connectors.catalogue]\nkind = 'datahub'\ncommand = ['false']\nallow_mutations = true\n\
+                      targets = ['urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)']";
+    let local = Local::with(Setup::new().toml(connectors));
     let examples = repository("examples").display().to_string();
     let found =
         local.program("grep", &["-rlE", "--include=*.yaml", "--include=*.yml", "^nodes:", &examples]).run().ok();

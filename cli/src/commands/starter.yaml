@@ -1,5 +1,5 @@
 # Run this with `baton run`. It needs only git and a shell.
-version: 1
+version: 2
 
 # Nodes start from no files. To start from this folder, less what git ignores:
 # source: .
@@ -15,6 +15,8 @@ nodes:
     run: echo "Hello, $BATON_PARAM_NAME!" > greeting.txt
     # Baton runs the check itself, on a fresh copy of what the node left.
     verify: grep -q Hello greeting.txt
+    # For a test suite, name its JUnit XML too. Then a test that is deleted or skipped fails the check:
+    # verify: {run: 'pytest --junitxml="$BATON_OUTPUTS/junit.xml"', report: outputs/junit.xml}
 
   shout:
     # Start from the files that `write` left.

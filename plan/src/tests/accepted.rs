@@ -1,6 +1,6 @@
 //! What valid plans resolve to.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::*;
 
@@ -43,10 +43,6 @@ nodes:
     needs: [notes]
     effect: {connector: origin, push: tidy, branch: "baton/{{ run.id }}", message: Tidy up}
 "#;
-
-fn resolved(plan: &Plan, name: &str) -> Value {
-    serde_json::to_value(node(plan, name)).unwrap()
-}
 
 #[test]
 fn a_pipeline_resolves_with_its_defaults() {

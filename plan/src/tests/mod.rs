@@ -1,8 +1,13 @@
 //! Tests of plans, from their bytes.
 
 mod accepted;
+mod checks;
 mod fan_out;
+mod files;
 mod limits;
+mod mistakes;
+mod pushes;
+mod versions;
 mod refused;
 mod writes;
 
@@ -31,6 +36,14 @@ fn mismatch(findings: &[Diagnostic], line: usize, words: &str) -> Option<String>
 
 fn errors(text: impl AsRef<[u8]>, options: &Options) -> Vec<Diagnostic> {
     parse(text.as_ref(), options).err().map(|errors| errors.0).unwrap_or_default()
+}
+
+fn warnings(text: &str) -> Vec<Diagnostic> {
+    parse(text.as_bytes(), &Options::default()).unwrap_or_else(|errors| panic!("{errors}\n{text}")).warnings
+}
+
+fn resolved(plan: &Plan, name: &str) -> serde_json::Value {
+    serde_json::to_value(node(plan, name)).unwrap()
 }
 
 #[track_caller]
@@ -68,6 +81,7 @@ fn the_manual_names_every_key_and_its_plans_are_valid() {
             assert!(about["description"].as_str().is_some_and(|text| text.ends_with('.')), "{key}");
         }
     }
+    assert!(HARNESS.iter().all(|glob| manual.contains(&format!("`{glob}`"))), "a harness file is not listed");
     let examples: Vec<_> = manual.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(examples.len() >= 3);
     for example in examples {

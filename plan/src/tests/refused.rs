@@ -278,9 +278,9 @@ fn what_would_have_no_effect_earns_a_warning() {
         (format!("{OTHERS}    effect: {{connector: c, append: think.handoff, target: t}}"), 9, "needs no evidence"),
     ];
     for (text, line, words) in cases {
-        assert_eq!(mismatch(&parse(text.as_bytes(), &Options::default()).unwrap().warnings, line, words), None);
+        assert_eq!(mismatch(&warnings(&format!("{text}\nversion: 1")), line, words), None);
     }
     let options = Options { image: Some("b".into()), ..Options::default() };
-    let warnings = parse(b"nodes: {a: {run: x, image: a}}", &options).unwrap().warnings;
+    let warnings = parse(b"version: 2\nnodes: {a: {run: x, image: a}}", &options).unwrap().warnings;
     assert_eq!(mismatch(&warnings, 1, "--image applies to no node"), None);
 }
