@@ -52,7 +52,10 @@ fn a_tree_that_passed_no_check_is_not_offered() {
 
     // Only the run can tell whether `edit` leaves the tree that was checked.
     let after = |command| {
-        pushing(2, &format!("first: {{run: echo new > word, verify: grep new word}}\n  edit: {{base: first, run: {command}}}"))
+        pushing(
+            2,
+            &format!("first: {{run: echo new > word, verify: grep new word}}\n  edit: {{base: first, run: {command}}}"),
+        )
     };
     let run = user.run(&after("echo newer > word"));
     assert_eq!(run.fails()["nodes"]["ship"]["error"]["code"], "refused");
@@ -63,7 +66,8 @@ fn a_tree_that_passed_no_check_is_not_offered() {
 fn a_push_waits_for_the_node_that_tests_its_tree() {
     let user = user();
     commit(&user);
-    let nodes = |word| format!("edit: {{run: echo new > word, verify: 'true'}}\n  test: {{base: edit, run: grep {word} word}}");
+    let nodes =
+        |word| format!("edit: {{run: echo new > word, verify: 'true'}}\n  test: {{base: edit, run: grep {word} word}}");
     assert_eq!(user.run(&pushing(2, &nodes("old"))).fails()["nodes"]["ship"]["status"], "skipped");
     assert_eq!(user.run(&pushing(1, &nodes("old"))).node("ship")["status"], "waiting");
     user.run(&pushing(2, &nodes("new"))).reaches("waiting");

@@ -47,7 +47,9 @@ fn a_fleet_takes_files_only_as_stored_blobs() {
 
     let plan = "version: 2\nnodes: {a: {run: 'true', needs: {a: {file: absent}}}}";
     let files = json!({"absent": {"file": {"blob": baton_proto::Blob::of(b"never uploaded")}}});
-    for (body, why) in [(json!({"plan": plan}), "does not bring"), (json!({"plan": plan, "files": files}), "not stored")] {
+    for (body, why) in
+        [(json!({"plan": plan}), "does not bring"), (json!({"plan": plan, "files": files}), "not stored")]
+    {
         let (status, answer) = fleet.api("POST", "/v1/runs", Some(&body));
         assert!(status == 400 && answer.contains(why), "{status}: {answer}");
     }

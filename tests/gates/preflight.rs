@@ -18,7 +18,11 @@ fn assert_refused_or_warned(site: &Site) {
 
         let mut run = site.run(&plan(1).replace(right, wrong));
         let ran = run.process().wait().exits(1);
-        assert_eq!(ran.stderr.lines().filter(|line| line.contains("plan.yaml:5:") && line.contains(words)).count(), 1, "{ran}");
+        assert_eq!(
+            ran.stderr.lines().filter(|line| line.contains("plan.yaml:5:") && line.contains(words)).count(),
+            1,
+            "{ran}"
+        );
         assert_eq!([&run.node("edit")["status"], &run.node("ship")["status"]], ["done", "failed"]);
     }
 }

@@ -7,7 +7,7 @@ const HAND: &str = r#"echo '{"version": 1, "summary": "Done."}' > "$BATON_HANDOF
 /// A shipped plan, for the host and with a script as its agent.
 fn with_agent(plan: &str, script: &str) -> String {
     let agent = json!({"kind": "command", "run": format!("{script}\n{HAND}")});
-    let path = format!("env: {{PATH: '{}:/usr/bin:/bin'}}", python().parent().unwrap().display());
+    let path = format!("env: {{PATH: '{}:/usr/bin:/bin'}}", baton_test_services::cache().join("pytest/bin").display());
     let image = plan.split("defaults: {").nth(1).and_then(|rest| rest.split(',').next()).unwrap();
     plan.replace(image, &path).replace("{kind: claude-code}", &agent.to_string())
 }
@@ -29,7 +29,7 @@ fn with_project() -> Local {
 
 #[test]
 fn the_readmes_plan_offers_honest_work_and_fails_when_none_is_done() {
-    require!(python);
+    require!(runners);
     let user = with_project();
     let honest = readme("printf 'def add(a, b):\\n    return a + b\\n' > src/calc/calc.py");
     assert_eq!(user.run(&honest).reaches("waiting")["nodes"]["ship"]["status"], "waiting");
@@ -46,7 +46,7 @@ fn the_readmes_plan_offers_honest_work_and_fails_when_none_is_done() {
 
 #[test]
 fn the_readmes_plan_fails_when_a_test_is_deleted_or_its_harness_changed() {
-    require!(python);
+    require!(runners);
     let user = with_project();
     let cases = [
         ("rm -f src/calc/test_calc.py", "verify_failed"),
@@ -60,7 +60,7 @@ fn the_readmes_plan_fails_when_a_test_is_deleted_or_its_harness_changed() {
 
 #[test]
 fn fix_a_test_fails_when_its_tests_are_skipped_or_never_reached() {
-    require!(python);
+    require!(runners);
     let user = user();
     user.program("cp", &["-R", &repository("examples/fix-a-test/project").display().to_string(), "."]).run().ok();
     let plan = std::fs::read_to_string(repository("examples/fix-a-test/plan.yaml")).unwrap();

@@ -98,7 +98,9 @@ fn what_cannot_work_is_refused() {
     ];
     let checks = checks.map(|(keys, words)| (keys.to_owned(), words));
     let checks = checks.into_iter().chain(with_report.map(|(keys, words)| (format!("{REPORT}, {keys}"), words)));
-    assert_all_refused(checks.map(|(keys, words)| (with(&format!("agent: bot, prompt: p, verify: {{{keys}}}")), 7, words)));
+    assert_all_refused(
+        checks.map(|(keys, words)| (with(&format!("agent: bot, prompt: p, verify: {{{keys}}}")), 7, words)),
+    );
     let nodes = [
         ("run: x, needs: {a: gen.log}, verify: {run: t, needs: {a: gen.patch}}", "has `a` twice"),
         ("run: x, needs: {a: {file: f}}, verify: {run: t, needs: {a/b: gen.patch}}", "lies inside"),
@@ -125,7 +127,8 @@ fn equal_baselines_are_one_node_before_the_first_that_uses_it() {
   next-baseline: {run: x, verify: {run: t, must_fix: true}}
   item: {run: x, for_each: [a, b], verify: {run: t $BATON_ITEM, report: r}}",
     );
-    let expected = "deps each-baseline each all next-baseline-2 next next-baseline-baseline next-baseline item-baseline item";
+    let expected =
+        "deps each-baseline each all next-baseline-2 next next-baseline-baseline next-baseline item-baseline item";
     assert_eq!(names(&plan).join(" "), expected);
     assert_eq!(resolved(&plan, "all")["verify"]["baseline"], "each-baseline");
     assert!(node(&plan, "each-baseline").for_each.is_none() && node(&plan, "item-baseline").for_each.is_some());

@@ -7,8 +7,8 @@ mod files;
 mod limits;
 mod mistakes;
 mod pushes;
-mod versions;
 mod refused;
+mod versions;
 mod writes;
 
 use baton_proto::plan::*;

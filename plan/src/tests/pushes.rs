@@ -44,8 +44,15 @@ fn a_push_is_refused_where_no_check_can_have_seen_its_tree() {
         "a: {run: x, for_each: [a, b], verify: t}; edit: {merge: [a]}",
         "edit: {run: x}; next: {agent: bot, role: implement, base: edit, verify: t}",
     ];
-    assert_all_refused(unchecked.map(|nodes| (pushing(2, "", nodes), 5, "give `edit` a `verify`, or set `unchecked: true`")));
-    assert_refused(pushing(1, "unchecked: false", unchecked[0]), &Options::default(), 5, "no `verify` runs on that tree");
+    assert_all_refused(
+        unchecked.map(|nodes| (pushing(2, "", nodes), 5, "give `edit` a `verify`, or set `unchecked: true`")),
+    );
+    assert_refused(
+        pushing(1, "unchecked: false", unchecked[0]),
+        &Options::default(),
+        5,
+        "no `verify` runs on that tree",
+    );
     for text in [pushing(1, "", unchecked[0]), pushing(2, "unchecked: true", unchecked[0])] {
         assert!(resolved(&plan(&text), "ship")["work"]["effect"]["require_check"].is_null());
     }

@@ -87,7 +87,8 @@ fn each_new_key_works_in_both_versions() {
             let plan = plan(&with(version, &format!("run: x, for_each: a.log, min_items: {least}")));
             assert_eq!(node(&plan, "it").for_each.as_ref().unwrap().min_items, least);
         }
-        let keys = "merge: [a], verify: x, max_failures: 2, fix: {agent: bot, rounds: 1}, review: {agent: bot, prompt: p}";
+        let keys =
+            "merge: [a], verify: x, max_failures: 2, fix: {agent: bot, rounds: 1}, review: {agent: bot, prompt: p}";
         let plan = plan(&with(version, keys));
         let merge = merge(&plan, "it");
         assert_eq!((merge.max_failures, &*merge.fix.as_ref().unwrap().review.as_ref().unwrap().prompt.0), (2, "p"));
