@@ -1,8 +1,8 @@
-//! Handoffs, item files and plans.
+//! Handoffs, item files, plans, test reports and lists of tests.
 
 use std::fs;
 
-use baton_proto::{handoff::Handoff, items, to_json};
+use baton_proto::{handoff::Handoff, items, report::{ReportReader, TestResults, TestSet}, to_json};
 
 use crate::{
     fuzz,
@@ -47,4 +47,32 @@ fn plans() {
     seeds.sort();
     let options = baton_plan::Options { allow_missing_params: true, ..Default::default() };
     documents("plans", 1000, &seeds, |input| baton_plan::parse(input, &options).is_ok());
+}
+
+#[test]
+fn test_reports() {
+    let seeds = [
+        "pytest/report.xml",
+        "node20-broken/report.xml",
+        "nextest/report.xml",
+        "gotestsum-broken/report.xml",
+        "surefire/TEST-example.CalcTest.xml",
+    ];
+    let recorded = concat!(env!("CARGO_MANIFEST_DIR"), "/../proto/src/report/tests/recorded");
+    documents("reports", 3000, &seeds.map(|seed| fs::read(format!("{recorded}/{seed}")).unwrap()), |input| {
+        let mut reader = ReportReader::default();
+        let is_read = reader.read(input).is_ok();
+        let results = reader.finish();
+        assert!(is_read || results.tests().is_empty(), "a refused report left tests behind");
+        assert!(results.tests().is_sorted_by(|a, b| a.id < b.id));
+        assert_eq!(serde_json::from_str::<TestResults>(&to_json(&results)).unwrap(), results);
+        is_read
+    });
+}
+
+#[test]
+fn lists_of_tests() {
+    documents("lists", 5000, &["a/b.py::C::t[x]\r\n\nc::é*", r#"["./a.py::t", "*::b[::]"]"#], |input| {
+        TestSet::of_file(input).map(|set| assert!(!set.has("no list::names this test"))).is_ok()
+    });
 }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{BadList, Test, TestResults, TestSet, TestStatus};
+use super::{
+    BadList, Test, TestResults, TestSet, TestStatus,
+    runners::{is_own_result, stands_for},
+};
 use crate::{
     Blob, Fault, Judgement,
     plan::{ListKey, TestList, Values, Verify},
@@ -158,13 +161,19 @@ impl Judge {
     /// A test that ran in the baseline must run now. One that failed there counts too, as deleting it is the shortest
     /// way to a pass. Entries are counted, since some runners give tests of different files one id.
     fn find_lost(&self, now: &TestResults, findings: &mut Findings) {
+        let is_added = |test: &Test| test.ran() > self.baseline.get(&test.id).map_or(0, Test::ran);
+        let has_added = now.tests().iter().any(|test| is_own_result(test) && is_added(test));
         for before in self.baseline.tests() {
             let test = now.get(&before.id);
-            if test
-                .is_some_and(|test| test.status() == TestStatus::Failed || test.passed >= before.passed + before.failed)
-                || before.passed + before.failed == 0
-                || (before.passed == 0 && test.is_none() && is_stand_in(before))
-            {
+            let scope = stands_for(before);
+            let is_there = match scope {
+                _ if test.is_some_and(|test| test.status() == TestStatus::Failed) => true,
+                // The entry of something that did not load gives way to its tests.
+                Some("") => has_added && test.is_none(),
+                Some(scope) => now.within(scope).any(is_own_result),
+                None => test.map_or(0, |test| test.passed) >= before.ran(),
+            };
+            if is_there {
                 continue;
             }
             let fault =
@@ -173,7 +182,8 @@ impl Judge {
                 findings.dropped.push(before.id.clone());
             } else {
                 let failed_before = before.status() == TestStatus::Failed;
-                let message = test.and_then(|test| test.message.clone());
+                let unloaded = scope.map(|_| "it did not load then, and none of its tests runs now".to_owned());
+                let message = unloaded.or_else(|| test?.message.clone());
                 findings.faults.push(Finding { failed_before, message, ..Finding::new(fault, Some(&before.id)) });
             }
         }
@@ -197,13 +207,6 @@ impl Judge {
             }
         })
     }
-}
-
-/// Whether a failure stands for a file or a package that did not load, and so ends with its cause: gotestsum calls it
-/// `TestMain`, and Node's runner gives it the file's name. Other runners report an error.
-fn is_stand_in(test: &Test) -> bool {
-    let is_script = |(_, extension)| matches!(extension, "js" | "cjs" | "mjs" | "ts" | "cts" | "mts");
-    test.id.ends_with("::TestMain") || test.id.rsplit_once('.').is_some_and(is_script)
 }
 
 impl Finding {

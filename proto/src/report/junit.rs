@@ -6,7 +6,10 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
-use super::{Test, TestResults};
+use super::{
+    Test, TestResults,
+    runners::{self, Repeater},
+};
 use crate::text;
 
 /// For all reports of one check together.
@@ -53,10 +56,16 @@ impl ReportReader {
         let mut depth = 0usize;
         let mut has_root = false;
         let mut case: Option<OpenCase> = None;
+        let mut entries = Vec::new();
+        let mut repeater = None;
         loop {
             match reader.read_event()? {
                 Event::Start(element) => {
                     depth += 1;
+                    if repeater.is_none() && case.is_none() && entries.is_empty() {
+                        let name = attribute(&element, "name")?.unwrap_or_default();
+                        repeater = Repeater::of(element.local_name().as_ref(), &name);
+                    }
                     match (element.local_name().as_ref(), &mut case) {
                         ("testsuites" | "testsuite", None) if depth == 1 => has_root = true,
                         _ if depth == 1 => return Err(BadReport::NotJunit),
@@ -67,17 +76,22 @@ impl ReportReader {
                     }
                 }
                 Event::End(_) => {
-                    self.entries.extend(case.take_if(|case| case.depth == depth).map(OpenCase::close));
-                    if self.entries.len() > MOST_TESTS {
+                    entries.extend(case.take_if(|case| case.depth == depth).map(OpenCase::close));
+                    if self.entries.len() + entries.len() > MOST_TESTS {
                         return Err(BadReport::TooManyTests);
                     }
                     depth = depth.saturating_sub(1);
                 }
-                Event::Eof if has_root && depth == 0 => return Ok(()),
+                Event::Eof if has_root && depth == 0 => break,
                 Event::Eof => return Err(BadReport::CutShort),
                 _ => {}
             }
         }
+        if let Some(repeater) = repeater {
+            repeater.keep_worst(&mut entries);
+        }
+        self.entries.append(&mut entries);
+        Ok(())
     }
 
     pub fn finish(self) -> TestResults {
@@ -94,7 +108,7 @@ impl OpenCase {
     fn new(element: &BytesStart<'_>, depth: usize) -> Result<Self, BadReport> {
         let class = attribute(element, "classname")?.unwrap_or_default();
         let name = attribute(element, "name")?.ok_or(BadReport::BadCase)?;
-        Ok(Self { test: Test { id: format!("{class}::{name}"), ..Test::default() }, depth, is_todo: false })
+        Ok(Self { test: Test { id: runners::id(&class, &name), ..Test::default() }, depth, is_todo: false })
     }
 
     fn on_child(&mut self, element: &BytesStart<'_>) {
@@ -123,6 +137,7 @@ impl OpenCase {
         let test = Test { id, message, ..Test::default() };
         match (failed, errors, skipped) {
             _ if self.is_todo => Test { skipped: 1, ..test },
+            (1, _, _) if runners::failed_to_load(&test) => Test { errors: 1, ..test },
             (1, _, _) => Test { failed, ..test },
             (_, 1, _) => Test { errors, ..test },
             (_, _, 1) => Test { skipped, ..test },

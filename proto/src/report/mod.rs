@@ -6,6 +6,9 @@ mod judge;
 mod junit;
 mod lists;
 mod results;
+mod runners;
+#[cfg(test)]
+mod tests;
 
 pub use judge::{Finding, Findings, Judge, TestRun};
 pub use junit::{BadReport, MOST_REPORT_BYTES, MOST_REPORTS, ReportReader};

@@ -42,6 +42,11 @@ pub enum TestStatus {
 }
 
 impl Test {
+    /// How many of its entries were not skipped.
+    pub(super) fn ran(&self) -> u32 {
+        self.passed.saturating_add(self.failed).saturating_add(self.errors)
+    }
+
     /// A repeated id passes only if each entry does.
     pub fn status(&self) -> TestStatus {
         match (self.failed > 0 || self.errors > 0, self.skipped > 0) {
@@ -74,6 +79,15 @@ impl TestResults {
 
     pub fn get(&self, id: &str) -> Option<&Test> {
         self.0.binary_search_by(|test| test.id.as_str().cmp(id)).ok().map(|index| &self.0[index])
+    }
+
+    /// The tests of one module, class or package, and of the classes in it.
+    pub(super) fn within(&self, scope: &str) -> impl Iterator<Item = &Test> {
+        ["::", ".", "$"].into_iter().flat_map(move |separator| {
+            let start = format!("{scope}{separator}");
+            let first = self.0.partition_point(|test| test.id < start);
+            self.0[first..].iter().take_while(move |test| test.id.starts_with(&start))
+        })
     }
 
     pub fn counts(&self) -> TestCounts {

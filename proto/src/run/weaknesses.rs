@@ -220,12 +220,17 @@ impl RunState {
         if !excused.is_empty() {
             found.push((CaveatCode::TestsExcused, format!("the plan excuses tests: {}", excused.join(", "))));
         }
-        let baseline = self.baseline_of(node).and_then(|baseline| self.sealed(baseline)?.check()?.tests.as_ref());
-        if !baseline.is_some_and(|tests| tests.counts.some_ran()) {
+        let baseline = self.baseline_of(node).and_then(|baseline| self.sealed(baseline)?.check());
+        let counts = baseline.and_then(|check| check.tests.as_ref()).map(|tests| tests.counts).unwrap_or_default();
+        if !counts.some_ran() {
             found.push((
                 CaveatCode::NoBaseline,
                 "no test ran on the start tree, so one that is gone would not show".into(),
             ));
+        } else if counts.not_passed() == 0 && baseline.is_some_and(|check| check.exit != Some(0)) {
+            // A Go package that does not build can be absent from the report.
+            let message = "the check failed on the start tree with no failure in its report, which may lack tests";
+            found.push((CaveatCode::NoBaseline, message.into()));
         }
     }
 }
