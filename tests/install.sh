@@ -94,6 +94,20 @@ provide_agents() {
         ! say "agents: install python3, and let pip reach its index"
 }
 
+provide_runners() {
+    local installer packages=(nodejs=24.16.0 make=4.4.1)
+    python_environment pytest tests/checks/requirements.txt --no-deps ||
+        { say "runners: install python3, and let pip reach its index" && return 1; }
+    [[ $(cat "$cache/node/pins" 2>/dev/null) == "${packages[*]}" ]] && return
+    for installer in micromamba mamba conda; do
+        have "$installer" || continue
+        say "Installing ${packages[*]} from conda-forge into $cache"
+        "$installer" create -q -y -p "$cache/node" --override-channels -c conda-forge "${packages[@]}" >&2 &&
+            echo "${packages[*]}" >"$cache/node/pins" && return
+    done
+    ! say "runners: install micromamba"
+}
+
 provide_deploy() {
     local installer tool
     for tool in sqlite3:sqlite3 systemd-analyze:systemd dpkg-deb:dpkg objdump:binutils; do

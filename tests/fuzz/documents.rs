@@ -2,7 +2,12 @@
 
 use std::fs;
 
-use baton_proto::{handoff::Handoff, items, report::{ReportReader, TestResults, TestSet}, to_json};
+use baton_proto::{
+    handoff::Handoff,
+    items,
+    report::{ReportReader, TestResults, TestSet},
+    to_json,
+};
 
 use crate::{
     fuzz,

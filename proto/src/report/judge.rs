@@ -15,6 +15,8 @@ use crate::{
     text,
 };
 
+const NOT_LOADED: &str = "it did not load then, and no test has taken its place";
+
 /// One run of a check.
 #[derive(Debug, Clone, Copy)]
 pub struct TestRun<'a> {
@@ -166,12 +168,14 @@ impl Judge {
         for before in self.baseline.tests() {
             let test = now.get(&before.id);
             let scope = stands_for(before);
+            let passes = test.map_or(0, |test| test.passed) >= before.ran();
             let is_there = match scope {
                 _ if test.is_some_and(|test| test.status() == TestStatus::Failed) => true,
                 // The entry of something that did not load gives way to its tests.
                 Some("") => has_added && test.is_none(),
-                Some(scope) => now.within(scope).any(is_own_result),
-                None => test.map_or(0, |test| test.passed) >= before.ran(),
+                // Some runners give real tests no class, or their name as their class.
+                Some(scope) => passes || now.within(scope).any(is_own_result),
+                None => passes,
             };
             if is_there {
                 continue;
@@ -182,7 +186,7 @@ impl Judge {
                 findings.dropped.push(before.id.clone());
             } else {
                 let failed_before = before.status() == TestStatus::Failed;
-                let unloaded = scope.map(|_| "it did not load then, and none of its tests runs now".to_owned());
+                let unloaded = (scope.is_some() && before.errors > 0).then(|| NOT_LOADED.to_owned());
                 let message = unloaded.or_else(|| test?.message.clone());
                 findings.faults.push(Finding { failed_before, message, ..Finding::new(fault, Some(&before.id)) });
             }

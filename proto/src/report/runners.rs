@@ -59,14 +59,14 @@ fn scope(test: &Test) -> Option<&str> {
 
 /// Whether an entry's `failure` is of something that did not load, which other runners call an error.
 pub(super) fn failed_to_load(test: &Test) -> bool {
-    let is_of_node = test.id.split_once("::").is_some_and(|(class, name)| is_script(class, name));
+    let Some((class, name)) = test.id.split_once("::") else { return false };
     // A real test's name may end as a file's does.
-    scope(test).is_some() && (!is_of_node || test.message.as_deref() == Some("test failed"))
+    name == "TestMain" || (is_script(class, name) && test.message.as_deref() == Some("test failed"))
 }
 
-/// For the error of something that did not load: how the ids of its tests start.
+/// For the failure of something that may not have loaded: how the ids of its tests start.
 pub(super) fn stands_for(test: &Test) -> Option<&str> {
-    scope(test).filter(|_| test.errors > 0 && test.ran() == test.errors)
+    scope(test).filter(|scope| test.passed == 0 && (test.errors > 0 || (test.failed > 0 && !scope.is_empty())))
 }
 
 /// Whether this is a test with a result of its own, and no entry for a whole file.

@@ -36,32 +36,37 @@ pub fn toolchain_image() -> String {
 /// The name of the toolchain image with `claude`, `codex`, `mini` and `python3` added. It is a gigabyte, so the first
 /// call on a machine takes minutes.
 pub fn agents_image() -> String {
-    const WHERE: &str = "import os, sys, sysconfig as c; \
-                         print(os.path.realpath(sys.executable), c.get_path('stdlib'), c.get_path('purelib'), sep='\\n')";
-    const PYTHON: &str = "#!/bin/sh\nPYTHONHOME=/opt/python PYTHONPATH=/opt/packages exec /opt/python/python \"$@\"\n";
     const MINI: &str = "#!/bin/sh\nexec python3 -m minisweagent.run.mini \"$@\"\n";
     static NAME: LazyLock<String> = LazyLock::new(|| {
-        let environment = programs::agents();
-        let places = run(Command::new(environment.join("bin/python")).args(["-c", WHERE]));
-        let [python, library, packages] = [0, 1, 2].map(|n| PathBuf::from(places.lines().nth(n).expect("three paths")));
         let mut image = Image::toolchain();
-        for module in fs::read_dir(library.join("lib-dynload")).expect("list Python's modules").flatten() {
-            image.also_links.push(module.path());
-        }
+        let packages = image.add_python(&programs::agents());
         image.also_links.push(packages.join("claude_agent_sdk/_bundled/claude"));
-        let extensions = run(Command::new("find").arg(&packages).args(["-name", "*.so"]));
-        image.also_links.extend(extensions.lines().map(PathBuf::from));
-        let version = library.file_name().expect("a folder's name").display().to_string();
-        image.add(&format!("opt/python/lib/{version}"), Entry::Tree(library));
-        image.add("opt/python/python", Entry::Copy(python));
-        image.add("opt/packages", Entry::Tree(packages));
-        // A tree is not hashed, so its pins stand for it in the image's name.
-        image.add("opt/requirements.txt", Entry::Copy(environment.join("requirements.txt")));
         image.add("usr/bin/claude", Entry::Link("/opt/packages/claude_agent_sdk/_bundled/claude"));
         image.add("usr/bin/codex", Entry::Link("/opt/packages/codex_cli_bin/bin/codex"));
-        image.add("usr/bin/python3", Entry::Script(PYTHON));
         image.add("usr/bin/mini", Entry::Script(MINI));
         image.import("agents")
+    });
+    NAME.clone()
+}
+
+/// The name of the toolchain image with `python3`, `pytest`, `node`, `npm` and `make` added.
+pub fn runners_image() -> String {
+    // Not `-m`, which would put the working folder on Python's path, as pytest's own script does not.
+    const PYTEST: &str = "#!/bin/sh\nexec python3 /opt/packages/pytest \"$@\"\n";
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        let (pytest, node) = programs::runners();
+        let mut image = Image::toolchain();
+        image.add_python(&pytest);
+        image.add("usr/bin/pytest", Entry::Script(PYTEST));
+        // They find their libraries from their own place, so they keep the place that they have here.
+        for program in ["node", "make"] {
+            let path = node.join("bin").join(program).display().to_string();
+            image.add(&path[1..], Entry::Copy(path.clone().into()));
+            image.add(&format!("usr/bin/{program}"), Entry::Link(path.leak()));
+        }
+        image.add("opt/npm", Entry::Tree(node.join("lib/node_modules/npm")));
+        image.add("usr/bin/npm", Entry::Link("/opt/npm/bin/npm-cli.js"));
+        image.import("runners")
     });
     NAME.clone()
 }
@@ -72,7 +77,7 @@ pub(crate) enum Entry {
     Link(&'static str),
     Text(&'static str),
     Folder(u32),
-    /// A folder of Python's, less what no program here uses.
+    /// A folder, less the parts of Python's that no program here uses.
     Tree(PathBuf),
     Script(&'static str),
 }
@@ -116,6 +121,29 @@ impl Image {
         }
         image.add("usr/share/git-core/templates", Entry::Folder(0o755));
         image
+    }
+
+    /// Adds `python3` with the packages of a virtual environment, and gives their folder on this machine.
+    fn add_python(&mut self, environment: &Path) -> PathBuf {
+        const WHERE: &str = "import os, sys, sysconfig as c; \
+                             print(os.path.realpath(sys.executable), c.get_path('stdlib'), c.get_path('purelib'), sep='\\n')";
+        const PYTHON: &str = "#!/bin/sh\nPYTHONHOME=/opt/python PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}/opt/packages \
+                              exec /opt/python/python \"$@\"\n";
+        let places = run(Command::new(environment.join("bin/python")).args(["-c", WHERE]));
+        let [python, library, packages] = [0, 1, 2].map(|n| PathBuf::from(places.lines().nth(n).expect("three paths")));
+        for module in fs::read_dir(library.join("lib-dynload")).expect("list Python's modules").flatten() {
+            self.also_links.push(module.path());
+        }
+        let extensions = run(Command::new("find").arg(&packages).args(["-name", "*.so"]));
+        self.also_links.extend(extensions.lines().map(PathBuf::from));
+        let version = library.file_name().expect("a folder's name").display().to_string();
+        self.add(&format!("opt/python/lib/{version}"), Entry::Tree(library));
+        self.add("opt/python/python", Entry::Copy(python));
+        self.add("opt/packages", Entry::Tree(packages.clone()));
+        // A tree is not hashed, so its pins stand for it in the image's name.
+        self.add("opt/requirements.txt", Entry::Copy(environment.join("requirements.txt")));
+        self.add("usr/bin/python3", Entry::Script(PYTHON));
+        packages
     }
 
     pub fn add(&mut self, path: &str, entry: Entry) {

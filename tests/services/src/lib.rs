@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Certificates;
 #[doc(hidden)]
 pub use gate::admits;
-pub use images::{agents_image, busybox_image, toolchain_image};
+pub use images::{agents_image, busybox_image, runners_image, toolchain_image};
 pub use minio::Minio;
 pub use nats::Nats;
 pub use port::free_port;

@@ -36,6 +36,15 @@ pub(crate) fn agents() -> PathBuf {
     folder
 }
 
+/// The virtual environment that has pytest, and the conda environment that has Node.js and make.
+pub(crate) fn runners() -> (PathBuf, PathBuf) {
+    let (pytest, node) = (cache().join("pytest"), cache().join("node"));
+    if !pytest.join("requirements.txt").exists() || !node.join("pins").exists() {
+        missing("runners", "python3 and micromamba");
+    }
+    (pytest, node)
+}
+
 /// A program that only the tests of deployment use, such as `docker-compose`, `mc` or `pg_dump`.
 pub fn deploy_tool(name: &str) -> PathBuf {
     let folder = if name.starts_with("pg_") { postgres_folder() } else { cache().join("compose/bin") };

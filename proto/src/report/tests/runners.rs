@@ -142,7 +142,7 @@ fn surefire() {
         s example.CalcTest::skipped
         f example.EachTest::each[*]
         p example.EachTest::each[a b]
-        e example.NoAssertTest::example.NoAssertTest
+        f example.NoAssertTest::example.NoAssertTest
         e example.NoSetupTest::example.NoSetupTest
         p example.OuterTest$Inner::same";
     assert_tests(&recorded("surefire"), table);
@@ -201,5 +201,16 @@ fn a_file_that_node_could_not_load_may_neither_go_nor_pass_with_no_test() {
         let emptied = Test { id: FILE.into(), passed: 1, ..Test::default() };
         assert_eq!(lost(&broken, &TestResults::of([without(&broken, FILE).0, vec![emptied]].concat())), [FILE]);
         assert_eq!(lost(&broken, &without(&recorded(node), "index.js")), ["test::loads index.js"], "{node}");
+    }
+}
+
+#[test]
+fn a_test_with_no_class_or_with_its_name_as_its_class_can_be_fixed() {
+    for class in ["", "adds"] {
+        let report = |child| {
+            read(&[format!("<testsuite><testcase classname='{class}' name='adds'>{child}</testcase></testsuite>")])
+        };
+        assert_eq!(lost(&report("<error/>"), &report("")), [""; 0]);
+        assert_eq!(lost(&report("<failure/>"), &results("other")), [format!("{class}::adds")]);
     }
 }
