@@ -57,7 +57,10 @@ pub async fn to_the_end(session: &mut Session, run: &RunId, out: Output) -> Resu
 /// The command that redoes what the run's failed merges blame, if they blame anything.
 pub async fn redo(client: &Client, run: &RunView) -> String {
     let mut reports = Vec::new();
-    let may_be_merge = |code| matches!(code, Code::Conflict | Code::VerifyFailed | Code::Unverified);
+    let may_be_merge = |code| {
+        use Code::*;
+        matches!(code, Conflict | VerifyFailed | Unverified | ReviewFailed | OutsideWrites | NoChange)
+    };
     let failed = run.nodes.iter().filter(|(name, node)| node.status == NodeStatus::Failed && name.item().is_none());
     for (name, _) in failed.filter(|(_, node)| node.error.iter().any(|error| may_be_merge(error.code))).take(MERGES) {
         match client.node(&run.summary.id, name).await {

@@ -19,6 +19,7 @@ mod services;
 mod session;
 mod settings;
 mod show;
+mod source_origin;
 mod suggest;
 
 use std::{process::ExitCode, time::Duration};

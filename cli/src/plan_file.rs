@@ -8,7 +8,6 @@ use std::{
 
 use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, Position, SourceSpec, pangolin};
 use baton_proto::{Source, text};
-use baton_trees::source;
 
 use crate::{
     attachments::SealedFiles,
@@ -16,6 +15,7 @@ use crate::{
     output,
     settings::Settings,
     show,
+    source_origin::SourceOrigin,
 };
 
 pub const DEFAULT_FILE_NAME: &str = "plan.yaml";
@@ -85,36 +85,29 @@ impl PlanFile {
         self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// Where the plan's own file is in its source, if that is a folder which holds it.
-    pub fn path_in_source(&self) -> Option<PathBuf> {
-        let SourceSpec::Folder(folder) = &self.parsed.source.as_ref()?.spec else { return None };
-        let [home, source] = [self.folder(), &self.folder().join(folder)].map(|path| fs::canonicalize(path).ok());
+    /// Where the plan's own file is in `source`, if that folder holds it.
+    fn path_in(&self, source: &Path) -> Option<PathBuf> {
+        let [home, source] = [self.folder(), source].map(|path| fs::canonicalize(path).ok());
         Some(home?.strip_prefix(source?).ok()?.join(self.path.file_name()?))
     }
 
-    /// Writes the source's pack, if it has one, to `pack`. Baton's own state and key are left out.
-    pub async fn seal_source(&self, settings: &Settings, pack: &Path) -> Result<Option<Source>> {
-        let Some(at) = &self.parsed.source else { return Ok(None) };
-        let sealed = match &at.spec {
-            SourceSpec::Git { url, rev } => source::seal_revision(url, rev.as_deref(), self.folder(), pack).await,
+    pub fn origin(&self) -> Option<SourceOrigin> {
+        Some(match self.parsed.source.as_ref()?.spec.clone() {
+            SourceSpec::Git { url, rev } => SourceOrigin::Git { url, rev, base: self.folder().to_owned() },
             SourceSpec::Folder(folder) => {
-                let folder = self.folder().join(folder);
-                let real = fs::canonicalize(&folder).map_err(Error::io(format_args!("read {}", folder.display())))?;
-                let home = settings.home().ok();
-                if home.is_some_and(|home| home.is(&real)) {
-                    return Err(self.refuse_source(at, "the source is Baton's state folder; move BATON_HOME".into()));
-                }
-                let private = home.map(|home| home.0.clone()).into_iter().chain(settings.key_file().ok());
-                let inside = private.filter_map(|path| fs::canonicalize(path).ok()).filter(|at| at.starts_with(&real));
-                source::seal_folder(&folder, &inside.collect::<Vec<_>>(), pack).await
+                let path = self.folder().join(folder);
+                SourceOrigin::Folder { plan: self.path_in(&path), path }
             }
-        };
-        let sealed = sealed.map_err(|cause| match Error::from(cause) {
-            error if error.kind == Kind::Input => self.refuse_source(at, error.message),
-            error => error,
-        })?;
-        sealed.warnings.iter().for_each(output::warn);
-        Ok(Some(sealed.source))
+        })
+    }
+
+    /// Writes the source's pack, if it has one, to `pack`.
+    pub async fn seal_source(&self, settings: &Settings, pack: &Path) -> Result<Option<Source>> {
+        let Some((at, origin)) = self.parsed.source.as_ref().zip(self.origin()) else { return Ok(None) };
+        origin.seal(settings, pack).await.map(Some).map_err(|error| match error.kind {
+            Kind::Input => self.refuse_source(at, error.message),
+            _ => error,
+        })
     }
 
     fn refuse_source(&self, source: &PlanSource, message: String) -> Error {

@@ -1,11 +1,11 @@
 //! What a merge is given, and what it reports.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, NodeId, Tree, text};
+use crate::{Blob, NodeId, RunId, Tree, text};
 
 /// The trees to merge, with all that they descend from, so that each pair has its true base.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ pub struct Conflict {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Blame {
-    /// Together they fail the check. Empty if the source fails it alone.
+    /// Together they fail the check. Empty if the source fails it alone, or if no change is at fault.
     pub culprits: Vec<NodeId>,
     pub source_fails: bool,
     /// False if the search met its limit, so that some of `culprits` may be innocent.
@@ -86,23 +86,63 @@ pub struct Blame {
     /// What failed with the culprits, as text that their agents may be shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub findings: Option<Blob>,
+    /// Under `max_failures`: further sets, each of which fails the check without the sets before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Culprits>,
+    /// The check also fails without all the changes that are blamed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rest_fails: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Culprits {
+    pub culprits: Vec<NodeId>,
+    pub findings: Blob,
+}
+
+impl Blame {
+    /// Each node that is blamed, with what failed.
+    pub fn accused(&self) -> impl Iterator<Item = (&NodeId, Option<Blob>)> {
+        let others = self.others.iter().flat_map(|set| set.culprits.iter().map(|node| (node, Some(set.findings))));
+        self.culprits.iter().map(|node| (node, self.findings)).chain(others)
+    }
+
+    /// Whether the format of version 1 can hold this blame.
+    pub fn is_plain(&self) -> bool {
+        !self.flaky && self.findings.is_none() && self.others.is_empty() && !self.rest_fails
+    }
 }
 
 impl MergeReport {
     /// Whether the format of version 1 can hold this report.
     pub(crate) fn is_plain(&self) -> bool {
-        let is_plain = |blame: &Blame| !blame.flaky && blame.findings.is_none();
-        self.left_out.is_empty() && self.dropped.is_empty() && self.blame.as_ref().is_none_or(is_plain)
+        self.left_out.is_empty() && self.dropped.is_empty() && self.blame.as_ref().is_none_or(Blame::is_plain)
     }
 
-    /// The blame and the first conflicts, in words.
+    /// The nodes to run again: those that conflict, are blamed or were left out.
+    pub fn at_fault(&self) -> BTreeSet<&NodeId> {
+        let accused = self.blame.iter().flat_map(Blame::accused).map(|(node, _)| node);
+        self.conflicts.iter().map(|conflict| &conflict.node).chain(accused).chain(&self.left_out).collect()
+    }
+
+    /// The blame, the first conflicts, and what the tree lacks, in words.
     pub fn lines(&self) -> Vec<String> {
         const NAMED: usize = 20;
         let more =
             (self.conflicts.len() > NAMED).then(|| format!("and {} more conflicts", self.conflicts.len() - NAMED));
         let conflicts = self.conflicts.iter().take(NAMED).map(|conflict| format!("conflict: {conflict}"));
-        self.blame.iter().map(Blame::to_string).chain(conflicts).chain(more).collect()
+        let left_out = (!self.left_out.is_empty()).then(|| format!("left out: {}", named(&self.left_out)));
+        let dropped = text::some_of(self.dropped.iter().map(Dropped::to_string));
+        let dropped = (!self.dropped.is_empty()).then(|| format!("the fixer dropped {dropped}"));
+        self.blame.iter().map(Blame::to_string).chain(conflicts).chain(more).chain(left_out).chain(dropped).collect()
     }
+}
+
+/// The command that runs these nodes again. Their agents are told what a merge blamed them for.
+pub fn rerun_command<'a>(run: &RunId, nodes: impl IntoIterator<Item = &'a NodeId>) -> String {
+    let from: String = nodes.into_iter().map(|node| format!(" --from {}", text::word(node))).collect();
+    format!("baton rerun {run}{from}")
 }
 
 fn named(nodes: &[NodeId]) -> String {
@@ -118,12 +158,27 @@ impl fmt::Display for Conflict {
 
 impl fmt::Display for Blame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let culprits = named(&self.culprits);
-        match self.culprits.len() {
-            _ if self.source_fails => write!(f, "blame: the source fails the check alone, before any change"),
-            _ if !self.minimal => write!(f, "blame: the search met its limit; the check fails with {culprits}"),
-            1 => write!(f, "blame: {culprits} breaks the check"),
-            _ => write!(f, "blame: {culprits} break the check only together"),
-        }
+        let breaks = |culprits: &[NodeId]| match culprits {
+            [culprit] => format!("{culprit} breaks the check"),
+            _ => format!("{} break the check only together", named(culprits)),
+        };
+        let finding = if self.flaky {
+            "the check is flaky: it both passed and failed on one tree, so no change is blamed; mend the check, or \
+             raise `retries` in `verify`"
+                .to_owned()
+        } else if self.source_fails {
+            "the source fails the check alone, before any change".to_owned()
+        } else if self.culprits.is_empty() {
+            "no change broke the check: it fails only for what fails on the source too, or for what `must_fix`, \
+             `must_pass` or `new_tests` asks"
+                .to_owned()
+        } else if !self.minimal {
+            format!("the search met its limit; the check fails with {}", named(&self.culprits))
+        } else {
+            let others = self.others.iter().map(|set| breaks(&set.culprits));
+            let rest = self.rest_fails.then(|| "the other changes fail it too".to_owned());
+            [breaks(&self.culprits)].into_iter().chain(others).chain(rest).collect::<Vec<_>>().join("; ")
+        };
+        write!(f, "blame: {finding}")
     }
 }

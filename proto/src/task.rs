@@ -200,11 +200,24 @@ pub struct Round {
     /// The trees that the reviewer has rejected. No later verdict on one of them counts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<TreeId>,
+    /// Each verdict `fail` that the reviewer has given, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objections: Vec<Objection>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Objection {
+    pub tree: TreeId,
+    /// The reviewer's handoff.
+    pub handoff: Blob,
 }
 
 impl Round {
     pub(crate) fn least_version(&self) -> Version {
-        if self.given.is_some() || !self.left_out.is_empty() || !self.rejected.is_empty() {
+        let recalls_reviews = !self.rejected.is_empty() || !self.objections.is_empty();
+        let has_new_blame = self.blame.as_ref().is_some_and(|blame| !blame.is_plain());
+        if self.given.is_some() || !self.left_out.is_empty() || recalls_reviews || has_new_blame {
             return Version::V2;
         }
         self.fix_prompt.as_ref().map_or(Version::V1, FixPrompt::least_version)

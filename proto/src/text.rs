@@ -45,6 +45,13 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// An argument of a command that a person is told to run, quoted for the shell if it has to be.
+pub fn word(argument: &impl std::fmt::Display) -> String {
+    let argument = line(&argument.to_string());
+    let is_plain = argument.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c));
+    if is_plain { argument } else { format!("'{}'", argument.replace('\'', r"'\''")) }
+}
+
 /// The first few names, for a sentence.
 pub fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
     const NAMED: usize = 10;

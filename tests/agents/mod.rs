@@ -3,6 +3,7 @@
 mod budget;
 mod gate;
 mod handoffs;
+mod judges;
 pub mod model;
 mod network;
 mod programs;

@@ -1,6 +1,9 @@
 //! Fan-out, merges, blame, reruns and imported plans.
 
+mod blame;
 mod examples;
+mod feedback;
+mod fixers;
 mod items;
 mod merges;
 mod reruns;
@@ -32,6 +35,13 @@ fn started(run: &Run) -> Vec<String> {
     let mut names: Vec<String> = nodes.map(|(name, _)| name.clone()).collect();
     names.sort();
     names
+}
+
+/// The code of each of the run's caveats, with its message.
+fn caveats(run: &Run) -> String {
+    let view = run.view();
+    let all = view["caveats"].as_array().into_iter().flatten();
+    all.map(|caveat| format!("{}: {}\n", text(&caveat["code"]), text(&caveat["message"]))).collect()
 }
 
 /// The id that git gives the tree which a script makes of a copy of the folder.

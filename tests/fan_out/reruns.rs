@@ -36,7 +36,7 @@ fn forty_items_with_failures_a_conflict_and_a_culprit_are_right_after_one_rerun(
     {
         assert_has(&first.why("merged"), part);
     }
-    assert!(std::fs::read(&checks).unwrap().len() <= 8);
+    assert!(std::fs::read(&checks).unwrap().len() <= 11);
     let bundle = first.bundle();
     assert_eq!(
         bundle.record(bundle.find("started", "merged"))["event"]["started"]["manifest"]["left_out"],

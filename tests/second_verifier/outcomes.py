@@ -23,6 +23,8 @@ def products(outcome: Json) -> dict[str, Json]:
     named["given/kept"] = at(outcome, "given", "kept")
     named["blame"] = at(outcome, "merge", "blame", "findings")
     named["change"] = at(outcome, "effect", "proposed", "change")
+    for number, it in enumerate(at(outcome, "merge", "blame", "others") or [], 2):
+        named[f"blame/{number}"] = it["findings"]
     named |= outputs("outputs/", outcome)
     check = outcome.get("check", {})
     named["check/log"] = at(check, "log", "blob")

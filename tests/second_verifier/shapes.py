@@ -69,7 +69,9 @@ SHAPES = {
     "feedback": "message blame:blob",
     "step": "round:round write:mandate settle:mandate",
     "round": """tree:tree outputs:{file kept:blob handoff:blob fix_prompt:blob
-        conflicts:[conflict blame:blame notes:[note +given:given +left_out +rejected""",
+        conflicts:[conflict blame:blame notes:[note +given:given +left_out +rejected
+        +objections:[objection""",
+    "objection": "tree handoff:blob",
     "note": "question text",
     "mandate": "contract:blob approved_by approved_at log_size log_root record_intended",
     "outcome": """error:error retry_after_ms sandbox:sandbox exit log:log tree:tree
@@ -101,7 +103,9 @@ SHAPES = {
     "reread": "observed:blob reason",
     "merge_report": "conflicts:[conflict blame:blame +left_out +dropped:[dropped",
     "conflict": "path node against",
-    "blame": "culprits source_fails minimal checks +flaky +findings:blob",
+    "blame": """culprits source_fails minimal checks +flaky +findings:blob
+        +others:[culprits +rest_fails""",
+    "culprits": "culprits findings:blob",
     "dropped": "path both",
 }
 

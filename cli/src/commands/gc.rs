@@ -16,6 +16,7 @@ use crate::{
     output,
     session::StateAccess,
     show,
+    source_origin::SourceOrigin,
 };
 
 #[derive(Args)]
@@ -47,6 +48,9 @@ pub(super) async fn gc(cx: &mut Context, args: &Gc) -> Result<Exit> {
         output::warn("a try was turned away or broke off; the coordinator's log names any runs that it removed");
     }
     let report = report?;
+    for run in report.runs.iter().filter(|_| !report.dry_run) {
+        SourceOrigin::forget(cx.settings()?, run);
+    }
     out.result(&report, || render(&report))?;
     Ok(if report.faults.is_empty() { Exit::Success } else { Exit::Failed })
 }

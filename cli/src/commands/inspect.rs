@@ -122,7 +122,7 @@ pub(super) async fn why(cx: &mut Context, node: &NodeName) -> Result<Exit> {
             detail
                 .merge
                 .iter()
-                .filter(|_| detail.node.status == NodeStatus::Failed)
+                .filter(|merge| detail.node.status == NodeStatus::Failed || !merge.left_out.is_empty())
                 .map(|merge| report::redo(&run, [merge])),
         );
         lines

@@ -7,7 +7,7 @@ use std::{
 };
 
 use baton_plan::Options;
-use baton_proto::{NodeId, RunId, Source, api::Resubmit};
+use baton_proto::{NodeId, RunId, Source, TreeId, api::Resubmit};
 use baton_trees::{git::Paths, source};
 use clap::Args;
 
@@ -23,6 +23,7 @@ use crate::{
     follow, output,
     plan_file::PlanFile,
     session::StateAccess,
+    source_origin::SourceOrigin,
     suggest,
 };
 
@@ -33,6 +34,9 @@ pub struct RerunArgs {
     /// Run this node or NODE[ITEM] again, and all that comes after it, even if nothing has changed
     #[arg(long, value_name = "NODE")]
     from: Vec<NodeId>,
+    /// Tell this to the agents of the --from nodes. With no --from, tell it to every agent that runs again
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
     /// Use this edited plan, on the first run's source
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
@@ -42,8 +46,8 @@ pub struct RerunArgs {
     /// Use this image where the edited plan's nodes name none of their own
     #[arg(long, requires = "plan")]
     image: Option<String>,
-    /// Seal the edited plan's source as it is now. If it has changed, nothing is reused
-    #[arg(long, requires = "plan")]
+    /// Seal the source as it is now. If it has changed, nothing is reused
+    #[arg(long)]
     new_source: bool,
 }
 
@@ -62,75 +66,123 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
         return Err(error.hint(suggest::hint(unknown, &names)));
     }
 
+    let origin = match &plan {
+        Some(plan) => plan.origin(),
+        None => SourceOrigin::recall(cx.settings()?, &first),
+    };
     let mut source = None;
     let mut files = Default::default();
-    if let (Some(plan), Some(node)) = (&plan, view.nodes.keys().next()) {
+    let mut source_now = None;
+    if let Some(node) = view.nodes.keys().next() {
+        let session = cx.session(StateAccess::Read).await?;
+        let kept = session.call(async |client| client.node(&first, node).await).await?.source;
         let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
+        let choice =
+            SourceChoice { run: &first, kept, plan: plan.as_ref(), origin: origin.as_ref(), scratch: scratch.path() };
         if args.new_source {
-            let sealed = source.insert(submit_source(cx, plan, scratch.path()).await?);
-            files = upload::files_for_rerun(cx, plan, sealed).await?;
+            source = Some(choice.take_new(cx).await?);
         } else {
-            let detail =
-                cx.session(StateAccess::Read).await?.call(async |client| client.node(&first, node).await).await?;
-            keep_source(cx, plan, (&first, &detail.source), scratch.path()).await?;
-            files = upload::files_for_rerun(cx, plan, &detail.source).await?;
+            source_now = choice.keep(cx).await?;
+        }
+        if let Some(plan) = &plan {
+            files = upload::files_for_rerun(cx, plan, source.as_ref().unwrap_or(&choice.kept)).await?;
         }
     }
-    let idempotency_key = Some(baton_proto::Nonce(baton_backends::random()).hex());
-    let text = plan.as_ref().map(|plan| plan.text.clone());
-    let request =
-        Resubmit { from: args.from, plan: text, params, image, files, source, idempotency_key, ..Resubmit::default() };
+    let request = Resubmit {
+        from: args.from,
+        plan: plan.as_ref().map(|plan| plan.text.clone()),
+        params,
+        image,
+        files,
+        source,
+        message: args.message,
+        source_now,
+        idempotency_key: Some(baton_proto::Nonce(baton_backends::random()).hex()),
+        ..Resubmit::default()
+    };
     // The coordinator asks a worker where each image's tag points now.
     let session = cx.session(StateAccess::Work).await?;
     let submitted = session.call(async |client| client.rerun(&first, &request).await).await?;
     plan.iter().for_each(|plan| plan.warn(&submitted.warnings));
     let run = submitted.id;
     output::note(format_args!("run {run}, a rerun of {first}"));
-    follow::to_the_end(session, &run, out).await
+    if let Some(origin) = origin {
+        origin.remember(cx.settings()?, &run);
+    }
+    follow::to_the_end(cx.session(StateAccess::Work).await?, &run, out).await
 }
 
-async fn submit_source(cx: &mut Context, plan: &PlanFile, scratch: &Path) -> Result<Source> {
-    let pack = scratch.join("now");
-    let source = plan.seal_source(cx.settings()?, &pack).await?.unwrap_or(Source::EMPTY);
-    if let Some(blob) = source.pack {
-        cx.session(StateAccess::Work).await?.call(async |client| client.upload(blob, &pack).await).await?;
-    }
-    Ok(source)
+/// The two sources that a rerun can have: the first run's, or what its origin holds now.
+struct SourceChoice<'a> {
+    run: &'a RunId,
+    kept: Source,
+    plan: Option<&'a PlanFile>,
+    /// The edited plan's origin, or else the one that this machine remembers of the first run.
+    origin: Option<&'a SourceOrigin>,
+    scratch: &'a Path,
 }
 
-/// A plan usually lies in its own source, so sealing that again would make every edit redo everything.
-async fn keep_source(cx: &mut Context, plan: &PlanFile, (run, kept): (&RunId, &Source), scratch: &Path) -> Result<()> {
-    if plan.parsed.source.is_none() {
-        let message = format!("the plan has no `source`, and run {run} had one");
-        let refusal = Error::input(message).hint("put it back, or pass --new-source to run with none");
-        return if kept.pack.is_some() { Err(refusal) } else { Ok(()) };
+impl SourceChoice<'_> {
+    /// Seals and uploads the source as it is now.
+    async fn take_new(&self, cx: &mut Context) -> Result<Source> {
+        let pack = self.scratch.join("now");
+        let source = match (self.plan, self.origin) {
+            (Some(plan), _) => plan.seal_source(cx.settings()?, &pack).await?.unwrap_or(Source::EMPTY),
+            (None, Some(origin)) => origin.seal(cx.settings()?, &pack).await?,
+            (None, None) => return Err(Error::input(self.no_record()).hint("name its plan with --plan")),
+        };
+        if let Some(blob) = source.pack {
+            cx.session(StateAccess::Work).await?.call(async |client| client.upload(blob, &pack).await).await?;
+        }
+        Ok(source)
     }
-    output::note(format_args!("the source is that of run {run}; --new-source seals it anew"));
-    match changes(cx, plan, kept, scratch).await {
-        Ok(paths) if paths.is_empty() => {}
-        Ok(paths) => output::warn(format_args!(
-            "the source has changed since, and this run will not see it: {}",
-            paths.iter().collect::<Paths>()
-        )),
-        Err(error) => {
-            let why = error.problems.first().map_or(&error.message, |problem| &problem.diagnostic.message);
+
+    /// Keeps the first run's source, and gives the tree that the origin has now if it has moved on.
+    async fn keep(&self, cx: &mut Context) -> Result<Option<TreeId>> {
+        let run = self.run;
+        let cannot_tell = |why: &str| {
             output::warn(format_args!("cannot tell whether the source has changed since: {why}"));
+            Ok(None)
+        };
+        let origin = match (self.origin, self.plan) {
+            (Some(origin), _) => origin,
+            (None, _) if self.kept.pack.is_none() => return Ok(None),
+            (None, None) => return cannot_tell(&format!("{}; --plan says where it is", self.no_record())),
+            (None, Some(_)) => {
+                let refusal = Error::input(format!("the plan has no `source`, and run {run} had one"));
+                return Err(refusal.hint("put it back, or pass --new-source to run with none"));
+            }
+        };
+        output::note(format_args!("the source is that of run {run}; --new-source seals it anew"));
+        match self.changes(cx, origin).await {
+            Ok((_, paths)) if paths.is_empty() => Ok(None),
+            Ok((tree, paths)) => {
+                let paths: Paths = paths.iter().collect();
+                output::warn(format_args!("the source has changed since, and this run will not see it: {paths}"));
+                Ok(Some(tree))
+            }
+            Err(error) => cannot_tell(&error.message),
         }
     }
-    Ok(())
-}
 
-/// The paths, other than the plan's own, at which its source now differs from `kept`.
-async fn changes(cx: &mut Context, plan: &PlanFile, kept: &Source, scratch: &Path) -> Result<Vec<Vec<u8>>> {
-    let [then_pack, now_pack] = ["then", "now"].map(|name| scratch.join(name));
-    let now = plan.seal_source(cx.settings()?, &now_pack).await?;
-    let Some(now) = now.filter(|now| now.tree != kept.tree) else { return Ok(Vec::new()) };
-    if let Some(blob) = kept.pack {
-        let mut file = File::create(&then_pack).map_err(Error::io("make a temporary file"))?;
-        download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
+    /// The origin's tree, and the paths at which it differs from the first run's. A plan usually lies in its own source
+    /// and is edited for a rerun, so its own file does not count.
+    async fn changes(&self, cx: &mut Context, origin: &SourceOrigin) -> Result<(TreeId, Vec<Vec<u8>>)> {
+        let [then_pack, now_pack] = ["then", "now"].map(|name| self.scratch.join(name));
+        let now = origin.seal(cx.settings()?, &now_pack).await?;
+        if now.tree == self.kept.tree {
+            return Ok((now.tree, Vec::new()));
+        }
+        if let Some(blob) = self.kept.pack {
+            let mut file = File::create(&then_pack).map_err(Error::io("make a temporary file"))?;
+            download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
+        }
+        let mut paths = source::differences([(&self.kept, &then_pack), (&now, &now_pack)]).await?;
+        paths.retain(|path| origin.plan_in_source().is_none_or(|own| own.as_os_str().as_bytes() != path));
+        Ok((now.tree, paths))
     }
-    let mut paths = source::differences([(kept, &then_pack), (&now, &now_pack)]).await?;
-    let own = plan.path_in_source();
-    paths.retain(|path| own.as_ref().is_none_or(|own| own.as_os_str().as_bytes() != path));
-    Ok(paths)
+
+    fn no_record(&self) -> String {
+        format!("this machine has no record of where run {} took its source from", self.run)
+    }
 }

@@ -172,6 +172,9 @@ pub(super) async fn submit(
         }
         _ => error,
     })?;
+    if let Some(origin) = plan.origin() {
+        origin.remember(cx.settings()?, &submitted.id);
+    }
     match found_locally {
         Some(warnings) => submitted.warnings = warnings,
         None => plan.warn(&submitted.warnings),

@@ -7,8 +7,9 @@ pub mod payload;
 pub mod progress;
 pub mod report;
 
-use std::{collections::BTreeMap, fmt::Display, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+pub use baton_proto::text::word;
 use baton_proto::{
     Caveat, Usage,
     api::{NodeStatus, RunStatus, RunSummary},
@@ -49,13 +50,6 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn counts(counts: &BTreeMap<NodeStatus, u64>) -> String {
     let present = counts.iter().filter(|(_, count)| **count > 0);
     present.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
-}
-
-/// One argument of a command that a person will paste into a shell.
-pub fn word(argument: &impl Display) -> String {
-    let argument = text::line(&argument.to_string());
-    let is_plain = argument.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c));
-    if is_plain { argument } else { format!("'{}'", argument.replace('\'', r"'\''")) }
 }
 
 pub fn node_style(status: NodeStatus) -> Style {

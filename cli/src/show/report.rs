@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use baton_proto::{
     CaveatCode, Gate, NodeId, RunId,
     api::{Anchor, NodeStatus, NodeView, RunSummary, RunView, WaitReason, Waiting},
-    merge::MergeReport,
+    merge::{MergeReport, rerun_command},
     text,
 };
 
@@ -122,19 +122,13 @@ pub(super) fn items(node: &NodeView) -> Option<String> {
     })
 }
 
-/// The command that redoes the changes which conflict or are blamed. Empty if there are none.
+/// The command that redoes the changes which conflict, are blamed or were left out. Empty if there are none.
 pub fn redo<'a>(run: &RunId, merges: impl IntoIterator<Item = &'a MergeReport>) -> String {
-    let at_fault = |merge: &'a MergeReport| {
-        let culprits = merge.blame.iter().flat_map(|blame| &blame.culprits);
-        merge.conflicts.iter().map(|conflict| &conflict.node).chain(culprits)
-    };
-    let nodes: BTreeSet<&NodeId> = merges.into_iter().flat_map(at_fault).collect();
-    let from: String = nodes.iter().map(|node| format!(" --from {}", word(node))).collect();
-    if from.is_empty() {
-        from
-    } else {
-        format!("\nTo redo those changes, and all that failed:\n  baton rerun {run}{from}\n")
+    let nodes: BTreeSet<&NodeId> = merges.into_iter().flat_map(MergeReport::at_fault).collect();
+    if nodes.is_empty() {
+        return String::new();
     }
+    format!("\nTo redo those changes, and all that failed:\n  {}\n", rerun_command(run, nodes))
 }
 
 fn awaited(waiting: &Waiting) -> &'static str {

@@ -80,7 +80,10 @@ impl From<SubmitError> for ApiError {
 impl From<RerunError> for ApiError {
     fn from(error: RerunError) -> Self {
         match error {
-            RerunError::NoInstance { .. } | RerunError::OptionsWithoutPlan => Self::bad(error),
+            RerunError::NoInstance { .. }
+            | RerunError::OptionsWithoutPlan
+            | RerunError::SourceWithoutPlan
+            | RerunError::Message(_) => Self::bad(error),
             RerunError::NotEnded { .. } | RerunError::NoWorker { .. } | RerunError::UnknownImage { .. } => {
                 Self::conflict(error)
             }

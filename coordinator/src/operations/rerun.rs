@@ -8,12 +8,12 @@ use std::{
 
 use baton_backends::{now, random};
 use baton_proto::{
-    NodeId, Pool, RunId,
+    Blob, NodeId, Outcome, Pool, RunId, Source,
     api::{Resubmit, RunStatus, Submitted},
-    log::{Rerun, Submission},
+    log::{Rejection, Rerun, Submission},
     message::{Ask, NoImageId},
     plan::{self, Plan},
-    run::RunState,
+    run::{Phase, RunState},
 };
 
 use super::submit::{SubmitError, Submitter};
@@ -26,6 +26,7 @@ use crate::{
 
 /// A worker may have to pull the image earlier.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(300);
+const LONGEST_MESSAGE: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RerunError {
@@ -35,6 +36,10 @@ pub enum RerunError {
     NoInstance { run: RunId, node: NodeId },
     #[error("params, files and an image are part of the plan, so give the plan with them")]
     OptionsWithoutPlan,
+    #[error("the run has a hidden check, whose files a new source could hold, so give the plan with it")]
+    SourceWithoutPlan,
+    #[error(transparent)]
+    Message(#[from] BadMessage),
     #[error("cannot tell whether the image {image} has changed: pool {pool} has no worker")]
     NoWorker { image: String, pool: Pool },
     #[error("cannot tell whether the image {image} has changed: worker {worker} says: {reason}")]
@@ -47,6 +52,16 @@ pub enum RerunError {
     Submit(#[from] SubmitError),
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadMessage {
+    #[error("a message must have some text, and at most {LONGEST_MESSAGE} bytes")]
+    Size,
+    #[error("no agent would get the message: it is for the nodes to rerun from, and none of them has an agent")]
+    NoAgentNamed,
+    #[error("no agent would get the message: none failed or has changed, so name the node to rerun from")]
+    NoAgentRuns,
 }
 
 pub struct Rerunner {
@@ -76,10 +91,12 @@ impl Rerunner {
 
     /// Starts a rerun of `run` in the name of `by`.
     pub async fn rerun(&self, run: RunId, request: Resubmit, by: String) -> Result<Submitted, RerunError> {
-        let Resubmit { from, plan, params, image, files, source, labels, idempotency_key } = request;
+        let Resubmit { from, plan, params, image, files, source, message, source_now, labels, idempotency_key } =
+            request;
         let named = from.clone();
         let earlier = self.runs.inspect(&run, move |state, _| EarlierRun::of(state, &named)).await??;
         let mut warnings = Vec::new();
+        let hides = earlier.plan.nodes.values().flat_map(|node| &node.verify).any(|verify| verify.hidden);
         let plan = match plan {
             Some(text) => {
                 let name = earlier.plan.name.clone();
@@ -89,13 +106,25 @@ impl Rerunner {
                 warnings = self.submitter.preflight(&parsed, idempotency_key.as_ref()).await?;
                 parsed.plan
             }
+            None if hides && source.is_some() => return Err(RerunError::SourceWithoutPlan),
             None if params.is_empty() && image.is_none() && files.is_empty() => earlier.plan.clone(),
             None => return Err(RerunError::OptionsWithoutPlan),
         };
-        let images = self.current_images(&plan, &earlier.images).await?;
-        let rerun = Rerun { from: from.into_iter().collect(), images, written: earlier.written, ..Rerun::of(run) };
+        let source = source.unwrap_or_else(|| earlier.source.clone());
+        if let Some(message) = &message {
+            earlier.check_message(message, &from, &plan, &source)?;
+        }
+        let rerun = Rerun {
+            of: run,
+            from: from.into_iter().collect(),
+            images: self.current_images(&plan, &earlier.images).await?,
+            written: earlier.written,
+            message,
+            blamed: earlier.blamed.into_iter().filter(|(node, _)| has_agent(&plan, node)).collect(),
+            rejected: earlier.rejected,
+            source_now: source_now.filter(|tree| *tree != source.tree),
+        };
         let labels = earlier.labels.into_iter().chain(labels).collect();
-        let source = source.unwrap_or(earlier.source);
         let at = now();
         let submission = Submission { run: RunId::new(at, random()), by, labels, source, rerun: Some(rerun), plan };
         Ok(Submitted { warnings, ..self.submitter.start(submission, at, idempotency_key).await? })
@@ -132,11 +161,15 @@ impl Rerunner {
 /// What a rerun takes from the run before it.
 struct EarlierRun {
     plan: Plan,
-    source: baton_proto::Source,
+    source: Source,
     labels: BTreeMap<String, String>,
     written: BTreeSet<NodeId>,
     /// The images that some result was made with.
     images: BTreeSet<String>,
+    /// The plan's nodes that are not done, or have an instance that is not.
+    unfinished: BTreeSet<NodeId>,
+    blamed: BTreeMap<NodeId, Blob>,
+    rejected: Vec<Rejection>,
 }
 
 impl EarlierRun {
@@ -149,7 +182,11 @@ impl EarlierRun {
             return Err(RerunError::NoInstance { run: summary.id, node: unknown.clone() });
         }
         let succeeded = state.nodes().filter(|&node| state.sealed(node).is_some_and(|outcome| outcome.error.is_none()));
+        let unfinished = state.nodes().filter(|&node| *state.phase(node) != Phase::Done);
         Ok(Self {
+            unfinished: unfinished.map(|node| state.name(node).plan_node()).collect(),
+            blamed: blamed(state),
+            rejected: state.rejections(),
             images: succeeded.flat_map(|node| images_of(state.spec(node))).cloned().collect(),
             plan: state.plan().clone(),
             source: state.source().clone(),
@@ -157,6 +194,39 @@ impl EarlierRun {
             written: state.written().cloned().collect(),
         })
     }
+
+    /// Refuses words that might reach nobody.
+    fn check_message(&self, message: &str, from: &[NodeId], plan: &Plan, source: &Source) -> Result<(), BadMessage> {
+        if message.trim().is_empty() || message.len() > LONGEST_MESSAGE {
+            return Err(BadMessage::Size);
+        }
+        if !from.is_empty() {
+            return if from.iter().any(|node| has_agent(plan, node)) { Ok(()) } else { Err(BadMessage::NoAgentNamed) };
+        }
+        let is_all_new = source.tree != self.source.tree || plan.params != self.plan.params;
+        let runs_again = |name: &NodeId, node: &plan::Node| {
+            is_all_new || self.unfinished.contains(name) || self.plan.nodes.get(name) != Some(node)
+        };
+        let is_heard = plan.nodes.iter().any(|(name, node)| node.agent().is_some() && runs_again(name, node));
+        if is_heard { Ok(()) } else { Err(BadMessage::NoAgentRuns) }
+    }
+}
+
+/// What the run's merges blame each node for. An older blame stands until the node has a new result.
+fn blamed(state: &RunState) -> BTreeMap<NodeId, Blob> {
+    let is_redone = |name: &NodeId| {
+        state.find(name).is_some_and(|node| *state.phase(node) == Phase::Done && state.reused_from(node).is_none())
+    };
+    let older = state.rerun().into_iter().flat_map(|rerun| &rerun.blamed).filter(|(node, _)| !is_redone(node));
+    let mut blamed: BTreeMap<_, _> = older.map(|(node, findings)| (node.clone(), *findings)).collect();
+    for blame in state.nodes().filter_map(|node| state.sealed(node).and_then(Outcome::merge)?.blame.as_ref()) {
+        blamed.extend(blame.accused().filter_map(|(node, findings)| Some((node.clone(), findings?))));
+    }
+    blamed
+}
+
+fn has_agent(plan: &Plan, node: &NodeId) -> bool {
+    plan.nodes.get(&node.plan_node()).is_some_and(|node| node.agent().is_some())
 }
 
 fn images_of(node: &plan::Node) -> impl Iterator<Item = &String> {

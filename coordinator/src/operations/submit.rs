@@ -193,8 +193,9 @@ fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), Subm
 /// Tells a repeat of a submission from another use of its key. Fingerprints are stored, so this must never change.
 fn fingerprint(submission: &Submission) -> Digest {
     let Submission { plan, source, labels, rerun, .. } = submission;
+    let message = rerun.as_ref().and_then(|rerun| rerun.message.as_ref()).map(to_json).unwrap_or_default();
     let rerun = rerun.as_ref().map(|rerun| (&rerun.of, &rerun.from));
-    Digest::of(to_json(&(plan, source.tree, source.commit, labels, rerun)).as_bytes())
+    Digest::of((to_json(&(plan, source.tree, source.commit, labels, rerun)) + &message).as_bytes())
 }
 
 /// The new run's state, the first line of its log, and its idempotency record.
@@ -236,5 +237,14 @@ mod tests {
             ..Rerun::of("20261225-165012-48644e48".parse().unwrap())
         });
         assert_eq!(fingerprint(&submission).hex(), "6e952138d3bb7e2d10306dbf0e8c6e40955ff900ad113f13844d6db46e54f8f5");
+
+        let mut with = |message: Option<&str>| {
+            let rerun = submission.rerun.as_mut().unwrap();
+            rerun.message = message.map(str::to_owned);
+            rerun.source_now = Some(baton_proto::TreeId::EMPTY);
+            fingerprint(&submission).hex()
+        };
+        assert!(with(None).starts_with("6e952138"));
+        assert!(with(Some("a")) != with(None) && with(Some("a")) != with(Some("b")));
     }
 }

@@ -58,6 +58,12 @@ pub struct Resubmit {
     pub files: BTreeMap<String, PlanFile>,
     /// Without it the first run's source stands. With another tree, nothing is reused.
     pub source: Option<Source>,
+    /// A person's words for the agents in `from`. With no `from`, they are for every agent that runs again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The tree that the source has now, if the caller knows that it has moved on. The run gets `stale_source`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_now: Option<crate::TreeId>,
     /// Added to the first run's.
     pub labels: BTreeMap<String, String>,
     pub idempotency_key: Option<String>,

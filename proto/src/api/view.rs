@@ -3,6 +3,7 @@
 use super::bodies::{Awaited, Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
 use crate::{
     Caveat, FixPrompt, NodeId, Outcome, WaitReason,
+    merge::MergeReport,
     plan::{Product, Work},
     run::{NodeIx, Phase, RunState},
     text::some_of,
@@ -124,12 +125,15 @@ impl RunState {
         };
         let mut message = format!("{} {}", self.name(node), self.explain(node, &cause));
         // A worker's error holds the merge's report already. The error for used-up fix rounds does not.
-        let report = self.sealed(node).filter(|outcome| outcome.error.is_none() && *self.phase(node) != Phase::Done);
-        for line in report.and_then(Outcome::merge).iter().flat_map(|report| report.lines()) {
-            message += &format!("\n{line}");
-        }
         if let Some(run) = self.reused_from(node) {
             message += &format!(", with the result that it had in run {run}");
+        }
+        let report = self.sealed(node).filter(|outcome| outcome.error.is_none()).and_then(Outcome::merge);
+        let lacks_some = |report: &MergeReport| !report.left_out.is_empty() || !report.dropped.is_empty();
+        for line in
+            report.filter(|it| *self.phase(node) != Phase::Done || lacks_some(it)).iter().flat_map(|it| it.lines())
+        {
+            message += &format!("\n{line}");
         }
         let items = self.left_out(node);
         if !items.is_empty() && *self.phase(node) == Phase::Done {

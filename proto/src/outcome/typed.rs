@@ -278,6 +278,8 @@ impl Outcome {
             named.push(("change", offer.change));
         }
         let named = named.into_iter().filter_map(|(name, blob)| Some((name.to_owned(), blob?)));
+        let others = self.merge().into_iter().flat_map(|merge| &merge.blame).flat_map(|blame| &blame.others);
+        let named = named.chain(others.zip(2..).map(|(set, number)| (format!("blame/{number}"), set.findings)));
         let outputs = self.workspace().into_iter().flat_map(|workspace| &workspace.outputs);
         let outputs = outputs.map(|(path, file)| (format!("outputs/{path}"), file.blob));
         named.chain(outputs).chain(self.check().into_iter().flat_map(Check::products)).collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::nodes::NodeIx;
 use crate::{
-    Code, Failure, Gate, Note, Outcome, Round, TreeId, Version,
+    Code, Failure, Gate, Note, Objection, Outcome, Round, TreeId, Version,
     handoff::Verdict,
     plan::{AgentWork, Fix},
 };
@@ -50,13 +50,15 @@ impl Rounds {
             Some(gate) => Some(open_gate_failure(gate, outcome)),
             None => None,
         };
-        let earlier = self.0.remove(&node).map(|it| (it.next.fix_prompt, it.next.notes, it.failed_trees, it.rejected));
-        let (earlier_prompt, notes, mut failed_trees, mut rejected) = earlier.unwrap_or_default();
+        let earlier = self.0.remove(&node);
+        let earlier =
+            earlier.map(|it| (it.next.fix_prompt, it.next.notes, it.next.objections, it.failed_trees, it.rejected));
+        let (earlier_prompt, notes, objections, mut failed_trees, mut rejected) = earlier.unwrap_or_default();
         // Where the work is a handoff or an output, the same tree says nothing of it.
         let is_about_tree = work.is_some_and(AgentWork::changes_code) || workspace.has_own_change();
-        let review = outcome.round().and_then(|round| round.review.as_ref()?.handoff.as_ref()).map(|it| &it.document);
-        let rejection = review.filter(|review| review.verdict == Some(Verdict::Fail) && is_about_tree);
-        rejected.extend(rejection.map(|review| (tree.id, review.summary.clone())));
+        let review = outcome.round().and_then(|round| round.review.as_ref()?.handoff.as_ref());
+        let objection = review.filter(|review| review.document.verdict == Some(Verdict::Fail));
+        rejected.extend(objection.filter(|_| is_about_tree).map(|review| (tree.id, review.document.summary.clone())));
         let mut next = Round {
             tree,
             outputs: workspace.outputs.clone(),
@@ -69,10 +71,13 @@ impl Rounds {
             given: workspace.given,
             left_out: outcome.merge().iter().flat_map(|merge| merge.left_out.clone()).collect(),
             rejected: Vec::new(),
+            objections: Vec::new(),
         };
         // This only saves a review, so it is no reason to keep the round from a worker of level 1.
         if version > Version::V1 && next.least_version() > Version::V1 {
             next.rejected = rejected.iter().map(|(tree, _)| *tree).collect();
+            next.objections = objections;
+            next.objections.extend(objection.map(|review| Objection { tree: tree.id, handoff: review.blob }));
         }
         let fixes = failed_trees.len();
         let repeated = failed_trees.contains(&tree.id);

@@ -4,7 +4,7 @@ use baton_proto::{abilities::OAUTH_TOKEN, plan::Command};
 use serde_json::{Value, json};
 
 use super::{
-    Assignment, LaunchOptions,
+    LaunchOptions,
     events::{LogEntry, ParsedEvents, ReportedEnding, text_of},
 };
 
@@ -15,15 +15,15 @@ pub(super) fn command(options: &LaunchOptions<'_>) -> Command {
     let mut argv = vec!["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"];
     argv.extend(["--permission-mode", "bypassPermissions", "--disallowedTools", "WebSearch"]);
     argv.extend(["--strict-mcp-config", "--mcp-config", &mcp, "--settings", &settings]);
-    if options.assignment == Assignment::Review {
-        // The work under review could have written the project's hooks and instructions.
-        argv.extend(["--setting-sources", "user"]);
+    if options.judge.is_some() {
+        // With no source, it loads no settings, hooks, instructions, rules, skills, commands or subagents from any folder.
+        argv.extend(["--setting-sources", ""]);
     }
     argv.extend(options.model.into_iter().flat_map(|model| ["--model", model]));
     Command::Argv(argv.into_iter().map(str::to_owned).collect())
 }
 
-pub(super) fn environment<'a>(options: &LaunchOptions<'a>) -> Vec<(&'static str, &'a str)> {
+pub(super) fn environment(options: &LaunchOptions<'_>) -> Vec<(&'static str, String)> {
     let mut variables = vec![
         // Claude Code shapes its requests by the kind of key that it holds.
         (if options.has_oauth_token { OAUTH_TOKEN } else { "ANTHROPIC_API_KEY" }, options.key),
@@ -39,6 +39,12 @@ pub(super) fn environment<'a>(options: &LaunchOptions<'a>) -> Vec<(&'static str,
     if options.is_confined {
         // Without this variable, Claude Code refuses to work as root.
         variables.push(("IS_SANDBOX", "1"));
+    }
+    let mut variables: Vec<_> = variables.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+    if let Some(judge) = options.judge {
+        variables.push(("CLAUDE_CONFIG_DIR", judge.config()));
+        // The mission quotes the work, where `@PATH` would bring that file into the prompt with no quotation marks.
+        variables.push(("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1".into()));
     }
     variables
 }

@@ -1,10 +1,10 @@
 //! Starts Codex, and reads its stream of events.
 
-use baton_proto::plan::Command;
+use baton_proto::{plan::Command, to_json};
 use serde_json::Value;
 
 use super::{
-    Assignment, LaunchOptions,
+    JudgeFolders, LaunchOptions,
     events::{LogEntry, ParsedEvents, ReportedEnding, text_of},
 };
 
@@ -26,17 +26,34 @@ pub(super) fn command(options: &LaunchOptions<'_>) -> Command {
         r#"model_providers.baton={{name="baton",base_url="{gateway}/v1",env_key="CODEX_API_KEY",wire_api="responses"}}"#
     );
     let tool = format!(r#"mcp_servers.baton={{url="{mcp}",required=true,startup_timeout_sec=120}}"#);
-    // The work under review could have written the project's instructions.
-    let review = (options.assignment == Assignment::Review).then_some("project_doc_max_bytes=0");
+    let judging = options.judge.map(judge_settings).unwrap_or_default();
     let mut argv = vec!["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check"];
     argv.push("--dangerously-bypass-approvals-and-sandbox");
-    argv.extend(SETTINGS.into_iter().chain([&*provider, &*tool]).chain(review).flat_map(|setting| ["-c", setting]));
+    let settings = SETTINGS.into_iter().chain([&*provider, &*tool]).chain(judging.iter().map(String::as_str));
+    argv.extend(settings.flat_map(|setting| ["-c", setting]));
+    // No setting keeps Codex from the skills of the folder that it starts in: `$NAME` in the prompt still loads one.
+    argv.extend(options.judge.into_iter().flat_map(|judge| ["--cd", &judge.own]));
     argv.extend(options.model.into_iter().flat_map(|model| ["--model", model]));
     Command::Argv(argv.into_iter().chain(["-"]).map(str::to_owned).collect())
 }
 
-pub(super) fn environment<'a>(options: &LaunchOptions<'a>) -> Vec<(&'static str, &'a str)> {
-    vec![("CODEX_API_KEY", options.key)]
+/// A judge starts outside the workspace, and its commands still get the node's `HOME`. A JSON string is a TOML string.
+fn judge_settings(JudgeFolders { workspace, home, .. }: &JudgeFolders) -> Vec<String> {
+    let advice = format!(
+        "The workspace is {workspace}, and not the folder that you start in. Run every command with that as its \
+         `workdir`. The paths in your task are relative to it."
+    );
+    vec![
+        // Otherwise it looks for a project in the folders above its own.
+        "project_root_markers=[]".to_owned(),
+        format!("developer_instructions={}", to_json(&advice)),
+        format!("shell_environment_policy.set.HOME={}", to_json(home)),
+    ]
+}
+
+pub(super) fn environment(options: &LaunchOptions<'_>) -> Vec<(&'static str, String)> {
+    let own = options.judge.into_iter().flat_map(|judge| [("HOME", judge.own.clone()), ("CODEX_HOME", judge.config())]);
+    own.chain([("CODEX_API_KEY", options.key.to_owned())]).collect()
 }
 
 pub(super) fn read(event: &Value, parsed: &mut ParsedEvents) {

@@ -6,6 +6,7 @@ mod command;
 mod events;
 mod launch_options;
 pub(crate) mod mission;
+pub(crate) mod review_prompts;
 mod tool;
 mod transcript;
 
@@ -15,7 +16,7 @@ use baton_proto::{
 };
 
 pub(crate) use self::{
-    launch_options::{Assignment, LaunchOptions},
+    launch_options::{Assignment, JudgeFolders, LaunchOptions},
     tool::{HandoffSubmission, HandoffTool, InvalidHandoff},
     transcript::{ProgramFailure, Transcript},
 };
@@ -28,13 +29,11 @@ pub(crate) struct Launch {
 }
 
 pub(crate) fn launch(program: &Program, options: &LaunchOptions<'_>) -> Launch {
-    fn owned(variables: Vec<(&str, impl Into<String>)>) -> Vec<(String, String)> {
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect()
-    }
     let (command, env) = match program {
-        Program::ClaudeCode => (claude::command(options), owned(claude::environment(options))),
-        Program::Codex => (codex::command(options), owned(codex::environment(options))),
-        Program::Command { run } => (run.clone(), owned(command::environment(options))),
+        Program::ClaudeCode => (claude::command(options), claude::environment(options)),
+        Program::Codex => (codex::command(options), codex::environment(options)),
+        Program::Command { run } => (run.clone(), command::environment(options)),
     };
+    let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
     Launch { command, env, reads_mission: ModelProvider::of(program).is_some() }
 }

@@ -1,32 +1,116 @@
 //! A merge's conflicts as a seal and a fix round see them.
 
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Instant,
+};
+
 use baton_proto::{
-    Failure, Tree,
-    merge::{Conflict, MergeReport},
+    Code, Failure, Tree,
+    merge::{Conflict, Dropped, MergeReport},
+    plan::Work,
     text,
 };
-use baton_trees::git::merge::{self, INCOMING, MERGED, NOTE};
+use baton_trees::git::{
+    ContentReader, Snapshot, TreeEntry,
+    merge::{self, INCOMING, Lost, MERGED, Merger, NOTE, OnConflict},
+};
 
-use super::{AttemptContext, Machine, outage};
+use super::{AttemptContext, Machine, command::Env, outage, read::in_time};
+use crate::{
+    sandbox::{Area, Sandbox},
+    workspace,
+};
+
+/// The variable that names the folder with the conflicts as they were marked, and that folder.
+const MARKED: (&str, &str) = ("BATON_CONFLICTS", "conflicts");
 
 /// These bounds keep a seal within one message. The log names every conflict.
 const MOST_CONFLICTS: usize = 1000;
 const MOST_AGAINST: usize = 20;
 
-/// After a fix round, keeps in the report only the conflicts that `tree` still has.
-pub(super) async fn drop_resolved(
+/// After a fix round, keeps in the report only the conflicts that `tree` still has, and adds what it has dropped.
+pub(super) async fn review_resolution(
     machine: &Machine,
     context: &AttemptContext,
     tree: Tree,
     report: &mut MergeReport,
 ) -> Result<(), Failure> {
-    if report.conflicts.is_empty() {
+    // Only a merge with no conflict is checked before its fixer runs.
+    if report.blame.is_some() {
         return Ok(());
     }
-    let snapshot = outage::retry(|| Box::pin(machine.trees.load(&context.task.source, &tree))).await?;
-    report.conflicts = bounded(context, merge::unresolved(&snapshot, &report.conflicts).await?);
-    report.conflicts.iter().for_each(|conflict| context.log.note(format_args!("still in conflict: {conflict}")));
+    let result = outage::retry(|| Box::pin(machine.trees.load(&context.task.source, &tree))).await?;
+    let mut open = merge::unresolved(&result, &report.conflicts).await?;
+    open.iter().for_each(|conflict| context.log.note(format_args!("still in conflict: {conflict}")));
+    let marked: HashSet<String> = open.iter().map(|conflict| conflict.path.clone()).collect();
+    let refuses = matches!(&context.task.node.work, Work::Merge(merge) if merge.refuse_dropped);
+    let mut worst = BTreeMap::new();
+    for (conflict, lost) in in_time(context, losses(machine, context, &result)).await? {
+        if !marked.contains(&conflict.path) {
+            *worst.entry(conflict.path.clone()).or_insert(false) |= lost == Lost::BothSides;
+            open.extend((refuses && lost == Lost::BothSides).then_some(conflict));
+        }
+    }
+    let mut dropped: Vec<_> = worst.into_iter().map(|(path, both)| Dropped { path, both }).collect();
+    dropped.iter().for_each(|dropped| context.log.note(format_args!("the fixer dropped {dropped}")));
+    if context.has_second_version() {
+        dropped.sort_by_key(|dropped| !dropped.both);
+        dropped.truncate(MOST_CONFLICTS);
+        report.dropped = dropped;
+    }
+    report.conflicts = bounded(context, open);
     Ok(())
+}
+
+/// Merges again, as only that gives each conflict's sides. So the answer covers every round so far.
+async fn losses(
+    machine: &Machine,
+    context: &AttemptContext,
+    result: &Snapshot,
+) -> Result<Vec<(Conflict, Lost)>, Failure> {
+    let task = &context.task;
+    let Some(lineage) = task.manifest.merge.as_deref() else { return Ok(Vec::new()) };
+    let deadline = Instant::now() + context.timeout();
+    let merger = outage::retry(|| Box::pin(Merger::open(&machine.trees, &task.source, lineage))).await?;
+    let merged = merger.merge(&lineage.heads, OnConflict::Mark).await?;
+    let losses = Box::pin(merger.dropped(&merged, result, deadline)).await?;
+    if Instant::now() >= deadline {
+        return Err(Failure::new(
+            Code::Timeout,
+            "the fixer's change could not be compared within the node's `timeout`",
+        ));
+    }
+    Ok(losses)
+}
+
+/// Gives a fixer the open conflicts as they were first marked, since an earlier round may have dropped their sides.
+pub(super) async fn put_marked(
+    machine: &Machine,
+    context: &AttemptContext,
+    sandbox: &Sandbox,
+    env: &mut Env,
+) -> Result<(), Failure> {
+    let Some(round) = context.round().filter(|round| !round.conflicts.is_empty()) else { return Ok(()) };
+    let Some(given) = round.given else { return Ok(()) };
+    let merged = outage::retry(|| Box::pin(machine.trees.load(&context.task.source, &given.tree))).await?;
+    let paths: HashSet<&str> = round.conflicts.iter().map(|conflict| conflict.path.as_str()).collect();
+    let is_wanted = |file: &&TreeEntry| {
+        let path = String::from_utf8_lossy(&file.path);
+        paths.contains(path.rsplit_once("~baton-").map_or(&*path, |(beside, _)| beside))
+    };
+    let files: Vec<&TreeEntry> = merged.listing.files().iter().filter(is_wanted).collect();
+    let repo = merged.repo()?;
+    let mut contents = ContentReader::start(&repo, files.clone())?;
+    let (variable, folder) = MARKED;
+    let mut put = sandbox.put(Area::Run)?;
+    for file in files {
+        let path = [folder.as_bytes(), b"/", &file.path].concat();
+        put.file(&path, 0o644, file.size, contents.reader(file).await?).await.map_err(workspace::Error::from)?;
+    }
+    contents.finish().await?;
+    env.push((variable.to_owned(), format!("{}/{folder}", sandbox.path(Area::Run))));
+    Ok(put.finish().await?)
 }
 
 /// Cuts the conflicts down to what a seal may name.
@@ -52,5 +136,14 @@ pub(super) fn findings(report: &MergeReport) -> Option<String> {
              then delete that file."
         )
     });
-    (!quoted.is_empty()).then(|| format!("What the merge found:\n{}{}", quoted.join("\n"), advice.unwrap_or_default()))
+    let is_refused = |dropped: &Dropped| dropped.both && report.conflicts.iter().any(|open| open.path == dropped.path);
+    let refusal = report.dropped.iter().any(is_refused).then(|| {
+        format!(
+            "\n\nA conflict is not resolved by dropping both of its sides. Bring back what each side meant to do. The \
+             folder ${} has those files as the merge marked them.",
+            MARKED.0
+        )
+    });
+    let advice: String = advice.into_iter().chain(refusal).collect();
+    (!quoted.is_empty()).then(|| format!("What the merge found:\n{}{advice}", quoted.join("\n")))
 }

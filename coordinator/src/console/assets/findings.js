@@ -89,10 +89,13 @@ export function merged(run, { conflicts, blame, left_out, dropped }) {
     blame.culprits.length === 1 ? "This change fails the check: " : "Together these fail the check: ",
     links(blame.culprits),
     blame.minimal ? "." : ". The search met its limit, so some may be innocent.",
+    (blame.others ?? []).map((set) => [" It also fails with ", links(set.culprits), "."]),
+    blame.rest_fails && " The other changes fail it too.",
   ];
   const blamed = () => {
     if (blame.flaky) return "The check both passed and failed on one tree, so it is flaky and nobody is blamed.";
-    return blame.source_fails ? "The source fails the check by itself." : culprits();
+    if (blame.source_fails) return "The source fails the check by itself.";
+    return blame.culprits.length > 0 ? culprits() : "No change broke the check, so nobody is blamed.";
   };
   const side = ({ path, both }) =>
     h("p.notice.warn", `${both ? "Both sides" : "One side"} of the conflict in `, h("code", oneLine(path)));

@@ -32,6 +32,13 @@ impl Markers {
     }
 }
 
+/// Whether git wrote this line to mark a conflict.
+pub(super) fn is_marker(line: &[u8]) -> bool {
+    let mut markers = Markers::default();
+    markers.see(line);
+    markers.labelled > 0 || (line.len() >= 7 && line.iter().all(|&byte| byte == b'='))
+}
+
 pub fn is_note(path: &[u8]) -> bool {
     String::from_utf8_lossy(path).contains(NOTE)
 }

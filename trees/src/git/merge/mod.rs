@@ -4,9 +4,10 @@
 //! same tree and saves a thousand small changes a thousand processes.
 
 mod delta;
-
+mod dropped;
 mod gather;
 mod history;
+mod hunks;
 mod markers;
 mod mutable_tree;
 #[cfg(test)]
@@ -23,11 +24,14 @@ use baton_proto::{
     merge::{Conflict, Lineage},
 };
 
-pub use self::markers::{INCOMING, MERGED, NOTE, is_note, unresolved};
 use self::{
     delta::{PathChange, TreePair},
     history::{History, MergedSet},
     mutable_tree::MutableTree,
+};
+pub use self::{
+    hunks::Lost,
+    markers::{INCOMING, MERGED, NOTE, is_note, unresolved},
 };
 use super::{Error, FileMode, Listing, ObjectId, Pack, Repo, Snapshot, TreeEntry, Trees, ls_tree};
 
@@ -66,6 +70,8 @@ pub struct Merged {
     pub conflicts: Vec<Conflict>,
     /// The heads whose changes are in the merged tree.
     pub taken: Vec<usize>,
+    /// For each head that conflicts: its conflicts, and the versions that git could not join.
+    clashes: Vec<(Vec<Conflict>, Stages)>,
 }
 
 /// A merge under way.
@@ -104,7 +110,7 @@ impl<'a> Merger<'a> {
         let merged_tree = MutableTree::of(&self.source.listing);
         let mut state = MergeState { merged_tree, joined: self.history.nothing(), authors: BTreeMap::new() };
         let mut deltas = HashMap::new();
-        let mut conflicts = Vec::new();
+        let mut clashes = Vec::new();
         let mut taken = Vec::new();
         for (position, &head) in heads.iter().enumerate() {
             let bases = self.history.bases(&state.joined, head);
@@ -121,7 +127,7 @@ impl<'a> Merger<'a> {
             } else {
                 let git_merge = self.by_git(&mut state.merged_tree, &bases, head).await?;
                 if let Some(paths) = &git_merge.conflicts {
-                    conflicts.extend(self.describe(&state, head, paths, &overlaps));
+                    clashes.push((self.describe(&state, head, paths, &overlaps), paths.clone()));
                     if on_conflict == OnConflict::Omit {
                         continue;
                     }
@@ -138,7 +144,8 @@ impl<'a> Merger<'a> {
             self.history.join(&mut state.joined, head);
             taken.push(head);
         }
-        Ok(Merged { listing: self.list(&mut state.merged_tree).await?, conflicts, taken })
+        let conflicts = clashes.iter().flat_map(|(conflicts, _)| conflicts).cloned().collect();
+        Ok(Merged { listing: self.list(&mut state.merged_tree).await?, conflicts, taken, clashes })
     }
 
     /// The changes that the next heads will need, if none of them conflicts.
@@ -205,15 +212,15 @@ impl<'a> Merger<'a> {
     }
 }
 
-/// Each path in conflict, with the incoming file if there is one.
-type Stages = BTreeMap<Vec<u8>, Option<ObjectId>>;
+/// Each path in conflict, with its file in the base, in the merge so far, and in the incoming change.
+type Stages = BTreeMap<Vec<u8>, [Option<ObjectId>; 3]>;
 
 /// The paths in conflict. Git names none for some conflicts between renamed folders, so an overlap stands in.
 fn conflicting<'a>(paths: &'a Stages, overlaps: &[&'a [u8]]) -> Vec<(&'a [u8], Option<ObjectId>)> {
     if paths.is_empty() {
         return vec![(overlaps.first().copied().unwrap_or(b"."), None)];
     }
-    paths.iter().map(|(path, incoming)| (&**path, *incoming)).collect()
+    paths.iter().map(|(path, [_, _, incoming])| (&**path, *incoming)).collect()
 }
 
 impl MergeState {
@@ -238,10 +245,9 @@ fn parse_merge(output: &[u8]) -> Option<GitMerge> {
     let mut conflicts = Stages::new();
     for record in rest.split(|&byte| byte == 0).take_while(|record| !record.is_empty()) {
         let (fields, path) = record.split_at(record.iter().position(|&byte| byte == b'\t')?);
-        let incoming = conflicts.entry(path[1..].to_vec()).or_default();
-        if fields.ends_with(b" 3") {
-            *incoming = Some(ObjectId::parse(fields.split(|&byte| byte == b' ').nth(1)?)?);
-        }
+        let stage = usize::from(fields.last()?.checked_sub(b'1')?);
+        let id = ObjectId::parse(fields.split(|&byte| byte == b' ').nth(1)?)?;
+        *conflicts.entry(path[1..].to_vec()).or_default().get_mut(stage)? = Some(id);
     }
     Some(GitMerge { tree, conflicts: (!rest.is_empty()).then_some(conflicts) })
 }

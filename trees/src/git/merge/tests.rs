@@ -208,3 +208,42 @@ async fn a_tree_that_its_pack_lacks_is_never_passed_over() {
     rig.lineage.trees[1].tree.pack = Some(rig.trees.blobs().put_bytes(vec![0u8; 64]).await.unwrap());
     assert!(matches!(Merger::open(&rig.trees, &rig.source, &rig.lineage).await, Err(Error::Corrupt(_))));
 }
+
+/// For each script, what is lost if it settles the merge of `sides`. It starts from the source.
+async fn losses<const N: usize>(sides: &[&str], settlements: [&str; N]) -> Vec<Option<Lost>> {
+    let rig = Rig::of(&[sides, &settlements].concat()).await;
+    let merger = rig.open().await;
+    let merged = merger.merge(&Vec::from_iter(0..sides.len()), OnConflict::Mark).await.unwrap();
+    assert!(!merged.conflicts.is_empty());
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(600);
+    let mut losses = Vec::new();
+    for settled in &rig.lineage.trees[sides.len()..] {
+        let result = rig.trees.load(&rig.source, &settled.tree).await.unwrap();
+        losses.push(merger.dropped(&merged, &result, deadline).await.unwrap().into_iter().map(|(_, lost)| lost).max());
+    }
+    losses
+}
+
+#[tokio::test]
+async fn a_dropped_side_is_found_in_every_kind_of_conflict() {
+    const ONE: Option<Lost> = Some(Lost::OneSide);
+    const BOTH: Option<Lost> = Some(Lost::BothSides);
+    let [a, b, c] = ["echo a >> text", "echo b >> text", "echo c >> text"];
+    let settlements = ["true", "rm text", "mv text new", a, "echo ab >> text; mv text new", r"printf 'a\nb\n' > new"];
+    assert_eq!(losses(&[a, b], settlements).await, [BOTH, BOTH, BOTH, ONE, None, None]);
+    assert_eq!(losses(&[a, b, c], ["true", c, r"printf 'c\nb\na\n' >> text"]).await, [BOTH, ONE, None]);
+    assert_eq!(losses(&[a, "rm text"], ["true", a, "rm text", "echo less > text"]).await, [BOTH, ONE, ONE, None]);
+
+    let [a, b, c] = [r"printf '\0a' > binary", r"printf '\0b' > binary", r"printf '\0c' > binary"];
+    let beside = r"printf '\0a' > binary; printf '\0b' > binary2";
+    assert_eq!(
+        losses(&[a, b], ["true", "rm binary", ": > binary", b, c, beside]).await,
+        [BOTH, BOTH, BOTH, ONE, None, None]
+    );
+    assert_eq!(losses(&[a, b, c], [c]).await, [ONE]);
+
+    assert_eq!(losses(&["mv text x", "mv text y"], ["true", "rm text", "mv text x"]).await, [BOTH, BOTH, ONE]);
+    let [file, folder] = ["echo file > new", "mkdir new; echo inner > new/f"];
+    let apart = "echo file > newer; mkdir new; echo inner > new/f";
+    assert_eq!(losses(&[file, folder], ["true", file, folder, apart]).await, [BOTH, ONE, ONE, None]);
+}

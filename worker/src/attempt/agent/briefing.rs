@@ -54,7 +54,7 @@ pub(super) async fn mission(context: &AttemptContext, sandbox: &Sandbox, work: &
     Ok(mission::mission(task, work, &material))
 }
 
-async fn read(context: &AttemptContext, blob: Blob) -> Result<Handoff, Failure> {
+pub(super) async fn read(context: &AttemptContext, blob: Blob) -> Result<Handoff, Failure> {
     let bytes = context.load(blob).await?;
     Handoff::parse(&bytes)
         .map_err(|bad| Failure::new(Code::CorruptArtifact, format!("the handoff {} is not valid: {bad}", blob.digest)))

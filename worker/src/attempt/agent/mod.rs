@@ -12,7 +12,7 @@ use baton_proto::{
     abilities::ModelProvider,
     gate,
     merge::MergeReport,
-    plan::{Agent, AgentWork, Command},
+    plan::{Agent, AgentWork, Command, Role},
 };
 use futures::FutureExt;
 
@@ -94,7 +94,7 @@ impl AgentAttempt<'_> {
         staged.close(context).await;
         let tree = tree?;
         if let Some(report) = &mut merge {
-            context.stop.unless_raised(conflicts::drop_resolved(machine, context, tree, report)).await??;
+            context.stop.unless_raised(conflicts::review_resolution(machine, context, tree, report)).await??;
             found.merge = conflicts::findings(report);
         }
 
@@ -113,7 +113,7 @@ impl AgentAttempt<'_> {
         if let (Some(review), Some(Gate::ReviewFailed)) =
             (&work.review, gate::of_round(node, outcome, merge.as_deref()))
         {
-            found.review = self.review((work, review), tree, outcome).await?;
+            found.review = self.review((work, review), tree, outcome, merge.as_deref()).await?;
         }
         outcome.workspace.gate = gate::of_round(node, outcome, merge.as_deref());
         if let Some(gate) = outcome.workspace.gate {
@@ -133,17 +133,18 @@ impl AgentAttempt<'_> {
         outcome: &mut AgentOutcome,
         found: &mut GateFindings,
     ) -> Result<Tree, Failure> {
-        let Self { context, gateway, .. } = self;
+        let Self { machine, context, gateway, .. } = self;
         let staged = capture.staged;
         let sandbox = &staged.sandbox;
         let agent = &work.agent;
-        let (env, _egress) = self.environment(staged).await?;
+        let (mut env, _egress) = self.environment(staged).await?;
+        context.stop.unless_raised(conflicts::put_marked(machine, context, sandbox, &mut env)).await??;
         let timeout = context.stop.unless_raised(staged.set_up(context, &env)).await??;
         context.stop.unless_raised(capture.given(&mut outcome.workspace)).await??;
         let mission = context.stop.unless_raised(briefing::mission(context, sandbox, work)).await??;
         context.log.note(format_args!("agent {}", agent.name));
-        let session =
-            AgentSession { context, gateway, sandbox, agent, assignment: Assignment::Work, mission, env, timeout };
+        let assignment = if work.role == Some(Role::Verify) { Assignment::Verify } else { Assignment::Work };
+        let session = AgentSession { context, gateway, sandbox, agent, assignment, mission, env, timeout };
         let ended = session.run(&mut outcome.session).await?;
         outcome.workspace.exit = command::status(&ended.exit);
         ended.result?;

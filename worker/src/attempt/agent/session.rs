@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use baton_proto::{
-    Code, Failure, Isolation, SealedHandoff, Session,
+    Code, Failure, Isolation, Nonce, SealedHandoff, Session,
     abilities::{ModelProvider, OAUTH_TOKEN},
     plan::{Agent, Program},
     text, to_json,
@@ -14,7 +14,7 @@ use super::{
     invocation::Invocation,
 };
 use crate::{
-    agent::{self, Assignment, HandoffTool, LaunchOptions, ProgramFailure, Transcript},
+    agent::{self, Assignment, HandoffTool, JudgeFolders, LaunchOptions, ProgramFailure, Transcript},
     attempt::{
         AttemptContext,
         command::{CommandPhase, Env},
@@ -100,10 +100,20 @@ impl AgentSession<'_, '_> {
         let Self { context, gateway, sandbox, .. } = self;
         let mut put = sandbox.put(Area::Run)?;
         put.bytes(MISSION.as_bytes(), 0o644, self.mission.as_bytes()).await?;
+        let mut judge = None;
+        if self.assignment != Assignment::Work {
+            let name = format!("judge-{}", Nonce(baton_backends::random()).hex());
+            put.folder(format!("{name}/{}", JudgeFolders::CONFIG).as_bytes()).await?;
+            judge = Some(JudgeFolders {
+                own: format!("{}/{name}", sandbox.path(Area::Run)),
+                workspace: sandbox.path(Area::Workspace),
+                home: sandbox.path(Area::Home),
+            });
+        }
         put.finish().await?;
         let (models, tools) = tokio::try_join!(sandbox.listen(), sandbox.listen())?;
         let (tool, submissions) = HandoffTool::new();
-        let exec = self.exec(&format!("http://127.0.0.1:{}", models.port()), &tool.url(tools.port()));
+        let exec = self.exec(&format!("http://127.0.0.1:{}", models.port()), &tool.url(tools.port()), judge.as_ref());
         let mut process = sandbox.exec(exec).await?;
         let mut errors = context.log.stream();
         let read = async {
@@ -124,7 +134,7 @@ impl AgentSession<'_, '_> {
         }
     }
 
-    fn exec(&self, gateway: &str, mcp: &str) -> Exec {
+    fn exec(&self, gateway: &str, mcp: &str, judge: Option<&JudgeFolders>) -> Exec {
         let anthropic = || self.gateway.upstreams.key_name(ModelProvider::Anthropic);
         let options = LaunchOptions {
             gateway,
@@ -132,7 +142,7 @@ impl AgentSession<'_, '_> {
             key: self.gateway.placeholder(),
             model: self.agent.model.as_deref(),
             has_oauth_token: anthropic() == Some(OAUTH_TOKEN),
-            assignment: self.assignment,
+            judge,
             is_confined: *self.sandbox.isolation() != Isolation::None,
         };
         let launch = agent::launch(&self.agent.program, &options);

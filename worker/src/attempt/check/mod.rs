@@ -40,6 +40,8 @@ pub(super) struct CheckResult {
     pub verdict: Result<(), Failure>,
     /// What an agent may be told of that.
     pub feedback: String,
+    /// As in [`TrialResult`].
+    pub broke: bool,
 }
 
 pub(super) struct TrialResult {
@@ -115,12 +117,13 @@ impl<'a> Checker<'a> {
                 continue;
             }
             let feedback = if passed { String::new() } else { self.feedback(command, &run, findings.as_ref()) };
+            let broke = !passed && self.regressions(command, &run).broke;
             let check = Check {
                 repeats,
                 ..Check::new(command.clone(), chosen_by, run.tree, run.sandbox.clone(), run.status())
             };
             let check = Box::new(self.seal(check, &run, alone, findings, &log).await?);
-            return Ok(CheckResult { verdict: self.verdict(&check, &run), check, feedback });
+            return Ok(CheckResult { verdict: self.verdict(&check, &run), check, feedback, broke });
         }
     }
 
@@ -129,14 +132,18 @@ impl<'a> Checker<'a> {
     pub async fn trial(&self, command: &Command, tree: Tree) -> Result<TrialResult, Failure> {
         self.context.log.note("verify");
         let run = self.once(command, &CheckFiles::of_tree(self.context, tree), &self.log(), Sealing::Nothing).await?;
+        Ok(self.regressions(command, &run))
+    }
+
+    fn regressions(&self, command: &Command, run: &CheckRun) -> TrialResult {
         let Some(judge) = &self.judge else {
             // The source fails such a check, so a failure says nothing of any change.
             let broke = run.status() != Some(0) && !self.verify.must_fix_command;
-            return Ok(TrialResult { broke, feedback: self.feedback(command, &run, None) });
+            return TrialResult { broke, feedback: self.feedback(command, run, None) };
         };
         let mut findings = judge.judge(run.tests(), None);
         judge.keep_regressions(&mut findings);
-        Ok(TrialResult { broke: !findings.faults.is_empty(), feedback: self.feedback(command, &run, Some(&findings)) })
+        TrialResult { broke: !findings.faults.is_empty(), feedback: self.feedback(command, run, Some(&findings)) }
     }
 
     /// Where the command prints. Other nodes can need the attempt's log, so a hidden check has its own.

@@ -1,8 +1,7 @@
 //! Chooses the sets of changes to check, so as to find the smallest that fails. It runs nothing itself.
 //!
 //! The search assumes that a change which breaks the check is not mended by a later one. The set that it names is
-//! always
-//! one that was seen to fail.
+//! always one that was seen to fail.
 
 use std::collections::HashMap;
 
@@ -27,7 +26,7 @@ pub(super) struct BlameSearch<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Culprits {
+pub(super) struct Suspects {
     pub culprits: Vec<usize>,
     pub minimal: bool,
 }
@@ -51,13 +50,13 @@ impl<'a> BlameSearch<'a> {
         self.verdicts.insert(set, verdict);
     }
 
-    pub fn finding(&self) -> Culprits {
+    pub fn finding(&self) -> Suspects {
         let mut best = None;
         // A replay that is cut short still leaves the best set so far.
         let _ = self.replay(&mut best);
         let failing = self.verdicts.iter().filter(|(_, verdict)| **verdict == TrialVerdict::Fails).map(|(set, _)| set);
         let shortest = || failing.min_by_key(|set| (set.len(), *set)).cloned().unwrap_or_default();
-        Culprits { minimal: best.is_some(), culprits: best.unwrap_or_else(shortest) }
+        Suspects { minimal: best.is_some(), culprits: best.unwrap_or_else(shortest) }
     }
 
     fn fails(&self, set: Vec<usize>) -> UnlessUntried<bool> {
@@ -126,7 +125,7 @@ mod tests {
     use super::*;
 
     /// Heads `1..=count` all have the base 0, if `based`. Gives the finding and the number of trials.
-    fn search(count: usize, based: bool, fails: impl Fn(&[usize]) -> bool) -> (Culprits, usize) {
+    fn search(count: usize, based: bool, fails: impl Fn(&[usize]) -> bool) -> (Suspects, usize) {
         let ancestor = |index: usize| Ancestor {
             node: format!("n{index}").parse().unwrap(),
             tree: Source::EMPTY.as_tree(),
@@ -149,7 +148,7 @@ mod tests {
     fn one_culprit_among_forty_takes_seven_checks_after_the_one_that_failed() {
         for (culprit, based) in (1..=40).flat_map(|culprit| [(culprit, false), (culprit, true)]) {
             let (finding, trials) = search(40, based, |set| set.contains(&culprit));
-            assert_eq!(finding, Culprits { culprits: vec![culprit], minimal: true });
+            assert_eq!(finding, Suspects { culprits: vec![culprit], minimal: true });
             assert!(trials <= 7, "{culprit}: {trials}");
         }
     }
@@ -166,7 +165,7 @@ mod tests {
     #[test]
     fn the_source_or_a_shared_base_can_be_at_fault() {
         for count in [0, 1, 40] {
-            assert_eq!(search(count, true, |_| true).0, Culprits { culprits: vec![], minimal: true });
+            assert_eq!(search(count, true, |_| true).0, Suspects { culprits: vec![], minimal: true });
         }
         assert_eq!(search(40, true, |set| !set.is_empty()).0.culprits, [0]);
     }

@@ -2,35 +2,36 @@
 
 mod blame;
 mod failure;
+mod inquiry;
+mod trees;
+mod trials;
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    sync::Arc,
-};
+use std::collections::HashSet;
 
 use baton_proto::{
-    Chooser, Code, Failure, MergeOutcome, Step, Tree, TreeId, WorkspaceOutcome, gate,
-    merge::{Blame, Lineage, MergeReport},
-    plan::{Command, Merge, Writes},
+    AgentOutcome, Chooser, Code, Failure, Gate, Given, MergeOutcome, TreeId, WorkspaceOutcome, gate,
+    merge::{Blame, MergeReport},
+    plan::{Command, Merge},
 };
-use baton_trees::git::{
-    self, Listing, Pack, Paths, Stored,
-    merge::{self, Merged, Merger, OnConflict},
-};
+use baton_trees::git::merge::{Merged, Merger, OnConflict};
 use tokio::time::Instant;
 
-use self::blame::TrialVerdict;
+use self::{
+    inquiry::{Conclusion, Inquiry},
+    trees::MergeTrees,
+    trials::MergeTrials,
+};
 use super::{
     AttemptContext, Machine, agent,
     check::Checker,
-    conflicts::{bounded, findings},
+    conflicts::{self, bounded},
     grants, outage,
     read::in_time,
 };
-use crate::{
-    agent::mission::{GateFindings, fix_prompt},
-    workspace::{self, Secrets},
-};
+use crate::agent::mission::{GateFindings, fix_prompt};
+
+/// A seal names every member that is left out, and must fit one message.
+const MOST_LEFT_OUT: u32 = 1000;
 
 pub(super) async fn attempt(
     machine: &Machine,
@@ -39,9 +40,10 @@ pub(super) async fn attempt(
     MergeOutcome { report, round: outcome }: &mut MergeOutcome,
 ) -> Result<(), Failure> {
     let task = &context.task;
-    if let (Some(Step::Round(round)), Some(fix)) = (task.manifest.step.as_deref(), &work.fix) {
-        *report =
-            MergeReport { conflicts: round.conflicts.clone(), blame: round.blame.clone(), ..MergeReport::default() };
+    if let (Some(round), Some(fix)) = (context.round(), &work.fix) {
+        report.conflicts.clone_from(&round.conflicts);
+        report.blame.clone_from(&round.blame);
+        report.left_out.clone_from(&round.left_out);
         return agent::attempt(machine, context, fix, outcome, Some(report)).await;
     }
     let Some(lineage) = task.manifest.merge.as_deref() else {
@@ -49,6 +51,9 @@ pub(super) async fn attempt(
     };
     grants::admit(machine, context)?;
     let checker = Checker::admitted(machine, context).await?;
+    let no_command = || Failure::new(Code::Unverified, "a merge's check needs a `run`");
+    let check =
+        checker.as_ref().map(|it| it.verify.run.as_ref().map(|run| (it, run)).ok_or_else(no_command)).transpose()?;
     let deadline = Instant::now() + context.timeout();
     context.log.note(format_args!("trees to merge: {}", lineage.heads.len()));
     task.manifest.left_out.iter().for_each(|node| context.log.note(format_args!("left out, as it failed: {node}")));
@@ -60,133 +65,148 @@ pub(super) async fn attempt(
         let merged = merger.merge(&lineage.heads, on_conflict).await?;
         Ok((merger, merged))
     };
-    let (merger, Merged { listing, conflicts, taken }) = in_time(context, merging).await?;
+    let (merger, Merged { listing, conflicts, taken, .. }) = in_time(context, merging).await?;
     conflicts.iter().for_each(|conflict| context.log.note(format_args!("conflict: {conflict}")));
     report.conflicts = bounded(context, conflicts);
-    let attempt = MergeAttempt { machine, context, merger, lineage };
-    let tree = context.stop.unless_raised(attempt.seal(&listing, &mut outcome.workspace)).await??;
+    let trees = MergeTrees { machine, context, merger, lineage };
+    let tree = context.stop.unless_raised(trees.seal(&listing, &mut outcome.workspace)).await??;
 
-    let mut found = GateFindings::default();
-    let mut verdict = Ok(());
-    // A tree with marked conflicts is not worth a check.
-    if let Some(checker) = checker.filter(|_| on_conflict == OnConflict::Omit || report.conflicts.is_empty()) {
-        let Some(command) = &checker.verify.run else {
-            return Err(Failure::new(Code::Unverified, "a merge's check needs a `run`"));
-        };
-        let checked = checker.run(command, Chooser::Plan, &outcome.workspace).await?;
-        found.check = checked.feedback;
-        outcome.workspace.check = Some(checked.check);
-        verdict = checked.verdict;
-        if let Err(failure) = &verdict {
-            context.log.note(failure);
-            report.blame = Some(attempt.blame(&checker, command, &taken, tree.id, deadline).await?);
+    let most_left_out = work.max_failures.min(MOST_LEFT_OUT) as usize;
+    let attempt = MergeAttempt { trees: &trees, check, deadline, most_left_out };
+    let mut findings = MergeFindings::default();
+    // A tree with marked conflicts is not worth a check, so nothing says who could be left out of it.
+    if on_conflict == OnConflict::Omit || report.conflicts.is_empty() {
+        let sound = attempt.examine((&taken, tree.id), report, &mut outcome.workspace, &mut findings).await?;
+        if most_left_out > 0 && (findings.failure.is_some() || !report.conflicts.is_empty()) {
+            findings.obstacle = attempt.leave_out(sound, report, &mut outcome.workspace).await?;
         }
     }
+    conclude(context, work, report, outcome, findings).await
+}
+
+/// What is wrong with a merge, beyond what its report holds.
+#[derive(Default)]
+struct MergeFindings {
+    /// Why the check did not pass.
+    failure: Option<Failure>,
+    /// What an agent may be told of that.
+    feedback: String,
+    /// Why `max_failures` did not save the merge.
+    obstacle: Option<String>,
+}
+
+/// Ends a first attempt: the merge is done, fails, or goes to its fixer.
+async fn conclude(
+    context: &AttemptContext,
+    work: &Merge,
+    report: &mut MergeReport,
+    outcome: &mut AgentOutcome,
+    MergeFindings { failure, feedback, obstacle }: MergeFindings,
+) -> Result<(), Failure> {
+    let task = &context.task;
     outcome.workspace.gate = gate::of_round(&task.node, outcome, Some(report));
-    if *report == MergeReport::default() {
-        return Ok(());
-    }
-    let (Some(fix), Some(gate)) = (&work.fix, outcome.workspace.gate) else {
-        return Err(failure::of(report, outcome.workspace.check.is_some().then_some(verdict)));
+    let ending = match (outcome.workspace.gate, &work.fix) {
+        (None | Some(Gate::Closed), _) => {
+            report.lines().iter().for_each(|line| context.log.note(line));
+            Ok(())
+        }
+        (Some(_), None) => {
+            let verdict = outcome.workspace.check.as_ref().map(|_| failure.map_or(Ok(()), Err));
+            Err(failure::of(&task.id.run, report, verdict, obstacle))
+        }
+        (Some(gate), Some(fix)) => {
+            report.blame.iter().for_each(|blame| context.log.note(blame));
+            obstacle.iter().for_each(|obstacle| context.log.note(obstacle));
+            context.log.note(format_args!("gate: {gate}"));
+            let found = GateFindings { check: feedback, merge: conflicts::findings(report), ..GateFindings::default() };
+            outcome.fix_prompt = Some(context.seal_fix_prompt(&fix_prompt(gate, task, fix, outcome, &found)).await?);
+            let merged = outcome.workspace.tree.filter(|_| context.has_second_version());
+            outcome.workspace.given = merged.map(|tree| Given { tree, kept: None });
+            Ok(())
+        }
     };
-    report.blame.iter().for_each(|blame| context.log.note(blame));
-    context.log.note(format_args!("gate: {gate}"));
-    found.merge = findings(report);
-    outcome.fix_prompt = Some(context.seal_fix_prompt(&fix_prompt(gate, task, fix, outcome, &found)).await?);
-    Ok(())
+    // Version 1 cannot seal that a check is flaky, so only the words above say it.
+    report.blame.take_if(|blame| !context.has_second_version() && !blame.is_plain());
+    ending
 }
 
 struct MergeAttempt<'a> {
-    machine: &'a Machine,
-    context: &'a AttemptContext,
-    merger: Merger<'a>,
-    lineage: &'a Lineage,
+    trees: &'a MergeTrees<'a>,
+    check: Option<(&'a Checker<'a>, &'a Command)>,
+    deadline: Instant,
+    most_left_out: usize,
 }
 
 impl MergeAttempt<'_> {
-    /// Packs the tree into the repository's file `pack`.
-    async fn pack(&self, listing: &Listing) -> Result<Tree, git::Error> {
-        let Merger { repo, source, .. } = &self.merger;
-        let pack = repo.pack(listing, Some(&source.listing), Stored::ByOthers, &repo.file("pack")).await?;
-        Ok(Tree { id: listing.id(), pack })
-    }
-
-    /// Stores the tree, and its patch from the source. A change outside `writes` fails, and is sealed all the same.
-    async fn seal(&self, listing: &Listing, outcome: &mut WorkspaceOutcome) -> Result<Tree, Failure> {
-        let Merger { repo, source, .. } = &self.merger;
-        let AttemptContext { task, blobs, .. } = self.context;
-        let start = task.manifest.start;
-        let tree = self.pack(listing).await?;
-        workspace::write_patch(repo, &start, &tree, &Secrets::default()).await?;
-        if tree.id != start.id {
-            repo.prove(start.id, &repo.file("patch"), tree.id).await?;
-        }
-        let store = |name| {
-            outage::retry(move || {
-                Box::pin(async move { blobs.put_file(repo.file(name)).await.map_err(git::Error::from) })
-            })
-        };
-        if tree.pack.is_some() {
-            store("pack").await?;
-        }
-        outcome.patch = Some(store("patch").await?);
-        outcome.tree = Some(tree);
-
-        let Some(entries) = &task.node.writes else { return Ok(tree) };
-        let writes = Writes::new(entries, task.values()).map_err(workspace::Error::from)?;
-        let changed = source.listing.differences(listing);
-        let paths: Paths = changed.iter().filter(|path| !merge::is_note(path) && !writes.allows(path)).collect();
-        if paths.is_empty() {
-            return Ok(tree);
-        }
-        Err(Failure::new(Code::OutsideWrites, format!("these changes lie outside `writes`: {paths}")))
-    }
-
-    /// The merge of some heads, which a sandbox can be given while the pack is held. Nothing of it is stored.
-    async fn trial(&self, heads: &[usize]) -> Result<(Tree, Option<Arc<Pack>>), git::Error> {
-        let tree = self.pack(&self.merger.merge(heads, OnConflict::Omit).await?.listing).await?;
-        let Some(blob) = tree.pack else { return Ok((tree, None)) };
-        Ok((tree, Some(self.machine.trees.adopt(blob, &self.merger.repo.file("pack")).await?)))
-    }
-
-    /// Finds which of `heads`, whose merge is the tree `failed`, make it fail. No check starts after the deadline.
-    async fn blame(
+    /// Checks the merge of `taken`, and blames if that fails. Gives the heads whose merge is sound, if it knows them.
+    async fn examine(
         &self,
-        checker: &Checker<'_>,
-        command: &Command,
-        heads: &[usize],
-        failed: TreeId,
-        deadline: Instant,
-    ) -> Result<Blame, Failure> {
-        let context = self.context;
-        let mut verdicts = HashMap::from([(failed, TrialVerdict::Fails)]);
-        let name = |head: usize| self.lineage.trees[head].node.clone();
-        let mut search = blame::BlameSearch::new(self.lineage, heads);
-        while let Some(subset) = search.next().filter(|_| Instant::now() < deadline) {
-            let (tree, _held) = context.stop.unless_raised(self.trial(&subset)).await??;
-            if let Entry::Vacant(untried) = verdicts.entry(tree.id) {
-                let names = failure::some_of(subset.iter().map(|head| name(*head)));
-                context.log.note(format_args!("blame: the source with {names}"));
-                let (verdict, note) = match checker.trial(command, tree).await? {
-                    super::check::TrialResult { broke: true, feedback } if !feedback.is_empty() => {
-                        (TrialVerdict::Fails, "blame: it fails")
-                    }
-                    _ => (TrialVerdict::Passes, "blame: it passes"),
-                };
-                context.log.note(note);
-                untried.insert(verdict);
-            }
-            search.record(subset, verdicts[&tree.id]);
+        (taken, tree): (&[usize], TreeId),
+        report: &mut MergeReport,
+        workspace: &mut WorkspaceOutcome,
+        findings: &mut MergeFindings,
+    ) -> Result<Option<Vec<usize>>, Failure> {
+        let MergeTrees { context, lineage, .. } = self.trees;
+        let Some((checker, command)) = self.check else { return Ok(Some(taken.to_vec())) };
+        let checked = checker.run(command, Chooser::Plan, workspace).await?;
+        workspace.check = Some(checked.check);
+        let Err(failure) = checked.verdict else { return Ok(Some(taken.to_vec())) };
+        context.log.note(&failure);
+        findings.failure = Some(failure);
+        findings.feedback = checked.feedback;
+        if !checked.broke {
+            report.blame = Some(Blame { minimal: true, ..Blame::default() });
+            return Ok(None);
         }
-        let blame::Culprits { culprits, minimal } = search.finding();
-        let source_fails = culprits.is_empty();
-        let checks = verdicts.len() as u32 - 1;
-        Ok(Blame {
-            culprits: culprits.into_iter().map(name).collect(),
-            source_fails,
-            minimal,
-            checks,
-            ..Blame::default()
-        })
+        let room = self.most_left_out.saturating_sub(lineage.heads.len() - taken.len());
+        let mut trials = MergeTrials::new(self.trees, checker, command, self.deadline);
+        let conclusion = Box::pin(Inquiry::hold(lineage, &mut trials, (taken, tree), room)).await?;
+        report.blame = Some(trials.blame(&conclusion, &findings.feedback).await?);
+        Ok(if let Conclusion::Accused { sound, .. } = conclusion { sound } else { None })
+    }
+
+    /// Makes the merge of the `sound` heads the result, if it may and that passes. Otherwise it says why not.
+    async fn leave_out(
+        &self,
+        sound: Option<Vec<usize>>,
+        report: &mut MergeReport,
+        workspace: &mut WorkspaceOutcome,
+    ) -> Result<Option<String>, Failure> {
+        let MergeTrees { context, lineage, merger, .. } = self.trees;
+        let most = self.most_left_out;
+        let refuse = |why: String| Ok(Some(format!("nothing is left out: {why}")));
+        let Some(sound) = sound else {
+            return refuse(format!("no merge was found to pass without at most {most} of the members"));
+        };
+        let merged = in_time(context, async { Ok(merger.merge(&sound, OnConflict::Omit).await?) }).await?;
+        let taken: HashSet<usize> = merged.taken.into_iter().collect();
+        let left_out: Vec<usize> = lineage.heads.iter().copied().filter(|head| !taken.contains(head)).collect();
+        if taken.is_empty() {
+            return refuse("no member would be left".into());
+        }
+        if left_out.len() > most {
+            return refuse(format!("{} members would have to go, and at most {most} may", left_out.len()));
+        }
+        if workspace.tree.is_none_or(|tree| tree.id != merged.listing.id()) {
+            let mut smaller = WorkspaceOutcome::default();
+            context.stop.unless_raised(self.trees.seal(&merged.listing, &mut smaller)).await??;
+            if let Some((checker, command)) = self.check {
+                let names = failure::some_of(self.trees.names(&left_out).into_iter());
+                context.log.note(format_args!("the merge without {names}"));
+                let checked = checker.run(command, Chooser::Plan, &smaller).await?;
+                // A trial has passed on this tree.
+                if let Some(blame) = report.blame.as_mut().filter(|_| checked.broke) {
+                    *blame = Blame { flaky: true, minimal: true, checks: blame.checks, ..Blame::default() };
+                }
+                if let Err(failure) = checked.verdict {
+                    return refuse(format!("without {names}, {failure}"));
+                }
+                smaller.check = Some(checked.check);
+            }
+            *workspace = smaller;
+        }
+        report.conflicts.clear();
+        report.left_out = self.trees.names(&left_out);
+        Ok(None)
     }
 }
