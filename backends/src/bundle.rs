@@ -1,12 +1,14 @@
 //! Reads a bundle's tar as a stream, and feeds its parts to the verifier.
 //!
-//! Blocks are result here because `tar::Archive` forgives what a proof must not: it takes a missing end marker for
+//! Blocks are read here because `tar::Archive` forgives what a proof must not: it takes a missing end marker for
 //! an end, ignores what follows the marker, and lets extension entries of any size rename other entries.
 
 mod parallel_map;
 
 use std::{
+    fs::File,
     io::{self, BufRead, BufReader, Read},
+    path::PathBuf,
     thread,
 };
 
@@ -16,6 +18,8 @@ use baton_proto::{
     verify::{LARGEST_SEAL, Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
 };
 use parallel_map::ParallelMap;
+
+use crate::blobs::{BlobRanges, Blobs};
 
 const BLOCK: usize = 512;
 const READ_BUFFER: usize = 256 << 10;
@@ -34,9 +38,9 @@ pub enum BundleError {
     Unsupported(#[from] Unsupported),
 }
 
-/// Checks the bundle in `input` against `key`, and that it proves `commit` if one is receiver. It blocks, and uses every core.
+/// Checks the bundle in `input` against `key`, and that it proves `commit` if one is given. It blocks, and uses every core.
 pub fn verify_bundle(input: impl Read, key: LogKey, commit: Option<CommitId>) -> Result<Report, BundleError> {
-    Ok(read_bundle(input, Verifier::new(key).requiring(commit), cores()).map_err(BundleError::Read)?.finish()?)
+    Ok(read_bundle(input, Verifier::new(key).requiring(commit.map(Into::into)), cores()).map_err(BundleError::Read)?.finish()?)
 }
 
 /// How many threads this process can run at once.
@@ -47,11 +51,22 @@ pub fn cores() -> usize {
 /// Feeds the bundle to `verifier`, for a caller that has more to add before it finishes. Lines are parsed and seals are opened
 /// on up to `threads` threads, and the verifier receives them in the bundle's order, so the report is always the same.
 pub fn read_bundle(input: impl Read, verifier: Verifier, threads: usize) -> io::Result<Verifier> {
+    read(input, verifier, threads, None)
+}
+
+/// Like [`read_bundle`], and also gives the bundle's blobs. Only the verifier's report says whether they count.
+pub fn open_bundle(file: File, path: PathBuf, verifier: Verifier) -> io::Result<(Verifier, Blobs)> {
+    let mut ranges = BlobRanges::new();
+    let verifier = read(&file, verifier, cores(), Some(&mut ranges))?;
+    Ok((verifier, Blobs::archive(file, path, ranges)))
+}
+
+fn read(input: impl Read, verifier: Verifier, threads: usize, ranges: Option<&mut BlobRanges>) -> io::Result<Verifier> {
     let input = BufReader::with_capacity(READ_BUFFER, input);
     let threads = threads.min(MAX_THREADS);
     let lines = ParallelMap::new(threads, Line::read);
     let seals = ParallelMap::new(threads, SealCheck::run);
-    let mut reader = BundleReader { input, verifier, lines, seals, reached: Section::Nothing };
+    let mut reader = BundleReader { input, verifier, lines, seals, reached: Section::Nothing, offset: 0, ranges };
     let result = reader.archive();
     reader.finish_lines();
     reader.seals.finish(|verdict| reader.verifier.seal(verdict));
@@ -90,15 +105,18 @@ fn truncated(position: &str) -> ReadAbort {
     ReadAbort::Fault(format!("the archive is cut short {position}"))
 }
 
-struct BundleReader<R> {
+struct BundleReader<'a, R> {
     input: BufReader<R>,
     verifier: Verifier,
     lines: ParallelMap<Vec<u8>, Line>,
     seals: ParallelMap<SealCheck, SealVerdict>,
     reached: Section,
+    /// Where the current entry's content starts.
+    offset: u64,
+    ranges: Option<&'a mut BlobRanges>,
 }
 
-impl<R: Read> BundleReader<R> {
+impl<R: Read> BundleReader<'_, R> {
     fn archive(&mut self) -> Result<(), ReadAbort> {
         for number in 1u64.. {
             let mut block = Vec::with_capacity(BLOCK);
@@ -117,11 +135,13 @@ impl<R: Read> BundleReader<R> {
             let size =
                 size.ok_or_else(|| ReadAbort::Fault(format!("entry {number} does not start with a tar header")))?;
             let name = String::from_utf8_lossy(&header.path_bytes()).into_owned();
+            self.offset += BLOCK as u64;
             self.entry(&name, header.entry_type(), size)?;
 
             let mut clean = true;
             let padding = size.wrapping_neg() % BLOCK as u64;
             self.content(&name, padding, |bytes| clean &= is_zero(bytes))?;
+            self.offset += size + padding;
             if !clean {
                 self.fault(format!("the padding after {name:?} holds data"));
             }
@@ -207,6 +227,9 @@ impl<R: Read> BundleReader<R> {
                 kept.extend_from_slice(bytes);
             }
         })?;
+        if let Some(ranges) = &mut self.ranges {
+            ranges.insert(digest, self.offset..self.offset + size);
+        }
         if let Some(check) = self.verifier.blob(digest, hasher.finish(), kept) {
             self.seals.add(check, size as usize, |verdict| self.verifier.seal(verdict));
         }

@@ -3,6 +3,8 @@
 //! This crate is internal to Baton, and has no stable interface. The command line is the interface.
 
 mod attachments;
+mod audit;
+mod bundle_file;
 mod client;
 mod commands;
 mod error;

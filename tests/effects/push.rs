@@ -96,7 +96,8 @@ fn the_tested_tree_is_pushed_as_one_commit_which_the_bundle_proves() {
     for other in [&parent, &twin] {
         user.verify(&run, other).exits(1).says("is not a commit of this run");
     }
-    user.verify(&run, &commit[..12]).exits(2);
+    user.verify(&run, &commit[..7]).ok().says(&commit);
+    user.verify(&run, &commit[..6]).exits(2).says("7 to 40 hex digits");
 
     let stranger =
         user.beside("stranger", Setup::new().toml(&origin(&user.path("remote.git").display().to_string(), "")));

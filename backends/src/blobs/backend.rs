@@ -1,13 +1,14 @@
-//! Chooses between the two kinds of store for each write.
+//! Chooses between the kinds of store for each write.
 
 use baton_proto::Blob;
 use bytes::Bytes;
 
-use super::{directory::Directory, error::BlobError, s3::S3};
+use super::{archive::Archive, directory::Directory, error::BlobError, s3::S3};
 
 pub(super) enum BlobBackend {
     Directory(Directory),
     S3(S3),
+    Archive(Archive),
 }
 
 impl BlobBackend {
@@ -16,6 +17,7 @@ impl BlobBackend {
             _ if bytes.is_empty() => Ok(()),
             Self::Directory(directory) => directory.store_bytes(blob, bytes).await,
             Self::S3(s3) => s3.store_bytes(blob, bytes).await,
+            Self::Archive(archive) => Err(archive.read_only()),
         }
     }
 
@@ -23,6 +25,7 @@ impl BlobBackend {
         match self {
             Self::Directory(directory) => directory.store_draft(blob, draft).await,
             Self::S3(s3) => s3.store_draft(blob, draft).await,
+            Self::Archive(archive) => Err(archive.read_only()),
         }
     }
 
@@ -31,6 +34,7 @@ impl BlobBackend {
         match self {
             Self::Directory(directory) => directory.draft(),
             Self::S3(s3) => s3.draft(),
+            Self::Archive(archive) => Err(archive.read_only()),
         }
     }
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use super::error::BlobError;
 
-const FILE_CHUNK: usize = 256 << 10;
+pub(super) const FILE_CHUNK: usize = 256 << 10;
 
 pub(super) type Chunks = BoxStream<'static, Result<Bytes, BlobError>>;
 

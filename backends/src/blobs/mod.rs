@@ -1,5 +1,6 @@
-//! Content-addressed storage, in a directory or an S3 bucket. Every read is hashed again.
+//! Content-addressed storage, in a directory, an S3 bucket or a bundle. Every read is hashed again.
 
+mod archive;
 mod backend;
 mod directory;
 mod error;
@@ -12,7 +13,7 @@ mod store;
 mod sweep;
 mod writer;
 
-pub(crate) use self::s3::S3;
+pub(crate) use self::{archive::BlobRanges, s3::S3};
 pub use self::{
     error::BlobError,
     reader::BlobReader,

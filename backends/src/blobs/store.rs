@@ -1,4 +1,4 @@
-//! Stores and reads blobs, on either kind of store.
+//! Stores and reads blobs, on any kind of store.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
 use super::{
-    backend::BlobBackend, directory::Directory, error::BlobError, file_io::file_chunks, reader::BlobReader, s3::S3,
+    archive::{Archive, BlobRanges}, backend::BlobBackend, directory::Directory, error::BlobError, file_io::file_chunks, reader::BlobReader, s3::S3,
     s3_client::S3Settings, writer::BlobWriter,
 };
 
@@ -32,6 +32,11 @@ impl Blobs {
     /// Checks the settings but sends no request; [`Self::probe`] does.
     pub async fn s3(settings: &S3Settings) -> Result<Self, BlobError> {
         Ok(Self(Arc::new(BlobBackend::S3(S3::open(settings).await?))))
+    }
+
+    /// The blobs of a bundle, which can only be read.
+    pub(crate) fn archive(file: std::fs::File, path: PathBuf, ranges: BlobRanges) -> Self {
+        Self(Arc::new(BlobBackend::Archive(Archive::new(file, path, ranges))))
     }
 
     pub async fn put_bytes(&self, bytes: impl Into<Bytes>) -> Result<Blob, BlobError> {
@@ -76,6 +81,7 @@ impl Blobs {
             _ if is_empty(digest) => (0, futures::stream::empty().boxed()),
             BlobBackend::Directory(directory) => directory.read(digest).await?,
             BlobBackend::S3(s3) => s3.read(digest).await?,
+            BlobBackend::Archive(archive) => archive.read(digest)?,
         };
         BlobReader::new(Blob { digest, size }, chunks)
     }
@@ -114,6 +120,7 @@ impl Blobs {
             _ if is_empty(digest) => Ok(Some(0)),
             BlobBackend::Directory(directory) => directory.size(digest).await,
             BlobBackend::S3(s3) => s3.size(digest).await,
+            BlobBackend::Archive(archive) => Ok(archive.size(digest)),
         }
     }
 
@@ -124,6 +131,7 @@ impl Blobs {
         match &*self.0 {
             BlobBackend::Directory(directory) => directory.write(blob, bytes).await?,
             BlobBackend::S3(s3) => s3.write(blob, bytes).await?,
+            BlobBackend::Archive(archive) => return Err(archive.read_only()),
         }
         self.get_bytes(blob).await.map(drop)
     }
@@ -134,6 +142,7 @@ impl std::fmt::Display for Blobs {
         match &*self.0 {
             BlobBackend::Directory(directory) => directory.root().display().fmt(f),
             BlobBackend::S3(s3) => f.write_str(s3.url()),
+            BlobBackend::Archive(archive) => archive.path().display().fmt(f),
         }
     }
 }

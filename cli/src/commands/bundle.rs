@@ -8,21 +8,20 @@ use std::{
 
 use baton_backends::{Anchors, cores, read_bundle};
 use baton_proto::{
-    CommitId, RunId,
+    RunId,
     api::{Anchor, RunStatus},
-    log::LogKey,
     text,
-    verify::{Finding, Report, Verifier, Withhold},
+    verify::{CommitPrefix, Finding, Report, Trust, Verifier, Withhold},
 };
 use clap::Args;
 use console::style;
 use serde_json::json;
 
-use super::{Context, names::RunName};
+use super::{Context, keys, names::RunName};
 use crate::{
     client::Client,
     error::{Error, Exit, Result},
-    keyfile, output, services,
+    output, services,
     session::StateAccess,
     show,
 };
@@ -34,7 +33,7 @@ pub struct Export {
     /// The file to write, which appears only once it is whole; or `-` for stdout
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
-    /// Leave out the `source` or the `logs`; patches still show the files that they change
+    /// Leave out the `source` or the `logs`; patches, and a check's reports and findings, still quote from them
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     withhold: Vec<Withhold>,
 }
@@ -46,9 +45,9 @@ pub struct VerifyArgs {
     /// The key to trust, as `baton key` prints it, or a file that holds it [default: the local key]
     #[arg(long)]
     key: Option<String>,
-    /// Also prove that this commit, by its whole id, is one that the run was approved to push and did
+    /// Also prove that this commit, by its id or at least 7 digits of it, is one that the run was approved to push and did
     #[arg(long, value_name = "SHA")]
-    commit: Option<CommitId>,
+    commit: Option<CommitPrefix>,
     /// Also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL")]
     anchor: Option<String>,
@@ -74,6 +73,12 @@ pub(super) async fn export(cx: &mut Context, args: &Export) -> Result<Exit> {
         output::warn(format_args!("run {run} is still {status}, so the bundle may stop short of its end"));
     } else if matches!(summary.anchor, Some(Anchor::Pending { .. })) {
         output::warn(format_args!("run {run} is not anchored yet, so `verify --anchor` fails for now"));
+    }
+    if args.withhold.contains(&Withhold::Logs) {
+        output::note(
+            "without its logs, the bundle still has each check's reports, findings and outputs, a merge's blame, the \
+             agents' missions and the error messages; those can name tests and quote what they printed",
+        );
     }
     if to_stdout {
         copy_bundle(session.client(), &run, &args.withhold, &mut io::stdout().lock()).await?;
@@ -126,16 +131,13 @@ pub(super) async fn key(cx: &mut Context) -> Result<Exit> {
 }
 
 pub(super) async fn verify(cx: &mut Context, args: &VerifyArgs) -> Result<Exit> {
-    let key = match &args.key {
-        Some(key) => given_key(key)?,
-        None => local_key(cx)?,
-    };
+    let trusted = keys::trusted(cx, args.key.as_slice())?;
     let unreadable = || Error::io(format!("read {}", args.file.display()));
     let anchors = match &args.anchor {
         Some(url) => Some(Anchors::open(url, &cx.settings()?.s3_client).await?),
         None => None,
     };
-    let verifier = Verifier::new(key).requiring(args.commit);
+    let verifier = Verifier::trusting(Trust::Keys(trusted)).requiring(args.commit.clone());
     let verifier = verifier.allowing_withheld(args.allow_withheld).expecting_anchor(anchors.is_some());
     let read = if args.file == Path::new("-") {
         read_bundle(io::stdin().lock(), verifier, cores())
@@ -149,33 +151,14 @@ pub(super) async fn verify(cx: &mut Context, args: &VerifyArgs) -> Result<Exit> 
     let report = verifier.finish().map_err(Error::input)?;
     cx.out.result(&report, || render(&report))?;
     if cx.out.json {
-        caveats(&report).iter().for_each(output::warn);
+        warnings(&report).iter().for_each(output::warn);
     }
-    if args.key.is_none() && report.checks.signature.ok == Some(false) {
-        output::warn("the trusted key was this machine's own; for a run from elsewhere, pass its key with --key");
-    }
+    keys::warn_if_local_key_failed(args.key.as_slice(), &report);
     Ok(if report.intact { Exit::Success } else { Exit::Failed })
 }
 
-/// No error quotes `given`, which may be a private key by mistake.
-fn given_key(given: &str) -> Result<LogKey> {
-    let hint = "ask whoever ran it for the output of `baton key`";
-    given.parse().or_else(|not_a_key| match keyfile::read_text(Path::new(given)) {
-        Ok(text) => text.parse().map_err(|cause| Error::input(format!("the file of --key: {cause}")).hint(hint)),
-        Err(cause) => Err(Error::input(format!("--key: {not_a_key}, nor a file that can be read: {cause}")).hint(hint)),
-    })
-}
-
-fn local_key(cx: &mut Context) -> Result<LogKey> {
-    let signer = cx.settings()?.key_file().ok().map(|path| keyfile::load(&path)).transpose()?.flatten();
-    signer.map(|signer| signer.key().clone()).ok_or_else(|| {
-        Error::input("there is no key to trust: a bundle cannot vouch for itself")
-            .hint("pass --key with the output of `baton key`, from whoever ran it")
-    })
-}
-
 /// What an intact bundle does not prove.
-fn caveats(report: &Report) -> Vec<String> {
+fn warnings(report: &Report) -> Vec<String> {
     let outcome = match report.status {
         None | Some(RunStatus::Succeeded) => None,
         Some(status) if report.complete => Some(format!("THE RUN DID NOT SUCCEED: its status is {status}")),
@@ -186,7 +169,8 @@ fn caveats(report: &Report) -> Vec<String> {
     let fixture =
         report.fixture.then(|| "FIXTURE: some results came from a connector or a worker that only pretends".to_owned());
     let withheld = report.withheld.iter().map(|kind| format!("WITHHELD: the bundle leaves out the {kind}"));
-    withheld.chain(outcome).chain(fixture).collect()
+    let caveats = report.caveats.iter().map(|caveat| text::line(&format!("CAVEAT {caveat}")));
+    caveats.chain(withheld).chain(outcome).chain(fixture).collect()
 }
 
 fn render(report: &Report) -> String {
@@ -202,45 +186,30 @@ fn render(report: &Report) -> String {
     lines += &match (&report.run, report.status) {
         (Some(run), Some(status)) if report.intact => {
             let tier = baton_proto::to_json(&report.tier).replace('"', "");
-            format!("\nIntact ({tier}): run {run}, {status}, {}\n", show::count(report.size, "event"))
+            let caveats = match report.caveats.len() {
+                0 => String::new(),
+                count => format!(" with {}", show::count(count as u64, "caveat")),
+            };
+            format!("\nIntact ({tier}): run {run}, {status}{caveats}, {}\n", show::count(report.size, "event"))
         }
         _ if report.checks.named().iter().all(|(name, finding)| *name == "commit" || finding.ok != Some(false)) => {
             format!("\n{}\n", style("NOT PROVED: the bundle is unchanged, and does not prove that commit").red().bold())
         }
         _ => format!("\n{}\n", style("NOT INTACT: believe nothing in this bundle").red().bold()),
     };
-    lines.extend(caveats(report).into_iter().map(|caveat| format!("{}\n", style(caveat).yellow().bold())));
+    lines.extend(warnings(report).into_iter().map(|warning| format!("{}\n", style(warning).yellow().bold())));
     lines
 }
 
 #[cfg(test)]
 mod tests {
     use baton_backends::verify_bundle;
-    use baton_proto::log::LogSigner;
+    use baton_proto::{Caveat, CaveatCode, log::LogSigner};
 
     use super::*;
 
     #[test]
-    fn a_key_is_text_or_a_file_and_a_private_one_is_never_quoted() {
-        let private = LogSigner::generate([1; 32]);
-        let public = private.parse::<LogSigner>().unwrap().key().to_string();
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let path = file.path().to_str().unwrap();
-        fs::write(path, format!("{public}\r\n")).unwrap();
-        assert_eq!([&public, path].map(|given| given_key(given).unwrap().to_string()), [public.as_str(); 2]);
-        for bytes in crate::saved_file::marked_forms(&format!("{public}\n")) {
-            fs::write(path, bytes).unwrap();
-            assert_eq!(given_key(path).unwrap().to_string(), public);
-        }
-
-        fs::write(path, &private).unwrap();
-        for given in [path, private.trim()] {
-            assert!(!format!("{:?}", given_key(given).err().unwrap()).contains("PRIVATE"));
-        }
-    }
-
-    #[test]
-    fn an_intact_bundle_of_a_run_that_did_not_succeed_says_so_last() {
+    fn an_intact_bundle_of_a_run_that_did_not_succeed_or_has_caveats_says_so_last() {
         let key = LogSigner::generate([1; 32]).parse::<LogSigner>().unwrap().key().clone();
         let broken = verify_bundle(io::empty(), key, None).unwrap();
         let last_line =
@@ -256,5 +225,10 @@ mod tests {
             let report = Report { intact: true, run, status: Some(status), complete, ..broken.clone() };
             assert!(last_line(&report).starts_with(said), "{status}");
         }
+        let caveats = vec![Caveat { code: CaveatCode::NoCheck, node: None, message: "none ran".into() }];
+        let status = Some(RunStatus::Succeeded);
+        let weak = Report { intact: true, run: "r".parse().ok(), status, complete: true, caveats, ..broken };
+        assert!(render(&weak).contains("succeeded with 1 caveat,"));
+        assert_eq!(last_line(&weak), "CAVEAT no_check: none ran");
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::{
+    bundle_file::OpenBundle,
     error::Result,
     output::Output,
     session::{Session, StateAccess},
@@ -15,11 +16,13 @@ pub struct Context {
     /// Read at first use, so that a command which needs none works with broken settings.
     settings: Option<Settings>,
     pub session: Option<Session>,
+    /// Present if the command reads a bundle, and then it opens no session.
+    pub bundle: Option<OpenBundle>,
 }
 
 impl Context {
     pub fn new(out: Output, config: Option<PathBuf>) -> Self {
-        Self { out, config, settings: None, session: None }
+        Self { out, config, settings: None, session: None, bundle: None }
     }
 
     pub fn settings(&mut self) -> Result<&Settings> {

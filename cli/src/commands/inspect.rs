@@ -3,18 +3,22 @@
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use baton_proto::{
-    api::{Anchor, Cause, NodeStatus, RunStatus, RunSummary},
+    api::{Anchor, Cause, NodeStatus, RunStatus, RunSummary, RunView},
     text,
 };
 use clap::Args;
+use serde::Serialize;
 
 use super::{
     Context,
+    from_bundle::BundleKey,
     names::{self, FoundNode, NodeName, RunName},
 };
 use crate::{
+    bundle_file::OpenBundle,
     error::{Exit, Kind, Result},
-    follow, links, output,
+    follow, links,
+    output::{self, Output},
     session::StateAccess,
     show::{self, report},
 };
@@ -30,6 +34,14 @@ pub struct RunsArgs {
     /// List only runs with this label
     #[arg(long, value_name = "KEY=VALUE", value_parser = super::run::pair)]
     label: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    run: RunName,
+    #[command(flatten)]
+    key: BundleKey,
 }
 
 pub(super) async fn runs(cx: &mut Context, args: &RunsArgs) -> Result<Exit> {
@@ -83,8 +95,12 @@ fn listing(runs: &[RunSummary]) -> String {
     show::table("", &rows)
 }
 
-pub(super) async fn status(cx: &mut Context, run: &RunName) -> Result<Exit> {
+pub(super) async fn status(cx: &mut Context, Status { run, key }: &Status) -> Result<Exit> {
     let out = cx.out;
+    key.open(cx, run).await?;
+    if let Some(bundle) = &cx.bundle {
+        return status_of_bundle(out, bundle).await;
+    }
     let run = run.find(cx).await?;
     let session = cx.session(StateAccess::Read).await?;
     let view = session.call(async |client| client.run(&run).await).await?;
@@ -105,6 +121,31 @@ pub(super) async fn status(cx: &mut Context, run: &RunName) -> Result<Exit> {
     }
     links::run(session, &run);
     links::waiting(session, &view);
+    Ok(Exit::Success)
+}
+
+async fn status_of_bundle(out: Output, bundle: &OpenBundle) -> Result<Exit> {
+    #[derive(Serialize)]
+    struct BundledRun {
+        #[serde(flatten)]
+        view: RunView,
+        /// Null if no trusted key signed the bundle.
+        signed_by: Option<String>,
+    }
+    let run = BundledRun { view: bundle.view().await?, signed_by: bundle.run.signer.as_ref().map(ToString::to_string) };
+    out.result(&run, || {
+        let view = &run.view;
+        // The reader may have no run of that id.
+        let [by_id, by_path] = [view.summary.id.to_string(), show::word(&bundle.path.display())];
+        let attention = report::attention(view, &BTreeMap::new());
+        let attention = attention.replace(&format!("baton logs {by_id} "), &format!("baton logs {by_path} "));
+        let signature = match &run.signed_by {
+            Some(key) => format!("signed by {key}"),
+            None => "whose SIGNATURE WAS NOT CHECKED".to_owned(),
+        };
+        let (nodes, heading) = (report::nodes(view), report::heading(view));
+        format!("{nodes}{attention}\n{heading}Read from the bundle {by_path}, {signature}\n")
+    })?;
     Ok(Exit::Success)
 }
 

@@ -10,9 +10,11 @@ use clap::Args;
 
 use super::{
     Context,
+    from_bundle::BundleKey,
     names::{FoundNode, NodeName},
 };
 use crate::{
+    bundle_file::OpenBundle,
     client::{Client, LogRead},
     error::{Error, Exit, Kind, Result},
     output,
@@ -34,14 +36,21 @@ pub struct Logs {
     /// Print only this attempt, counting from 1 [default: the latest]
     #[arg(long, value_name = "N")]
     attempt: Option<NonZeroU32>,
+    #[command(flatten)]
+    key: BundleKey,
 }
 
 pub(super) async fn logs(cx: &mut Context, args: &Logs) -> Result<Exit> {
     let out = cx.out;
+    args.key.open(cx, &args.node.run).await?;
     let FoundNode { run, node, detail } = args.node.find(cx).await?;
     let attempt = args.attempt.map_or(detail.node.attempts.max(1), NonZeroU32::get);
-    let session = cx.session(StateAccess::Read).await?;
     let mut log = LogPrinter { run, node, attempt, shown: 0, payload: Payload::new(out, Colours::Keep) };
+    if let Some(bundle) = &cx.bundle {
+        log.copy_bundled(bundle, &detail).await?;
+        return log.payload.finish().map(|()| Exit::Success);
+    }
+    let session = cx.session(StateAccess::Read).await?;
     if args.follow {
         log.follow(session, detail, args.attempt).await?;
     } else if attempt > detail.node.attempts {
@@ -76,8 +85,24 @@ impl LogPrinter {
         Ok(())
     }
 
-    /// Handles an attempt that was never made. Only a node that was reused has a log then.
+    async fn copy_bundled(&mut self, bundle: &OpenBundle, detail: &NodeDetail) -> Result<()> {
+        let log = match detail.history.get(self.attempt as usize - 1) {
+            Some(attempt) => attempt.log.map(|log| log.blob),
+            None => self.require_reused(detail).map(|()| detail.products.get("log").copied())?,
+        };
+        let unsealed = || format!("attempt {} of {} was lost or had not ended, so it sealed no log", self.attempt, self.node);
+        let log = log.ok_or_else(|| Error::new(Kind::NotFound, unsealed()))?;
+        bundle.copy(log, &mut self.payload).await
+    }
+
     async fn copy_reused(&mut self, session: &mut Session, detail: &NodeDetail) -> Result<()> {
+        self.require_reused(detail)?;
+        self.attempt = 0;
+        session.call(async |client| self.copy(client, LogRead::SoFar).await).await
+    }
+
+    /// Handles an attempt that was never made. Only a node that was reused has a log then.
+    fn require_reused(&self, detail: &NodeDetail) -> Result<()> {
         if detail.node.items.is_some() {
             let error =
                 Error::new(Kind::NotFound, format!("{} has a `for_each`, so each item has its own log", self.node));
@@ -87,8 +112,7 @@ impl LogPrinter {
             return Err(self.never_ran(detail));
         };
         output::note(format_args!("{} was reused, so this is its log from run {run}", self.node));
-        self.attempt = 0;
-        session.call(async |client| self.copy(client, LogRead::SoFar).await).await
+        Ok(())
     }
 
     /// Follows the node through its retries, unless `only` names one attempt.

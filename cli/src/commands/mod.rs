@@ -1,16 +1,19 @@
 //! Declares the commands, and runs the one that was named.
 
 mod approve;
+mod audit;
 mod bundle;
 mod context;
 mod contract;
 mod control;
 mod decide;
 mod doctor;
+mod from_bundle;
 mod gc;
 mod import;
 mod init;
 mod inspect;
+mod keys;
 mod logs;
 mod mcp;
 mod names;
@@ -46,7 +49,7 @@ use crate::{
 const AFTER_HELP: &str = "\
 Start with `baton init`, then `baton run`. With BATON_SERVER and BATON_TOKEN, commands go to that coordinator.
 
-Exit codes: 0 success, 1 the run or the verification failed, 2 bad usage or input,
+Exit codes: 0 success, 1 the run, the verification or the audit failed, 2 bad usage or input,
 3 waiting for a person, 4 a service is out of reach, 130 interrupted.";
 
 /// Runs a graph of containerized agents on a fleet and proves what they did
@@ -78,7 +81,7 @@ pub enum Command {
     /// List runs, newest first
     Runs(inspect::RunsArgs),
     /// Show how a run and its nodes stand
-    Status(RunName),
+    Status(inspect::Status),
     /// Follow a run until nothing more can happen without a person
     Watch(RunName),
     /// Say why a node is where it is
@@ -90,7 +93,7 @@ pub enum Command {
     /// Print something that a node sealed, such as its patch or an output
     Get(products::Get),
     /// Print the change from the source to the tree that a node left
-    Diff(NodeName),
+    Diff(products::Diff),
     /// Write the tree that a node left into a new folder
     Checkout(products::Checkout),
     /// Stop a run for good
@@ -113,6 +116,8 @@ pub enum Command {
     Export(bundle::Export),
     /// Check an exported bundle, offline
     Verify(bundle::VerifyArgs),
+    /// Check that a bundle is true to itself, and that its work succeeded with no caveat but those allowed
+    Audit(audit::AuditArgs),
     /// Print the public key that verifies bundles
     Key,
     /// Create, list and revoke named tokens
@@ -193,13 +198,13 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Rerun(args) => rerun::rerun(cx, args).await,
         Command::Import(args) => import::import(cx, &args),
         Command::Runs(args) => inspect::runs(cx, &args).await,
-        Command::Status(run) => inspect::status(cx, &run).await,
+        Command::Status(args) => inspect::status(cx, &args).await,
         Command::Watch(run) | Command::Resume(run) => control::watch(cx, &run).await,
         Command::Why(node) => inspect::why(cx, &node).await,
         Command::Tests(args) => test_list::tests(cx, &args).await,
         Command::Logs(args) => logs::logs(cx, &args).await,
         Command::Get(args) => products::get(cx, &args).await,
-        Command::Diff(node) => products::diff(cx, &node).await,
+        Command::Diff(args) => products::diff(cx, &args).await,
         Command::Checkout(args) => products::checkout(cx, &args).await,
         Command::Cancel(run) => control::cancel(cx, &run).await,
         Command::Fix(args) => decide::decide(cx, &args.node, Verb::Fix, args.message, None).await,
@@ -212,6 +217,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Recover(args) => recover::recover(cx, args).await,
         Command::Export(args) => bundle::export(cx, &args).await,
         Command::Verify(args) => bundle::verify(cx, &args).await,
+        Command::Audit(args) => audit::audit(cx, &args).await,
         Command::Key => bundle::key(cx).await,
         Command::Token(command) => token::token(cx, command).await,
         Command::Serve(args) => roles::serve(cx, &args, interrupts).await,

@@ -1,5 +1,7 @@
 //! Finds the run and the node that the user named.
 
+use std::path::Path;
+
 use baton_proto::{
     NodeId, RunId,
     api::{NodeDetail, RunSummary},
@@ -17,14 +19,15 @@ const PAGE: usize = 1000;
 
 #[derive(Args)]
 pub struct RunName {
-    /// The run's id, a start or an end that only it has, or `last`
+    /// The run's id, a start or an end that only it has, or `last`. `status`, `logs`, `get`, `diff` and `checkout`
+    /// also take a bundle's path
     run: String,
 }
 
 #[derive(Args)]
 pub struct NodeName {
     #[command(flatten)]
-    run: RunName,
+    pub(super) run: RunName,
     /// The node's name in the plan
     node: String,
 }
@@ -36,7 +39,16 @@ pub struct FoundNode {
 }
 
 impl RunName {
+    /// The name as a bundle's path, if no run's id could be written so.
+    pub(super) fn as_path(&self) -> Option<&Path> {
+        self.run.contains(['/', '.']).then(|| Path::new(&self.run))
+    }
+
     pub(super) async fn find(&self, cx: &mut Context) -> Result<RunId> {
+        if self.as_path().is_some_and(Path::is_file) {
+            let error = Error::new(Kind::NotFound, format!("{:?} is a file, and this command needs a run", self.run));
+            return Err(error.hint("`status`, `logs`, `get`, `diff` and `checkout` read bundles"));
+        }
         let session = cx.session(StateAccess::Read).await?;
         let is_whole = self.run.split('-').map(str::len).eq([8, 6, 8]);
         if let Some(run) = self.run.parse().ok().filter(|_| is_whole) {
@@ -49,6 +61,12 @@ impl RunName {
 
 impl NodeName {
     pub(super) async fn find(&self, cx: &mut Context) -> Result<FoundNode> {
+        if let Some(bundle) = &cx.bundle {
+            let state = &bundle.run.state;
+            let absent = || self.not_among(state.id(), state.nodes().map(|node| state.name(node)));
+            let (node, detail) = bundle.detail(&self.node).ok_or_else(absent)?;
+            return Ok(FoundNode { run: state.id().clone(), node, detail });
+        }
         let run = self.run.find(cx).await?;
         let session = cx.session(StateAccess::Read).await?;
         if let Ok(node) = self.node.parse() {
@@ -58,9 +76,13 @@ impl NodeName {
             }
         }
         let view = session.call(async |client| client.run(&run).await).await?;
-        let names: Vec<&str> = view.nodes.keys().map(NodeId::as_str).collect();
+        Err(self.not_among(&run, view.nodes.keys()))
+    }
+
+    fn not_among<'a>(&self, run: &RunId, nodes: impl Iterator<Item = &'a NodeId>) -> Error {
+        let names: Vec<&str> = nodes.map(NodeId::as_str).collect();
         let error = Error::new(Kind::NotFound, format!("run {run} has no node {:?}", self.node));
-        Err(error.hint(suggest::hint(&self.node, &names)))
+        error.hint(suggest::hint(&self.node, &names))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write, path::PathBuf};
 
-use baton_proto::{Blob, Hasher, Tree, api::NodeStatus, text};
+use baton_proto::{Blob, Gate, Hasher, Tree, api::NodeStatus, text};
 use baton_trees::source::{self, Packs};
 use clap::Args;
 use serde_json::json;
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::{
     Context,
+    from_bundle::BundleKey,
     names::{FoundNode, NodeName},
 };
 use crate::{
@@ -24,8 +25,19 @@ use crate::{
 pub struct Get {
     #[command(flatten)]
     node: NodeName,
-    /// patch, handoff, evidence, contract, log, transcript, outputs/PATH, or any other name that the node sealed
+    /// patch, handoff, evidence, contract, log, transcript, outputs/PATH, check/tests, check/findings, check/log,
+    /// check/outputs/PATH, or any other name that the node sealed
     product: String,
+    #[command(flatten)]
+    key: BundleKey,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    #[command(flatten)]
+    node: NodeName,
+    #[command(flatten)]
+    key: BundleKey,
 }
 
 #[derive(Args)]
@@ -34,9 +46,12 @@ pub struct Checkout {
     node: NodeName,
     /// A folder that is new or empty
     dir: PathBuf,
+    #[command(flatten)]
+    key: BundleKey,
 }
 
 pub(super) async fn get(cx: &mut Context, args: &Get) -> Result<Exit> {
+    args.key.open(cx, &args.node.run).await?;
     let found = args.node.find(cx).await?;
     let names: Vec<&str> = found.detail.products.keys().map(String::as_str).collect();
     let Some(&blob) = found.detail.products.get(&args.product) else {
@@ -44,17 +59,19 @@ pub(super) async fn get(cx: &mut Context, args: &Get) -> Result<Exit> {
         return Err(Error::new(Kind::NotFound, format!("{} has sealed no {:?}", found.node, args.product)).hint(hint));
     };
     // A contract is there to be read before its node is done.
-    if args.product != "contract" {
+    if !matches!(args.product.as_str(), "contract" | "change") {
         warn_unless_done(&found);
     }
-    let mut payload = Payload::new(cx.out, if args.product == "log" { Colours::Keep } else { Colours::Reveal });
-    download(cx.session(StateAccess::Read).await?, blob, &mut payload).await?;
+    let is_log = matches!(args.product.as_str(), "log" | "check/log");
+    let mut payload = Payload::new(cx.out, if is_log { Colours::Keep } else { Colours::Reveal });
+    fetch(cx, blob, &mut payload).await?;
     payload.finish()?;
     Ok(Exit::Success)
 }
 
-pub(super) async fn diff(cx: &mut Context, node: &NodeName) -> Result<Exit> {
-    let found = node.find(cx).await?;
+pub(super) async fn diff(cx: &mut Context, args: &Diff) -> Result<Exit> {
+    args.key.open(cx, &args.node.run).await?;
+    let found = args.node.find(cx).await?;
     let fetched = FetchedTree::tree(cx, &found).await?;
     let mut payload = Payload::new(cx.out, Colours::Reveal);
     let written = source::diff(&found.detail.source, &fetched.tree, fetched.packs(), &mut payload).await;
@@ -71,6 +88,7 @@ pub(super) async fn write_diff(cx: &mut Context, found: &FoundNode, out: &mut im
 }
 
 pub(super) async fn checkout(cx: &mut Context, args: &Checkout) -> Result<Exit> {
+    args.key.open(cx, &args.node.run).await?;
     let found = args.node.find(cx).await?;
     let fetched = FetchedTree::tree(cx, &found).await?;
     source::checkout(&found.detail.source, &fetched.tree, fetched.packs(), &args.dir).await?;
@@ -83,7 +101,15 @@ pub(super) async fn checkout(cx: &mut Context, args: &Checkout) -> Result<Exit> 
 fn warn_unless_done(FoundNode { node, detail, .. }: &FoundNode) {
     let status = detail.node.status;
     if status != NodeStatus::Done {
-        output::warn(format_args!("{node} is not done but {status}; this is what its last sealed attempt left"));
+        let sealed = detail.history.iter().rfind(|attempt| attempt.log.is_some());
+        let error = sealed.and_then(|attempt| attempt.error.as_ref());
+        let error = error.or(detail.node.error.as_ref().filter(|_| status == NodeStatus::Failed));
+        let open_gate = detail.node.gate.filter(|gate| !matches!(gate, Gate::Closed | Gate::NoHandoff));
+        let fault = error.map(|error| error.code.to_string()).or(open_gate.map(|gate| format!("gate {gate}")));
+        // While a fix round runs, only its prompt tells of the gate before it.
+        let fault = fault.or(detail.products.contains_key("fix_prompt").then(|| "its gate did not close".to_owned()));
+        let mark = fault.map(|fault| format!("this is failed work ({fault}): ")).unwrap_or_default();
+        output::warn(format_args!("{mark}{node} is not done but {status}, and its last sealed attempt left this"));
     }
     if detail.node.fixture {
         output::warn(format_args!("{node} used a fixture, so its result is pretended"));
@@ -107,7 +133,7 @@ impl FetchedTree {
         for (blob, path) in [found.detail.source.pack, tree.pack].into_iter().zip(&files) {
             if let Some(blob) = blob {
                 let mut file = File::create(path).map_err(Error::io("make a temporary file"))?;
-                download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
+                fetch(cx, blob, &mut file).await?;
             }
         }
         Ok(Self { tree, files, _folder: folder })
@@ -115,6 +141,14 @@ impl FetchedTree {
 
     fn packs(&self) -> Packs<'_> {
         Packs { source: Some(&self.files[0]), tree: Some(&self.files[1]) }
+    }
+}
+
+/// Writes a blob from the bundle that the command reads, or else from its coordinator.
+async fn fetch(cx: &mut Context, blob: Blob, out: &mut impl Write) -> Result<()> {
+    match &cx.bundle {
+        Some(bundle) => bundle.copy(blob, out).await,
+        None => download(cx.session(StateAccess::Read).await?, blob, out).await,
     }
 }
 

@@ -1,6 +1,7 @@
 //! How runs look to a person. Whatever users or agents wrote is escaped here, on its way out.
 
 pub mod approval;
+pub mod audit;
 pub mod contract;
 pub mod filter;
 pub mod payload;

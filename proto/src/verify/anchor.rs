@@ -35,9 +35,9 @@ pub(super) struct AnchorCheck {
 
 impl AnchorCheck {
     /// `signed` is the bundle's checkpoint, if its signature and its log hold.
-    pub fn finding(&self, signed: Option<&Checkpoint>, complete: bool, key: &LogKey) -> Finding {
+    pub fn finding(&self, signed: Option<(&Checkpoint, &LogKey)>, complete: bool) -> Finding {
         let mut tally = Tally::default();
-        let (Some(ours), Some(history)) = (signed, &self.history) else {
+        let (Some((ours, key)), Some(history)) = (signed, &self.history) else {
             tally.fault("not checked, as the log is not the one that the trusted key signed");
             return tally.finding("", "");
         };
@@ -114,7 +114,7 @@ mod tests {
     fn judge(versions: &[AnchorVersion], complete: bool) -> Finding {
         let history = AnchorHistory { read_at: Time(100), versions: versions.to_vec(), ..Default::default() };
         let anchor = AnchorCheck { roots: vec![Digest([1; 32]), Digest([2; 32])], history: Some(history) };
-        anchor.finding(Some(&checkpoint("r", 2, 2)), complete, signer(1).key())
+        anchor.finding(Some((&checkpoint("r", 2, 2), signer(1).key())), complete)
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::report::{Finding, Tally};
+use super::{
+    CommitPrefix,
+    report::{Finding, Tally},
+};
 use crate::{
     Blob, CommitId, Digest, EffectReport, Manifest, NodeId, NodeStatus, Offer, RunId,
     effect::{Contract, FormatError, Operation, WriteStep},
@@ -63,7 +66,9 @@ enum UnprovedCommit {
     #[error("the bundle is not intact, so it proves no commit")]
     NotIntact,
     #[error("{commit} is not a commit of this run's contracts, which have: {known}")]
-    NotInContracts { commit: CommitId, known: String },
+    NotInContracts { commit: CommitPrefix, known: String },
+    #[error("{0} is the start of more than one commit of this run's contracts; give more of the id")]
+    Ambiguous(CommitPrefix),
     #[error("its node is unknown")]
     UnknownNode,
     #[error("{commit} is in the contract of node {node}, which is {status}, not done")]
@@ -128,7 +133,7 @@ impl Effects {
     }
 
     /// The `commit` check. `state` is absent unless all other checks passed.
-    pub fn commit(&self, commit: CommitId, state: Option<&RunState>) -> Finding {
+    pub fn commit(&self, commit: &CommitPrefix, state: Option<&RunState>) -> Finding {
         let (ok, detail) = match self.prove(commit, state) {
             Ok(detail) => (true, detail),
             Err(why) => (false, why.to_string()),
@@ -136,14 +141,23 @@ impl Effects {
         Finding { ok: Some(ok), checked: 1, detail: crate::text::line(&detail) }
     }
 
+    fn find(&self, named: &CommitPrefix) -> Result<(CommitId, &(NodeId, String)), UnprovedCommit> {
+        let mut fitting = self.pushes.iter().filter(|(commit, _)| named.matches(**commit));
+        match (fitting.next(), fitting.next()) {
+            (Some((commit, push)), None) => Ok((*commit, push)),
+            (Some(_), Some(_)) => Err(UnprovedCommit::Ambiguous(named.clone())),
+            (None, _) => {
+                let known: Vec<_> = self.pushes.keys().take(5).map(CommitId::to_string).collect();
+                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+                Err(UnprovedCommit::NotInContracts { commit: named.clone(), known })
+            }
+        }
+    }
+
     /// Says who approved the commit, and which node pushed it.
-    fn prove(&self, commit: CommitId, state: Option<&RunState>) -> Result<String, UnprovedCommit> {
+    fn prove(&self, named: &CommitPrefix, state: Option<&RunState>) -> Result<String, UnprovedCommit> {
         let state = state.ok_or(UnprovedCommit::NotIntact)?;
-        let (node, branch) = self.pushes.get(&commit).ok_or_else(|| {
-            let known: Vec<_> = self.pushes.keys().take(5).map(CommitId::to_string).collect();
-            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-            UnprovedCommit::NotInContracts { commit, known }
-        })?;
+        let (commit, (node, branch)) = self.find(named)?;
         let index = state.find(node).ok_or(UnprovedCommit::UnknownNode)?;
         match (state.phase(index).status(), state.mandate(index).map(|mandate| &mandate.approved_by)) {
             (NodeStatus::Done, Some(Some(by))) => {
@@ -192,6 +206,25 @@ impl ExpectedContract {
             }
             (Operation::SaveRecord, ActionKind::Append) => Ok(()),
             _ => Err(ContractFault::Action),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_id_must_fit_exactly_one_commit() {
+        let commits = ["abcdef01", "abcdef02"].map(|start| format!("{start:0<40}").parse().unwrap());
+        let pushes = commits.map(|commit| (commit, ("ship".parse().unwrap(), "main".to_owned()))).into();
+        let effects = Effects { pushes, ..Effects::default() };
+        let find = |named: &str| effects.find(&named.parse().unwrap()).map(|(commit, _)| commit);
+        assert_eq!(find("ABCDEF02").unwrap(), commits[1]);
+        assert!(matches!(find("abcdef0"), Err(UnprovedCommit::Ambiguous(_))));
+        assert!(matches!(find("abcdef03"), Err(UnprovedCommit::NotInContracts { .. })));
+        for bad in ["abcdef", "abcdefg", &"a".repeat(41)] {
+            assert!(bad.parse::<CommitPrefix>().is_err(), "{bad}");
         }
     }
 }

@@ -1,17 +1,22 @@
 //! The verifier's checks. It is fed a bundle's parts in order, and reads nothing itself.
 
 mod anchor;
+mod attempts;
+mod commit_prefix;
 mod effects;
 mod expansions;
 mod line;
 mod report;
 mod seals;
+mod signers;
 mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anchor::AnchorCheck;
 pub use anchor::{AnchorHistory, AnchorVersion};
+pub use attempts::{SealedAttempt, VerifiedRun};
+pub use commit_prefix::{BadCommitPrefix, CommitPrefix};
 use effects::Effects;
 use expansions::Expansions;
 pub use line::Line;
@@ -20,10 +25,11 @@ use report::Tally;
 pub use report::{Checks, Finding, Report, Tier};
 use seals::Seals;
 pub use seals::{SealCheck, SealVerdict};
+pub use signers::Trust;
 pub use withheld::{BadWithhold, Uses, Withhold, declaration};
 
 use crate::{
-    Blob, CommitId, Digest, RunId,
+    Blob, Digest, RunId,
     log::{Checkpoint, CheckpointError, Event, LogKey, Merkle, Record, RecordError},
     run::{RunState, Violation},
 };
@@ -39,7 +45,8 @@ pub struct Unsupported(pub u32);
 /// Call `checkpoint`, then `line` for each line, `blob` for each blob, `seal` for each check that `blob` returns, and
 /// `finish`.
 pub struct Verifier {
-    key: LogKey,
+    trust: Trust,
+    signer: Option<LogKey>,
     checkpoint: Option<Checkpoint>,
     /// The last checkpoint of an earlier run whose signature held. Most reused results bring the same one.
     earlier: Option<String>,
@@ -55,7 +62,9 @@ pub struct Verifier {
     withheld: BTreeSet<Withhold>,
     allows_withheld: bool,
     effects: Effects,
-    commit: Option<CommitId>,
+    commit: Option<CommitPrefix>,
+    /// Present only if the reader wants them.
+    attempts: Option<Vec<SealedAttempt>>,
     expansions: Expansions,
     log: Tally,
     signature: Tally,
@@ -72,8 +81,13 @@ enum Replay {
 
 impl Verifier {
     pub fn new(key: LogKey) -> Self {
+        Self::trusting(Trust::Keys(vec![key]))
+    }
+
+    pub fn trusting(trust: Trust) -> Self {
         Self {
-            key,
+            trust,
+            signer: None,
             checkpoint: None,
             earlier: None,
             tree: Merkle::default(),
@@ -87,6 +101,7 @@ impl Verifier {
             allows_withheld: false,
             effects: Effects::default(),
             commit: None,
+            attempts: None,
             expansions: Expansions::default(),
             log: Tally::default(),
             signature: Tally::default(),
@@ -97,8 +112,13 @@ impl Verifier {
     }
 
     /// Adds the `commit` check: that this very commit is one that the run was allowed to push, and did.
-    pub fn requiring(self, commit: Option<CommitId>) -> Self {
+    pub fn requiring(self, commit: Option<CommitPrefix>) -> Self {
         Self { commit, ..self }
+    }
+
+    /// Has [`Self::finish_with_run`] give every sealed attempt.
+    pub fn keeping_attempts(self) -> Self {
+        Self { attempts: Some(Vec::new()), ..self }
     }
 
     /// Accepts that the kinds which the bundle declares are left out.
@@ -113,7 +133,7 @@ impl Verifier {
 
     /// The run, if the trusted key signed the checkpoint.
     pub fn signed_run(&self) -> Option<&RunId> {
-        self.checkpoint.as_ref().filter(|_| self.signature.is_clean()).map(|checkpoint| &checkpoint.run)
+        self.checkpoint.as_ref().filter(|_| self.signer.is_some()).map(|checkpoint| &checkpoint.run)
     }
 
     /// What the reader's bucket holds of that run.
@@ -130,10 +150,16 @@ impl Verifier {
     }
 
     pub fn checkpoint(&mut self, note: &[u8]) {
-        self.signature.checked += 1;
         self.checkpoint = Checkpoint::read_unverified(note).ok();
-        if let Err(error) = Checkpoint::open(note, &self.key) {
-            self.signature.fault(error);
+        let signer = self.trust.signer(note);
+        self.signature.checked += u64::from(!matches!(signer, Ok(None)));
+        match signer {
+            Ok(signer) => self.signer = signer.cloned(),
+            Err(error) => self.signature.fault(error),
+        }
+        // A bundle that counts as signed may reuse only what is signed too.
+        if let (Trust::Anyone(_), Some(key)) = (&self.trust, &self.signer) {
+            self.trust = Trust::Keys(vec![key.clone()]);
         }
     }
 
@@ -185,7 +211,7 @@ impl Verifier {
 
     fn open_earlier(&mut self, note: &str) -> Result<(), CheckpointError> {
         if self.earlier.as_deref() != Some(note) {
-            Checkpoint::open(note.as_bytes(), &self.key)?;
+            self.trust.signer(note.as_bytes())?;
             self.earlier = Some(note.to_owned());
         }
         Ok(())
@@ -216,6 +242,9 @@ impl Verifier {
                 (start.manifest.inputs.len() + start.manifest.restore.len() + merged + usize::from(based)) as u64;
         }
         self.effects.event(state, &record.event);
+        if let Some(attempts) = &mut self.attempts {
+            attempts.extend(SealedAttempt::of(state, &record.event, number));
+        }
         state.advance(record, leaf);
     }
 
@@ -286,7 +315,12 @@ impl Verifier {
         }
     }
 
-    pub fn finish(mut self) -> Result<Report, Unsupported> {
+    pub fn finish(self) -> Result<Report, Unsupported> {
+        self.finish_with_run().map(|(report, _)| report)
+    }
+
+    /// Also gives the run, if no check but `commit` failed.
+    pub fn finish_with_run(mut self) -> Result<(Report, Option<VerifiedRun>), Unsupported> {
         self.check_root();
         match self.newer {
             Some(version) if self.log.is_clean() && self.signature.is_clean() => return Err(Unsupported(version)),
@@ -302,14 +336,15 @@ impl Verifier {
             }
         }
         let unseen = if left_out > 0 { format!(", but for {left_out} withheld") } else { String::new() };
-        let signed = self.checkpoint.as_ref().filter(|_| self.signature.is_clean() && self.log.is_clean());
+        let signed = self.checkpoint.as_ref().zip(self.signer.as_ref()).filter(|_| self.log.is_clean());
         let has_ended = matches!(&self.replay, Replay::Running(state) if state.status().has_ended());
-        let anchor = self.anchor.map(|anchor| anchor.finding(signed, has_ended, &self.key));
+        let anchor = self.anchor.map(|anchor| anchor.finding(signed, has_ended));
         self.effects.finish(&mut self.rules);
         self.expansions.finish(&mut self.handoff);
+        let signer = self.signer.as_ref().map(LogKey::to_string).unwrap_or_default();
         let mut checks = Checks {
             log: self.log.finding("the events hash to the checkpoint's root", ""),
-            signature: self.signature.finding(&format!("the checkpoint is signed by {}", self.key), ""),
+            signature: self.signature.finding(&format!("the checkpoint is signed by {signer}"), "no key was trusted"),
             seals: self
                 .seals
                 .finish()
@@ -327,14 +362,17 @@ impl Verifier {
             commit: None,
         };
         let passed = |checks: &Checks| checks.named().iter().all(|(_, finding)| finding.ok != Some(false));
-        let state = match &self.replay {
-            Replay::Running(state) if passed(&checks) => Some(&**state),
+        let run = match self.replay {
+            Replay::Running(state) if passed(&checks) => {
+                Some(VerifiedRun { state: *state, signer: self.signer, attempts: self.attempts.unwrap_or_default() })
+            }
             _ => None,
         };
-        checks.commit = self.commit.map(|commit| self.effects.commit(commit, state));
+        let state = run.as_ref().map(|run| &run.state);
+        checks.commit = self.commit.map(|commit| self.effects.commit(&commit, state));
         let intact = passed(&checks);
         let state = state.filter(|_| intact);
-        Ok(Report {
+        let report = Report {
             intact,
             tier: if intact && checks.anchor.ok == Some(true) { Tier::TamperEvident } else { Tier::TamperDetecting },
             run: self.checkpoint.map(|checkpoint| checkpoint.run),
@@ -345,7 +383,8 @@ impl Verifier {
             caveats: state.map(RunState::all_caveats).unwrap_or_default(),
             withheld: self.withheld.into_iter().collect(),
             checks,
-        })
+        };
+        Ok((report, run))
     }
 }
 

@@ -100,6 +100,12 @@ impl Listing {
         paths
     }
 
+    /// This tree with only those changes of `other` whose paths are `chosen`.
+    pub fn with_changes(&self, other: &Self, chosen: impl Fn(&[u8]) -> bool) -> Result<Self, Error> {
+        let kept = self.files.iter().filter(|file| !chosen(&file.path));
+        Self::new(kept.chain(other.files.iter().filter(|file| chosen(&file.path))).cloned().collect())
+    }
+
     pub(super) fn holds(&self, id: ObjectId) -> bool {
         self.objects.contains(&id)
     }

@@ -26,6 +26,8 @@ pub enum Error {
     Changed(String),
     #[error("{0:?} is not a revision: name a branch, a tag or a commit")]
     BadRevision(String),
+    #[error("{0:?} fits several objects of this repository, or one that is no commit: give more of the commit's id")]
+    NotOneCommit(String),
     #[error("cannot fetch {rev:?} from {url:?}: {reason}")]
     Fetch { url: String, rev: String, reason: String },
     #[error("{0:?} is not empty: name a new or empty folder")]

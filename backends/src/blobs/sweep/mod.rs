@@ -36,6 +36,7 @@ impl Blobs {
             _ if is_empty(digest) => Ok(Some(0)),
             BlobBackend::Directory(directory) => directory.keep(digest).await,
             BlobBackend::S3(s3) => s3.keep(digest).await,
+            BlobBackend::Archive(archive) => Err(archive.read_only()),
         }
     }
 
@@ -44,6 +45,7 @@ impl Blobs {
         let pages = match &*self.0 {
             BlobBackend::Directory(directory) => directory.pages(),
             BlobBackend::S3(s3) => s3.pages(),
+            BlobBackend::Archive(archive) => return stream::iter([Err(archive.read_only())]).boxed(),
         };
         let probe = Digest::of(PROBE);
         let blobs = pages.map_ok(|page| stream::iter(page.into_iter().map(Ok))).try_flatten();
@@ -58,6 +60,7 @@ impl Blobs {
             let results = match &*self.0 {
                 BlobBackend::Directory(directory) => directory.sweep(batch.to_vec(), before, mode).await?,
                 BlobBackend::S3(s3) => s3.sweep(batch.to_vec(), before, mode).await?,
+            BlobBackend::Archive(archive) => return Err(archive.read_only()),
             };
             batch.iter().zip(results).for_each(|(blob, removal)| swept.count(*blob, removal));
         }

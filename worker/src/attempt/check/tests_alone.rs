@@ -4,7 +4,7 @@ use baton_proto::{
     Failure, Tree, WorkspaceOutcome,
     plan::{Command, Work, Writes},
 };
-use baton_trees::git::{Listing, Snapshot, Stored};
+use baton_trees::git::{Snapshot, Stored};
 
 use super::{
     Checker,
@@ -34,9 +34,7 @@ impl Checker<'_> {
         let start = load(&start_tree).await?;
         let result = load(&files.tree).await?;
 
-        let code = start.listing.files().iter().filter(|file| !tests.allows(&file.path));
-        let mixed = code.chain(result.listing.files().iter().filter(|file| tests.allows(&file.path)));
-        let listing = match Listing::new(mixed.cloned().collect()) {
+        let listing = match start.listing.with_changes(&result.listing, |path| tests.allows(path)) {
             Ok(listing) if listing.id() == start.id() => Err("nothing has changed in those paths".to_owned()),
             Ok(listing) if listing.id() == result.id() => Err("nothing has changed outside those paths".to_owned()),
             listing => listing.map_err(|error| error.to_string()),

@@ -1,0 +1,92 @@
+//! What an audit holds against a bundle, and the errors that keep it from telling.
+
+use std::fmt;
+
+use baton_backends::BlobError;
+use baton_proto::{NodeId, text};
+use baton_trees::{git, source};
+use serde::Serialize;
+
+use crate::error::Error;
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub code: ProblemCode,
+    /// Null, as are `attempt` and `line`, if the problem is about the whole bundle.
+    pub node: Option<NodeId>,
+    pub attempt: Option<u32>,
+    /// The line of the log that seals the attempt, from 1.
+    pub line: Option<u64>,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProblemCode {
+    NotIntact,
+    Withheld,
+    Incomplete,
+    NotSucceeded,
+    Commit,
+    Pack,
+    Patch,
+    Change,
+    Writes,
+    Merge,
+    Handoff,
+    Exit,
+    Evidence,
+    Contract,
+    Observed,
+    Tests,
+}
+
+impl Problem {
+    pub fn of_bundle(code: ProblemCode, message: impl ToString) -> Self {
+        Self { code, node: None, attempt: None, line: None, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.code.serialize(&mut *f)?;
+        if let (Some(node), Some(attempt), Some(line)) = (&self.node, self.attempt, self.line) {
+            write!(f, " (node {}, attempt {attempt}, line {line})", text::line(node.as_str()))?;
+        }
+        write!(f, ": {}", text::line(&self.message))
+    }
+}
+
+/// Why one of the audit's checks did not pass.
+pub(super) enum Fault {
+    /// The bundle is at fault.
+    Found(ProblemCode, String),
+    /// This machine is, so the audit has no verdict.
+    Broken(Error),
+}
+
+pub(super) type Checked<T = ()> = Result<T, Fault>;
+
+impl ProblemCode {
+    pub(super) fn fault(self, message: impl ToString) -> Fault {
+        Fault::Found(self, message.to_string())
+    }
+
+    pub(super) fn unless(self, holds: bool, message: impl FnOnce() -> String) -> Checked {
+        if holds { Ok(()) } else { Err(self.fault(message())) }
+    }
+
+    /// Makes a function for `map_err`, for an error in reading `what` from the bundle.
+    pub(super) fn reading<E: Into<git::Error>>(self, what: &str) -> impl FnOnce(E) -> Fault {
+        move |error| match error.into() {
+            error @ (git::Error::Corrupt(_)
+            | git::Error::Unsealable(_)
+            | git::Error::Git { refused: true, .. }
+            | git::Error::Blobs(BlobError::Missing(_) | BlobError::TooLarge { .. })) => {
+                self.fault(format!("{what}: {error}"))
+            }
+            git::Error::Blobs(error) => Fault::Broken(error.into()),
+            error => Fault::Broken(source::Error::Git(error).into()),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! `baton audit`: whether a bundle is intact, true to itself, and the record of work that succeeded.
+
+use std::{env, path::PathBuf};
+
+use baton_backends::Anchors;
+use baton_proto::{
+    CaveatCode, CommitId,
+    verify::{CommitPrefix, Trust, Verifier},
+};
+use baton_trees::source;
+use clap::Args;
+
+use super::{Context, keys};
+use crate::{
+    audit, bundle_file,
+    error::{Error, Exit, Result},
+    show,
+};
+
+#[derive(Args)]
+pub struct AuditArgs {
+    /// The bundle, or `-` for stdin
+    bundle: PathBuf,
+    /// A commit that the run must have pushed: its id, or a revision of the repository in this folder. Other work of
+    /// the run may then have failed
+    #[arg(long, value_name = "REV")]
+    commit: Option<String>,
+    /// A key to trust, as `baton key` prints it, or a file that holds it; may be repeated [default: the local key]
+    #[arg(long)]
+    key: Vec<String>,
+    /// Accept the caveats with this code; may be repeated
+    #[arg(long, value_name = "CODE", value_delimiter = ',')]
+    allow: Vec<CaveatCode>,
+    /// Also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    anchor: Option<String>,
+}
+
+pub(super) async fn audit(cx: &mut Context, args: &AuditArgs) -> Result<Exit> {
+    let trusted = keys::trusted(cx, &args.key)?;
+    let commit = match &args.commit {
+        Some(revision) => Some(find_commit(revision).await?),
+        None => None,
+    };
+    let anchors = match &args.anchor {
+        Some(url) => Some(Anchors::open(url, &cx.settings()?.s3_client).await?),
+        None => None,
+    };
+    let verifier = Verifier::trusting(Trust::Keys(trusted)).requiring(commit).keeping_attempts();
+    let (report, bundle) = bundle_file::open(&args.bundle, verifier, anchors).await?;
+    let audit = audit::audit(&report, bundle, &args.allow).await?;
+    cx.out.result(&audit, || show::audit::render(&audit))?;
+    keys::warn_if_local_key_failed(&args.key, &report);
+    Ok(if audit.ok { Exit::Success } else { Exit::Failed })
+}
+
+/// The repository is asked first, because it gives the whole id: anyone can make a commit with a given short one.
+async fn find_commit(revision: &str) -> Result<CommitPrefix> {
+    if let Ok(commit) = revision.parse::<CommitId>() {
+        return Ok(commit.into());
+    }
+    let folder = env::current_dir().map_err(Error::io("find the current folder"))?;
+    if let Some(commit) = source::find_commit(&folder, revision).await? {
+        return Ok(commit.into());
+    }
+    revision.parse().map_err(|not_an_id| {
+        Error::input(format!("--commit: {revision:?} names no commit of a repository in this folder, and {not_an_id}"))
+            .hint("give the whole id, or fetch the commit first")
+    })
+}

@@ -1,0 +1,88 @@
+//! Lets the commands that only read take a bundle's path in place of a run.
+
+use baton_proto::{
+    Blob, NodeId,
+    api::{Cause, NodeDetail, RunView},
+    run::NodeIx,
+    verify::{Trust, Verifier},
+};
+use clap::Args;
+
+use super::{Context, keys, names::RunName};
+use crate::{
+    bundle_file::{self, OpenBundle},
+    error::{Error, Kind, Result},
+    output,
+};
+
+#[derive(Args)]
+pub struct BundleKey {
+    /// With a bundle's path as RUN: a key that must have signed it, or a file that holds one; may be repeated
+    #[arg(long)]
+    key: Vec<String>,
+}
+
+impl BundleKey {
+    /// If `run` is a path, verifies that bundle and puts it in the context, where the command then finds its run.
+    pub(super) async fn open(&self, cx: &mut Context, run: &RunName) -> Result<()> {
+        let Some(path) = run.as_path() else {
+            let misplaced = || Error::input("--key is for a bundle").hint("write its path with a `/` or a `.` in it");
+            return if self.key.is_empty() { Ok(()) } else { Err(misplaced()) };
+        };
+        let trust = match self.key.is_empty() {
+            true => Trust::Anyone(keys::local_key(cx)?),
+            false => Trust::Keys(keys::trusted(cx, &self.key)?),
+        };
+        let (report, bundle) = bundle_file::open(path, Verifier::trusting(trust), None).await?;
+        let Some(bundle) = bundle else {
+            let failed = report.checks.named().into_iter().find(|(_, finding)| finding.ok == Some(false));
+            let why = failed.map(|(_, finding)| finding.detail.as_str()).unwrap_or_default();
+            let error = Error::new(Kind::Corrupt, format!("{} is not an intact bundle: {why}", path.display()));
+            return Err(error.hint("`baton verify` shows every check"));
+        };
+        if bundle.run.signer.is_none() {
+            output::warn(
+                "SIGNATURE NOT CHECKED: the bundle agrees with its own digests, and anyone could have written it; pass \
+                 --key with the output of `baton key`, from whoever ran it",
+            );
+        }
+        report.withheld.iter().for_each(|kind| output::warn(format_args!("the bundle leaves out the {kind}")));
+        if !report.complete {
+            output::warn("the bundle's log stops before the run's end");
+        }
+        cx.bundle = Some(bundle);
+        Ok(())
+    }
+}
+
+impl OpenBundle {
+    pub(super) fn detail(&self, name: &str) -> Option<(NodeId, NodeDetail)> {
+        let node: NodeIx = self.run.state.find(&name.parse().ok()?)?;
+        Some((self.run.state.name(node).clone(), self.run.state.detail(node, Cause::Dormant)))
+    }
+
+    /// The run, with the fix prompts that the bundle has.
+    pub(super) async fn view(&self) -> Result<RunView> {
+        let mut view = self.run.state.view(self.run.state.nodes());
+        for node in view.nodes.values_mut() {
+            let Some(prompt) = node.fix_prompt_blob else { continue };
+            if self.blobs.size(prompt.digest).await?.is_some() {
+                node.fix_prompt = Some(String::from_utf8_lossy(&self.blobs.get_bytes(prompt).await?).into_owned());
+            }
+        }
+        Ok(view)
+    }
+
+    /// The last chunk is written only once the digest has matched again.
+    pub(super) async fn copy(&self, blob: Blob, out: &mut impl std::io::Write) -> Result<()> {
+        if self.blobs.size(blob.digest).await?.is_none() {
+            let error = Error::new(Kind::NotFound, format!("the bundle withholds {}", blob.digest));
+            return Err(error.hint("ask for one that was exported without --withhold"));
+        }
+        let mut reader = self.blobs.reader(blob).await?;
+        while let Some(chunk) = reader.chunk().await? {
+            out.write_all(&chunk).map_err(Error::io("write what the bundle holds"))?;
+        }
+        Ok(())
+    }
+}

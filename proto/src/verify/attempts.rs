@@ -1,0 +1,59 @@
+//! What a reader gets of a bundle that verifies: its state, and each attempt that it seals.
+
+use crate::{
+    Manifest, Outcome,
+    log::{Event, LogKey, Origin},
+    plan::Work,
+    run::{NodeIx, Phase, RunState},
+};
+
+pub struct VerifiedRun {
+    pub state: RunState,
+    /// The trusted key that signed the checkpoint, if one did.
+    pub signer: Option<LogKey>,
+    /// In the log's order. Empty unless the reader asked for them.
+    pub attempts: Vec<SealedAttempt>,
+}
+
+/// An attempt of this run, or one that it reuses.
+pub struct SealedAttempt {
+    /// The line of its `finished` or `reused` event, from 1.
+    pub line: u64,
+    pub node: NodeIx,
+    pub number: u32,
+    /// It lacks what is large and needs no blob to check: the inputs, and `left_out` unless the node is an effect.
+    pub manifest: Manifest,
+    pub outcome: Box<Outcome>,
+}
+
+impl SealedAttempt {
+    /// Takes a legal event, and the state before it.
+    pub(super) fn of(state: &RunState, event: &Event, line: u64) -> Option<Self> {
+        let (node, number, mut manifest, outcome) = match event {
+            Event::Finished { node, attempt, outcome, .. } => {
+                let node = state.find(node)?;
+                (node, *attempt, state.live(node)?.start.manifest.clone(), outcome.clone())
+            }
+            Event::Reused(reuse) => {
+                let node = state.find(&reuse.node)?;
+                let Origin { start, outcome, .. } = reuse.origin()?;
+                // The trees are the same in both runs, and only this run's packs of them are in the bundle.
+                let ours = state.manifest(node).ok()?;
+                (node, start.attempt, Manifest { start: ours.start, merge: ours.merge, ..start.manifest }, outcome)
+            }
+            _ => return None,
+        };
+        manifest.inputs.clear();
+        manifest.check.iter_mut().for_each(|check| check.inputs.clear());
+        if !matches!(state.spec(node).work, Work::Effect(_)) {
+            manifest.left_out = Vec::new();
+        }
+        Some(Self { line, node, number, manifest, outcome })
+    }
+
+    /// Whether this attempt made its node done.
+    pub fn is_result(&self, state: &RunState) -> bool {
+        let is_last = state.reused_from(self.node).is_some() || state.attempts(self.node) == self.number;
+        is_last && *state.phase(self.node) == Phase::Done
+    }
+}
