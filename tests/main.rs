@@ -1,6 +1,7 @@
 //! End-to-end tests, on the built binary and real services. They share one executable, so that it is linked once.
 
 mod agents;
+mod audit;
 mod chaos;
 mod clients;
 mod console;

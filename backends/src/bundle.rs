@@ -40,7 +40,9 @@ pub enum BundleError {
 
 /// Checks the bundle in `input` against `key`, and that it proves `commit` if one is given. It blocks, and uses every core.
 pub fn verify_bundle(input: impl Read, key: LogKey, commit: Option<CommitId>) -> Result<Report, BundleError> {
-    Ok(read_bundle(input, Verifier::new(key).requiring(commit.map(Into::into)), cores()).map_err(BundleError::Read)?.finish()?)
+    Ok(read_bundle(input, Verifier::new(key).requiring(commit.map(Into::into)), cores())
+        .map_err(BundleError::Read)?
+        .finish()?)
 }
 
 /// How many threads this process can run at once.

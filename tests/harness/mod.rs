@@ -4,6 +4,7 @@
 
 mod bundle;
 mod fleet;
+mod forgery;
 mod leftovers;
 mod local;
 mod process;

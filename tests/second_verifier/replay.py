@@ -174,7 +174,9 @@ class Replay:
 
     def after_round(self, node: str, outcome: Json) -> None:
         work, gate = agent_of(self.bindings.spec(node)), outcome.get("gate")
-        if gate in ("closed", "no_handoff"):
+        says_no = at(handoff_of(outcome), "verdict") == "fail"
+        is_final = gate and says_no and work.get("require_verdict")
+        if is_final or gate in ("closed", "no_handoff"):
             return self.states.end(node, "failed")
         tree, before = outcome["tree"]["id"], self.failed_trees[node]
         is_about_tree = changes_code(work) or has_own_change(outcome)

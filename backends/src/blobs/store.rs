@@ -11,8 +11,15 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
 use super::{
-    archive::{Archive, BlobRanges}, backend::BlobBackend, directory::Directory, error::BlobError, file_io::file_chunks, reader::BlobReader, s3::S3,
-    s3_client::S3Settings, writer::BlobWriter,
+    archive::{Archive, BlobRanges},
+    backend::BlobBackend,
+    directory::Directory,
+    error::BlobError,
+    file_io::file_chunks,
+    reader::BlobReader,
+    s3::S3,
+    s3_client::S3Settings,
+    writer::BlobWriter,
 };
 
 /// The largest blob that [`Blobs::get_bytes`] holds in memory.

@@ -124,7 +124,7 @@ impl AttemptAudit<'_> {
             };
             (None, all.iter().filter(is_outside).cloned().collect())
         };
-        // An agent that asks a question, or has a conflict left, owns up to its strays and is not done either.
+        // Strays that the log owns up to keep the gate open.
         ProblemCode::Writes.unless(SomePaths::of(&strays) == workspace.strays, || match &workspace.strays {
             None => format!("it changes what the plan does not allow: {}", strays.iter().collect::<Paths>()),
             Some(said) => format!("the log says that it strayed to {said}, and its tree says otherwise"),

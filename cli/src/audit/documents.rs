@@ -2,7 +2,7 @@
 
 use baton_proto::{
     Blob, EffectReport, Mandate, NodeId, Offer, Step,
-    effect::{Contract, Evidence, Operation, WriteStep},
+    effect::{Contract, Evidence, Operation, WriteStep, shows_append},
     handoff::Handoff,
     plan::Work,
     text::some_of,
@@ -40,7 +40,8 @@ impl AttemptAudit<'_> {
         let evidence = Evidence::parse(&self.bytes(ProblemCode::Evidence, "evidence", blob).await?);
         let evidence = evidence.map_err(|error| ProblemCode::Evidence.fault(format!("evidence: {error}")))?;
         let holds = evidence.connector == read.connector && evidence.fixture == outcome.fixture;
-        ProblemCode::Evidence.unless(holds, || "its evidence has another connector or fixture label than the log".into())
+        ProblemCode::Evidence
+            .unless(holds, || "its evidence has another connector or fixture label than the log".into())
     }
 
     pub(super) async fn effect(&self) -> Checked {
@@ -74,7 +75,8 @@ impl AttemptAudit<'_> {
         for step in &contract.steps {
             let Operation::Push(push) = &step.operation else { continue };
             let holds = WriteStep::push(&contract.target, push.clone()).is_ok_and(|made| made == *step);
-            ProblemCode::Contract.unless(holds, || "its contract's call does not push its commit to its branch".into())?;
+            ProblemCode::Contract
+                .unless(holds, || "its contract's call does not push its commit to its branch".into())?;
         }
         let (Some(change), Some(source)) = (offer.change, &self.run.source) else { return Ok(()) };
         self.apply("the change that its approver is shown", source, change, manifest.start.id).await.map(drop)
@@ -82,9 +84,14 @@ impl AttemptAudit<'_> {
 
     async fn reread(&self, mandate: &Mandate, observed: Blob) -> Checked {
         let contract = self.contract(mandate.contract).await?.with_approval(mandate);
-        let expected = contract.steps.first().map(|step| Blob::of(step.expected.as_bytes()));
-        ProblemCode::Observed.unless(expected == Some(observed), || {
-            "its write counts as verified, and `observed` is not what its contract expects".into()
-        })
+        let observed = self.bytes(ProblemCode::Observed, "observed", observed).await?;
+        let holds = contract.steps.first().zip(str::from_utf8(&observed).ok()).is_some_and(|(step, observed)| {
+            match &step.operation {
+                Operation::Append(append) => shows_append(observed, &append.before, &step.expected),
+                Operation::Push(_) | Operation::SaveRecord => observed == step.expected,
+            }
+        });
+        ProblemCode::Observed
+            .unless(holds, || "its write counts as verified, and `observed` is not what its contract expects".into())
     }
 }

@@ -132,7 +132,10 @@ fn of_ending(report: &Report, status: RunStatus) -> Option<Problem> {
 }
 
 impl Auditor {
-    async fn attempt(self: Arc<Self>, attempt: SealedAttempt) -> (SealedAttempt, Vec<Fault>, Option<changes::Measured>) {
+    async fn attempt(
+        self: Arc<Self>,
+        attempt: SealedAttempt,
+    ) -> (SealedAttempt, Vec<Fault>, Option<changes::Measured>) {
         let audit = AttemptAudit { run: &self, attempt: &attempt, spec: self.state.spec(attempt.node) };
         let mut faults = Vec::new();
         let change = Box::pin(audit.change(&mut faults)).await;

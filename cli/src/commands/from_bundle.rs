@@ -3,7 +3,6 @@
 use baton_proto::{
     Blob, NodeId,
     api::{Cause, NodeDetail, RunView},
-    run::NodeIx,
     verify::{Trust, Verifier},
 };
 use clap::Args;
@@ -30,7 +29,7 @@ impl BundleKey {
             return if self.key.is_empty() { Ok(()) } else { Err(misplaced()) };
         };
         let trust = match self.key.is_empty() {
-            true => Trust::Anyone(keys::local_key(cx)?),
+            true => Trust::Anyone(Vec::from_iter(keys::local_key(cx)?)),
             false => Trust::Keys(keys::trusted(cx, &self.key)?),
         };
         let (report, bundle) = bundle_file::open(path, Verifier::trusting(trust), None).await?;
@@ -57,7 +56,7 @@ impl BundleKey {
 
 impl OpenBundle {
     pub(super) fn detail(&self, name: &str) -> Option<(NodeId, NodeDetail)> {
-        let node: NodeIx = self.run.state.find(&name.parse().ok()?)?;
+        let node = self.run.state.find(&name.parse().ok()?)?;
         Some((self.run.state.name(node).clone(), self.run.state.detail(node, Cause::Dormant)))
     }
 

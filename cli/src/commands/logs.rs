@@ -90,7 +90,8 @@ impl LogPrinter {
             Some(attempt) => attempt.log.map(|log| log.blob),
             None => self.require_reused(detail).map(|()| detail.products.get("log").copied())?,
         };
-        let unsealed = || format!("attempt {} of {} was lost or had not ended, so it sealed no log", self.attempt, self.node);
+        let unsealed =
+            || format!("attempt {} of {} was lost or had not ended, so it sealed no log", self.attempt, self.node);
         let log = log.ok_or_else(|| Error::new(Kind::NotFound, unsealed()))?;
         bundle.copy(log, &mut self.payload).await
     }

@@ -19,7 +19,8 @@ const MOST_ROWS: usize = 50;
 pub fn render(audit: &Audit) -> String {
     let mut lines = audit.summary.as_ref().map(account).unwrap_or_default();
     let is_allowed = |code: &CaveatCode| audit.summary.as_ref().is_some_and(|it| it.allowed.contains(code));
-    let caveats = audit.caveats.iter().map(|it| format!("{it}{}", if is_allowed(&it.code) { " [allowed]" } else { "" }));
+    let caveats =
+        audit.caveats.iter().map(|it| format!("{it}{}", if is_allowed(&it.code) { " [allowed]" } else { "" }));
     lines += &section("Caveats", caveats);
     lines += &section("Problems", audit.problems.iter().map(ToString::to_string));
     let refused: BTreeSet<_> = audit.caveats.iter().map(|it| it.code).filter(|code| !is_allowed(code)).collect();

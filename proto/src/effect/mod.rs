@@ -23,7 +23,7 @@ pub use record::{
 };
 pub use recovery::{RecoveredCommit, RecoveredRecord, Recovery, RecoveryRequest};
 pub use scope::WriteScope;
-pub use step::{Append, Operation, Push, WriteCall, WriteStep};
+pub use step::{Append, Operation, Push, WriteCall, WriteStep, shows_append};
 pub use stored::StoredContract;
 
 #[cfg(test)]

@@ -38,6 +38,14 @@ pub struct Append {
     pub repeats_before: bool,
 }
 
+/// Whether `text` is the `expected` result of an append to `before`. A catalogue trims what it returns, so space that
+/// ended the stored value shows only once text follows it.
+pub fn shows_append(text: &str, before: &str, expected: &str) -> bool {
+    let added = expected.strip_prefix(before);
+    let between = text.strip_prefix(before).zip(added).and_then(|(rest, added)| rest.strip_suffix(added));
+    between.is_some_and(|between| between.trim().is_empty())
+}
+
 /// Moves a branch to one new commit.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Push {

@@ -31,7 +31,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_revision_names_one_commit_or_none() {
-        let folder = TestFolder::new("git init -q -b main; mkdir d; echo a > d/a; commit; git clone -q --bare . ../bare");
+        let folder =
+            TestFolder::new("git init -q -b main; mkdir d; echo a > d/a; commit; git clone -q --bare . ../bare");
         let head = folder.sh("git rev-parse HEAD");
         for (place, revision) in [("src/d", "main"), ("src", &head[..5]), ("bare", "HEAD")] {
             assert_eq!(find_commit(&folder.at(place), revision).await.unwrap(), head.parse().ok());

@@ -60,7 +60,7 @@ impl Blobs {
             let results = match &*self.0 {
                 BlobBackend::Directory(directory) => directory.sweep(batch.to_vec(), before, mode).await?,
                 BlobBackend::S3(s3) => s3.sweep(batch.to_vec(), before, mode).await?,
-            BlobBackend::Archive(archive) => return Err(archive.read_only()),
+                BlobBackend::Archive(archive) => return Err(archive.read_only()),
             };
             batch.iter().zip(results).for_each(|(blob, removal)| swept.count(*blob, removal));
         }

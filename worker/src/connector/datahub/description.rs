@@ -1,6 +1,9 @@
 //! An entity's description as the server shows it, and how that compares with an append.
 
-use baton_proto::{Code, Failure, effect::Append};
+use baton_proto::{
+    Code, Failure,
+    effect::{Append, shows_append},
+};
 use serde_json::Value;
 
 use super::limit::{DescriptionLimit, IMAGE_REMOVED};
@@ -68,10 +71,7 @@ impl Description {
             return Err(AppendMismatch::Partial(why.clone()));
         }
         let markers = self.text.lines().filter(|line| *line == marker).count();
-        // The server trims what it returns, so space that ended the stored value shows only now that text follows it.
-        let added = expected.strip_prefix(before);
-        let between = self.text.strip_prefix(before).zip(added).and_then(|(rest, added)| rest.strip_suffix(added));
-        if markers == 1 && between.is_some_and(|between| between.trim().is_empty()) {
+        if markers == 1 && shows_append(&self.text, before, expected) {
             return Ok(());
         }
         Err(match markers {
