@@ -14,3 +14,4 @@ mod observe;
 mod release;
 mod secure;
 mod spine;
+mod views;

@@ -12,7 +12,9 @@ fn script(local: &Local, name: &str, args: &[&str]) {
 #[test]
 fn a_parent_agent_drives_a_fix_over_mcp_and_cannot_approve() {
     require!(python);
-    script(&Local::with(Setup::new().set("worker.allow_host", true)), "parent_agent.py", &[]);
+    let origin = "[connectors.origin]\nkind = \"git\"\nurl = \"../../../project/remote.git\"\n\
+                  allow_mutations = true\ntargets = [\"out\"]";
+    script(&Local::with(Setup::new().set("worker.allow_host", true).toml(origin)), "parent_agent.py", &[]);
 }
 
 #[test]

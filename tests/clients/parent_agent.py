@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +28,24 @@ cp "$BATON_MISSION" outputs/mission
 if grep -q 'write 42' "$BATON_MISSION"; then echo 42; else echo 41; fi > answer
 echo '{"version": 1, "summary": "done", "verify": {"command": "true", "exit_code": 0}}' > "$BATON_HANDOFF"
 """
+PUSH = """
+version: 2
+source: app
+nodes:
+  edit:
+    run: touch $(seq 210)
+    verify:
+      report: outputs/junit.xml
+      run: |
+        echo "<testsuite>$(seq 250 | sed 's|.*|<testcase name="&"/>|')</testsuite>" > "$BATON_OUTPUTS/junit.xml"
+  ship: {effect: {connector: origin, push: edit, branch: out, message: Add them}}
+"""
+REMOTE = """git init -q -b main app; cd app; echo old > a; git add .
+git -c user.name=T -c user.email=t@example.com commit -qm one; git clone -q --bare . ../remote.git"""
+
+
+def make_remote():
+    subprocess.run(["sh", "-ec", REMOTE], check=True)
 
 
 async def drive(session):
@@ -96,6 +115,27 @@ async def drive(session):
         in (await call("read_product", run=run, node="agent", product="patch"))["text"]
     )
     assert (await refusal("start_fix", run=run, node="agent"))["kind"] == "conflict"
+    assert view["standing"] == "succeeded with caveats", view
+    node = await call("get_node", run=run, node="agent")
+    assert "not_isolated" in [caveat["code"] for caveat in node["caveats"]], node
+
+    make_remote()
+    run = (await call("submit_plan", text=PUSH))["run"]
+    assert (await settled(run))["status"] == "waiting"
+    for tool, name, listed, total in [
+        ("get_tests", "edit", lambda page: page["tests"], 250),
+        (
+            "get_approval_summary",
+            "ship",
+            lambda page: page["push"]["change"]["files"],
+            210,
+        ),
+    ]:
+        first = await call(tool, run=run, node=name)
+        rest = await call(tool, run=run, node=name, offset=first["next_offset"])
+        assert (len(listed(first) + listed(rest)), rest["next_offset"]) == (total, None)
+    assert first["push"]["checks"][0]["tests"][0]["counts"]["passed"] == 250, first
+    await call("cancel_run", run=run)
 
     # A page never ends inside a character.
     plan = (

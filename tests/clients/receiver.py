@@ -110,4 +110,13 @@ assert name == ends
 assert body["text"].startswith(
     f"Baton run {run} (&lt;!channel&gt; &amp; co) ended as failed\n"
 ), body
+
+Path("plan.yaml").write_text("nodes: {a: {run: 'true', verify: 'true'}}")
+seen = [waits, ends]
+baton(0, "run")
+name, body = receive(204, but=seen)
+assert [caveat["code"] for caveat in body["run"]["caveats"]] == ["not_isolated"], body
+baton(0, "run", BATON_WEBHOOK__FORMAT="slack")
+text = receive(204, but=[*seen, name])[1]["text"]
+assert "ended as succeeded with caveats\nCaveat not_isolated (a): " in text, text
 print("passed")

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use baton_test_services::{Certificates, Minio, agents_image, browser, cache};
+use baton_test_services::{Certificates, Minio, agents_image, browser, busybox_image, cache};
 
 use crate::{
     agents::model::{ANTHROPIC_KEY, Answer, Model, OPENAI_KEY},
@@ -42,6 +42,12 @@ fn a_run_is_followed_live_and_through_a_restart() {
 fn a_person_decides_what_the_page_showed() {
     require!(browser);
     pass(&mut scenarios("test_decisions"));
+}
+
+#[test]
+fn a_push_is_summed_up_and_caveats_and_tests_are_shown() {
+    require!(browser, docker);
+    pass(scenarios("test_summary").env("IMAGE", busybox_image()));
 }
 
 #[test]

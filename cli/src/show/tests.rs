@@ -59,6 +59,33 @@ fn the_report_escapes_what_others_wrote_and_gives_the_next_command() {
 }
 
 #[test]
+fn only_a_success_with_no_caveat_and_a_node_with_nothing_against_it_are_green() {
+    let mut summary = run([]).summary;
+    summary.status = RunStatus::Succeeded;
+    let caveat = serde_json::from_value(json!({"code": "flaky", "node": null, "message": "\x1b"})).unwrap();
+    for (caveats, words) in [
+        (Some(vec![]), "succeeded"),
+        (None, "succeeded, caveats unknown"),
+        (Some(vec![caveat]), "succeeded with caveats"),
+    ] {
+        summary.caveats = caveats;
+        assert_eq!((summary.standing().as_str(), summary.is_weak_success()), (words, words != "succeeded"));
+    }
+    let heading = report::heading(&RunView { summary, nodes: Default::default() });
+    assert!(console::strip_ansi_codes(&heading).starts_with("Caveats\n  flaky: \\u{1b}\n\nRun r"), "{heading}");
+    for (fields, has_caveat, is_green) in [
+        (json!({"status": "done", "items": {"done": 2}}), false, true),
+        (json!({"status": "done"}), true, false),
+        (json!({"status": "done", "items": {"done": 2, "failed": 1}}), false, false),
+        (json!({"status": "done", "items": {}}), false, false),
+        (json!({"status": "done", "left_out": ["each[a]"]}), false, false),
+        (json!({"status": "done", "baseline": true}), false, false),
+    ] {
+        assert_eq!(report::look(&node(fields.clone()), has_caveat) == Style::new().green(), is_green, "{fields}");
+    }
+}
+
+#[test]
 fn ten_thousand_nodes_fit_the_terminal_with_the_running_ones_in_sight() {
     let status = |place| if place == 9000 { "running" } else { "ready" };
     let view = run((0..10_000).map(|place| (format!("n{place}"), node(json!({"status": status(place)})))));
