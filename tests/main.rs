@@ -3,6 +3,7 @@
 mod agents;
 mod audit;
 mod chaos;
+mod checks;
 mod clients;
 mod console;
 mod deploy;

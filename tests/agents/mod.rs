@@ -12,12 +12,12 @@ mod rounds;
 use crate::harness::{Local, Setup, Value, json};
 
 /// A user whose agents may run on the host, where they start fastest.
-fn on_host(setup: Setup) -> Local {
+pub fn on_host(setup: Setup) -> Local {
     Local::with(setup.set("worker.allow_host", true))
 }
 
 /// A plan in which a node's `script` is its own `command` agent, and its `review` is its reviewer's script.
-fn scripted(mut plan: Value) -> String {
+pub fn scripted(mut plan: Value) -> String {
     let mut agents = json!({});
     for (name, node) in plan["nodes"].as_object_mut().unwrap() {
         if let Some(script) = node.as_object_mut().unwrap().remove("script") {
@@ -34,7 +34,7 @@ fn scripted(mut plan: Value) -> String {
 }
 
 /// A line of shell that writes a handoff with these fields beside the required ones.
-fn hand(mut fields: Value) -> String {
+pub fn hand(mut fields: Value) -> String {
     let document = fields.as_object_mut().unwrap();
     document.entry("version").or_insert(json!(1));
     document.entry("summary").or_insert(json!("done"));
