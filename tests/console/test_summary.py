@@ -59,6 +59,7 @@ class Summary(Scenario):
             '[connectors.origin]\nkind="git"\nurl="remote.git"\nallow_mutations=true\ntargets=["out"]'
         )
         self.env["BATON_CONFIG"] = str(settings)
+        self.env["BATON_WORKER__ALLOW_HOST"] = "true"
 
     def start_plan(self, nodes, *words, **keys):
         plan = {"version": 2, "name": "mend-add", "source": "app", "nodes": nodes}
