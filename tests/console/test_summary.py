@@ -1,10 +1,14 @@
 """The approval's summary, caveats wherever a run is shown, and a node's tests."""
 
+import http.client
+import json
 import os
 import re
 import sqlite3
 import subprocess
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from rig import Scenario, agent_plan, close, wait
 
@@ -186,6 +190,66 @@ class Summary(Scenario):
         self.open("/runs")
         self.see("succeeded, caveats unknown", "table .badge.warn")
         self.assertIn("succeeded, caveats unknown", self.baton("runs").stdout)
+
+    def relay(self, path, answer):
+        """Gives the URL of a relay to the coordinator, which has its own answer for one path."""
+        coordinator = self.address
+
+        class Relay(BaseHTTPRequestHandler):
+            def do_GET(self):
+                with closing(http.client.HTTPConnection(coordinator)) as real:
+                    real.request("GET", self.path, headers=dict(self.headers))
+                    response = real.getresponse()
+                    body = response.read()
+                self.send_response(response.status)
+                self.end_headers()
+                self.wfile.write(
+                    json.dumps(answer).encode() if self.path == path else body
+                )
+
+            def log_message(self, *_):
+                pass
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    def test_a_contract_without_the_whole_change_says_so_and_the_terminal_makes_it(
+        self,
+    ):
+        self.enter()
+        edit = {"base": "first", "run": MEND, "verify": "true"}
+        run = self.start_plan(
+            {"first": {"run": "rm tests/legacy"}, "edit": edit, "ship": ship("edit")}
+        )
+        self.reach(run, "waiting")
+        # Only an earlier release makes such a contract, so this is the summary that one would have.
+        path = f"/runs/{run}/nodes/ship/approval"
+        summary = self.api(path)
+        summary["push"]["change"]["files"].pop()
+        summary["push"]["patch"]["from_source"] = False
+        self.browser.execute_script(
+            """const [summary, real] = [arguments[0], fetch];
+            window.fetch = async (address, options) =>
+              address.includes("/approval") ? Response.json(summary) : real(address, options);""",
+            summary,
+        )
+        self.click("Review")
+        self.see(f"baton diff {run} edit", f"{step('Files')} .notice.warn")
+        self.see("only part of the change is shown", ".recap.warn")
+
+        self.env["BATON_SERVER"] = self.relay(f"/v1{path}", summary)
+        shown = self.baton("approve", run, "ship", "--show").stdout
+        self.assertRegex(
+            shown, "2 files .*\n.* src/calc.sh\n.* deleted +tests/legacy\n"
+        )
+
+        summary["push"]["tree"] = "0" * 40
+        self.assertIn(
+            "is not of contract", self.baton("approve", run, "ship", exits=1).stderr
+        )
 
     def test_a_change_that_cannot_be_read_cannot_be_approved(self):
         self.enter()
