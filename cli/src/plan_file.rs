@@ -63,7 +63,6 @@ impl PlanFile {
         }
         let parsed = parsed.map_err(|faults| refusal(&path, &text, faults.0))?;
         let mut file = Self { path, text, parsed, attached: SealedFiles::default() };
-        file.warn(&file.parsed.warnings);
         file.attached = SealedFiles::seal(file.folder(), &file.parsed.attachments)
             .map_err(|faults| file.refuse(faults.into_iter().map(|(at, why)| (at, why.to_string()))))?;
         match &file.parsed.source {
@@ -71,7 +70,10 @@ impl PlanFile {
                 Err(file
                     .refuse_source(at, format!("the source {folder:?} is not a folder; it is relative to the plan")))
             }
-            _ => Ok(file),
+            _ => {
+                file.warn(&file.parsed.warnings);
+                Ok(file)
+            }
         }
     }
 

@@ -17,8 +17,9 @@ use crate::{
     keys::Keys,
     limits::MAX_LINE_BYTES,
     params::Params,
+    reference::CheckReference,
     resolver::Resolver,
-    scalar::{CheckReference, MustFix, is_line},
+    scalar::{MustFix, is_line},
     settings::{command, distinct, glob},
 };
 

@@ -8,7 +8,8 @@ use crate::{
     diagnostic::{DiagnosticSink, Position},
     file::{CommandFile, Key, NeedFile},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
-    scalar::{CheckReference, Count, FilePath, Flag, FromAgent, Host, ListProduct, Millis, MustFix, PathValue},
+    reference::CheckReference,
+    scalar::{Count, FilePath, Flag, FromAgent, Host, ListProduct, Millis, MustFix, PathValue},
     yaml::{MapEntry, Shape, Value},
 };
 

@@ -14,6 +14,7 @@ use crate::{
     diagnostic::{DiagnosticSink, Position},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::MAX_NODES,
+    reference::Reference,
     scalar::*,
     version::PlanVersion,
     yaml::{MapEntry, Shape, Value},

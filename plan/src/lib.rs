@@ -30,6 +30,7 @@ pub mod pangolin;
 mod params;
 mod preflight;
 mod pushes;
+mod reference;
 mod resolve;
 mod resolver;
 mod scalar;

@@ -12,7 +12,7 @@ pub struct Options {
     pub params: BTreeMap<String, String>,
     /// Replaces `defaults.image`.
     pub image: Option<String>,
-    /// What was sealed for each `{file: PATH}`. A plan that is read without them tells which it needs, and must not be run.
+    /// What was sealed for each `{file: PATH}`. Read without them, a plan tells which it needs, and must not be run.
     pub files: Option<BTreeMap<String, PlanFile>>,
     /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
     pub allow_missing_params: bool,

@@ -1,7 +1,7 @@
 //! Finds the reads and effects that no worker could do, before a run has spent anything.
 
 use baton_proto::{
-    NodeId, RunId, Version,
+    NodeId, Pool, RunId, Version,
     abilities::{Abilities, Requirement, requirements, write_requirement},
     plan::Values,
 };
@@ -30,7 +30,7 @@ impl ParsedPlan {
     pub fn preflight<'a>(
         &self,
         run: &RunId,
-        declared: impl Fn(&baton_proto::Pool) -> Vec<&'a Abilities>,
+        declared: impl Fn(&Pool) -> Vec<&'a Abilities>,
     ) -> Result<Vec<Diagnostic>, Diagnostics> {
         let values = Values { version: Version::CURRENT, run, params: &self.plan.params, item: None };
         let mut report = DiagnosticSink::default();

@@ -21,7 +21,7 @@ use crate::{
 pub struct ParsedPlan {
     pub plan: Plan,
     pub source: Option<PlanSource>,
-    /// The paths that it names with `{file: PATH}`, in their order.
+    /// The paths that it names with `{file: PATH}`, sorted.
     pub attachments: Vec<Attachment>,
     pub warnings: Vec<Diagnostic>,
     pub(crate) version: PlanVersion,

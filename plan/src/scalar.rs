@@ -10,6 +10,7 @@ use schemars::{Schema, json_schema};
 use crate::{
     decode::Scalar,
     limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
+    reference::Reference,
     scalar_error::ScalarError,
     variables::variable_in,
     version::PlanVersion,
@@ -126,51 +127,6 @@ impl Scalar for PathValue {
     }
 }
 
-/// `NODE.PRODUCT`.
-pub(crate) struct Reference(pub Need);
-
-impl Scalar for Reference {
-    const EXPECTED: &str = "NODE.PRODUCT";
-
-    fn parse(text: &str) -> Result<Self, ScalarError> {
-        let (node, product) = text.split_once('.').unwrap_or((text, ""));
-        let select = match (product, product.strip_prefix("outputs/")) {
-            ("patch", _) => Product::Patch,
-            ("handoff", _) => Product::Handoff,
-            ("evidence", _) => Product::Evidence,
-            ("log", _) => Product::Log,
-            (_, Some(path)) => Product::Output { path: PathValue::parse(path)?.0 },
-            _ => return Err(ScalarError::NoProduct(text.into())),
-        };
-        Ok(Self(Need { from: Scalar::parse(node)?, select }))
-    }
-
-    fn schema() -> Schema {
-        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|outputs/.+)$"})
-    }
-}
-
-/// What a check can need: `NODE.PRODUCT`, or `NODE.kept`.
-pub(crate) enum CheckReference {
-    Product(Need),
-    Kept(NodeId),
-}
-
-impl Scalar for CheckReference {
-    const EXPECTED: &str = Reference::EXPECTED;
-
-    fn parse(text: &str) -> Result<Self, ScalarError> {
-        match text.split_once('.') {
-            Some((node, "kept")) => Scalar::parse(node).map(Self::Kept),
-            _ => Reference::parse(text).map(|reference| Self::Product(reference.0)),
-        }
-    }
-
-    fn schema() -> Schema {
-        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|kept|outputs/.+)$"})
-    }
-}
-
 impl Scalar for PlanVersion {
     const EXPECTED: &str = "the number 1 or 2";
 
@@ -242,7 +198,8 @@ scalar!(FilePath(String), "a file's path", "one line of up to 1024 bytes, relati
     |text| (is_line(text, 1024) && !text.starts_with('/')).then(|| text.to_owned()));
 scalar!(ListProduct(Need), "a file of tests", "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
     {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"}, output);
-scalar!(MustFix(Option<Need>), "`true` or a file of tests", "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
+scalar!(MustFix(Option<Need>), "`true` or a file of tests",
+    "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
     {"anyOf": [{"const": true}, {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"}]},
     |text| if text == "true" { Some(None) } else { output(text).map(Some) });
 scalar!(Count(u32), "a count", "a whole number from 0 to the limit of 100",

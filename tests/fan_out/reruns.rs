@@ -61,6 +61,7 @@ fn forty_items_with_failures_a_conflict_and_a_culprit_are_right_after_one_rerun(
 }
 
 const CHAIN: &str = "
+version: 2
 source: .
 nodes:
   a: {run: echo a > outputs/o}

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 suite = Element("testsuite")
 
 
-class Result(unittest.TextTestResult):
+class Result(unittest.TestResult):
     def startTest(self, test: unittest.TestCase) -> None:
         super().startTest(test)
         classname, _, name = test.id().rpartition(".")
@@ -30,7 +30,10 @@ class Result(unittest.TextTestResult):
                     SubElement(self.case, tag, message=text.strip()[-200:])
 
 
-tests = unittest.defaultTestLoader.discover(".")
-result = unittest.TextTestRunner(resultclass=Result).run(tests)
+result = Result()
+unittest.defaultTestLoader.discover(".").run(result)
+for failed, trace in result.failures + result.errors:
+    print(f"FAILED {failed.id()}\n{trace}")
+print(f"Ran {result.testsRun} tests")
 ElementTree(suite).write(sys.argv[1], encoding="utf-8")
 sys.exit(0 if result.wasSuccessful() else 1)

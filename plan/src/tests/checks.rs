@@ -139,7 +139,8 @@ fn equal_baselines_are_one_node_before_the_first_that_uses_it() {
 fn baselines_of_the_longest_names_have_names_of_their_own() {
     let long = format!("a{}", "é".repeat(63));
     let plan = plan(&format!(
-        "nodes:\n  {long}1: {{run: x, verify: {{run: a, report: r}}}}\n  {long}2: {{run: x, verify: {{run: b, report: r}}}}"
+        "nodes:\n  {long}1: {{run: x, verify: {{run: a, report: r}}}}
+  {long}2: {{run: x, verify: {{run: b, report: r}}}}"
     ));
     assert!(names(&plan)[0].ends_with("é-baseline") && names(&plan)[2].ends_with("é-baseline-2"));
 }

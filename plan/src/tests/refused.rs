@@ -57,7 +57,7 @@ fn keys_of_the_plan() {
         ("version: 3\nnovelty: 1", "version 3 is unsupported"),
         ("version: one", "not a version"),
         ("defualts: {}", "unknown key `defualts` in `plan` (did you mean `defaults`?)"),
-        ("defaults: {keep: [a]}", "unknown key `keep` in `defaults` (use one of: setup,"),
+        ("defaults: {keep: [a]}", "unknown key `keep` in `defaults` (use one of: fix, setup,"),
         ("defaults: {restore: [b]}", "unknown node `b`"),
         ("defaults: {restore: [a]}", "`a` keeps nothing"),
         ("defaults: {cpus: 2}", "`a` has no image"),

@@ -74,7 +74,7 @@ pub struct Submitted {
     pub id: RunId,
     /// False if the idempotency key already had a run.
     pub created: bool,
-    /// The reads and effects of a version 1 plan that no enrolled worker could do. A version 2 plan is refused for them.
+    /// The reads and effects of a version 1 plan that no enrolled worker could do. They refuse a version 2 plan.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Diagnostic>,
 }
