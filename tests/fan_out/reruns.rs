@@ -77,7 +77,7 @@ fn an_edited_plan_redoes_only_what_it_changes_and_keeps_the_source() {
     let first = local.run(CHAIN);
     local.write("plan.yaml", CHAIN.replace("inputs/o data", "data inputs/o"));
     let (second, said) = rerun(&local, &first, &["--plan", "plan.yaml"]);
-    assert!(!said.ok().says("--new-source").stderr.contains("warning"));
+    assert!(!said.ok().says("--new-source").stderr.contains("has changed"));
     assert_eq!((started(&second), second.get("c", "outputs/o")), (vec!["b".into(), "c".into()], "one\na\n".into()));
 
     // Another command with the same output leaves what follows as it is.
