@@ -70,13 +70,16 @@ impl Resolution<'_> {
 
     /// Only one side has a file here: the other has a folder in its place, or gave the file another name.
     fn loss_of_place(&self, path: &[u8], stages: &Stages) -> Option<Lost> {
-        if self.file(path).is_some() {
+        // A file that is back under the name that it had in the base keeps neither side's new one.
+        let is_old_name = |path: &Vec<u8>| stages.get(path).is_some_and(|[base, ..]| base.is_some());
+        let is_kept = |path: &[u8]| self.file(path).is_some() && !self.renames.get(path).is_some_and(is_old_name);
+        if is_kept(path) {
             let replaces_folder = unlabelled(path) != path && self.result.listing.get(unlabelled(path)).is_some();
             return replaces_folder.then_some(Lost::OneSide);
         }
         let has_lost_all = |side: usize| {
             let placed = stages.iter().filter(|(_, it)| it[side].is_some() && it.iter().flatten().count() == 1);
-            placed.clone().next().is_some() && placed.clone().all(|(path, _)| self.file(path).is_none())
+            placed.clone().next().is_some() && placed.clone().all(|(path, _)| !is_kept(path))
         };
         let lacks_folder = unlabelled(path) != path && !self.result.listing.has(unlabelled(path));
         Some(if lacks_folder || (has_lost_all(1) && has_lost_all(2)) { Lost::BothSides } else { Lost::OneSide })
