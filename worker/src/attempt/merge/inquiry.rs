@@ -121,7 +121,13 @@ impl<'a, T: Trials> Inquiry<'a, T> {
         }
         let Suspects { culprits, minimal } = search.finding();
         self.suspects.clone_from(&culprits);
-        searched.and(if minimal { Ok(culprits) } else { Err(Halt::AtLimit) })
+        searched?;
+        if minimal {
+            return Ok(culprits);
+        }
+        // A check that has stopped failing makes every change look needed, and so uses up the trials.
+        self.check(&culprits).await?;
+        Err(Halt::AtLimit)
     }
 
     /// Checks the set's tree, unless that has a verdict.
