@@ -143,12 +143,16 @@ nodes:
 #[test]
 fn status_shows_sizes_tests_and_caveats_and_a_clean_run_has_none() {
     let user = project();
-    let mut run = user.run(&format!(
-        "version: 2\nsource: app\nnodes:\n  mend: {{run: echo yes > fixed, verify: {VERIFY}}}\n  \
+    user.write(
+        "plan.yaml",
+        format!(
+            "version: 2\nsource: app\nnodes:\n  mend: {{run: echo yes > fixed, verify: {VERIFY}}}\n  \
          each: {{for_each: [a, b], max_failures: 1, run: 'touch new; test $BATON_ITEM = a'}}\n  \
          edit: {{run: 'true', verify: 'true'}}\n  {SHIP}"
-    ));
-    let ended = run.process().wait().ok();
+        ),
+    );
+    let ended = user.baton(&["run"]).ok();
+    let run = user.attach(text(&user.runs()[0]["id"]));
     assert_has(&ended.stderr, "mend: done, 1 file +1 −0, tests: 3 passed");
     for shown in [ended.stdout, run.baton("status", &[]).ok().stdout, run.baton("watch", &[]).ok().stdout] {
         for part in [
