@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::{
-    Blob, Check, Code, EffectReport, Offer, StoredOutcome, TestCounts, Tests,
+    Blob, Check, Code, CommitId, EffectReport, Offer, Source, StoredOutcome, TestCounts, Tests, TreeId,
     log::Event,
     plan::Verify,
     report::{Judge, ReportReader, TestResults, TestRun},
-    run::tests::{Script, blob},
+    run::tests::{Script, blob, submission},
 };
 
 fn read(patch: &[u8], chunk: usize) -> ChangedFiles {
@@ -74,7 +74,8 @@ const SHIP: &str = "ship: {effect: {connector: c, push: last, branch: b, message
 
 /// The plan's node `last` is pushed.
 fn script(nodes: &str) -> Script {
-    Script::new(&format!("source: .\nnodes:\n  {}\n  {SHIP}", nodes.replace('\n', "\n  ")))
+    let source = Source { commit: Some(CommitId([1; 20])), commit_tree: Some(TreeId::EMPTY), ..Source::EMPTY };
+    Script::of(submission(&format!("source: .\nnodes:\n  {}\n  {SHIP}", nodes.replace('\n', "\n  ")), source))
 }
 
 fn offered(run: &mut Script, change: Option<Blob>) -> PushSummary {
