@@ -27,7 +27,7 @@ fn a_node_that_fails_times_out_or_spends_its_budget_seals_its_outputs_and_its_tr
         "after": {"base": "exits", "run": "true"},
     })));
     let rows = [
-        ("exits", "command_failed", ""),
+        ("exits", "exit", ""),
         ("hangs", "timeout", ""),
         ("agent-exits", "agent_failed", ""),
         ("agent-hangs", "timeout", ""),
