@@ -120,10 +120,8 @@ def check_seal(run: str, started: Json, finished: Json, seal: bytes) -> None:
     parsed = json_format.Parse(envelope.payload, statement_pb2.Statement())
     Statement.copy_from_pb(parsed).validate()
     require(envelope.payload_type == "application/vnd.in-toto+json", "seals", about)
-    version = max(
-        least_version(started["manifest"], "manifest"),
-        least_version(finished["outcome"], "outcome"),
-    )
+    rounds = [started["manifest"].get("step", {}).get("round", {}), finished["outcome"]]
+    version = 2 if any(isinstance(it.get("fix_prompt"), dict) for it in rounds) else 1
     expected = {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [

@@ -4,7 +4,7 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttemptId, Manifest, NodeId, Outcome, RunId, Version, WorkerKey};
+use crate::{AttemptId, FixPrompt, Manifest, NodeId, Outcome, RunId, Step, Version, WorkerKey};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -14,9 +14,12 @@ fn predicate_type(version: Version) -> String {
     format!("{PREDICATE_FAMILY}v{version}")
 }
 
-/// A seal has the lowest version that can hold it, so that a reader of an earlier version can read all that it could.
-fn least_version(manifest: &Manifest, outcome: &Outcome) -> Version {
-    manifest.least_version().max(outcome.least_version())
+/// As in-toto asks, a new key leaves the predicate's type as it is, so that a policy which names the type keeps
+/// working. Only a key that has changed its shape raises it.
+fn predicate_version(manifest: &Manifest, outcome: &Outcome) -> Version {
+    let earlier =
+        if let Some(Step::Round(round)) = manifest.step.as_deref() { round.fix_prompt.as_ref() } else { None };
+    earlier.into_iter().chain(outcome.fix_prompt()).map(FixPrompt::least_version).fold(Version::V1, Version::max)
 }
 
 /// The key that a worker makes at its start and never stores.
@@ -40,7 +43,7 @@ impl WorkerSigner {
         let statement = InTotoStatement {
             kind: STATEMENT_TYPE.to_owned(),
             subject: subjects(outcome),
-            predicate_type: predicate_type(least_version(manifest, outcome)),
+            predicate_type: predicate_type(predicate_version(manifest, outcome)),
             predicate: Predicate { run: id.run.clone(), node: id.node.clone(), attempt: id.number, manifest, outcome },
         };
         let payload = crate::to_json(&statement).into_bytes();
@@ -100,7 +103,7 @@ impl Seal {
         let known = [Version::V1, Version::V2].into_iter().find(|&it| predicate_type(it) == statement.predicate_type);
         let Some(version) = known else { return Err(SealError::Unsupported(statement.predicate_type)) };
         let Predicate { run, node, attempt, manifest, outcome } = serde_json::from_str(statement.predicate.get())?;
-        if version != least_version(&manifest, &outcome) {
+        if version != predicate_version(&manifest, &outcome) {
             return Err(SealError::WrongVersion);
         }
         if statement.subject != subjects(&outcome) {

@@ -138,15 +138,6 @@ impl Manifest {
             feedback: None,
         }
     }
-
-    /// The lowest version whose format can hold this manifest.
-    pub fn least_version(&self) -> Version {
-        match self.step.as_deref() {
-            _ if self.check.is_some() || self.feedback.is_some() => Version::V2,
-            Some(Step::Round(round)) => round.least_version(),
-            Some(Step::Write(_) | Step::Settle(_)) | None => Version::V1,
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

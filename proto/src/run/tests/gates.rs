@@ -135,7 +135,8 @@ fn a_list_with_too_few_items_or_none_done_fails() {
         (1, "max_failures: 3", &["x", "y"], "done", &["left_out each"]),
         (2, "max_failures: 3", &["x", "y"], "failed items_failed", &[]),
     ] {
-        let mut run = plan(version, &format!("  list: {{run: x}}\n  each: {{run: x, for_each: list.outputs/l, {keys}}}"));
+        let mut run =
+            plan(version, &format!("  list: {{run: x}}\n  each: {{run: x, for_each: list.outputs/l, {keys}}}"));
         let file = File { blob: blob("list"), executable: false };
         run.succeed_with("list", |outcome| outcome.outputs = [("l".parse().unwrap(), file)].into());
         let names = items.iter().map(|item| (*item).to_owned()).collect();
