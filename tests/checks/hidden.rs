@@ -2,7 +2,7 @@
 
 use baton_test_services::runners_image;
 
-use super::{agent, assert_endings, hand, plan, with};
+use super::{agent, assert_endings, hand, plan, run_long, with};
 use crate::harness::{Local, assert_has, json, require};
 
 /// It is in the tests' text, their names, their file's name, their output and the command.
@@ -35,7 +35,7 @@ fn a_hidden_test_is_in_nothing_that_the_agent_sees_over_two_rounds() {
         let review = format!("{dump}\n{}", hand(json!({"verdict": "pass"})));
         with(agent(&script, verify), &json!({"image": runners_image(), "fix": fix, "review": review}))
     };
-    let run = local.run(&plan(json!({"mends": node(true, 1), "fails": node(true, 0), "shown": node(false, 1)})));
+    let run = run_long(&local, &plan(json!({"mends": node(true, 1), "fails": node(true, 0), "shown": node(false, 1)})));
     let told = "a hidden check, and it failed: 1 test failed";
     assert_endings(&run, &[("mends", "done", ""), ("fails", "verify_failed", told), ("shown", "done", "")]);
 
@@ -52,7 +52,7 @@ fn a_hidden_test_is_in_nothing_that_the_agent_sees_over_two_rounds() {
     // The node `fails` stands for the first round, whose products the second replaces.
     let first_round = ["mission", "transcript", "log"].map(|product| run.get("fails", product)).concat();
     let for_people = ["mends", "fails"].map(|node| run.node(node).to_string() + &run.why(node)).concat();
-    for text in [seen("mends"), first_round, for_people, run.log("mends-baseline")] {
+    for text in [seen("mends"), first_round, for_people, run.log("fails-baseline")] {
         assert!(!text.to_lowercase().contains(WORD), "{text}");
     }
     assert_has(&run.get("fails", "check/log"), "test_walrus");

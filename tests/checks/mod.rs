@@ -11,7 +11,7 @@ mod tables;
 
 use crate::{
     agents::{hand, on_host, scripted},
-    harness::{Local, Run, Setup, Site, Value, json, text},
+    harness::{Local, Run, Setup, Site, Value, json, text, wait_until},
 };
 
 /// Prints a report with a test for each script in `tests`, and exits as runners do.
@@ -55,6 +55,17 @@ fn agent(script: &str, verify: Value) -> Value {
 
 fn plan(nodes: Value) -> String {
     scripted(json!({"version": 2, "source": "app", "nodes": nodes}))
+}
+
+/// Runs a plan that can take longer than one wait allows on a busy machine, for as long as it makes progress.
+fn run_long(site: &Site, plan: &str) -> Run {
+    site.write("plan.yaml", plan);
+    let mut process = site.spawn(&["run", "plan.yaml"]);
+    while process.is_running() {
+        let printed = process.stderr().len();
+        wait_until("a node to start or end", || process.stderr().len() > printed || !process.is_running());
+    }
+    site.attach(text(&site.runs().first().expect("the plan is valid")["id"]))
 }
 
 /// `done` and the node's caveats, or the code of its error. It leaves out the caveat of work on the host.

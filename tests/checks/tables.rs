@@ -6,7 +6,7 @@ use baton_test_services::runners_image;
 use config::Format as _;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{agent, assert_endings, scripted, with};
+use super::{agent, assert_endings, run_long, scripted, with};
 use crate::harness::{Local, Value, json, repository, require};
 
 #[derive(Deserialize)]
@@ -56,10 +56,7 @@ fn run_table(table: &str, version: u32, at_least: usize) {
     };
     let nodes: Value = rows.iter().map(|(name, row)| (name.clone(), node(row))).collect();
     let plan = json!({"version": version, "source": "app", "defaults": {"image": runners_image()}, "nodes": nodes});
-    local.write("plan.yaml", scripted(plan));
-    // On a busy machine the whole table can take longer than one wait allows.
-    local.spawn(&["run", "plan.yaml"]).wait_while_it_prints();
-    let run = local.attach(local.runs()[0]["id"].as_str().unwrap());
+    let run = run_long(&local, &scripted(plan));
     let expected = rows.iter().map(|(name, row)| match version {
         1 => (name.as_str(), row.version_1.as_str(), ""),
         _ => (name.as_str(), row.ends.as_str(), row.told.as_str()),
