@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, NodeId, RunId, Tree, text};
+use crate::{Blob, NodeId, RunId, SomePaths, Tree, text};
 
 /// The trees to merge, with all that they descend from, so that each pair has its true base.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct MergeReport {
     /// The conflicts that the fixer settled by dropping a change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<Dropped>,
+    /// The paths that the merge changed, and that the fixer put back as the source has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undone: Option<SomePaths>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -117,7 +120,10 @@ impl Blame {
 impl MergeReport {
     /// Whether the format of version 1 can hold this report.
     pub(crate) fn is_plain(&self) -> bool {
-        self.left_out.is_empty() && self.dropped.is_empty() && self.blame.as_ref().is_none_or(Blame::is_plain)
+        self.left_out.is_empty()
+            && self.dropped.is_empty()
+            && self.undone.is_none()
+            && self.blame.as_ref().is_none_or(Blame::is_plain)
     }
 
     /// The nodes to run again: those that conflict, are blamed or were left out.
@@ -135,7 +141,9 @@ impl MergeReport {
         let left_out = (!self.left_out.is_empty()).then(|| format!("left out: {}", named(&self.left_out)));
         let dropped = text::some_of(self.dropped.iter().map(Dropped::to_string));
         let dropped = (!self.dropped.is_empty()).then(|| format!("the fixer dropped {dropped}"));
-        self.blame.iter().map(Blame::to_string).chain(conflicts).chain(more).chain(left_out).chain(dropped).collect()
+        let undone = self.undone.as_ref().map(|paths| format!("the fixer undid every merged change to {paths}"));
+        let lacks = [left_out, dropped, undone].into_iter().flatten();
+        self.blame.iter().map(Blame::to_string).chain(conflicts).chain(more).chain(lacks).collect()
     }
 }
 

@@ -95,6 +95,10 @@ pub struct CheckBindings {
     pub lists: BTreeMap<ListKey, Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
+    /// For a merge with a fixer: the findings of each member that added tests under the same check. After a fix round,
+    /// those must still run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Blob>,
 }
 
 /// How the check ended on the start tree.

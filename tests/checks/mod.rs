@@ -3,6 +3,7 @@
 //! The agents are scripts. The tables and the hidden tests run the real pytest and Node in containers; the rest run
 //! [`RUNNER`] on the host, which starts faster.
 
+mod across_nodes;
 mod baselines;
 mod failed_work;
 mod hidden;

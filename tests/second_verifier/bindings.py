@@ -129,7 +129,17 @@ class Bindings:
             baseline = {"exit": check["exit"]} if "exit" in check else {}
             baseline |= present(results=at(check, "tests", "results"))
             bound["baseline"] = baseline
+        if "report" in verify and at(self.spec(node), "work", "merge", "fix"):
+            trees = self.lineage(node)["trees"]
+            found = [self.added_tests(tree["node"], verify) for tree in trees]
+            bound |= present(members=[blob for blob in found if blob])
         return bound
+
+    def added_tests(self, member: str, merged: Json) -> Json:
+        own = self.spec(member).get("verify", {})
+        judgement = at(self.results, member, "check", "judgement")
+        is_same = all(own.get(key) == merged.get(key) for key in ("run", "needs"))
+        return is_same and at(judgement, "added") and judgement["findings"]
 
     def item_file(self, node: str) -> Json:
         need = self.fans_out(node) and at(

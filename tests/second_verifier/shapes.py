@@ -32,7 +32,8 @@ SHAPES = {
     "error": "code message",
     "sandbox": "isolation image_id",
     "source": "tree pack:blob commit commit_tree dirty",
-    "rerun": "of from images written +message +blamed:{blob +rejected:[rejection +source_now",
+    "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
+        +source_now""",
     "rejection": "run node tree reason",
     "plan": "version name params budget:amount +files:{plan_file nodes:{node",
     "plan_file": "file:file folder:{file",
@@ -64,7 +65,7 @@ SHAPES = {
         merge:lineage left_out step:step +check:check_bindings +feedback:feedback""",
     "lineage": "trees:[ancestor heads",
     "ancestor": "node tree:tree parents",
-    "check_bindings": "inputs:{file lists:{blob baseline:baseline",
+    "check_bindings": "inputs:{file lists:{blob baseline:baseline members:[blob",
     "baseline": "exit results:blob",
     "feedback": "message blame:blob",
     "step": "round:round write:mandate settle:mandate",
@@ -101,7 +102,8 @@ SHAPES = {
     "effect_report": "proposed:offer verified:reread unknown:reread",
     "offer": "contract:blob target requires_approval valid_for_ms commit +change:blob",
     "reread": "observed:blob reason",
-    "merge_report": "conflicts:[conflict blame:blame +left_out +dropped:[dropped",
+    "merge_report": """conflicts:[conflict blame:blame +left_out +dropped:[dropped
+        +undone:paths""",
     "conflict": "path node against",
     "blame": """culprits source_fails minimal checks +flaky +findings:blob
         +others:[culprits +rest_fails""",

@@ -76,6 +76,11 @@ impl AttemptAudit<'_> {
             None => None,
         };
         let judge = Judge::new(verify, self.run.state.values(self.attempt.node), &lists, baseline);
-        judge.map_err(|(key, error)| CODE.fault(format!("the list of `{key}`: {error}")))
+        let mut judge = judge.map_err(|(key, error)| CODE.fault(format!("the list of `{key}`: {error}")))?;
+        for &findings in bound.filter(|_| self.attempt.manifest.step.is_some()).map_or(&[][..], |bound| &bound.members)
+        {
+            judge.await_tests_of(self.json(CODE, "a member's check/findings", findings).await?);
+        }
+        Ok(judge)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use baton_backends::{now, random};
 use baton_proto::{
-    Blob, NodeId, Outcome, Pool, RunId, Source,
+    Blob, NodeId, Outcome, Pool, RunId, Source, TreeId,
     api::{Resubmit, RunStatus, Submitted},
     log::{Rejection, Rerun, Submission},
     message::{Ask, NoImageId},
@@ -114,7 +114,10 @@ impl Rerunner {
         if let Some(message) = &message {
             earlier.check_message(message, &from, &plan, &source)?;
         }
+        let mut failed = earlier.failed;
+        failed.retain(|node, _| check_of(&plan, node) == check_of(&earlier.plan, node));
         let rerun = Rerun {
+            failed,
             of: run,
             from: from.into_iter().collect(),
             images: self.current_images(&plan, &earlier.images).await?,
@@ -170,6 +173,7 @@ struct EarlierRun {
     unfinished: BTreeSet<NodeId>,
     blamed: BTreeMap<NodeId, Blob>,
     rejected: Vec<Rejection>,
+    failed: BTreeMap<NodeId, BTreeSet<TreeId>>,
 }
 
 impl EarlierRun {
@@ -187,6 +191,7 @@ impl EarlierRun {
             unfinished: unfinished.map(|node| state.name(node).plan_node()).collect(),
             blamed: blamed(state),
             rejected: state.rejections(),
+            failed: state.failed_checks(),
             images: succeeded.flat_map(|node| images_of(state.spec(node))).cloned().collect(),
             plan: state.plan().clone(),
             source: state.source().clone(),
@@ -227,6 +232,12 @@ fn blamed(state: &RunState) -> BTreeMap<NodeId, Blob> {
 
 fn has_agent(plan: &Plan, node: &NodeId) -> bool {
     plan.nodes.get(&node.plan_node()).is_some_and(|node| node.agent().is_some())
+}
+
+/// What the plan says of how a node's tree is checked.
+fn check_of<'a>(plan: &'a Plan, node: &NodeId) -> Option<impl PartialEq + use<'a>> {
+    let plan::Node { verify, setup, env, needs, restore, .. } = plan.nodes.get(&node.plan_node())?;
+    Some((verify, setup, env, needs, restore, &plan.params, &plan.files))
 }
 
 fn images_of(node: &plan::Node) -> impl Iterator<Item = &String> {

@@ -135,7 +135,9 @@ impl RunState {
         {
             message += &format!("\n{line}");
         }
-        let items = self.left_out(node);
+        // A merge's own report has named the members that it left out.
+        let own = self.sealed(node).and_then(Outcome::merge).map_or(&[][..], |report| &report.left_out);
+        let items: Vec<_> = self.left_out(node).into_iter().filter(|item| !own.contains(item)).collect();
         if !items.is_empty() && *self.phase(node) == Phase::Done {
             message += &format!("\nleft out, as they failed: {}", some_of(items.iter().map(NodeId::to_string)));
         }

@@ -152,6 +152,9 @@ pub struct Rerun {
     /// The trees that a person or an agent rejected in the runs before this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<Rejection>,
+    /// The trees on which a node's check failed in the runs before this one, if the plan still has that check.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed: BTreeMap<NodeId, BTreeSet<TreeId>>,
     /// The tree that the source had at submit, if that is not the tree that the run uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_now: Option<TreeId>,
@@ -160,8 +163,8 @@ pub struct Rerun {
 impl Rerun {
     /// A rerun that forces nothing, and knows nothing of the earlier run.
     pub fn of(of: RunId) -> Self {
-        let (from, images, written, blamed, rejected) = Default::default();
-        Self { of, from, images, written, message: None, blamed, rejected, source_now: None }
+        let (from, images, written, blamed, rejected, failed) = Default::default();
+        Self { of, from, images, written, message: None, blamed, rejected, failed, source_now: None }
     }
 }
 

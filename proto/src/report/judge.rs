@@ -1,6 +1,9 @@
 //! Judges a check's tests against the baseline and the plan's lists.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,6 +18,7 @@ use crate::{
     text,
 };
 
+const MERGED_IN: &str = "one of the merged changes added it";
 const NOT_LOADED: &str = "it did not load then, and no test has taken its place";
 
 /// One run of a check.
@@ -32,6 +36,8 @@ pub struct Judge {
     wants_new_test: bool,
     /// Empty if the baseline left no report.
     baseline: TestResults,
+    /// Tests that the baseline lacks, and that the members of a merge added.
+    awaited: BTreeSet<String>,
 }
 
 /// The names behind a [`Judgement`].
@@ -81,7 +87,17 @@ impl Judge {
             };
             lists.insert(key, set.map_err(|error| (key, error))?);
         }
-        Ok(Self { lists, wants_new_test: !verify.new_tests.is_empty(), baseline: baseline.unwrap_or_default() })
+        Ok(Self {
+            lists,
+            wants_new_test: !verify.new_tests.is_empty(),
+            baseline: baseline.unwrap_or_default(),
+            awaited: BTreeSet::new(),
+        })
+    }
+
+    /// The tests that a member of a merge added must run, as those of the baseline must.
+    pub fn await_tests_of(&mut self, member: Findings) {
+        self.awaited.extend(member.added.into_iter().filter(|id| self.baseline.get(id).is_none()));
     }
 
     fn lists(&self, key: ListKey, test: &Test) -> bool {
@@ -123,6 +139,7 @@ impl Judge {
         }
         now.tests().iter().for_each(|test| self.judge_test(test, &mut findings));
         self.find_lost(now, &mut findings);
+        self.find_awaited(now, &mut findings);
         for list in [ListKey::MustFix, ListKey::MustPass].iter().filter_map(|key| self.lists.get(key)) {
             let absent = list.entries().iter().filter(|entry| !entry.is_in(now));
             findings.faults.extend(absent.map(|entry| Finding::new(Fault::NotRun, Some(&entry.written))));
@@ -193,6 +210,21 @@ impl Judge {
         }
     }
 
+    fn find_awaited(&self, now: &TestResults, findings: &mut Findings) {
+        for id in &self.awaited {
+            let fault = match now.get(id) {
+                Some(test) if test.ran() > 0 => continue,
+                Some(_) => Fault::Skipped,
+                None => Fault::Gone,
+            };
+            if self.lists.get(&ListKey::MayDrop).is_some_and(|list| list.has(id)) {
+                findings.dropped.push(id.clone());
+            } else {
+                findings.faults.push(Finding { message: Some(MERGED_IN.into()), ..Finding::new(fault, Some(id)) });
+            }
+        }
+    }
+
     fn has_new_test(&self, now: &TestResults, alone: TestRun<'_>) -> bool {
         let status = |results: &TestResults, id: &str| results.get(id).map(Test::status);
         // Tests of something that does not exist yet may not build, and then have no entry of their own.
@@ -226,6 +258,8 @@ impl fmt::Display for Finding {
             (Fault::NoTests, _) => "no test ran",
             (Fault::Failed, false) => "failed",
             (Fault::Failed, true) => "failed, as in the baseline",
+            (Fault::Gone, _) if self.message.as_deref() == Some(MERGED_IN) => "is gone",
+            (Fault::Skipped, _) if self.message.as_deref() == Some(MERGED_IN) => "is skipped",
             (Fault::Gone, _) => "ran in the baseline, and is gone",
             (Fault::Skipped, _) => "ran in the baseline, and is skipped",
             (Fault::NotRun, _) => "must pass, and did not run",

@@ -249,7 +249,7 @@ impl RunState {
             if *self.phase(next) != Phase::Pending {
                 continue;
             }
-            match has_baselines.then(|| self.check_bindings(next).err()).flatten() {
+            match has_baselines.then(|| self.check_bindings(next, None).err()).flatten() {
                 // The failure touches the parent, which then comes here again.
                 Some(unbound) => return self.enter(next, Phase::Failed, Some(unbound)),
                 None => self.enter(next, Phase::Ready { not_before: self.now() }, None),

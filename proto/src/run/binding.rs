@@ -68,7 +68,8 @@ impl RunState {
             }
         }
         spec.files.iter().try_for_each(|(name, path)| self.bind_file(name, path, &mut inputs))?;
-        let check = self.check_bindings(node)?;
+        let merge = self.lineage(node)?;
+        let check = self.check_bindings(node, merge.as_deref())?;
         let names = inputs.keys().chain(check.iter().flat_map(|check| check.inputs.keys()));
         if names.clone().count() > input_files {
             return Err(too_many());
@@ -80,7 +81,7 @@ impl RunState {
         }
         let kept = |from| self.result_of(from)?.kept().ok_or_else(|| missing(format!("node {from} kept nothing")));
         let restore = spec.restore.iter().map(kept).collect::<Result<_, _>>()?;
-        Ok(Bindings { start, inputs, restore, merge: self.lineage(node)?, check })
+        Ok(Bindings { start, inputs, restore, merge, check })
     }
 
     /// The blob that holds a ready node's items, unless the plan lists them.

@@ -6,8 +6,9 @@ use super::{
     state::RunState,
 };
 use crate::{
-    Baseline, CheckBindings, Failure,
-    plan::{CheckInput, Need, PlanFile, TestList},
+    Baseline, Blob, CheckBindings, Failure,
+    merge::Lineage,
+    plan::{CheckInput, Need, PlanFile, TestList, Verify},
 };
 
 impl RunState {
@@ -21,7 +22,11 @@ impl RunState {
         }
     }
 
-    pub(super) fn check_bindings(&self, node: NodeIx) -> Result<Option<Box<CheckBindings>>, Failure> {
+    pub(super) fn check_bindings(
+        &self,
+        node: NodeIx,
+        lineage: Option<&Lineage>,
+    ) -> Result<Option<Box<CheckBindings>>, Failure> {
         let Some(verify) = &self.spec(node).verify else { return Ok(None) };
         let mut bound = CheckBindings::default();
         for (name, input) in &verify.needs {
@@ -59,6 +64,17 @@ impl RunState {
             bound.baseline =
                 Some(Baseline { exit: check.exit, results: check.tests.as_ref().map(|tests| tests.results) });
         }
+        if let Some(lineage) = lineage.filter(|_| !verify.report.is_empty() && self.spec(node).agent().is_some()) {
+            bound.members =
+                lineage.trees.iter().filter_map(|tree| self.added_tests(self.find(&tree.node)?, verify)).collect();
+        }
         Ok((bound != CheckBindings::default()).then(|| Box::new(bound)))
+    }
+
+    /// The member's findings, if it added tests that the merge's check would run too.
+    fn added_tests(&self, member: NodeIx, merged: &Verify) -> Option<Blob> {
+        self.spec(member).verify.as_ref().filter(|own| (&own.run, &own.needs) == (&merged.run, &merged.needs))?;
+        let judgement = self.sealed(member)?.check()?.judgement.as_ref()?;
+        (judgement.added > 0).then_some(judgement.findings)
     }
 }

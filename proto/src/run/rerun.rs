@@ -1,5 +1,7 @@
 //! When a result of an earlier run may stand for a node of this one.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{
     nodes::{NodeIx, Phase},
     results::{check_success, makes_done},
@@ -7,7 +9,7 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    Code, Feedback, Isolation, Manifest, NodeId,
+    Code, Feedback, Isolation, Manifest, NodeId, TreeId,
     log::{Origin, Rejection, Rerun, Reuse},
     merge::Lineage,
     plan::Work,
@@ -87,6 +89,15 @@ impl RunState {
                 }
                 all.push(Rejection { run: self.id().clone(), node: self.name(node).clone(), tree, reason });
             }
+        }
+        all
+    }
+
+    /// The trees on which each node's check failed in this run, or in one that it reruns.
+    pub fn failed_checks(&self) -> BTreeMap<NodeId, BTreeSet<TreeId>> {
+        let mut all = self.rerun().map(|rerun| rerun.failed.clone()).unwrap_or_default();
+        for (node, tree) in self.checks.failures().filter(|(node, _)| self.spec(*node).work != Work::Baseline) {
+            all.entry(self.name(node).clone()).or_default().insert(tree);
         }
         all
     }

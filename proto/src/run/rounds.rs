@@ -121,10 +121,18 @@ fn verdict_failure(outcome: &Outcome) -> Failure {
 fn open_gate_failure(gate: Gate, outcome: &Outcome) -> (Code, String) {
     let strays = outcome.workspace().and_then(|workspace| workspace.strays.as_ref());
     match (gate, outcome.check().and_then(|check| check.judgement.as_ref())) {
+        (Gate::Conflict, _) if outcome.merge().is_some_and(|merge| merge.dropped.iter().any(|it| it.both)) => {
+            (Code::Conflict, "the fixer dropped both sides of a conflict".into())
+        }
+        (Gate::VerifyFailed, Some(_)) if outcome.check().is_some_and(|check| check.exit.is_none()) => {
+            (Code::VerifyFailed, "the check did not run to its end; the log says why".into())
+        }
         (Gate::Conflict, _) => (Code::Conflict, "the merge has conflicts".into()),
         (Gate::OutsideWrites, _) => {
             let paths = strays.map(ToString::to_string).unwrap_or_default();
-            (Code::OutsideWrites, format!("the agent changed files that `writes` does not allow ({paths})"))
+            let is_harness = outcome.workspace().is_some_and(|workspace| workspace.harness.is_some());
+            let rule = if is_harness { "; a harness file may change only if `writes` names it" } else { "" };
+            (Code::OutsideWrites, format!("the agent changed files that `writes` does not allow ({paths}{rule})"))
         }
         (Gate::NoChange, _) => (Code::NoChange, "the agent changed nothing".into()),
         (Gate::VerifyFailed, Some(judgement)) => {

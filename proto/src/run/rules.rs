@@ -44,8 +44,13 @@ fn is_of_first_version(Submission { plan, rerun, .. }: &Submission) -> bool {
         node.least_version() == Version::V1
             && node.for_each.iter().all(|each| each.min_items == 0 && !each.require_done)
     };
-    let is_silent =
-        |it: &Rerun| it.message.is_none() && it.blamed.is_empty() && it.rejected.is_empty() && it.source_now.is_none();
+    let is_silent = |it: &Rerun| {
+        it.message.is_none()
+            && it.blamed.is_empty()
+            && it.rejected.is_empty()
+            && it.failed.is_empty()
+            && it.source_now.is_none()
+    };
     plan.files.is_empty() && plan.nodes.values().all(is_old) && rerun.iter().all(is_silent)
 }
 

@@ -60,6 +60,9 @@ impl RunState {
             _ => {}
         }
         self.note(node, found);
+        if *self.phase(node) == Phase::Done {
+            self.note_unreported(node);
+        }
     }
 
     pub(super) fn note_skipped_push(&mut self, node: NodeIx) {
@@ -161,7 +164,10 @@ impl RunState {
         // A worker that records a change's size also records what `setup` left, and the harness files.
         let is_untold = changed && workspace.change.is_none();
         if work.changes_code() && !changed {
-            found.push((CaveatCode::NoChange, "the agent changed nothing".into()));
+            let is_undone = outcome.merge().is_some_and(|report| report.undone.is_some());
+            let message =
+                if is_undone { "no change is left after the fixer's round" } else { "the agent changed nothing" };
+            found.push((CaveatCode::NoChange, message.into()));
         } else if work.changes_code() && is_untold && spec.setup.is_some() {
             found.push((
                 CaveatCode::NoChange,
@@ -205,7 +211,10 @@ impl RunState {
         let flaky_tests = check.judgement.as_ref().map_or(0, |judgement| judgement.flaky);
         let tree_decides = check.chosen_by == Chooser::Plan
             && (self.spec(node).verify.as_ref().is_some_and(|verify| verify.tree_only) || workspace.outputs.is_empty());
-        if check.repeats > 0 || (tree_decides && self.checks.has_failed(node, check.tree)) {
+        let earlier = self.rerun().and_then(|rerun| rerun.failed.get(self.name(node)));
+        let had_failed =
+            self.checks.has_failed(node, check.tree) || earlier.is_some_and(|trees| trees.contains(&check.tree));
+        if check.repeats > 0 || (tree_decides && had_failed) {
             found.push((CaveatCode::Flaky, "the check failed on this very tree before it passed".into()));
         } else if flaky_tests > 0 {
             found.push((
@@ -213,6 +222,7 @@ impl RunState {
                 format!("tests that passed only when their runner ran them again: {flaky_tests}"),
             ));
         }
+        found.extend(self.doubt_of_baseline(node).map(|doubt| (CaveatCode::NoBaseline, doubt)));
         let Some(judgement) = &check.judgement else { return };
         let excused = [("failing", judgement.excused), ("gone or skipped", judgement.dropped)];
         let excused: Vec<_> =
@@ -220,17 +230,40 @@ impl RunState {
         if !excused.is_empty() {
             found.push((CaveatCode::TestsExcused, format!("the plan excuses tests: {}", excused.join(", "))));
         }
-        let baseline = self.baseline_of(node).and_then(|baseline| self.sealed(baseline)?.check());
-        let counts = baseline.and_then(|check| check.tests.as_ref()).map(|tests| tests.counts).unwrap_or_default();
-        if !counts.some_ran() {
-            found.push((
-                CaveatCode::NoBaseline,
-                "no test ran on the start tree, so one that is gone would not show".into(),
-            ));
-        } else if counts.not_passed() == 0 && baseline.is_some_and(|check| check.exit != Some(0)) {
+    }
+
+    /// Why the node's baseline may not show what the start tree's tests were.
+    fn doubt_of_baseline(&self, node: NodeIx) -> Option<String> {
+        let check = self.sealed(self.baseline_of(node)?)?.check()?;
+        let counts = check.tests.as_ref().map(|tests| tests.counts).unwrap_or_default();
+        let spec = self.spec(node);
+        let doubt = if check.exit.is_none() {
+            "the check was stopped on the start tree, at its timeout or another limit, and so has no result there"
+        } else if spec.verify.as_ref()?.report.is_empty() {
+            return None;
+        } else if !counts.some_ran() {
+            "no test ran on the start tree, so one that is gone would not show"
+        } else if counts.not_passed() == 0 && check.exit != Some(0) {
             // A Go package that does not build can be absent from the report.
-            let message = "the check failed on the start tree with no failure in its report, which may lack tests";
-            found.push((CaveatCode::NoBaseline, message.into()));
+            "the check failed on the start tree with no failure in its report, which may lack tests"
+        } else {
+            let agent = self.name(self.checks.unreported(self.find(spec.base.as_ref()?)?)?);
+            return Some(format!(
+                "the start tree holds a change by the agent of {agent}, which had no `report`, so a test that it removed would not show"
+            ));
+        };
+        Some(doubt.into())
+    }
+
+    /// Call it once, when the node is done. A merge's baseline is the source, so its report covers all of its members.
+    fn note_unreported(&mut self, node: NodeIx) {
+        let Some(outcome) = self.sealed(node) else { return };
+        let is_judged = outcome.check().is_some_and(|check| check.judgement.is_some());
+        let by_agent = outcome.round().is_some_and(|round| round.session.is_some() && round.workspace.has_own_change());
+        let own = (by_agent && !is_judged).then_some(node);
+        let parents = if is_judged && outcome.merge().is_some() { Vec::new() } else { self.tree_parents(node) };
+        if let Some(agent) = own.or_else(|| parents.iter().find_map(|&parent| self.checks.unreported(parent))) {
+            self.checks.on_unreported(node, agent);
         }
     }
 }
@@ -238,7 +271,12 @@ impl RunState {
 fn left_out_of(report: &MergeReport) -> Option<(CaveatCode, String)> {
     let members = some_of(report.left_out.iter().map(NodeId::to_string));
     let sides = some_of(report.dropped.iter().map(Dropped::to_string));
-    let parts = [("the merge went on without", members), ("the fixer dropped", sides)];
+    let undone = report.undone.as_ref().map(ToString::to_string).unwrap_or_default();
+    let parts = [
+        ("the merge went on without", members),
+        ("the fixer dropped", sides),
+        ("the fixer undid every merged change to", undone),
+    ];
     let parts: Vec<_> =
         parts.iter().filter(|it| !it.1.is_empty()).map(|(what, names)| format!("{what} {names}")).collect();
     (!parts.is_empty()).then(|| (CaveatCode::LeftOut, parts.join("; ")))

@@ -33,6 +33,9 @@ pub(super) async fn attempt(
     }
     // How the check ends is the baseline's result, and never its failure.
     let checked = Checker::new(machine, context, verify).await?.run(script, Chooser::Plan, outcome).await?;
+    if let Err(failure) = checked.verdict {
+        context.log.note(format_args!("on the start tree, {failure}"));
+    }
     outcome.check = Some(checked.check);
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use baton_proto::{
-    Code, Failure, Tree,
+    Code, Failure, SomePaths, Tree,
     merge::{Conflict, Dropped, MergeReport},
     plan::Work,
     text,
@@ -36,11 +36,19 @@ pub(super) async fn review_resolution(
     tree: Tree,
     report: &mut MergeReport,
 ) -> Result<(), Failure> {
+    let load = async |tree| outage::retry(|| Box::pin(machine.trees.load(&context.task.source, tree))).await;
+    let result = load(&tree).await?;
+    let given = context.round().and_then(|round| round.given);
+    if let Some(given) = &given {
+        let changed = result.source.differences(&load(&given.tree).await?.listing);
+        let is_undone =
+            |path: &&Vec<u8>| !merge::is_scaffold(path) && result.listing.get(path) == result.source.get(path);
+        report.undone = SomePaths::of(changed.iter().filter(is_undone));
+    }
     // Only a merge with no conflict is checked before its fixer runs.
     if report.blame.is_some() {
         return Ok(());
     }
-    let result = outage::retry(|| Box::pin(machine.trees.load(&context.task.source, &tree))).await?;
     let mut open = merge::unresolved(&result, &report.conflicts).await?;
     open.iter().for_each(|conflict| context.log.note(format_args!("still in conflict: {conflict}")));
     let marked: HashSet<String> = open.iter().map(|conflict| conflict.path.clone()).collect();

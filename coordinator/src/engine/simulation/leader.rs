@@ -244,6 +244,7 @@ impl World {
                         blamed: Default::default(),
                         rejected: Vec::new(),
                         source_now: None,
+                        failed: Default::default(),
                         of: of.clone(),
                         from,
                         images: BTreeMap::new(),

@@ -43,6 +43,11 @@ pub fn is_note(path: &[u8]) -> bool {
     String::from_utf8_lossy(path).contains(NOTE)
 }
 
+/// Whether the path is there only to hold one side of a conflict.
+pub fn is_scaffold(path: &[u8]) -> bool {
+    is_note(path) || unlabelled(path) != path
+}
+
 /// Where a file and a folder clash, git moves the file to its path and its side's label.
 pub(super) fn unlabelled(path: &[u8]) -> &[u8] {
     let bare = [MERGED, INCOMING].into_iter().find_map(|label| path.strip_suffix(label.as_bytes())?.strip_suffix(b"~"));

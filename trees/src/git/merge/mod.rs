@@ -31,7 +31,7 @@ use self::{
 };
 pub use self::{
     hunks::Lost,
-    markers::{INCOMING, MERGED, NOTE, is_note, unresolved},
+    markers::{INCOMING, MERGED, NOTE, is_note, is_scaffold, unresolved},
 };
 use super::{Error, FileMode, Listing, ObjectId, Pack, Repo, Snapshot, TreeEntry, Trees, ls_tree};
 

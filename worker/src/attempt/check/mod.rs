@@ -7,11 +7,12 @@ mod tests_alone;
 use std::{collections::BTreeMap, time::Duration};
 
 use baton_proto::{
-    Check, Chooser, Code, Failure, Log, Tree, Trial, WorkspaceOutcome,
+    Blob, Check, Chooser, Code, Failure, Log, Tree, Trial, WorkspaceOutcome,
     plan::{Command, Verify, Work},
-    report::{Findings, Judge, MOST_LIST_BYTES, TestResults},
+    report::{Findings, Judge, MOST_LIST_BYTES},
     to_json,
 };
+use serde::de::DeserializeOwned;
 
 use self::once::{CheckFiles, CheckRun, Sealing};
 use super::{AttemptContext, Machine, command::CommandPhase, grants};
@@ -213,12 +214,20 @@ async fn load_judge(context: &AttemptContext, verify: &Verify) -> Result<Judge, 
         }
         lists.insert(key, context.load(blob).await?);
     }
-    let mut baseline = None;
-    if let Some(blob) = bound.and_then(|bound| bound.baseline?.results) {
-        let results = serde_json::from_slice::<TestResults>(&context.load(blob).await?);
-        baseline = Some(results.map_err(|error| {
-            Failure::new(Code::CorruptArtifact, format!("the baseline's tests cannot be read: {error}"))
-        })?);
+    let baseline = match bound.and_then(|bound| bound.baseline?.results) {
+        Some(blob) => Some(load_json(context, "the baseline's tests", blob).await?),
+        None => None,
+    };
+    let judge = Judge::new(verify, context.task.values(), &lists, baseline);
+    let mut judge = judge.map_err(|(key, error)| unusable(key, error.to_string()))?;
+    // A first attempt may leave members out, and has no agent that could remove their tests.
+    for &blob in bound.filter(|_| context.round().is_some()).map_or(&[][..], |bound| &bound.members) {
+        judge.await_tests_of(load_json(context, "a member's findings", blob).await?);
     }
-    Judge::new(verify, context.task.values(), &lists, baseline).map_err(|(key, error)| unusable(key, error.to_string()))
+    Ok(judge)
+}
+
+async fn load_json<T: DeserializeOwned>(context: &AttemptContext, what: &str, blob: Blob) -> Result<T, Failure> {
+    serde_json::from_slice(&context.load(blob).await?)
+        .map_err(|error| Failure::new(Code::CorruptArtifact, format!("{what} cannot be read: {error}")))
 }
