@@ -64,7 +64,7 @@ fn a_rerun_that_passes_on_a_tree_that_failed_is_flaky_unless_the_check_was_chang
     let first = run_long(&local, &checked_by(format!("test -e {}", lucky.display())));
     assert_endings(&first, &[("a", "verify_failed", "")]);
     local.write("lucky", "");
-    local.write("plan.yaml", &checked_by("true".into()));
+    local.write("plan.yaml", checked_by("true".into()));
     for (flags, expected) in [(&[][..], "done flaky"), (&["--plan", "plan.yaml"], "done")] {
         let ran = first.baton("rerun", &[flags, &["--json"]].concat());
         assert_eq!(ending(&serde_json::from_str(&ran.stdout).unwrap(), "a"), expected);

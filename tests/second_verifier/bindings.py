@@ -130,8 +130,7 @@ class Bindings:
             baseline |= present(results=at(check, "tests", "results"))
             bound["baseline"] = baseline
         if "report" in verify and at(self.spec(node), "work", "merge", "fix"):
-            trees = self.lineage(node)["trees"]
-            found = [self.added_tests(tree["node"], verify) for tree in trees]
+            found = [self.added_tests(it, verify) for it in self.ancestors(node)]
             bound |= present(members=[blob for blob in found if blob])
         return bound
 
@@ -169,6 +168,19 @@ class Bindings:
         left_out = at(self.results, node, "merge", "left_out") or []
         members = (member for name in names for member in self.members(name))
         return [member for member in members if member not in left_out]
+
+    def ancestors(self, node: str) -> list[str]:
+        """The nodes of a merge's lineage, each after its own parents."""
+        placed: dict[str, None] = {}
+        stack = [(it, False) for it in reversed(self.parents(node))]
+        while stack:
+            name, is_due = stack.pop()
+            if is_due:
+                placed[name] = None
+            elif name not in placed:
+                stack.append((name, True))
+                stack += [(it, False) for it in reversed(self.parents(name))]
+        return list(placed)
 
     def check(
         self, node: str, manifest: Json, same_tree: Callable[[Json, Json], bool]
