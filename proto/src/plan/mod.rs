@@ -1,16 +1,20 @@
 //! A resolved plan, as a run's log holds it. The crate `baton-plan` reads the files that users write.
 
+mod agent;
 mod baseline;
 mod bounds;
 mod check;
+mod connector;
 mod harness;
 mod model;
 mod template;
 mod writes;
 
+pub use agent::*;
 pub(crate) use baseline::names_variable;
 pub use bounds::{Bounds, ChangedPaths};
 pub use check::{CheckInput, ListKey, TestList, Verify};
+pub use connector::*;
 pub use harness::{HARNESS, Harness, ProtectedFiles};
 pub use model::*;
 pub use template::{Template, Values, param_variable};

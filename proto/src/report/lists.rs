@@ -38,7 +38,11 @@ pub(super) struct Entry {
 
 impl TestSet {
     pub fn of_patterns(patterns: &[Template], values: Values<'_>) -> Self {
-        Self::new(patterns.iter().map(|pattern| pattern.fill_with(values, |value| value.replace('*', LITERAL_STAR))))
+        let filled = patterns.iter().map(|pattern| pattern.fill_with(values, |value| value.replace('*', LITERAL_STAR)));
+        // No id lacks `::`, and to pytest a file stands for its tests.
+        Self::new(
+            filled.map(|entry| if entry.ends_with(".py") && !entry.contains("::") { entry + "::*" } else { entry }),
+        )
     }
 
     /// Reads literal ids: one on each line, or a JSON array.

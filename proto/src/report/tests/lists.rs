@@ -51,6 +51,7 @@ fn pytests_own_ids_match_those_of_its_report() {
         assert_eq!(matched(TestSet::of_file(own.as_bytes()).unwrap()), [id]);
     }
     assert_eq!(matched(inline("tests/test_words.py::*", None)).len(), 2);
+    assert_eq!(matched(inline("tests/test_words.py", None)).len(), 2);
     assert_eq!(matched(inline("*::TestInner::test_same", None)).len(), 1);
 }
 
