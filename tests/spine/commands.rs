@@ -150,6 +150,6 @@ fn a_terminal_gets_live_progress_and_a_pipe_gets_plain_lines() {
     local.release("work");
     terminal.wait().ok().says("\x1b[");
 
-    let piped = local.baton(&["run"]).ok().says("work: done\n");
+    let piped = local.baton(&["run"]).ok().says("work: done, no change\n");
     assert!(!format!("{}{}", piped.stdout, piped.stderr).contains(['\x1b', '\r']));
 }
