@@ -67,7 +67,7 @@ fn a_baseline_is_the_nodes_own_check_on_its_start_tree() {
 #[test]
 fn a_pass_must_agree_with_its_own_counts() {
     let mut run = plan(2, &format!("  a: {{run: x, {CHECK}}}"));
-    run.baseline("a-baseline", tests(2, 0));
+    run.baseline("a-baseline", tests(1, 1));
     run.start("a").unwrap();
     type Lie = (fn(&mut Check), &'static str);
     let lies: [Lie; 8] = [
