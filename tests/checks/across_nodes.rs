@@ -32,7 +32,7 @@ fn a_fixer_keeps_the_tests_that_members_added_and_what_it_undoes_is_named() {
             ("mended", "done tests_excused", ""),
         ],
     );
-    assert_has(&run.why("undone"), "the fixer undid every merged change to b");
+    assert_has(&run.view()["caveats"].to_string(), "the fixer undid every merged change to b");
     run.verify();
 }
 
@@ -67,7 +67,8 @@ fn a_rerun_that_passes_on_a_tree_that_failed_is_flaky_unless_the_check_was_chang
     local.write("plan.yaml", checked_by("true".into()));
     for (flags, expected) in [(&[][..], "done flaky"), (&["--plan", "plan.yaml"], "done")] {
         let ran = first.baton("rerun", &[flags, &["--json"]].concat());
-        assert_eq!(ending(&serde_json::from_str(&ran.stdout).unwrap(), "a"), expected);
+        let view: Value = serde_json::from_str(&ran.stdout).unwrap();
+        assert_eq!(ending(&view, "a"), expected);
+        local.attach(text(&view["id"])).verify();
     }
-    local.attach("last").verify();
 }
