@@ -162,6 +162,11 @@ impl Node {
         needs.chain(&self.depends_on).chain(&self.base).chain(&self.restore).chain(items).chain(merged)
     }
 
+    /// The nodes whose trees this one starts from or joins.
+    pub fn tree_parents(&self) -> &[NodeId] {
+        if let Work::Merge(merge) = &self.work { &merge.nodes } else { self.base.as_slice() }
+    }
+
     /// The node whose tree this one pushes.
     pub fn pushes(&self) -> Option<&NodeId> {
         let is_push = matches!(&self.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. }));

@@ -54,11 +54,7 @@ impl RunState {
 
     /// The nodes whose trees this one starts from or joins. A merge that is done lacks those that it left out.
     pub fn tree_parents(&self, node: NodeIx) -> Vec<NodeIx> {
-        let spec = self.spec(node);
-        let names: &[NodeId] = match &spec.work {
-            Work::Merge(merge) => &merge.nodes,
-            _ => spec.base.as_slice(),
-        };
+        let names = self.spec(node).tree_parents();
         let report = self.sealed(node).filter(|_| *self.phase(node) == Phase::Done).and_then(Outcome::merge);
         let left_out: HashSet<&NodeId> = report.iter().flat_map(|report| &report.left_out).collect();
         let members = names.iter().filter_map(|name| self.find(name)).flat_map(|parent| self.members(parent));

@@ -16,23 +16,16 @@ pub(super) struct TreeUses {
     pub pushed: Vec<bool>,
 }
 
-fn tree_parents(node: &Node) -> Vec<&NodeId> {
-    match &node.work {
-        Work::Merge(merge) => merge.nodes.iter().collect(),
-        _ => node.base.iter().collect(),
-    }
-}
-
 impl TreeUses {
     pub fn new(plan: &Plan) -> Self {
         let pushed = || plan.nodes.values().filter_map(Node::pushes).collect::<Vec<_>>();
         let checked = plan.nodes.iter().filter(|(_, node)| node.verify.is_some() && node.work != Work::Baseline);
         Self {
-            checked: reach(plan, checked.map(|(name, _)| name).collect(), tree_parents),
+            checked: reach(plan, checked.map(|(name, _)| name).collect(), |node| node.tree_parents().iter().collect()),
             shipped: match pushed() {
                 none if none.is_empty() => vec![true; plan.nodes.len()],
                 // A node that needs a patch may well apply it.
-                pushed => reach(plan, pushed, |node| tree_parents(node).into_iter().chain(node.tested()).collect()),
+                pushed => reach(plan, pushed, |node| node.tree_parents().iter().chain(node.tested()).collect()),
             },
             pushed: reach(plan, pushed(), |_| Vec::new()),
         }
