@@ -125,10 +125,9 @@ impl Capture<'_> {
         let task = &self.context.task;
         let (own, given) = match outcome.given {
             Some(Given { tree, .. }) => {
-                let load = async |tree| outage::retry(|| Box::pin(self.machine.trees.load(&task.source, tree))).await;
-                let start = load(&task.manifest.start).await?;
-                let given = load(&tree).await?;
-                let result = load(&captured.tree).await?;
+                let start = self.machine.load_tree(task, &task.manifest.start).await?;
+                let given = self.machine.load_tree(task, &tree).await?;
+                let result = self.machine.load_tree(task, &captured.tree).await?;
                 (given.listing.differences(&result.listing), start.listing.differences(&given.listing))
             }
             None => (captured.changed.clone(), Vec::new()),

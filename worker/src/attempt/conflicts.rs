@@ -36,11 +36,10 @@ pub(super) async fn review_resolution(
     tree: Tree,
     report: &mut MergeReport,
 ) -> Result<(), Failure> {
-    let load = async |tree| outage::retry(|| Box::pin(machine.trees.load(&context.task.source, tree))).await;
-    let result = load(&tree).await?;
+    let result = machine.load_tree(&context.task, &tree).await?;
     let given = context.round().and_then(|round| round.given);
     if let Some(given) = &given {
-        let changed = result.source.differences(&load(&given.tree).await?.listing);
+        let changed = result.source.differences(&machine.load_tree(&context.task, &given.tree).await?.listing);
         let is_undone =
             |path: &&Vec<u8>| !merge::is_scaffold(path) && result.listing.get(path) == result.source.get(path);
         report.undone = SomePaths::of(changed.iter().filter(is_undone));
@@ -101,7 +100,7 @@ pub(super) async fn put_marked(
 ) -> Result<(), Failure> {
     let Some(round) = context.round().filter(|round| !round.conflicts.is_empty()) else { return Ok(()) };
     let Some(given) = round.given else { return Ok(()) };
-    let merged = outage::retry(|| Box::pin(machine.trees.load(&context.task.source, &given.tree))).await?;
+    let merged = machine.load_tree(&context.task, &given.tree).await?;
     let paths: HashSet<&str> = round.conflicts.iter().map(|conflict| conflict.path.as_str()).collect();
     let is_wanted = |file: &&TreeEntry| {
         let path = String::from_utf8_lossy(&file.path);

@@ -1,9 +1,10 @@
 //! What this machine offers every attempt: its settings, sandboxes, trees and model providers.
 
 use baton_backends::Blobs;
-use baton_proto::{Code, Failure, abilities::Abilities};
-use baton_trees::git::Trees;
+use baton_proto::{Code, Failure, Task, Tree, abilities::Abilities};
+use baton_trees::git::{self, Snapshot, Trees};
 
+use super::outage;
 use crate::{WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes};
 
 pub(crate) struct Machine {
@@ -30,5 +31,10 @@ impl Machine {
         }
         let upstreams = Upstreams::new(config.settings.gateway.clone());
         Ok(Self { granted: granted_abilities(&config), config, sandboxes, trees, upstreams })
+    }
+
+    /// Loads a tree of the task's run, retrying while the store is unreachable.
+    pub(super) async fn load_tree(&self, task: &Task, tree: &Tree) -> Result<Snapshot, git::Error> {
+        outage::retry(|| Box::pin(self.trees.load(&task.source, tree))).await
     }
 }

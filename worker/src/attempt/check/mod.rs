@@ -67,7 +67,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Fails, before any work is done, if `must_fix` could prove nothing.
-    pub fn admit(&self) -> Result<(), Failure> {
+    fn admit(&self) -> Result<(), Failure> {
         let refuse =
             |why: &str| Err(Failure::new(Code::VerifyFailed, format!("{why}, so `must_fix` can prove nothing")));
         let baseline = self.context.task.manifest.check.as_ref().and_then(|check| check.baseline);

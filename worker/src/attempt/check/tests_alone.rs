@@ -10,7 +10,7 @@ use super::{
     Checker,
     once::{CheckFiles, CheckRun, Sealing},
 };
-use crate::{attempt::outage, log::AttemptLog, workspace};
+use crate::{log::AttemptLog, workspace};
 
 impl Checker<'_> {
     /// `None` if the plan asks for no new test, or the work has none that could fail there and pass in the result.
@@ -29,10 +29,9 @@ impl Checker<'_> {
         let tests = Writes::new(&verify.new_tests, task.values()).map_err(workspace::Error::from)?;
         // As in the baseline, the start tree has what `setup` did. A fixer is given the merged changes, which it has not.
         let given = work.given.filter(|_| !matches!(task.node.work, Work::Merge(_)));
-        let load = async |tree| outage::retry(|| Box::pin(machine.trees.load(&task.source, tree))).await;
         let start_tree = given.map_or(task.manifest.start, |given| given.tree);
-        let start = load(&start_tree).await?;
-        let result = load(&files.tree).await?;
+        let start = machine.load_tree(task, &start_tree).await?;
+        let result = machine.load_tree(task, &files.tree).await?;
 
         let listing = match start.listing.with_changes(&result.listing, |path| tests.allows(path)) {
             Ok(listing) if listing.id() == start.id() => Err("nothing has changed in those paths".to_owned()),
