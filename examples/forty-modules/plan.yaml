@@ -17,7 +17,7 @@ agents:
       echo '{"version": 1, "summary": "It calls log now."}' > "$BATON_HANDOFF"
 nodes:
   list:
-    run: ls -1 src > outputs/modules.txt
+    run: ls -1 src > "$BATON_OUTPUTS/modules.txt"
 
   port:
     for_each: list.outputs/modules.txt
@@ -38,4 +38,4 @@ nodes:
 
   summary:
     needs: {patch: merged.patch}
-    run: git apply --stat inputs/patch > outputs/summary.txt
+    run: git apply --stat "$BATON_INPUTS/patch" > "$BATON_OUTPUTS/summary.txt"

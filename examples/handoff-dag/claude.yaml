@@ -23,5 +23,5 @@ nodes:
   apply-patch:
     needs:
       patch: {from: edit-a, select: {kind: patch}}
-    setup: git apply inputs/patch
+    setup: git apply "$BATON_INPUTS/patch"
     run: grep -n SALUTATION src/main.ts

@@ -17,7 +17,7 @@ nodes:
       patch: {from: edit-a, select: {kind: patch}}
     setup: |
       git init -q
-      git apply inputs/patch
+      git apply "$BATON_INPUTS/patch"
     run: |
       grep -n SALUTATION src/main.ts
       if grep -n GREETING src/main.ts; then exit 1; fi

@@ -4,7 +4,7 @@
 version: 2
 nodes:
   split:
-    run: awk 'BEGIN { for (n = 0; n < 100000; n += 10000) print n + 1 "-" n + 10000 }' > outputs/ranges.txt
+    run: awk 'BEGIN { for (n = 0; n < 100000; n += 10000) print n + 1 "-" n + 10000 }' > "$BATON_OUTPUTS/ranges.txt"
 
   count:
     for_each: split.outputs/ranges.txt
@@ -16,9 +16,9 @@ nodes:
           primes += n > 1 && d * d > n
         }
         print primes
-      }' > outputs/count
+      }' > "$BATON_OUTPUTS/count"
 
-  # Each item's file is at inputs/counts/ITEM.
+  # Each item's file is at $BATON_INPUTS/counts/ITEM.
   total:
     needs: {counts: count.outputs/count}
-    run: cat inputs/counts/* | awk '{ sum += $1 } END { print sum }' > outputs/primes.txt
+    run: cat "$BATON_INPUTS/counts/"* | awk '{ sum += $1 } END { print sum }' > "$BATON_OUTPUTS/primes.txt"

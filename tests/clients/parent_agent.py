@@ -24,7 +24,7 @@ TOOLS = {
 
 # It claims a pass both times, and earns it only once it has the advice.
 AGENT = """
-cp "$BATON_MISSION" outputs/mission
+cp "$BATON_MISSION" "$BATON_OUTPUTS/mission"
 if grep -q 'write 42' "$BATON_MISSION"; then echo 42; else echo 41; fi > answer
 echo '{"version": 1, "summary": "done", "verify": {"command": "true", "exit_code": 0}}' > "$BATON_HANDOFF"
 """

@@ -64,9 +64,9 @@ const CHAIN: &str = "
 version: 2
 source: .
 nodes:
-  a: {run: echo a > outputs/o}
-  b: {needs: {o: a.outputs/o}, run: cat inputs/o data > outputs/o}
-  c: {needs: {o: b.outputs/o}, run: cat inputs/o > outputs/o}
+  a: {run: echo a > $BATON_OUTPUTS/o}
+  b: {needs: {o: a.outputs/o}, run: cat $BATON_INPUTS/o data > $BATON_OUTPUTS/o}
+  c: {needs: {o: b.outputs/o}, run: cat $BATON_INPUTS/o > $BATON_OUTPUTS/o}
   apart: {run: echo apart}
 ";
 
@@ -75,7 +75,7 @@ fn an_edited_plan_redoes_only_what_it_changes_and_keeps_the_source() {
     let local = Local::new();
     local.write("data", "one\n");
     let first = local.run(CHAIN);
-    local.write("plan.yaml", CHAIN.replace("inputs/o data", "data inputs/o"));
+    local.write("plan.yaml", CHAIN.replace("$BATON_INPUTS/o data", "data $BATON_INPUTS/o"));
     let (second, said) = rerun(&local, &first, &["--plan", "plan.yaml"]);
     assert!(!said.ok().says("--new-source").stderr.contains("has changed"));
     assert_eq!((started(&second), second.get("c", "outputs/o")), (vec!["b".into(), "c".into()], "one\na\n".into()));

@@ -9,7 +9,7 @@ fn pushing(version: u32, nodes: &str) -> String {
 fn assert_nothing_done_fails(site: &Site) {
     let plan = |version, items: &str, keys: &str| {
         format!(
-            "version: {version}\nnodes:\n  list: {{run: printf '{items}' > outputs/items}}
+            "version: {version}\nnodes:\n  list: {{run: printf '{items}' > $BATON_OUTPUTS/items}}
   each: {{for_each: list.outputs/items, max_failures: 3, run: test $BATON_ITEM = good, {keys}}}"
         )
     };

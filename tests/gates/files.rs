@@ -6,14 +6,16 @@ const PLAN: &str = r#"version: 2
 nodes:
   use:
     needs: {note: {file: note.txt}, tools: {file: ../tools/}}
-    run: cat inputs/note "inputs/tools/deep/é b" > outputs/all; inputs/tools/say >> outputs/all; test ! -e inputs/want
+    run: cd $BATON_INPUTS; (cat note "tools/deep/é b"; tools/say) > $BATON_OUTPUTS/all; test ! -e want
     verify:
-      run: test "$(cat inputs/want)" = wanted
+      run: test "$(cat $BATON_INPUTS/want)" = wanted
       needs: {want: {file: want.txt}}
 "#;
 
 const HIDDEN: &str = "version: 2\nsource: app\nnodes:
-  edit: {run: 'true', verify: {run: sh inputs/graders/grade, hidden: true, needs: {graders: {file: graders}}}}";
+  edit:
+    run: 'true'
+    verify: {run: sh $BATON_INPUTS/graders/grade, hidden: true, needs: {graders: {file: graders}}}";
 
 fn assert_files_arrive(site: &Site) {
     site.write("plans/plan.yaml", PLAN);

@@ -22,4 +22,4 @@ nodes:
     # Start from the files that `write` left.
     base: write
     # Read it afterwards with `baton get last shout outputs/loud.txt`.
-    run: tr a-z A-Z < greeting.txt > outputs/loud.txt
+    run: tr a-z A-Z < greeting.txt > "$BATON_OUTPUTS/loud.txt"
