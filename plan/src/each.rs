@@ -89,7 +89,9 @@ impl Resolver<'_> {
         let own = &file.settings;
         let own_env = own.env.iter().flat_map(|env| &env.0).flat_map(|env| &env.0);
         let mut env = node.env.iter().filter(|(variable, _)| own_env.clone().all(|(own, _)| own.0 != **variable));
+        let mut of_services = node.services.values().flat_map(|service| service.env.values());
         let uses = [
+            ("services", own.services.is_none() && of_services.any(Template::has_item)),
             ("writes", own.writes.is_none() && node.writes.iter().flatten().any(Template::has_item)),
             ("locks", own.locks.is_none() && node.locks.iter().any(Template::has_item)),
             ("verify", own.verify.is_none() && node.verify.iter().flat_map(templates).any(Template::has_item)),

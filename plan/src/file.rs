@@ -13,8 +13,9 @@ use crate::{
     decode::{Boxed, Decode, Either, KeyContext, List, Map, Nullable, Positioned, Verbatim},
     diagnostic::{DiagnosticSink, Position},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
-    limits::MAX_NODES,
+    limits::{MAX_NODES, MAX_SERVICES},
     reference::Reference,
+    sandbox_file::{CacheFile, ServiceFile},
     scalar::*,
     version::PlanVersion,
     yaml::{MapEntry, Shape, Value},
@@ -107,6 +108,8 @@ keys! {
         base: Key<NodeId>,
         /// Paths to seal outside the patch, for other nodes to `restore`.
         keep: Key<List<PathValue>>,
+        /// Lets later runs reuse this `run` node's result. The node sees only the listed paths of the tree.
+        cache: Key<CacheFile>,
         /// What the agent is for. It fixes the brief, and what the gate asks.
         role: Key<Role>,
         /// What the agent is to do. A template.
@@ -160,6 +163,12 @@ keys! {
         image: Key<Nullable<Template>>,
         /// The user in the container: NAME or UID, with an optional :GROUP.
         user: Key<Nullable<User>>,
+        /// Where the workspace lies in the container, such as /testbed. It can use params.
+        workdir: Key<Nullable<Template>>,
+        /// Servers that start afresh beside each of the node's sandboxes, at localhost, by name.
+        services: Key<Nullable<Map<Word, ServiceFile, MAX_SERVICES>>>,
+        /// Whether the workspace has the links `inputs` and `outputs`. The default is false, and true in version 1.
+        links: Key<Nullable<Flag>>,
         /// The pool of workers that runs the node. The default is `default`.
         pool: Key<Nullable<Pool>>,
         /// The container's CPUs, such as 2 or 0.5.

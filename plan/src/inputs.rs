@@ -58,14 +58,7 @@ impl Resolver<'_> {
     pub fn keep(&mut self, file: &NodeFile) -> Vec<RelPath> {
         let paths = file.keep.iter().flat_map(|keep| &keep.0);
         refuse_overlaps("keep", paths.clone().map(|path| (&path.0, path.at)), self.report);
-        for path in paths.clone() {
-            if path.0.as_str().contains(['*', '?']) {
-                self.report
-                    .error(path.at, format!("`keep` takes paths, not globs such as {}", quoted(path.0.as_str())));
-            } else if path.0.as_str().split('/').next().is_some_and(|first| first.eq_ignore_ascii_case(".git")) {
-                self.report.error(path.at, "`keep` cannot hold the workspace's `.git`");
-            }
-        }
+        refuse_globs("keep", paths.clone().map(|path| (&path.0, path.at)), self.report);
         paths.map(|path| path.0.clone()).collect()
     }
 }
@@ -80,6 +73,21 @@ pub(crate) fn long_need(file: &NeedFile, report: &mut DiagnosticSink) -> Option<
         }
     };
     Some(Need { from: file.from.value.clone(), select })
+}
+
+/// Refuses a glob, and a path in `.git`.
+pub(crate) fn refuse_globs<'p>(
+    key: &str,
+    paths: impl Iterator<Item = (&'p RelPath, Position)>,
+    report: &mut DiagnosticSink,
+) {
+    for (path, at) in paths {
+        if path.as_str().contains(['*', '?']) {
+            report.error(at, format!("`{key}` takes paths, not globs such as {}", quoted(path.as_str())));
+        } else if path.as_str().split('/').next().is_some_and(|first| first.eq_ignore_ascii_case(".git")) {
+            report.error(at, format!("`{key}` cannot hold the workspace's `.git`"));
+        }
+    }
 }
 
 /// Refuses two paths that are the same, or of which one lies inside the other.

@@ -94,6 +94,11 @@ pub(crate) fn described(mut schema: Schema, doc: &str) -> Schema {
     schema
 }
 
+/// A field's name as a plan spells it.
+pub(crate) fn key_name(field: &'static str) -> &'static str {
+    field.trim_start_matches("r#")
+}
+
 /// Declares a mapping whose keys are its fields, and those of the type after `..`. Comments become descriptions.
 macro_rules! keys {
     ($(
@@ -111,23 +116,23 @@ macro_rules! keys {
 
         impl Keys for $name {
             fn names() -> impl Iterator<Item = &'static str> + Clone {
-                [$(stringify!($key)),+].iter().copied()$(.chain(<$more>::names()))?
+                [$(stringify!($key)),+].iter().copied().map($crate::keys::key_name)$(.chain(<$more>::names()))?
             }
 
             fn given(&self) -> impl Iterator<Item = (&'static str, Position)> {
-                let positions = [$((stringify!($key), self.$key.position())),+];
+                let positions = [$(($crate::keys::key_name(stringify!($key)), self.$key.position())),+];
                 positions.into_iter().filter_map(|(key, at)| Some((key, at?)))$(.chain(self.$rest.given()))?
             }
 
             fn pick(entries: &[MapEntry], context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
-                $(let $key = <$field>::pick(stringify!($key), entries, context, report);)+
+                $(let $key = <$field>::pick($crate::keys::key_name(stringify!($key)), entries, context, report);)+
                 $(let $rest = <$more>::pick(entries, context, report);)?
                 Some(Self { $($key: $key?,)+ $($rest: $rest?,)? })
             }
 
             fn describe(generator: &mut SchemaGenerator) -> Vec<(&'static str, Schema, bool)> {
                 let keys = [$((
-                    stringify!($key),
+                    $crate::keys::key_name(stringify!($key)),
                     described(<<$field as Field>::Value as Decode>::schema(generator), concat!($($about),+)),
                     <$field>::REQUIRED,
                 )),+];

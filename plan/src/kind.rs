@@ -107,6 +107,7 @@ impl WrittenKind {
             "for_each" | "max_parallel" | "min_items" => self.has_command() || self == Self::Read,
             "max_failures" => self != Self::Effect,
             "role" | "prompt" | "consumes" | "allow_no_change" => self == Self::Agent,
+            "cache" => self == Self::Run,
             "fix" => matches!(self, Self::Agent | Self::Merge { .. }),
             "review" | "budget" => self == Self::Agent || has_fixer,
             "secrets" | "network" => self.has_command() || has_fixer,

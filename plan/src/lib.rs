@@ -33,6 +33,8 @@ mod pushes;
 mod reference;
 mod resolve;
 mod resolver;
+mod sandbox;
+mod sandbox_file;
 mod scalar;
 mod scalar_error;
 mod settings;

@@ -22,6 +22,7 @@ pub(crate) const MAX_NODE_BYTES: usize = 8 << 20;
 pub(crate) const MAX_PARAMS_BYTES: usize = 256 << 10;
 /// Entries in any list or mapping but `nodes`, `needs`, `depends_on` and a call's arguments.
 pub(crate) const MAX_ENTRIES: usize = 1_000;
+pub(crate) const MAX_SERVICES: usize = 8;
 /// Each entry of a default `restore` costs a walk of the graph.
 pub(crate) const MAX_DEFAULT_RESTORES: usize = 16;
 /// The files that `{file: PATH}` names, with those in its folders, and their bytes together.

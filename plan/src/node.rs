@@ -15,6 +15,7 @@ use crate::{
     graph::{NodeReference, ReferenceUse, UnlinkedNode},
     kind::WrittenKind,
     resolver::Resolver,
+    sandbox,
     settings::{CheckedSettings, Setting, check, distinct},
 };
 
@@ -43,6 +44,11 @@ impl Resolver<'_> {
         }
         if self.version.has_gates() && node.agent().is_some() {
             node.harness = HARNESS.map(String::from).into();
+        }
+        let cache = file.cache.as_ref().filter(|_| kind.takes("cache"));
+        node.cache = cache.map(|cache| sandbox::cache(name, &node, cache, self.report));
+        if node.no_links && own.links.is_none() && self.defaults.links.is_none() {
+            sandbox::warn_of_missing_links(name, at, &node, self.report);
         }
         if kind.takes("for_each") {
             node.for_each = self.for_each(file, &node, &mut links).map(Arc::new);
@@ -90,7 +96,7 @@ impl Resolver<'_> {
 
     /// Gives a node its own settings, or else the defaults that have meaning for it.
     fn apply_settings(&mut self, node: &mut Node, kind: WrittenKind, name: &NodeId, own: &CheckedSettings) {
-        let Self { defaults, used_defaults, report, .. } = self;
+        let Self { defaults, used_defaults, report, version, .. } = self;
         macro_rules! pick {
             ($key:ident) => {
                 pick!($key if true)
@@ -120,10 +126,18 @@ impl Resolver<'_> {
         node.user = pick!(user if contained);
         node.millicpus = pick!(cpus if contained);
         node.memory_bytes = pick!(memory if contained);
+        node.workdir = pick!(workdir if contained);
+        node.services = pick!(services if contained).unwrap_or_default();
 
         if !kind.has_sandbox() {
             return;
         }
+
+        let is_plain = version.keeps_workspace_plain();
+        node.no_links = pick!(links).map_or(is_plain, |links| !links);
+        node.image_home = is_plain;
+        node.refuse_image_copy = is_plain;
+        node.setup_lives = is_plain && node.setup.is_some();
 
         let mut env = BTreeMap::new();
         if own.env.as_ref().is_none_or(|env| env.is_some()) {
@@ -139,6 +153,8 @@ impl Resolver<'_> {
         if node.image.is_none() {
             let bounds = [
                 ("user", node.user.is_some(), position(&own.user, &defaults.user)),
+                ("workdir", node.workdir.is_some(), position(&own.workdir, &defaults.workdir)),
+                ("services", !node.services.is_empty(), position(&own.services, &defaults.services)),
                 ("cpus", node.millicpus.is_some(), position(&own.cpus, &defaults.cpus)),
                 ("memory", node.memory_bytes.is_some(), position(&own.memory, &defaults.memory)),
             ];

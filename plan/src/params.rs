@@ -157,15 +157,23 @@ impl Params {
         self.check(template, template.at, longest, report).then(|| template.fill(self.as_values()))
     }
 
-    pub fn image(&self, template: &Template, at: Position, report: &mut DiagnosticSink) -> String {
+    /// Fills the value of a key that takes only params, if they are all known.
+    pub fn fill_now(
+        &self,
+        key: &str,
+        template: &Template,
+        at: Position,
+        report: &mut DiagnosticSink,
+    ) -> Option<String> {
         if let Some(name) = template.variables().find(|name| matches!(*name, "run.id" | "item")) {
-            report.error(at, format!("`image` takes params only, not {}", braced(name)));
-            return template.0.clone();
+            report.error(at, format!("`{key}` takes params only, not {}", braced(name)));
+            return None;
         }
-        if !self.check(template, at, MAX_LINE_BYTES, report) {
-            return template.0.clone();
-        }
-        let image = template.fill(self.as_values());
+        self.check(template, at, MAX_LINE_BYTES, report).then(|| template.fill(self.as_values()))
+    }
+
+    pub fn image(&self, template: &Template, at: Position, report: &mut DiagnosticSink) -> String {
+        let Some(image) = self.fill_now("image", template, at, report) else { return template.0.clone() };
         check_image(&image, "`image`", at, report);
         image
     }

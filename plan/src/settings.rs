@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use baton_proto::{
     Amount, NodeId, Pool,
-    plan::{Command, MIN_MEMORY_BYTES, Retries, Template, globs},
+    plan::{Command, MIN_MEMORY_BYTES, Retries, Service, Template, globs},
 };
 use indexmap::IndexSet;
 
@@ -15,6 +15,7 @@ use crate::{
     file::{BudgetFile, CommandFile, RetriesFile, SettingsFile},
     limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES},
     params::Params,
+    sandbox,
     scalar::{Count, is_line},
 };
 
@@ -34,6 +35,9 @@ pub(crate) struct CheckedSettings {
     pub env: Setting<BTreeMap<String, Option<Template>>>,
     pub image: Setting<String>,
     pub user: Setting<String>,
+    pub workdir: Setting<String>,
+    pub services: Setting<BTreeMap<String, Service>>,
+    pub links: Setting<bool>,
     pub pool: Setting<Pool>,
     pub cpus: Setting<u32>,
     pub memory: Setting<u64>,
@@ -69,6 +73,9 @@ pub(crate) fn check(file: &SettingsFile, params: &Params, report: &mut Diagnosti
         }),
         image: setting(&file.image, |image, at| params.image(image, at, report)),
         user: setting(&file.user, |user, _| user.0.clone()),
+        workdir: setting(&file.workdir, |path, at| sandbox::workdir(path, at, params, report)),
+        services: setting(&file.services, |services, _| sandbox::services(services, params, report)),
+        links: setting(&file.links, |flag, _| flag.0),
         pool: setting(&file.pool, |pool, _| pool.clone()),
         cpus: setting(&file.cpus, |cpus, _| cpus.0),
         memory: setting(&file.memory, |bytes, at| {

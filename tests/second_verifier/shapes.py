@@ -40,7 +40,10 @@ SHAPES = {
     "plan_file": "file:file folder:{file",
     "node": """work:work for_each:for_each needs:{need +files depends_on base setup keep
         restore verify:verify writes +harness locks retries:retries timeout_ms env image
-        user pool millicpus memory_bytes secrets network budget:amount""",
+        user pool millicpus memory_bytes secrets network budget:amount +workdir
+        +services:{service +cache:cache +no_links +image_home +setup_lives +refuse_image_copy""",
+    "service": "image env run ready",
+    "cache": "paths for_ms",
     "work": "run agent:agent_work read:read effect:effect merge:merge",
     "agent_work": """agent:agent role prompt consumes:[artifact review:review fix:fix
         +require_change +require_verdict +fix_strays""",

@@ -7,8 +7,9 @@ from . import Json, at, require
 from .outcomes import kind_of
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-SHARED = "needs files depends_on base restore locks env image user pool millicpus memory_bytes"
-WITH_SETUP = "setup keep secrets network retries timeout_ms"
+SHARED = """needs files depends_on base restore locks env image user pool millicpus memory_bytes
+    workdir services no_links image_home refuse_image_copy"""
+WITH_SETUP = "setup keep secrets network retries timeout_ms setup_lives"
 
 
 def pushes(spec: Json) -> bool:
@@ -33,6 +34,8 @@ def check_uses_item(spec: Json) -> bool:
         words += [command] if isinstance(command, str) else command
     templates = [*spec.get("env", {}).values(), *spec.get("locks", [])]
     templates += verify.get("report", [])
+    for service in spec.get("services", {}).values():
+        templates += service.get("env", {}).values()
     return any(re.search(r"\{\{\s*item\s*\}\}", it) for it in templates) or any(
         re.search(r"\bBATON_ITEM\b", it, re.ASCII) for it in words + templates
     )

@@ -8,6 +8,7 @@ mod limits;
 mod mistakes;
 mod pushes;
 mod refused;
+mod sandboxes;
 mod versions;
 mod writes;
 

@@ -31,6 +31,11 @@ impl Node {
             env: self.env.clone(),
             image: self.image.clone(),
             user: self.user.clone(),
+            workdir: self.workdir.clone(),
+            services: self.services.clone(),
+            no_links: self.no_links,
+            image_home: self.image_home,
+            refuse_image_copy: self.refuse_image_copy,
             pool: self.pool.clone(),
             millicpus: self.millicpus,
             memory_bytes: self.memory_bytes,
@@ -39,6 +44,7 @@ impl Node {
         };
         if self.setup.is_some() {
             baseline.setup.clone_from(&self.setup);
+            baseline.setup_lives = self.setup_lives;
             baseline.keep.clone_from(&self.keep);
             baseline.secrets.clone_from(&self.secrets);
             baseline.network.clone_from(&self.network);
@@ -52,8 +58,9 @@ impl Node {
     pub fn check_uses_item(&self) -> bool {
         let Some(verify) = &self.verify else { return false };
         let in_template = |template: &Template| template.has_item() || names_variable(&template.0, ITEM_VARIABLE);
+        let of_services = self.services.values().flat_map(|service| service.env.values());
         self.setup.iter().chain(&verify.run).any(|command| command.names(ITEM_VARIABLE))
-            || self.env.values().chain(&self.locks).chain(&verify.report).any(in_template)
+            || self.env.values().chain(&self.locks).chain(&verify.report).chain(of_services).any(in_template)
     }
 }
 

@@ -3,19 +3,23 @@
 mod agent;
 mod baseline;
 mod bounds;
+mod cache;
 mod check;
 mod connector;
 mod harness;
 mod model;
+mod service;
 mod template;
 mod writes;
 
 pub use agent::*;
 pub(crate) use baseline::names_variable;
 pub use bounds::{Bounds, ChangedPaths};
+pub use cache::Cache;
 pub use check::{CheckInput, ListKey, TestList, Verify};
 pub use connector::*;
 pub use harness::{HARNESS, Harness, ProtectedFiles};
 pub use model::*;
+pub use service::Service;
 pub use template::{Template, Values, param_variable};
 pub use writes::{BadGlob, Writes, globs};

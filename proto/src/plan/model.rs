@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Action, AgentWork, Effect, Read, Template, Verify};
+use super::{Action, AgentWork, Cache, Effect, Read, Service, Template, Verify};
 use crate::{Amount, Blob, File, NodeId, Pool, RelPath, Version};
 
 /// The least `memory` that a container can start with.
@@ -90,6 +90,25 @@ pub struct Node {
     pub image: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// The absolute path of the workspace in the container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<String, Service>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Cache>,
+    /// The workspace has no `inputs` and `outputs` links.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_links: bool,
+    /// `HOME` starts as the image's, and carries over between rounds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub image_home: bool,
+    /// What `setup` left running lives until the work ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub setup_lives: bool,
+    /// The node fails if its image holds a copy of the project outside the workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refuse_image_copy: bool,
     pub pool: Pool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub millicpus: Option<u32>,
@@ -141,6 +160,13 @@ impl Node {
             env: BTreeMap::new(),
             image: None,
             user: None,
+            workdir: None,
+            services: BTreeMap::new(),
+            cache: None,
+            no_links: false,
+            image_home: false,
+            setup_lives: false,
+            refuse_image_copy: false,
             pool: Pool::default(),
             millicpus: None,
             memory_bytes: None,
@@ -191,6 +217,13 @@ impl Node {
         let is_new = is_new_work
             || !self.files.is_empty()
             || !self.harness.is_empty()
+            || self.workdir.is_some()
+            || !self.services.is_empty()
+            || self.cache.is_some()
+            || self.no_links
+            || self.image_home
+            || self.setup_lives
+            || self.refuse_image_copy
             || self.agent().is_some_and(is_new_agent)
             || self.verify.as_ref().is_some_and(|verify| *verify != verify.plain());
         if is_new { Version::V2 } else { Version::V1 }

@@ -15,6 +15,7 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         writes,
         locks,
         env,
+        services,
         // None of these is filled or run.
         for_each: _,
         needs: _,
@@ -28,6 +29,12 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         timeout_ms: _,
         image: _,
         user: _,
+        workdir: _,
+        cache: _,
+        no_links: _,
+        image_home: _,
+        setup_lives: _,
+        refuse_image_copy: _,
         pool: _,
         millicpus: _,
         memory_bytes: _,
@@ -45,6 +52,7 @@ pub(super) fn is_used_by(node: &Node) -> bool {
     in_work
         || setup.iter().any(in_command)
         || verify.as_ref().is_some_and(in_check)
+        || services.values().flat_map(|service| service.env.values()).any(in_template)
         || env.values().chain(writes.iter().flatten()).chain(locks).any(in_template)
 }
 
