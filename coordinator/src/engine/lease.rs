@@ -31,6 +31,7 @@ impl Engine {
                 self.workers.on_interruption(now);
             }
         }
+        self.apply_deferred_marks();
         while let Some(worker) = self.schedule.poll_expired_offer(now) {
             self.workers.on_missed_offer(worker);
         }
@@ -74,6 +75,10 @@ impl Engine {
         self.batch.nudges.extend(workers);
         let is_theirs = |node: &&NodeKey| self.runs.live(node).is_some_and(|live| workers.contains(&live.start.key));
         let held: Vec<NodeKey> = self.timers.nodes().filter(is_theirs).cloned().collect();
+        // A worker that is cut off does not hear the nudge, and works on until its lease is near its end.
+        if held.iter().any(|node| self.holds_lock(node)) {
+            self.withhold_locks();
+        }
         held.iter().for_each(|node| self.lose(node, reason));
     }
 
@@ -132,7 +137,7 @@ impl Engine {
     pub(super) fn renew(&mut self, worker: WorkerKey, attempts: Vec<AttemptId>) -> Reply {
         let mut stop = Vec::new();
         for attempt in attempts {
-            let Some(key) = self.held_by(worker, &attempt) else {
+            let Some(key) = self.held_by(worker, &attempt).filter(|_| !self.has_deferred_mark(&attempt)) else {
                 self.check_was_started(&attempt);
                 stop.push((attempt, Stop::Fenced));
                 continue;

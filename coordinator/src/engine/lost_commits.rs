@@ -14,6 +14,15 @@ use baton_proto::{
 
 use super::{Engine, batch::MarkLookup, node_key::NodeKey, report::Fact};
 
+/// Marks that take effect only once the attempts on their nodes have had a lease in which to stop.
+///
+/// Such an attempt holds a lock. Were it fenced at once, the next leader could give the lock away while it still ran.
+pub(super) struct DeferredMarks {
+    until: Time,
+    lookup: MarkLookup,
+    marked: Vec<(NodeId, Intent)>,
+}
+
 impl Engine {
     pub(super) fn look_for_marks(&mut self, id: &RunId) {
         let Some(state) = self.run(id) else { return };
@@ -31,7 +40,32 @@ impl Engine {
     }
 
     /// `marked` holds those intents of the lookup that have a mark, in the same order.
-    pub fn on_marks_read(&mut self, MarkLookup { run: id, intents }: MarkLookup, marked: Vec<(NodeId, Intent)>) {
+    pub fn on_marks_read(&mut self, lookup: MarkLookup, marked: Vec<(NodeId, Intent)>) {
+        let id = &lookup.run;
+        let mut nodes = marked.iter().filter_map(|(name, _)| Some((id.clone(), self.run(id)?.find(name)?)));
+        if nodes.any(|node| self.holds_lock(&node)) {
+            self.on_lost_commits();
+            self.deferred_marks.insert(id.clone(), DeferredMarks { until: self.now.after(self.lease), lookup, marked });
+        } else {
+            self.apply_marks(lookup, marked);
+        }
+    }
+
+    pub(super) fn holds_lock(&self, node: &NodeKey) -> bool {
+        self.runs.live(node).is_some_and(|live| !live.start.manifest.locks.is_empty())
+    }
+
+    pub(super) fn has_deferred_mark(&self, attempt: &AttemptId) -> bool {
+        self.deferred_marks.get(&attempt.run).is_some_and(|it| it.marked.iter().any(|(node, _)| *node == attempt.node))
+    }
+
+    pub(super) fn apply_deferred_marks(&mut self) {
+        let now = self.now;
+        let due: Vec<_> = self.deferred_marks.extract_if(.., |_, marks| marks.until <= now).collect();
+        due.into_iter().for_each(|(_, marks)| self.apply_marks(marks.lookup, marks.marked));
+    }
+
+    fn apply_marks(&mut self, MarkLookup { run: id, intents }: MarkLookup, marked: Vec<(NodeId, Intent)>) {
         self.awaiting_marks.remove(&id);
         marked.into_iter().for_each(|(node, intent)| self.on_mark(&id, node, intent));
         for name in intents.iter().map(|(name, _)| name).collect::<BTreeSet<_>>() {
@@ -82,6 +116,11 @@ impl Engine {
 
     /// An attempt that no log holds may still run with a lock, until its worker fails to renew it.
     pub fn on_lost_commits(&mut self) {
+        self.withhold_locks();
+    }
+
+    /// Grants no lock for a lease.
+    pub(super) fn withhold_locks(&mut self) {
         self.locks_doubtful_until = self.now.after(self.lease);
     }
 
@@ -89,7 +128,7 @@ impl Engine {
     pub(super) fn fence_doubtful_lock_holders(&mut self, id: &RunId) {
         let Some(state) = self.run(id).filter(|_| self.locks_doubtful_until > self.now) else { return };
         let time = self.runs.clock(id).to_other(self.now);
-        let holds_lock = |node: &NodeIx| state.live(*node).is_some_and(|live| !live.start.manifest.locks.is_empty());
+        let holds_lock = |node: &NodeIx| self.holds_lock(&(id.clone(), *node));
         // A contract that has run out cannot write, and must not end before its marks are read.
         let is_valid = |node: &NodeIx| state.expires_at(*node).is_none_or(|end| end > time);
         for node in state.nodes().filter(holds_lock).filter(is_valid).collect::<Vec<_>>() {

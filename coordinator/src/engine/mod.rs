@@ -31,7 +31,10 @@ mod timers;
 mod views;
 mod workers;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use baton_proto::{
     Blob, Pool, RunId, Time, Version,
@@ -46,8 +49,8 @@ pub use self::{
     reusable::{ResultCollector, Reusable},
 };
 use self::{
-    node_key::NodeKey, report::Reporter, routing::Demand, runs::LiveRuns, schedule::Schedule, timers::Timers,
-    workers::Workers,
+    lost_commits::DeferredMarks, node_key::NodeKey, report::Reporter, routing::Demand, runs::LiveRuns,
+    schedule::Schedule, timers::Timers, workers::Workers,
 };
 
 pub struct Engine {
@@ -58,6 +61,7 @@ pub struct Engine {
     next_sweep: Time,
     bus_is_up: bool,
     awaiting_marks: BTreeSet<RunId>,
+    deferred_marks: BTreeMap<RunId, DeferredMarks>,
     locks_doubtful_until: Time,
     runs: LiveRuns,
     workers: Workers,
@@ -77,6 +81,7 @@ impl Engine {
             next_sweep: now,
             bus_is_up: true,
             awaiting_marks: BTreeSet::new(),
+            deferred_marks: BTreeMap::new(),
             locks_doubtful_until: now,
             runs: LiveRuns::default(),
             workers: Workers::new(lease, now),

@@ -203,6 +203,17 @@ fn a_lock_holds_across_runs_and_its_waiters_are_published_one_by_one() {
 }
 
 #[test]
+fn the_lock_of_a_dismissed_worker_passes_on_only_after_a_lease() {
+    let plan = "nodes: {a: {run: x, locks: [db]}}";
+    let mut rig = Rig::new(&[("p", plan), ("q", plan)]);
+    rig.claim(1, "p/a", 1).unwrap();
+    rig.engine.dismiss(&[signer(1).key()].into(), "its token was revoked");
+    assert_eq!(rig.claim(2, "q/a", 1), None);
+    rig.pass(LEASE);
+    assert!(rig.claim(2, "q/a", 2).is_some());
+}
+
+#[test]
 fn a_small_run_waits_behind_only_a_window_of_a_large_one() {
     let large = format!("nodes:\n{}", (0..500).map(|n| format!("  n{n}: {{run: x}}\n")).collect::<String>());
     let mut rig = Rig::new(&[("large", &large), ("small", ONE)]);
