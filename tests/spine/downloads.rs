@@ -75,3 +75,14 @@ fn a_first_line_that_is_longer_than_a_page_is_exported_with_its_blobs() {
     assert_eq!(run.code("n0"), "exit");
     run.verify();
 }
+
+#[test]
+fn a_cancel_does_not_wait_out_an_outage_of_the_blob_store() {
+    require!(minio, nats, postgres);
+    let mut fleet = Fleet::start(1);
+    let run = fleet.start(&format!("nodes: {{a: {{run: '{}'}}}}", fleet.hold("gate")));
+    run.wait_until_held("a");
+    fleet.minio.kill();
+    run.baton("cancel", &[]).ok();
+    assert_has(&run.node("a").to_string(), "log could not be stored");
+}

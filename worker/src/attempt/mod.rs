@@ -39,6 +39,8 @@ pub(crate) use self::{
 
 /// How long an attempt may take to clean up after a stop, before it is dropped where it stands.
 const STOP_WITHIN: Duration = Duration::from_secs(5);
+/// A cancel does not wait out an outage of the blob store.
+const STORE_CANCELLED_LOG_WITHIN: Duration = Duration::from_secs(10);
 
 /// Does the work. A panic fails this attempt and no other.
 pub(crate) async fn perform(executor: &dyn Executor, context: &AttemptContext) -> Outcome {
@@ -70,7 +72,15 @@ pub(crate) async fn conclude(context: &AttemptContext, mut outcome: Outcome) -> 
         context.log.note_failure(error);
     }
     let (bytes, cut) = context.log.contents();
-    match context.store(bytes).await {
+    let overdue = async {
+        context.stop.cancelled().await;
+        tokio::time::sleep(STORE_CANCELLED_LOG_WITHIN).await;
+    };
+    let stored = tokio::select! {
+        stored = context.store(bytes) => stored,
+        () = overdue => Err(Failure::new(Code::WorkerFault, "the blob store did not take it in time")),
+    };
+    match stored {
         Ok(blob) => outcome.log = baton_proto::Log { blob, cut },
         Err(lost) => {
             let lost = format!("the attempt's log could not be stored: {lost}");

@@ -21,6 +21,10 @@ impl StopSignal {
         self.wait_for(|halt| halt == Halt::Fenced).await;
     }
 
+    pub async fn cancelled(&self) {
+        self.wait_for(|halt| halt == Halt::Cancelled).await;
+    }
+
     /// Drops `work` if the signal comes first, and does not begin it if the signal has come.
     pub async fn unless_raised<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
         tokio::select! {
