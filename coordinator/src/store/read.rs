@@ -31,7 +31,8 @@ fn check_complete(run: &RunId, page: &Range<u64>, found: usize) -> Result<(), St
     if found as u64 == page.end - page.start {
         return Ok(());
     }
-    Err(StoreError::damaged(run, format!("events are missing between {} and {}", page.start, page.end)))
+    let (first, last) = (page.start + 1, page.end);
+    Err(StoreError::damaged(run, format!("events are missing: the table has {found} of lines {first} to {last}")))
 }
 
 impl Store {

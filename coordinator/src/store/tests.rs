@@ -142,7 +142,7 @@ async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
     let load = async || store.load(state.id()).await;
     assert_eq!(load().await.unwrap().unwrap().summary(), state.summary());
     for (sql, said) in [
-        ("DELETE FROM events WHERE seq = 4400", "events are missing between 4000"),
+        ("DELETE FROM events WHERE seq = 4400", "of lines 4001 to"),
         ("UPDATE events SET line = '{}' WHERE seq = 3100", "line 3101"),
     ] {
         sqlx::query(sql).execute(&store.pool).await.unwrap();

@@ -54,7 +54,8 @@ impl Blobs {
 
     /// Like [`Self::keep_sound`], but an S3 object that Baton has not marked as sound, as from a backup, is read.
     pub async fn is_sound(&self, blob: Blob) -> Result<bool, BlobError> {
-        Ok(self.keep_sound(blob.digest).await? == Some(blob.size) || self.reads_whole(blob.digest).await?)
+        let is_known_sound = self.keep_sound(blob.digest).await? == Some(blob.size);
+        Ok(is_known_sound || matches!(*self.0, BlobBackend::S3(_)) && self.reads_whole(blob.digest).await?)
     }
 
     async fn reads_whole(&self, digest: Digest) -> Result<bool, BlobError> {
