@@ -93,6 +93,7 @@ def check_log(
 def check_artifacts(events: Events, entries: Entries) -> int:
     submission = events[0][1]
     wanted = [at(submission, "source", "pack")]
+    wanted += (at(submission, "source", "history") or {}).values()
     wanted += (at(submission, "rerun", "blamed") or {}).values()
     for sealed in submission["plan"].get("files", {}).values():
         files = [sealed["file"]] if "file" in sealed else sealed["folder"].values()

@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_plan::SourceSpec;
-use baton_proto::{Source, text};
+use baton_plan::{Position, SourceSpec};
+use baton_proto::{History, Source, text};
 use baton_trees::{
     git::{Listing, ObjectId, TreeEntry},
     source,
@@ -49,7 +49,25 @@ impl PlanFile {
                 faults.push((file.at, format!("{:?} belongs to a `hidden` check, and {}", file.path, exposure(found))));
             }
         }
+        if let Some(history) = source.history.filter(|_| faults.is_empty()) {
+            faults = self.exposed_in(history, written.at, pack).await?;
+        }
         if faults.is_empty() { Ok(()) } else { Err(self.refuse(faults)) }
+    }
+
+    /// A file that was moved out of the source is still in its earlier commits.
+    async fn exposed_in(&self, history: History, source_at: Position, pack: &Path) -> Result<Vec<(Position, String)>> {
+        let mut ids = vec![ObjectId::of("blob", self.text.as_bytes())];
+        let mut subjects = vec![(source_at, "the plan has a `hidden` check".to_owned())];
+        for file in self.attached.local.iter().filter(|file| file.is_hidden && file.blob.size > 0) {
+            let bytes = fs::read(&file.path).map_err(Error::io(format_args!("read {}", file.path.display())))?;
+            ids.push(ObjectId::of("blob", &bytes));
+            subjects.push((file.at, format!("{:?} belongs to a `hidden` check", file.path)));
+        }
+        let held = source::in_history(history, pack, &ids).await?;
+        let exposed = ids.iter().zip(subjects).filter(|(id, _)| held.contains(id));
+        let remedy = "agents could read it in an earlier commit; lower `history`, or remove it";
+        Ok(exposed.map(|(_, (at, subject))| (at, format!("{subject}, and {remedy}"))).collect())
     }
 }
 

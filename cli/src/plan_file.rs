@@ -94,11 +94,12 @@ impl PlanFile {
     }
 
     pub fn origin(&self) -> Option<SourceOrigin> {
-        Some(match self.parsed.source.as_ref()?.spec.clone() {
-            SourceSpec::Git { url, rev } => SourceOrigin::Git { url, rev, base: self.folder().to_owned() },
+        let PlanSource { spec, history, .. } = self.parsed.source.clone()?;
+        Some(match spec {
+            SourceSpec::Git { url, rev } => SourceOrigin::Git { url, rev, base: self.folder().to_owned(), history },
             SourceSpec::Folder(folder) => {
                 let path = self.folder().join(folder);
-                SourceOrigin::Folder { plan: self.path_in(&path), path }
+                SourceOrigin::Folder { plan: self.path_in(&path), path, history }
             }
         })
     }

@@ -6,8 +6,8 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use baton_proto::{RunId, Source};
-use baton_trees::source;
+use baton_proto::{HistoryDepth, RunId, Source};
+use baton_trees::source::{self, HistoryOrigin};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -23,20 +23,22 @@ pub enum SourceOrigin {
         path: PathBuf,
         /// Where the plan's own file is in the folder, if it is there.
         plan: Option<PathBuf>,
+        history: Option<HistoryDepth>,
     },
     Git {
         url: String,
         rev: Option<String>,
         /// The folder that a `url` which is a path is relative to.
         base: PathBuf,
+        history: Option<HistoryDepth>,
     },
 }
 
 impl SourceOrigin {
-    /// Writes the source's pack, if it has one, to `pack`. Baton's own state and key are left out.
+    /// Writes the source's pack, if it has one, to `pack`, and its history beside that. Baton's own state and key are left out.
     pub async fn seal(&self, settings: &Settings, pack: &Path) -> Result<Source> {
-        let sealed = match self {
-            Self::Git { url, rev, base } => source::seal_revision(url, rev.as_deref(), base, pack).await?,
+        let mut sealed = match self {
+            Self::Git { url, rev, base, .. } => source::seal_revision(url, rev.as_deref(), base, pack).await?,
             Self::Folder { path, .. } => {
                 let real = fs::canonicalize(path).map_err(Error::io(format_args!("read {}", path.display())))?;
                 let home = settings.home().ok();
@@ -48,6 +50,13 @@ impl SourceOrigin {
                 source::seal_folder(path, &inside.collect::<Vec<_>>(), pack).await?
             }
         };
+        let (from, history) = match self {
+            Self::Git { url, rev, base, history, .. } => (HistoryOrigin::Git { url, rev: rev.as_deref(), base }, history),
+            Self::Folder { path, history, .. } => (HistoryOrigin::Folder(path), history),
+        };
+        if let Some(depth) = *history {
+            source::add_history(&mut sealed, from, depth, pack).await?;
+        }
         sealed.warnings.iter().for_each(output::warn);
         Ok(sealed.source)
     }
@@ -108,7 +117,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let settings = settings("", &[("BATON_HOME", folder.path().join("state").to_str().unwrap())]).unwrap();
         let run: RunId = "20261225-165012-48644e48".parse().unwrap();
-        let git = |url: &str, base: PathBuf| SourceOrigin::Git { url: url.into(), rev: None, base };
+        let git = |url: &str, base: PathBuf| SourceOrigin::Git { url: url.into(), rev: None, base, history: None };
         for url in ["https://token@example.com/a", "ssh://me:word@example.com/a", "https://example.com/a?key=1"] {
             git(url, "plans".into()).remember(&settings, &run);
             assert!(SourceOrigin::recall(&settings, &run).is_none(), "{url}");

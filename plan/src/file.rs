@@ -41,7 +41,7 @@ keys! {
         /// The name that lists of runs show. The default is the file's name.
         name: Key<Line>,
         /// The files that nodes start from: a folder, relative to the plan, or a git revision. The default is none.
-        source: Key<Either<Line, GitFile>>,
+        source: Key<Either<Line, SourceFile>>,
         /// Parameters and their default values. null makes one required.
         params: Key<Map<ParamName, Nullable<Text, true>>>,
         /// Values for each node that does not set the key itself, where the key applies to its kind.
@@ -54,12 +54,16 @@ keys! {
         nodes: Positioned<Map<NodeId, Boxed<NodeFile>, MAX_NODES>>,
     }
 
-    /// A revision of a git repository.
-    struct GitFile as "GitSource" {
-        /// A URL, or a path relative to the plan.
-        git: Positioned<Operand>,
-        /// A branch, tag or commit. The default is the repository's HEAD.
+    /// A folder, or a revision of a git repository.
+    struct SourceFile as "Source" {
+        /// A folder, relative to the plan.
+        path: Key<Line>,
+        /// A repository: a URL, or a path relative to the plan.
+        git: Key<Operand>,
+        /// With `git`: a branch, tag or commit. The default is the repository's HEAD.
         rev: Key<Operand>,
+        /// How many commits deep nodes see the source's ancestors and their tags, or `all`. The default is none.
+        history: Key<Depth>,
     }
 
     /// A bound on the use of models.

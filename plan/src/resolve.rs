@@ -1,6 +1,6 @@
 //! Takes a plan from its bytes to its resolved form.
 
-use baton_proto::plan::Plan;
+use baton_proto::{HistoryDepth, plan::Plan};
 
 use crate::{
     attachments::{Attachment, check_sealed},
@@ -32,6 +32,7 @@ pub struct ParsedPlan {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanSource {
     pub spec: SourceSpec,
+    pub history: Option<HistoryDepth>,
     pub at: Position,
 }
 
@@ -84,6 +85,7 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
             "the plan has no `version`, so it is version 1, where work that was not done or tested can succeed";
         report.warn(Position::START, message, "add `version: 2`, or `version: 1` to keep it as it is");
     }
+    let source = source(file, report);
     let params = Params::resolve(file, options, report);
     let mut resolver = Resolver::new(file, options, &params, report);
     let mut linker = Linker::with_capacity(written.len());
@@ -116,14 +118,26 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
         files: options.files.clone().unwrap_or_default(),
         nodes,
     };
-    Some(ParsedPlan { plan, source: source(file), attachments, warnings: Vec::new(), version, connector_uses })
+    Some(ParsedPlan { plan, source, attachments, warnings: Vec::new(), version, connector_uses })
 }
 
-fn source(file: &PlanDocument) -> Option<PlanSource> {
+fn source(file: &PlanDocument, report: &mut DiagnosticSink) -> Option<PlanSource> {
     let Positioned { at, value } = file.source.as_ref()?;
-    let spec = match value {
-        Either::Short(folder) => SourceSpec::Folder(folder.0.clone()),
-        Either::Long(git) => SourceSpec::Git { url: git.git.0.clone(), rev: git.rev.as_ref().map(|rev| rev.0.clone()) },
+    let keys = match value {
+        Either::Short(folder) => {
+            return Some(PlanSource { spec: SourceSpec::Folder(folder.0.clone()), history: None, at: *at });
+        }
+        Either::Long(keys) => keys,
     };
-    Some(PlanSource { spec, at: *at })
+    let spec = match (&keys.git, &keys.path, &keys.rev) {
+        (Some(git), None, rev) => Ok(SourceSpec::Git { url: git.0.clone(), rev: rev.as_ref().map(|rev| rev.0.clone()) }),
+        (None, Some(folder), None) => Ok(SourceSpec::Folder(folder.0.clone())),
+        (None, Some(_), Some(rev)) => {
+            Err((rev.at, "a folder is taken as it stands, so it has no `rev`", "write `git` in place of `path`"))
+        }
+        (Some(_), Some(folder), _) => Err((folder.at, "`source` has both `git` and `path`", "keep one of them")),
+        (None, None, _) => Err((*at, "`source` lacks the key `git` or `path`", "`path: .` is the plan's folder")),
+    };
+    let spec = spec.map_err(|(at, message, hint)| report.hinted(at, message, hint)).ok()?;
+    Some(PlanSource { spec, history: keys.history.as_ref().map(|depth| depth.0), at: *at })
 }

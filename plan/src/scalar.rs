@@ -1,7 +1,7 @@
 //! The single values of a plan's file: names, amounts and choices, each checked as it is read.
 
 use baton_proto::{
-    NodeId, Pool, RelPath,
+    HistoryDepth, NodeId, Pool, RelPath,
     items::MOST_ITEMS,
     plan::{Fix, Need, Product, Role, Template, param_variable},
 };
@@ -211,6 +211,8 @@ scalar!(ItemCount(u32), "a number of items", "a whole number from 0 to the limit
 scalar!(FixRule(Fix), "`ask` or a number of rounds", "`ask`, or a whole number from 0 to the limit of 100",
     {"anyOf": [{"const": "ask"}, {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}]},
     |text| if text == "ask" { Some(Fix::Ask) } else { count(text).map(Fix::Rounds) });
+scalar!(Depth(HistoryDepth), "`all` or a number of commits", "`all`, or a whole number from 1 to 1000000000",
+    {"anyOf": [{"const": "all"}, {"type": "integer", "minimum": 1, "maximum": 1_000_000_000}]}, depth);
 scalar!(Millis(u64), "a duration", "a number with a unit, such as 90s or 1h30m, from 1ms to the limit of 30d",
     {"type": "string"}, |text| millis(text).filter(|millis| *millis > 0));
 scalar!(Wait(u64), "a duration", "a number with a unit, such as 500ms or 2m, up to the limit of 30d",
@@ -269,6 +271,13 @@ fn output(text: &str) -> Option<Need> {
 
 fn count(text: &str) -> Option<u32> {
     decimal(text, 0)?.try_into().ok().filter(|count| *count <= MAX_COUNT)
+}
+
+fn depth(text: &str) -> Option<HistoryDepth> {
+    if text == "all" {
+        return Some(HistoryDepth::All);
+    }
+    decimal(text, 0).filter(|count| (1..=1_000_000_000).contains(count))?.try_into().ok().map(HistoryDepth::Commits)
 }
 
 fn item_count(text: &str) -> Option<u32> {

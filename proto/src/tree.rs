@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, CommitId, TreeId};
+use crate::{Blob, CommitId, History, TreeId};
 
 /// The files that a run starts from, sealed at submit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -21,13 +21,21 @@ pub struct Source {
     pub commit_tree: Option<TreeId>,
     /// Whether the files had uncommitted changes.
     pub dirty: bool,
+    /// Since version 2: the commit's ancestors and their tags, if the plan asks for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
 }
 
 impl Source {
-    pub const EMPTY: Self = Self { tree: TreeId::EMPTY, pack: None, commit: None, commit_tree: None, dirty: false };
+    pub const EMPTY: Self = Self { tree: TreeId::EMPTY, pack: None, commit: None, commit_tree: None, dirty: false, history: None };
 
     pub fn as_tree(&self) -> Tree {
         Tree { id: self.tree, pack: None }
+    }
+
+    /// Whether a node finds the same in both, however they were packed.
+    pub fn gives_the_same(&self, other: &Self) -> bool {
+        self.tree == other.tree && self.history.map(|it| it.id()) == other.history.map(|it| it.id())
     }
 }
 

@@ -32,7 +32,8 @@ SHAPES = {
     "amount": "tokens micro_usd",
     "error": "code message",
     "sandbox": "isolation image_id +image_content +runtime +unenforced",
-    "source": "tree pack:blob commit commit_tree dirty",
+    "source": "tree pack:blob commit commit_tree dirty +history:history",
+    "history": "pack:blob refs:blob",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
         +source_now +image_contents""",
     "rejection": "run node tree reason",

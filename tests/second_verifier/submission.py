@@ -66,6 +66,8 @@ def check_submission(submission: Json) -> None:
     source, nodes = submission["source"], submission["plan"]["nodes"]
     is_held = "pack" in source or source["tree"] == EMPTY_TREE
     require(is_held, "rules", "the source has a tree and no pack")
+    has_head = "history" not in source or "commit" in source
+    require(has_head, "rules", "the source has a history and no commit")
     is_commit = "commit" in source and source.get("commit_tree") == source["tree"]
     for name, spec in nodes.items():
         is_known = dependencies(spec) <= nodes.keys()

@@ -134,6 +134,7 @@ impl SourceChoice<'_> {
         if let Some(blob) = source.pack {
             cx.session(StateAccess::Work).await?.call(async |client| client.upload(blob, &pack).await).await?;
         }
+        upload::history(cx.session(StateAccess::Work).await?, &source, &pack).await?;
         Ok(source)
     }
 
@@ -170,6 +171,9 @@ impl SourceChoice<'_> {
     async fn changes(&self, cx: &mut Context, origin: &SourceOrigin) -> Result<(TreeId, Vec<Vec<u8>>)> {
         let [then_pack, now_pack] = ["then", "now"].map(|name| self.scratch.join(name));
         let now = origin.seal(cx.settings()?, &now_pack).await?;
+        if now.history.zip(self.kept.history).is_some_and(|(now, kept)| now.id() != kept.id()) {
+            output::warn("the source's history is not the same now, and this run will see the earlier one");
+        }
         if now.tree == self.kept.tree {
             return Ok((now.tree, Vec::new()));
         }

@@ -148,6 +148,9 @@ pub(super) async fn submit(
     if let Some(blob) = source.as_ref().and_then(|source| source.pack) {
         session.call(async |client| client.upload(blob, &pack).await).await?;
     }
+    if let Some(source) = &source {
+        upload::history(session, source, &pack).await?;
+    }
     drop(scratch);
     let key = key.unwrap_or_else(|| baton_proto::Nonce(baton_backends::random()).hex());
     let submit = Submit {

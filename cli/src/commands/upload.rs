@@ -1,18 +1,27 @@
-//! Uploads the files that a plan names with `{file: PATH}`.
+//! Uploads a source's history, and the files that a plan names with `{file: PATH}`.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use baton_proto::{Source, plan};
+use baton_trees::source::history_files;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 
 use super::{Context, products::download};
 use crate::{
     error::{Error, Result},
     plan_file::PlanFile,
-    session::StateAccess,
+    session::{Session, StateAccess},
 };
 
 const UPLOADS_AT_ONCE: usize = 8;
+
+/// `pack` is the local file of the source's pack.
+pub(super) async fn history(session: &mut Session, source: &Source, pack: &Path) -> Result<()> {
+    for (blob, file) in source.history.iter().flat_map(|history| history.blobs()).zip(history_files(pack)) {
+        session.call(async |client| client.upload(blob, &file).await).await?;
+    }
+    Ok(())
+}
 
 /// Gives the submission's `files`.
 pub(super) async fn files(
@@ -47,10 +56,16 @@ pub(super) async fn files_for_rerun(
     plan: &PlanFile,
     source: &Source,
 ) -> Result<BTreeMap<String, plan::PlanFile>> {
-    if let Some(blob) = source.pack.filter(|_| plan.has_hidden_check()) {
-        let mut pack = tempfile::NamedTempFile::new().map_err(Error::io("make a temporary file"))?;
-        download(cx.session(StateAccess::Read).await?, blob, pack.as_file_mut()).await?;
-        plan.refuse_exposed(source, pack.path()).await?;
+    if plan.has_hidden_check() {
+        let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
+        let pack = scratch.path().join("source");
+        let [history, _] = history_files(&pack);
+        for (blob, path) in [(source.pack, &pack), (source.history.map(|it| it.pack), &history)] {
+            let Some(blob) = blob else { continue };
+            let mut file = fs::File::create(path).map_err(Error::io("make a temporary file"))?;
+            download(cx.session(StateAccess::Read).await?, blob, &mut file).await?;
+        }
+        plan.refuse_exposed(source, &pack).await?;
     }
     files(cx, plan, StateAccess::Work).await
 }

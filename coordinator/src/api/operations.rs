@@ -84,6 +84,8 @@ impl From<SubmitError> for ApiError {
             | SubmitError::PlanTooLarge
             | SubmitError::SourceMissing
             | SubmitError::SourceUnused
+            | SubmitError::HistoryMissing
+            | SubmitError::HistoryUnused
             | SubmitError::PackNotStored(_)
             | SubmitError::FileNotStored { .. }
             | SubmitError::BadLabels

@@ -123,6 +123,7 @@ impl Rerunner {
                 let options = baton_plan::Options { name, params, image, files: Some(files), ..Default::default() };
                 let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options)).await;
                 let parsed = parsed.map_err(SubmitError::Panicked)?.map_err(SubmitError::Plan)?;
+                super::submit::check_history(&parsed, source.as_ref().unwrap_or(&earlier.source))?;
                 warnings = self.submitter.preflight(&parsed, idempotency_key.as_ref()).await?;
                 parsed.plan
             }
@@ -134,7 +135,7 @@ impl Rerunner {
         if let Some(message) = &message {
             earlier.check_message(message, &from, &plan, &source)?;
         }
-        if source.tree == earlier.source.tree {
+        if source.gives_the_same(&earlier.source) {
             let is_unchanged =
                 |node: &NodeId| plan.nodes.get(&node.plan_node()) == earlier.plan.nodes.get(&node.plan_node());
             let mut products = earlier.products;
@@ -271,7 +272,7 @@ impl EarlierRun {
         if !from.is_empty() {
             return if from.iter().any(|node| has_agent(plan, node)) { Ok(()) } else { Err(BadMessage::NoAgentNamed) };
         }
-        let is_all_new = source.tree != self.source.tree || plan.params != self.plan.params;
+        let is_all_new = !source.gives_the_same(&self.source) || plan.params != self.plan.params;
         let runs_again = |name: &NodeId, node: &plan::Node| {
             is_all_new || self.unfinished.contains(name) || self.plan.nodes.get(name) != Some(node)
         };

@@ -3,7 +3,7 @@
 use baton_backends::{BlobError, Blobs, now, random};
 use baton_plan::{Options, ParsedPlan};
 use baton_proto::{
-    Diagnostic, Digest, Pool, RunId, Source, Time,
+    Diagnostic, Digest, History, Pool, RunId, Source, Time,
     abilities::Abilities,
     api::{Submit, Submitted, WorkerView},
     log::{LONGEST_LINE, Submission},
@@ -37,6 +37,10 @@ pub enum SubmitError {
     SourceMissing,
     #[error("the submission brings a source, and the plan has none")]
     SourceUnused,
+    #[error("the plan asks for `history`, and the source was sealed without it; seal it again, as `rerun --new-source` does")]
+    HistoryMissing,
+    #[error("the source was sealed with `history`, and the plan asks for none; seal it again, as `rerun --new-source` does")]
+    HistoryUnused,
     #[error("the source's pack {0} is not stored with that size; upload it first")]
     PackNotStored(Digest),
     #[error("the plan's file {path:?} has the blob {digest}, which is not stored with that size; upload it first")]
@@ -96,6 +100,7 @@ impl Submitter {
             (Some(_), None) => return Err(SubmitError::SourceMissing),
             (None, Some(_)) => return Err(SubmitError::SourceUnused),
         };
+        check_history(&parsed, &source)?;
         let at = now();
         let run = RunId::new(at, random());
         let warnings = self.preflight(&parsed, idempotency_key.as_ref()).await?;
@@ -139,6 +144,11 @@ impl Submitter {
             && self.blobs.keep(pack.digest).await? != Some(pack.size)
         {
             return Err(SubmitError::PackNotStored(pack.digest));
+        }
+        for blob in submission.source.history.iter().flat_map(History::blobs) {
+            if self.blobs.keep(blob.digest).await? != Some(blob.size) {
+                return Err(SubmitError::PackNotStored(blob.digest));
+            }
         }
         self.check_files(&submission).await?;
         let (state, line, idempotency) = spawn_blocking(move || prepare(submission, at, key)).await??;
@@ -186,6 +196,15 @@ fn declared<'a>(workers: &'a [WorkerView], pool: &Pool) -> Vec<&'a Abilities> {
     members.map(|worker| worker.abilities.as_ref()).collect::<Option<_>>().unwrap_or_default()
 }
 
+/// Nodes get the history that the source has, so that must be what the plan says.
+pub(super) fn check_history(parsed: &ParsedPlan, source: &Source) -> Result<(), SubmitError> {
+    match (parsed.source.as_ref().and_then(|source| source.history), source.history) {
+        (Some(_), None) => Err(SubmitError::HistoryMissing),
+        (None, Some(_)) => Err(SubmitError::HistoryUnused),
+        _ => Ok(()),
+    }
+}
+
 fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), SubmitError> {
     let plain = |text: &str| text.len() <= MAX_TEXT_BYTES && !text.chars().any(char::is_control);
     let is_bad = |(key, value): (&String, &String)| key.is_empty() || key.contains('=') || !plain(key) || !plain(value);
@@ -203,7 +222,8 @@ fn fingerprint(submission: &Submission) -> Digest {
     let Submission { plan, source, labels, rerun, .. } = submission;
     let message = rerun.as_ref().and_then(|rerun| rerun.message.as_ref()).map(to_json).unwrap_or_default();
     let rerun = rerun.as_ref().map(|rerun| (&rerun.of, &rerun.from));
-    Digest::of((to_json(&(plan, source.tree, source.commit, labels, rerun)) + &message).as_bytes())
+    let history = source.history.map(|history| history.id().to_string()).unwrap_or_default();
+    Digest::of((to_json(&(plan, source.tree, source.commit, labels, rerun)) + &message + &history).as_bytes())
 }
 
 /// The new run's state, the first line of its log, and its idempotency record.

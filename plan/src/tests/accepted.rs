@@ -50,7 +50,7 @@ fn a_pipeline_resolves_with_its_defaults() {
         parse(PIPELINE.as_bytes(), &with_params(&[("style", "plain")])).unwrap();
     assert_eq!(warnings, []);
     let spec = SourceSpec::Git { url: "../app".into(), rev: Some("1.10".into()) };
-    assert_eq!(source, Some(PlanSource { spec, at: Position { line: 3, column: 1 } }));
+    assert_eq!(source, Some(PlanSource { spec, history: None, at: Position { line: 3, column: 1 } }));
     let coder = json!({"name": "coder", "program": {"kind": "claude-code"}, "model": "m-1"});
     let expected = json!({
         "version": 1, "name": "café", "params": {"style": "plain"}, "budget": {"micro_usd": 20_500_000},

@@ -1,7 +1,7 @@
 //! The blobs that an event brings into its run.
 
 use super::event::Event;
-use crate::Blob;
+use crate::{Blob, History};
 
 impl Event {
     /// The seal of the result that this event brings, if it brings one.
@@ -18,6 +18,8 @@ impl Event {
         match self {
             Self::Submitted(submission) => {
                 let mut blobs = Vec::from_iter(submission.source.pack.map(|pack| ("the source".to_owned(), pack)));
+                let history = submission.source.history.iter().flat_map(History::blobs);
+                blobs.extend(history.map(|blob| ("the source's history".to_owned(), blob)));
                 for (path, file) in &submission.plan.files {
                     blobs.extend(file.blobs().into_iter().map(|blob| (format!("the plan's file {path}"), blob)));
                 }

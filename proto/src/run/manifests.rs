@@ -82,7 +82,8 @@ impl RunState {
         let feedback = self.feedback(node).map(|_| Version::V2);
         let is_too_long = self.manifest_lists(node).is_ok_and(|bound| bound.blob.size > LONGEST_FULL_LISTS);
         let digest = is_too_long.then_some(self.version());
-        let needed = round.into_iter().chain(feedback).chain(digest);
+        let history = self.source().history.map(|_| Version::V2);
+        let needed = round.into_iter().chain(feedback).chain(digest).chain(history);
         Level::reading(needed.fold(self.spec(node).least_version(), Version::max))
     }
 

@@ -19,6 +19,7 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
     );
     let source = &submission.source;
     require!(source.pack.is_some() || source.tree == crate::TreeId::EMPTY, "the source has a tree and no pack");
+    require!(source.history.is_none() || source.commit.is_some(), "the source has a history and no commit");
     for (name, node) in &submission.plan.nodes {
         let named = node.verify.as_ref().and_then(|verify| verify.baseline.as_ref());
         let baseline = named.and_then(|baseline| submission.plan.nodes.get(baseline));
@@ -39,7 +40,7 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
     Ok(())
 }
 
-fn is_of_first_version(Submission { plan, rerun, .. }: &Submission) -> bool {
+fn is_of_first_version(Submission { plan, rerun, source, .. }: &Submission) -> bool {
     let is_old = |node: &Node| {
         node.least_version() == Version::V1
             && node.for_each.iter().all(|each| each.min_items == 0 && !each.require_done)
@@ -52,7 +53,7 @@ fn is_of_first_version(Submission { plan, rerun, .. }: &Submission) -> bool {
             && it.failed.is_empty()
             && it.source_now.is_none()
     };
-    plan.files.is_empty() && plan.nodes.values().all(is_old) && rerun.iter().all(is_silent)
+    source.history.is_none() && plan.files.is_empty() && plan.nodes.values().all(is_old) && rerun.iter().all(is_silent)
 }
 
 impl RunState {

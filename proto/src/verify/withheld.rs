@@ -10,12 +10,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, Digest, FixPrompt, Outcome, log::Event};
+use crate::{Blob, Digest, FixPrompt, History, Outcome, log::Event};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Withhold {
-    /// The source's pack.
+    /// The source's pack and its history.
     Source,
     /// Each attempt's log, its agents' transcripts, a hidden check's log, and its fix prompt if that is a blob.
     Logs,
@@ -60,7 +60,10 @@ fn logs(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
 
 fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
     match event {
-        Event::Submitted(submission) => Vec::from_iter(submission.source.pack.map(|pack| (Withhold::Source, pack))),
+        Event::Submitted(submission) => {
+            let history = submission.source.history.iter().flat_map(History::blobs);
+            history.chain(submission.source.pack).map(|blob| (Withhold::Source, blob)).collect()
+        }
         Event::Finished { outcome, .. } => logs(outcome),
         Event::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| logs(&origin.outcome)),
         _ => Vec::new(),

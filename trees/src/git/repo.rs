@@ -106,13 +106,7 @@ impl Repo {
 
     /// Gives `paths` this attribute, such as `diff`, in place of any that an earlier call gave.
     pub fn set_attribute(&self, attribute: &str, paths: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<(), Error> {
-        // The pattern is a glob inside C's quotes, and each of the two has its own escapes.
-        let escaped = |&byte: &u8| match byte {
-            b'/' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
-            _ => format!("\\\\\\{byte:03o}"),
-        };
-        let line = |path: &[u8]| format!("\"/{}\" {attribute}\n", path.iter().map(escaped).collect::<String>());
-        let lines: String = paths.into_iter().map(|path| line(path.as_ref())).collect();
+        let lines: String = paths.into_iter().map(|path| attribute_line(path.as_ref(), attribute)).collect();
         fs::write(self.file("info/attributes"), ATTRIBUTES.to_owned() + &lines)
             .map_err(Error::io("write git's attributes"))
     }
@@ -127,6 +121,16 @@ impl Repo {
         folder.and_then(|()| fs::write(&file, object::loose(kind, body))).map_err(Error::io("store an object"))?;
         Ok(id)
     }
+}
+
+/// The line of an attributes file that matches `path` alone.
+pub fn attribute_line(path: &[u8], attributes: &str) -> String {
+    // The pattern is a glob inside C's quotes, and each of the two has its own escapes.
+    let escaped = |&byte: &u8| match byte {
+        b'/' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
+        _ => format!("\\\\\\{byte:03o}"),
+    };
+    format!("\"/{}\" {attributes}\n", path.iter().map(escaped).collect::<String>())
 }
 
 /// Who compressed the objects that go into a pack.

@@ -46,7 +46,7 @@ pub async fn seal_revision(url: &str, rev: Option<&str>, base: &Path, pack: &Pat
     let listing = Listing::new(files)?;
     refuse_lfs(&repo, &listing, tree).await?;
     let pack = repo.pack(&listing, None, Stored::ByOthers, pack).await?;
-    let source = Source { tree: listing.id(), pack, commit: Some(commit), commit_tree: Some(tree), dirty: false };
+    let source = Source { tree: listing.id(), pack, commit: Some(commit), commit_tree: Some(tree), dirty: false, history: None };
     Ok(Sealed { source, warnings: shadowed(&listing).collect() })
 }
 
@@ -106,7 +106,7 @@ async fn refuse_lfs(repo: &Repo, listing: &Listing, tree: TreeId) -> Result<(), 
 }
 
 /// The URL as it may be shown, and the secret that it held: a password, or a token in place of a user name.
-fn without_credentials(url: &str) -> (String, Option<String>) {
+pub(super) fn without_credentials(url: &str) -> (String, Option<String>) {
     match url::Url::parse(url) {
         Ok(mut parsed)
             if parsed.password().is_some()

@@ -52,7 +52,7 @@ pub async fn seal_folder(folder: &Path, exclude: &[PathBuf], pack: &Path) -> Res
     let listing = Listing::new(files)?;
     warnings.extend(shadowed(&listing));
     let pack = repo.pack(&listing, None, Stored::ByBaton, pack).await?;
-    Ok(Sealed { source: Source { tree: listing.id(), pack, commit, commit_tree, dirty }, warnings })
+    Ok(Sealed { source: Source { tree: listing.id(), pack, commit, commit_tree, dirty, history: None }, warnings })
 }
 
 /// The files that one repository, or none, governs.

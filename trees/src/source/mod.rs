@@ -5,6 +5,7 @@
 mod error;
 mod fetch;
 mod folder;
+mod history;
 mod lfs;
 mod repository;
 mod revision;
@@ -18,6 +19,7 @@ mod tests;
 pub use error::Error;
 pub use fetch::seal_revision;
 pub use folder::seal_folder;
+pub use history::{HistoryOrigin, add_history, history_files, in_history};
 pub use revision::find_commit;
 pub use sealed::{Sealed, shadowed};
 pub use view::{Packs, checkout, diff, differences, hash, list};

@@ -85,7 +85,7 @@ pub async fn checkout(source: &Source, tree: &Tree, packs: Packs<'_>, folder: &P
     Ok(contents.finish().await?)
 }
 
-async fn open(source: &Source, tree: &Tree, files: Packs<'_>) -> Result<Snapshot, git::Error> {
+pub(super) async fn open(source: &Source, tree: &Tree, files: Packs<'_>) -> Result<Snapshot, git::Error> {
     let scratch = env::temp_dir();
     let mut packs = Vec::from_iter(adopt(&scratch, source.pack, files.source).await?);
     let source_listing = Arc::new(Pack::list(&scratch, &packs, source.tree).await?);

@@ -1,16 +1,12 @@
-//! Writes the workspace's `.git` and its two links, with no git on either side. Nothing ever reads it back.
+//! Writes the workspace's `.git` and its two links, with no git on either side. Nothing in it is ever trusted.
 
 use std::path::Path;
 
-use baton_proto::TreeId;
-use baton_trees::git::{self, ObjectId, TreeEntry, index, object};
+use baton_trees::git::{self, ObjectId, TreeEntry, attribute_line, index, object};
 use tokio::io::BufReader;
 
 use super::{Error, Workspace, transfer::CHUNK};
 use crate::sandbox::{Area, Put, Sandbox};
-
-/// A fixed person and time, so that a tree always has the same commit.
-const SIGNATURE: &str = "Baton <baton@localhost> 946684800 +0000";
 
 const CONFIG: &str = "\
 [core]
@@ -42,39 +38,53 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
     }
     exclude.extend(workspace.outside.iter().flat_map(pattern));
 
-    let commit = format!("tree {}\nauthor {SIGNATURE}\ncommitter {SIGNATURE}\n\nStart\n", tree.id());
-    let head = put_object(&mut put, "commit", commit.as_bytes()).await?;
-    if tree.id() == TreeId::EMPTY {
-        put_object(&mut put, "tree", b"").await?;
+    let checkout = &workspace.checkout;
+    for (kind, body) in &checkout.objects {
+        let path = format!(".git/objects/{}", ObjectId::of(kind, body).loose_path());
+        put.bytes(path.as_bytes(), 0o444, &object::loose(kind, body)).await?;
     }
-    for (name, content) in [
+    let head = format!("{}\n", checkout.head);
+    let mut attributes = ATTRIBUTES.to_owned();
+    attributes.extend(checkout.converted.iter().map(|path| attribute_line(path, "text eol=crlf")));
+    let files = [
         ("HEAD", &b"ref: refs/heads/main\n"[..]),
-        ("refs/heads/main", format!("{head}\n").as_bytes()),
+        ("refs/heads/main", head.as_bytes()),
         ("config", CONFIG.as_bytes()),
-        ("info/attributes", ATTRIBUTES.as_bytes()),
+        ("info/attributes", attributes.as_bytes()),
         ("info/exclude", &exclude),
-    ] {
+    ];
+    for (name, content) in files {
+        put.bytes(format!(".git/{name}").as_bytes(), 0o644, content).await?;
+    }
+    for (name, content) in &checkout.files {
         put.bytes(format!(".git/{name}").as_bytes(), 0o644, content).await?;
     }
     // Tools that install hooks expect the folder.
     put.folder(b".git/hooks").await?;
-    for (pack, extension) in tree.packs.iter().flat_map(|pack| [(pack, "pack"), (pack, "idx")]) {
-        put_pack_file(&mut put, &pack.file(extension)).await?;
+    for pack in tree.packs.iter().chain(&checkout.packs) {
+        put_pack_file(&mut put, &pack.file("pack")).await?;
+        put_pack_file(&mut put, &pack.file("idx")).await?;
     }
     Ok(put.finish().await?)
 }
 
-/// Writes git's index. The tree's files must be in place.
-pub(super) async fn put_index(sandbox: &Sandbox, files: &[TreeEntry], identities: &[[u32; 8]]) -> Result<(), Error> {
+/// Writes git's index. The tree's files must be in place, and `identities` has one entry for each.
+pub(super) async fn put_index(sandbox: &Sandbox, workspace: &Workspace, identities: &[[u32; 8]]) -> Result<(), Error> {
+    let staged = &workspace.staged.1.listing;
+    let tracked = &workspace.checkout.tracked;
+    let index = if tracked.id() == staged.id() {
+        index::encode(staged.files(), identities)
+    } else {
+        // An entry has the size of the file as it lies, and the id of what git stores for it.
+        let entry = |(file, identity): (&TreeEntry, &[u32; 8])| {
+            Some((TreeEntry { id: tracked.get(&file.path)?.id, ..file.clone() }, *identity))
+        };
+        let (files, identities): (Vec<_>, Vec<_>) = staged.files().iter().zip(identities).filter_map(entry).unzip();
+        index::encode(&files, &identities)
+    };
     let mut put = sandbox.put(Area::Workspace)?;
-    put.bytes(b".git/index", 0o644, &index::encode(files, identities)).await?;
+    put.bytes(b".git/index", 0o644, &index).await?;
     Ok(put.finish().await?)
-}
-
-async fn put_object(put: &mut Put, kind: &str, body: &[u8]) -> Result<ObjectId, Error> {
-    let id = ObjectId::of(kind, body);
-    put.bytes(format!(".git/objects/{}", id.loose_path()).as_bytes(), 0o444, &object::loose(kind, body)).await?;
-    Ok(id)
 }
 
 async fn put_pack_file(put: &mut Put, file: &Path) -> Result<(), Error> {

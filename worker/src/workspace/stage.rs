@@ -9,7 +9,7 @@ use std::{
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
 use baton_trees::{
-    git::{self, ContentReader, FileMode, Snapshot, TreeEntry, Trees},
+    git::{self, ContentReader, FileMode, TreeEntry, Trees, history::Checkout},
     source,
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -71,6 +71,7 @@ async fn put_workspace(
     let writes = task.node.writes.as_deref().map(|entries| Writes::new(entries, task.values())).transpose()?;
     let start = trees.load(&task.source, &task.manifest.start).await?;
     let staged = trees.load(&task.source, &content.tree).await?;
+    let checkout = Box::pin(Checkout::of(trees, &staged, task.source.history)).await?;
     let keep: Roots = task.node.keep.iter().map(|path| path.as_str().as_bytes().to_vec()).collect();
     let mut workspace = Workspace {
         blobs: trees.blobs().clone(),
@@ -78,6 +79,7 @@ async fn put_workspace(
         warnings: source::shadowed(&start.listing).collect(),
         start: (task.manifest.start, start),
         staged: (content.tree, staged),
+        checkout,
         outputs: content.outputs.clone(),
         outside: keep.clone(),
         keep,
@@ -91,7 +93,7 @@ async fn put_workspace(
     }
     let packs = workspace.packs();
     let before = Box::pin(trees.restore(&packs)).await?;
-    match tokio::try_join!(put_tree(trees, sandbox, &workspace.staged.1), dot_git::put(sandbox, &workspace)) {
+    match tokio::try_join!(put_tree(trees, sandbox, &workspace), dot_git::put(sandbox, &workspace)) {
         // The sandbox has a part of the files by now, so it takes another attempt.
         Err(Error::Git(error)) if Box::pin(trees.was_damaged(before, &packs, &error)).await? => {
             Err(git::Error::io("stage from a damaged cache, which is mended now")(io::Error::other(error)).into())
@@ -100,7 +102,8 @@ async fn put_workspace(
     }
 }
 
-async fn put_tree(trees: &Trees, sandbox: &Sandbox, tree: &Snapshot) -> Result<(), Error> {
+async fn put_tree(trees: &Trees, sandbox: &Sandbox, workspace: &Workspace) -> Result<(), Error> {
+    let tree = &workspace.staged.1;
     let files = tree.listing.files();
     if files.is_empty() {
         return Ok(());
@@ -149,7 +152,7 @@ async fn put_tree(trees: &Trees, sandbox: &Sandbox, tree: &Snapshot) -> Result<(
     for part in underway {
         identities.extend(part.await?);
     }
-    dot_git::put_index(sandbox, files, &identities).await
+    dot_git::put_index(sandbox, workspace, &identities).await
 }
 
 /// Git stops in the middle of a file if its pack is damaged, which the sandbox reports as a failed read.

@@ -92,9 +92,11 @@ impl Definition<'_> {
             _ => (None, uses_run.then_some(run)),
         };
         let [name, tree, commit, run] = [to_json(self.name), to_json(&source.tree), to_json(&commit), to_json(&run)];
+        // No log of version 1 has a history, so none of its results can stand for a node that sees one.
+        let history = source.history.map(|history| format!(",{}", to_json(&history.id()))).unwrap_or_default();
         let text = match version {
-            Version::V1 => format!("[{name},{},{params},{tree},{commit},{run}]", to_json(node)),
-            Version::V2 => format!("[2,{name},{node},{params},{tree},{commit},{run}]"),
+            Version::V1 => format!("[{name},{},{params},{tree},{commit},{run}{history}]", to_json(node)),
+            Version::V2 => format!("[2,{name},{node},{params},{tree},{commit},{run}{history}]"),
         };
         Digest::of(text.as_bytes())
     }

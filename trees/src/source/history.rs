@@ -1,0 +1,124 @@
+//! Adds its history to a sealed source, from the repository around its folder or from a remote one.
+
+use std::{
+    collections::HashSet,
+    env, fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use baton_proto::{Blob, History, HistoryDepth, Source};
+
+use super::{Error, Packs, Sealed, fetch::without_credentials, hash, repository::Repository, view::open};
+use crate::git::{
+    self, Git, ObjectId, Repo,
+    history::{Origin, seal},
+};
+
+/// Where a source was sealed from.
+#[derive(Clone, Copy)]
+pub enum HistoryOrigin<'a> {
+    Folder(&'a Path),
+    /// `url` may be a path from the folder `base`.
+    Git { url: &'a str, rev: Option<&'a str>, base: &'a Path },
+}
+
+/// The local files of [`History::blobs`], which lie beside `pack`, the file of the source's own pack.
+pub fn history_files(pack: &Path) -> [PathBuf; 2] {
+    ["history", "refs"].map(|extension| pack.with_extension(extension))
+}
+
+/// Writes the history to [`history_files`], and names it in the source.
+#[tracing::instrument(skip_all)]
+pub async fn add_history(
+    sealed: &mut Sealed,
+    from: HistoryOrigin<'_>,
+    depth: HistoryDepth,
+    pack: &Path,
+) -> Result<(), Error> {
+    let source = &sealed.source;
+    let commit = ObjectId(source.commit.ok_or(Error::NoHistory)?.0);
+    let fetched = Repo::new(&env::temp_dir(), [])?;
+    let (git_dir, root, folder) = match from {
+        HistoryOrigin::Folder(folder) => {
+            let folder = fs::canonicalize(folder).map_err(|_| Error::NotAFolder(folder.into()))?;
+            let root = folder.ancestors().find_map(Repository::at).ok_or(Error::NoHistory)?.root;
+            let within = folder.strip_prefix(&root).unwrap_or(&folder).as_os_str().as_bytes().to_vec();
+            (root.join(".git"), root, within)
+        }
+        HistoryOrigin::Git { url, rev, base } => {
+            fetch(&fetched, url, rev, base, commit, depth).await?;
+            (fetched.root().to_owned(), fetched.root().to_owned(), Vec::new())
+        }
+    };
+    let origin = Origin { git_dir, root, folder, commit, is_dirty: source.dirty };
+
+    let files = match source.commit_tree == Some(source.tree) {
+        true => None,
+        false => Some(open(source, &source.as_tree(), Packs { source: Some(pack), tree: None }).await?),
+    };
+    let repo = files.as_ref().map_or_else(|| Repo::new(&env::temp_dir(), []), |files| files.repo())?;
+    let history = seal(&repo, &origin, files.as_ref().map(|files| &*files.listing), depth).await;
+    let history = history.map_err(|error| match error {
+        git::Error::Git { message, refused: true, .. } | git::Error::Corrupt(message) => Error::History(message),
+        other => other.into(),
+    })?;
+
+    let [pack_file, refs_file] = history_files(pack);
+    let write = || {
+        fs::rename(&history.pack, &pack_file).or_else(|_| fs::copy(&history.pack, &pack_file).map(drop))?;
+        fs::write(refs_file, &history.refs)?;
+        hash(fs::File::open(&pack_file)?)
+    };
+    let pack = write().map_err(git::Error::io("write the source's history"))?;
+    sealed.source.history = Some(History { pack, refs: Blob::of(&history.refs) });
+    sealed.warnings.extend(history.warnings);
+    Ok(())
+}
+
+/// Fetches `commit` with its ancestors and their tags. More may come, which sealing leaves out.
+async fn fetch(
+    repo: &Repo,
+    url: &str,
+    rev: Option<&str>,
+    base: &Path,
+    commit: ObjectId,
+    depth: HistoryDepth,
+) -> Result<(), Error> {
+    let base = if base.as_os_str().is_empty() { Path::new(".") } else { base };
+    let git = || {
+        let git = Git::as_user(repo.root(), "fetch").env("GIT_IMPLICIT_WORK_TREE", "0").within(base);
+        git.args(["--quiet", "--no-recurse-submodules", "--update-shallow"])
+    };
+    let alone = match depth {
+        HistoryDepth::Commits(count) => git().arg(format!("--depth={count}")),
+        HistoryDepth::All => git(),
+    };
+    // Git brings the tags of what it fetches, but only if that is given a name.
+    let mut fetched = alone.args(["--", url, &format!("+{commit}:refs/source")]).output().await;
+    if fetched.is_err() {
+        // Some servers give no commit by its id, or no depth.
+        let all = git().args(["--", url, "+refs/heads/*:refs/branches/*", "+refs/tags/*:refs/tags/*"]);
+        let rev = rev.unwrap_or("HEAD");
+        let is_ref = rev == "HEAD" || (rev.starts_with("refs/") && !rev.contains(['~', '^']));
+        fetched = if is_ref { all.arg(rev) } else { all }.output().await;
+    }
+    fetched.map(drop).map_err(|error| {
+        let (shown, credentials) = without_credentials(url);
+        let reason = error.to_string().replace(url, &shown);
+        let reason = credentials.iter().fold(reason, |reason, secret| reason.replace(secret, "***"));
+        Error::Fetch { url: shown, rev: commit.to_string(), reason }
+    })
+}
+
+/// Those of `ids` that the history holds. `pack` is as for [`history_files`].
+pub async fn in_history(history: History, pack: &Path, ids: &[ObjectId]) -> Result<HashSet<ObjectId>, Error> {
+    let [file, _] = history_files(pack);
+    let source = Source { pack: Some(history.pack), ..Source::EMPTY };
+    let packed = open(&source, &source.as_tree(), Packs { source: Some(&file), tree: None }).await?;
+    let repo = packed.repo()?;
+    let asked: String = ids.iter().map(|id| format!("{id}\n")).collect();
+    // Git adds a word to the id of an object that it lacks.
+    let answer = repo.git("cat-file").arg("--batch-check=%(objectname)").input(asked.into_bytes()).output().await?;
+    Ok(answer.split(|&byte| byte == b'\n').filter_map(ObjectId::parse).collect())
+}
