@@ -66,7 +66,7 @@ impl PlanFile {
         }
         let held = source::in_history(history, pack, &ids).await?;
         let exposed = ids.iter().zip(subjects).filter(|(id, _)| held.contains(id));
-        let remedy = "agents could read it in an earlier commit; lower `history`, or remove it";
+        let remedy = "agents could read it in an earlier commit; lower `history`, or remove that key";
         Ok(exposed.map(|(_, (at, subject))| (at, format!("{subject}, and {remedy}"))).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Declares the commands, and runs the one that was named.
 
+mod apply;
 mod approve;
 mod audit;
 mod bundle;
@@ -97,6 +98,8 @@ pub enum Command {
     Diff(products::Diff),
     /// Write the tree that a node left into a new folder
     Checkout(products::Checkout),
+    /// Merge a node's change into your own files
+    Apply(apply::Apply),
     /// Stop a run for good
     Cancel(RunName),
     /// Carry on a run whose process ended, and follow it
@@ -213,6 +216,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Get(args) => products::get(cx, &args).await,
         Command::Diff(args) => products::diff(cx, &args).await,
         Command::Checkout(args) => products::checkout(cx, &args).await,
+        Command::Apply(args) => apply::apply(cx, &args).await,
         Command::Cancel(run) => control::cancel(cx, &run).await,
         Command::Fix(args) => decide::decide(cx, &args.node, Verb::Fix, args.message, None).await,
         Command::Answer(args) => decide::decide(cx, &args.node, Verb::Answer, Some(args.message), None).await,

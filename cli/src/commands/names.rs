@@ -19,8 +19,8 @@ const PAGE: usize = 1000;
 
 #[derive(Args)]
 pub struct RunName {
-    /// The run's id, a start or an end that only it has, or `last`. `status`, `logs`, `get`, `diff` and `checkout`
-    /// also take a bundle's path
+    /// The run's id, a start or an end that only it has, or `last`. `status`, `logs`, `get`, `diff`, `checkout`
+    /// and `apply` also take a bundle's path
     run: String,
 }
 
@@ -47,7 +47,7 @@ impl RunName {
     pub(super) async fn find(&self, cx: &mut Context) -> Result<RunId> {
         if self.as_path().is_some_and(Path::is_file) {
             let error = Error::new(Kind::NotFound, format!("{:?} is a file, and this command needs a run", self.run));
-            return Err(error.hint("`status`, `logs`, `get`, `diff` and `checkout` read bundles"));
+            return Err(error.hint("`status`, `logs`, `get`, `diff`, `checkout` and `apply` read bundles"));
         }
         let session = cx.session(StateAccess::Read).await?;
         let is_whole = self.run.split('-').map(str::len).eq([8, 6, 8]);

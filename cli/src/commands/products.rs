@@ -117,14 +117,14 @@ fn warn_unless_done(FoundNode { node, detail, .. }: &FoundNode) {
 }
 
 /// The packs of a node's tree, in temporary files.
-struct FetchedTree {
-    tree: Tree,
+pub(super) struct FetchedTree {
+    pub tree: Tree,
     files: [PathBuf; 2],
     _folder: TempDir,
 }
 
 impl FetchedTree {
-    async fn tree(cx: &mut Context, found: &FoundNode) -> Result<Self> {
+    pub async fn tree(cx: &mut Context, found: &FoundNode) -> Result<Self> {
         let none = || Error::new(Kind::NotFound, format!("{} has sealed no tree", found.node));
         let tree = found.detail.sealed_tree.ok_or_else(|| none().hint(&found.detail.why.message))?;
         warn_unless_done(found);
@@ -139,7 +139,7 @@ impl FetchedTree {
         Ok(Self { tree, files, _folder: folder })
     }
 
-    fn packs(&self) -> Packs<'_> {
+    pub fn packs(&self) -> Packs<'_> {
         Packs { source: Some(&self.files[0]), tree: Some(&self.files[1]) }
     }
 }

@@ -141,6 +141,14 @@ impl Git {
         self.spawn()?.collect(ExitOne::Failure).await
     }
 
+    /// For `merge-file`, whose exit status counts the conflicts, up to 127.
+    pub(crate) async fn has_conflicts(self) -> Result<bool, Error> {
+        let mut git = self.spawn()?;
+        let Err(error) = git.finish().await else { return Ok(false) };
+        let code = git.child.try_wait().ok().flatten().and_then(|status| status.code());
+        if code.is_some_and(|code| code < 128) { Ok(true) } else { Err(error) }
+    }
+
     /// Like [`Self::output`], for the commands whose exit status 1 means that nothing matched.
     pub(crate) async fn matches(self) -> Result<Vec<u8>, Error> {
         self.spawn()?.collect(ExitOne::NoMatch).await

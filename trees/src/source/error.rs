@@ -24,6 +24,10 @@ pub enum Error {
     Sparse(Paths),
     #[error("{0} changed while the source was being sealed; try again once nothing writes to it, or ignore it")]
     Changed(String),
+    #[error("{0} was written to while the change was being applied, and is left as it is; apply again for the rest")]
+    Edited(String),
+    #[error("{0:?} is not a folder")]
+    NoTarget(PathBuf),
     #[error("{0:?} is not a revision: name a branch, a tag or a commit")]
     BadRevision(String),
     #[error("{0:?} fits several objects of this repository, or one that is no commit: give more of the commit's id")]

@@ -19,8 +19,8 @@ use crate::git::{
 #[derive(Clone, Copy)]
 pub enum HistoryOrigin<'a> {
     Folder(&'a Path),
-    /// `url` may be a path from the folder `base`.
-    Git { url: &'a str, rev: Option<&'a str>, base: &'a Path },
+    /// `url` may be a path from the folder `base`. `folder` is the source's in the revision, and empty for the top.
+    Git { url: &'a str, rev: Option<&'a str>, base: &'a Path, folder: &'a [u8] },
 }
 
 /// The local files of [`History::blobs`], which lie beside `pack`, the file of the source's own pack.
@@ -46,9 +46,9 @@ pub async fn add_history(
             let within = folder.strip_prefix(&root).unwrap_or(&folder).as_os_str().as_bytes().to_vec();
             (root.join(".git"), root, within)
         }
-        HistoryOrigin::Git { url, rev, base } => {
+        HistoryOrigin::Git { url, rev, base, folder } => {
             fetch(&fetched, url, rev, base, commit, depth).await?;
-            (fetched.root().to_owned(), fetched.root().to_owned(), Vec::new())
+            (fetched.root().to_owned(), fetched.root().to_owned(), folder.to_vec())
         }
     };
     let origin = Origin { git_dir, root, folder, commit, is_dirty: source.dirty };

@@ -2,6 +2,7 @@
 //!
 //! Packs are local files here, because the command line moves them over HTTP.
 
+mod apply;
 mod error;
 mod fetch;
 mod folder;
@@ -16,6 +17,7 @@ mod walk;
 #[cfg(test)]
 mod tests;
 
+pub use apply::{Applied, Conflict, NodeChange};
 pub use error::Error;
 pub use fetch::seal_revision;
 pub use folder::seal_folder;

@@ -116,6 +116,9 @@ impl Capture<'_> {
     }
 
     fn record_tree(&self, captured: &Captured, outcome: &mut WorkspaceOutcome) {
+        for warning in &captured.warnings {
+            self.context.log.note(format_args!("warning: {warning}"));
+        }
         outcome.tree = Some(captured.tree);
         outcome.patch = Some(captured.patch);
         outcome.change = (captured.patch.size > 0 && self.context.has_second_version()).then(|| captured.size.clone());

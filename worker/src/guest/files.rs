@@ -176,6 +176,7 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
         };
         if let (Some(stat), Some(fields)) = (outcome.map_err(|error| with_path(area, &path, &error))?, &mut identities)
         {
+            lock(&sandbox.stamps).origins.record(&path, &stat);
             fields.extend([stat.ctime(), stat.ctime_nsec(), stat.mtime(), stat.mtime_nsec()].map(|time| time as u32));
             fields.extend([stat.dev() as u32, stat.ino() as u32, stat.uid(), stat.gid()]);
         }

@@ -44,6 +44,11 @@ pub fn is_below(path: &[u8]) -> bool {
         && path.split(|&byte| byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."))
 }
 
+/// Stands for a path, since the guest's memory counts against the node's.
+pub fn path_key(path: &[u8]) -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default(), path)
+}
+
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn take(input: &mut &[u8]) -> Result<Self, Malformed>;
@@ -199,6 +204,8 @@ wire_enums! {
         /// Answered by entries, then `Done`. `recurse` holds for every folder but those in `except`.
         3 List { area: Area, path: Vec<u8>, recurse: Recursion, except: Vec<Vec<u8>> },
         4 Stat { area: Area, path: Vec<u8> },
+        /// Answered by `Moved` for each file or link of a transfer in parts that now has another path, then `Done`.
+        30 FindMoved,
         /// Answered by `Content` or `Failed` for each path. Another `Read` may follow.
         5 Read { area: Area, paths: Vec<Vec<u8>> },
         /// Answered by output, then `Ended`. The end of the worker's side cancels the command.
@@ -242,6 +249,8 @@ wire_enums! {
         2 Failed { fault: FaultKind, text: String },
         3 Done,
         4 Entry { path: Vec<u8>, kind: FileKind },
+        /// `from` is the `path_key` of where the file was put.
+        30 Moved { from: u64, to: Vec<u8> },
         /// Followed by `size` bare bytes.
         5 Content { size: u64, executable: bool },
         6 Stdout { bytes: Vec<u8> },

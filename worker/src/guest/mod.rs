@@ -11,6 +11,7 @@ mod files;
 pub mod folder;
 pub mod frame;
 pub mod message;
+mod moves;
 mod processes;
 mod stamps;
 mod state;
@@ -83,6 +84,7 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
             files::list(sandbox, stream, area, &path, recurse, except)
         }
         (GuestRequest::Stat { area, path }, Some(sandbox)) => files::stat(sandbox, stream, area, path),
+        (GuestRequest::FindMoved, Some(sandbox)) => moves::find(sandbox, stream),
         (GuestRequest::Read { area, paths }, Some(sandbox)) => files::read(sandbox, stream, area, paths),
         (GuestRequest::Exec { job }, Some(sandbox)) => exec::run(sandbox, stream, &job),
         (GuestRequest::Listen, Some(sandbox)) => sandbox.tunnel.listen(stream),

@@ -13,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::message::Area;
+use super::moves::Origins;
 use super::sys;
 
 const COARSEST_CLOCK: Duration = Duration::from_millis(2100);
@@ -28,13 +29,15 @@ pub struct Stamps {
     reliable: bool,
     /// Counts the starts and ends of commands, so it is odd while one runs.
     epoch: u64,
+    pub origins: Origins,
 }
 
 impl Stamps {
     pub fn new(root: &Path) -> io::Result<Self> {
         let clock = File::create(root.join("clock"))?;
         let reliable = !sys::file_system(&clock)?.in_memory;
-        Ok(Stamps { known: HashSet::new(), keys: Default::default(), newest: None, clock, reliable, epoch: 0 })
+        let (known, keys, origins) = Default::default();
+        Ok(Stamps { known, keys, newest: None, clock, reliable, epoch: 0, origins })
     }
 
     /// Call it before any file is put.

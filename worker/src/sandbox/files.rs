@@ -2,7 +2,7 @@
 //!
 //! A path is bytes, relative to its area, with `/` between names. No link is ever followed.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -79,6 +79,22 @@ impl Sandbox {
         match GuestStream::request(&self.channel, &request).await?.reply().await? {
             GuestReply::Entry { kind, .. } => Ok(Some(kind)),
             other => absent(Error::from_reply(other)),
+        }
+    }
+
+    /// Where those of the tree's files lie now that were put at the paths `from`, ignored folders included. It gives
+    /// one path for each at most, which may be any that [`Self::stat`] takes.
+    pub async fn find_moved(&self, from: &[&[u8]]) -> Result<Vec<Vec<u8>>, Error> {
+        let mut wanted: HashSet<_> = from.iter().copied().map(message::path_key).collect();
+        let mut stream = GuestStream::request(&self.channel, &GuestRequest::FindMoved).await?;
+        let mut found = Vec::new();
+        loop {
+            match stream.reply().await? {
+                GuestReply::Moved { from, to } if wanted.remove(&from) => found.push(checked(&to)?),
+                GuestReply::Moved { .. } => {}
+                GuestReply::Done => return Ok(found),
+                other => return Err(Error::from_reply(other)),
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Seals what a node left in its sandbox: all of it, or one part. Its commands must have ended. `.git` is never read.
+//! Seals what a node left in its sandbox: all of it, or one part. Its commands must have ended.
 
 use std::collections::BTreeMap;
 

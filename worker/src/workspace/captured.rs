@@ -15,4 +15,6 @@ pub struct Captured {
     pub size: Change,
     pub outputs: BTreeMap<RelPath, File>,
     pub kept: Option<Blob>,
+    /// Lines for the attempt's log, on ignored files.
+    pub warnings: Vec<String>,
 }

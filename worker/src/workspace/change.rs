@@ -27,13 +27,14 @@ pub(super) struct TreeChange {
     size: Change,
     /// The repository that holds the files `patch` and `pack`. Absent if nothing changed.
     repo: Option<Repo>,
+    warnings: Vec<String>,
 }
 
 impl TreeChange {
     /// Gives a capture with no outputs and no kept paths.
     pub(super) async fn store(self, blobs: &Blobs) -> Result<Captured, Error> {
-        let Self { tree, changed, size, repo } = self;
-        let captured = Captured { tree, patch: Blob::of(b""), changed, size, outputs: Default::default(), kept: None };
+        let Self { tree, changed, size, repo, warnings } = self;
+        let captured = Captured { tree, patch: Blob::of(b""), changed, size, outputs: Default::default(), kept: None, warnings };
         let Some(repo) = &repo else { return Ok(captured) };
         let pack = async {
             match tree.pack {
@@ -54,19 +55,22 @@ impl Workspace {
         allowance: &mut Allowance,
     ) -> Result<TreeChange, Error> {
         let (start_tree, start) = &self.start;
-        let unchanged =
-            || Ok(TreeChange { tree: *start_tree, changed: Vec::new(), size: Change::default(), repo: None });
-        let (mut files, touched) = self.split_unchanged(self.survey(sandbox).await?, secrets)?;
+        let mut survey = self.survey(sandbox).await?;
+        let warnings = self.review_ignored(sandbox, &mut survey).await?;
+        let unchanged = |warnings| {
+            Ok(TreeChange { tree: *start_tree, changed: Vec::new(), size: Change::default(), repo: None, warnings })
+        };
+        let (mut files, touched) = self.split_unchanged(survey.taken, secrets)?;
         touched.iter().try_for_each(|file| allowance.charge(&file.path, file.size))?;
         // With nothing touched, these are all staged files, so counting them is comparing them.
         if touched.is_empty() && self.staged.0.id == start_tree.id && files.len() == start.listing.files().len() {
-            return unchanged();
+            return unchanged(warnings);
         }
         let repo = Snapshot::joint_repo(self.staged.1.scratch.as_path(), self.snapshots())?;
         files.extend(self.import(&repo, sandbox, secrets, touched).await?);
         let result = Listing::new(files)?;
         if result.id() == start_tree.id {
-            return unchanged();
+            return unchanged(warnings);
         }
 
         let changed = start.listing.differences(&result);
@@ -74,7 +78,7 @@ impl Workspace {
         let tree = Tree { id: result.id(), pack };
         let size = write_patch(&repo, &start.listing, &result, secrets).await?;
         repo.prove(&start.listing, &repo.file("patch"), &result).await?;
-        Ok(TreeChange { tree, changed, size, repo: Some(repo) })
+        Ok(TreeChange { tree, changed, size, repo: Some(repo), warnings })
     }
 
     /// Splits what was found into the files that are as staged, and those that have to be read.

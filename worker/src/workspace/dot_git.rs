@@ -38,14 +38,14 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
     }
     exclude.extend(workspace.outside.iter().flat_map(pattern));
 
-    let checkout = &workspace.checkout;
-    for (kind, body) in &checkout.objects {
+    let repo = &workspace.repo;
+    for (kind, body) in &repo.objects {
         let path = format!(".git/objects/{}", ObjectId::of(kind, body).loose_path());
         put.bytes(path.as_bytes(), 0o444, &object::loose(kind, body)).await?;
     }
-    let head = format!("{}\n", checkout.head);
+    let head = format!("{}\n", repo.head);
     let mut attributes = ATTRIBUTES.to_owned();
-    attributes.extend(checkout.converted.iter().map(|path| attribute_line(path, "text eol=crlf")));
+    attributes.extend(repo.converted.iter().map(|path| attribute_line(path, "text eol=crlf")));
     let files = [
         ("HEAD", &b"ref: refs/heads/main\n"[..]),
         ("refs/heads/main", head.as_bytes()),
@@ -56,12 +56,12 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
     for (name, content) in files {
         put.bytes(format!(".git/{name}").as_bytes(), 0o644, content).await?;
     }
-    for (name, content) in &checkout.files {
+    for (name, content) in &repo.files {
         put.bytes(format!(".git/{name}").as_bytes(), 0o644, content).await?;
     }
     // Tools that install hooks expect the folder.
     put.folder(b".git/hooks").await?;
-    for pack in tree.packs.iter().chain(&checkout.packs) {
+    for pack in tree.packs.iter().chain(&repo.packs) {
         put_pack_file(&mut put, &pack.file("pack")).await?;
         put_pack_file(&mut put, &pack.file("idx")).await?;
     }
@@ -71,7 +71,7 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
 /// Writes git's index. The tree's files must be in place, and `identities` has one entry for each.
 pub(super) async fn put_index(sandbox: &Sandbox, workspace: &Workspace, identities: &[[u32; 8]]) -> Result<(), Error> {
     let staged = &workspace.staged.1.listing;
-    let tracked = &workspace.checkout.tracked;
+    let tracked = &workspace.repo.tracked;
     let index = if tracked.id() == staged.id() {
         index::encode(staged.files(), identities)
     } else {

@@ -7,6 +7,7 @@ mod captured;
 mod change;
 mod dot_git;
 mod error;
+mod ignored;
 mod kept;
 mod outputs;
 mod roots;

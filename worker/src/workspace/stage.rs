@@ -9,7 +9,7 @@ use std::{
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
 use baton_trees::{
-    git::{self, ContentReader, FileMode, TreeEntry, Trees, history::Checkout},
+    git::{self, ContentReader, FileMode, TreeEntry, Trees, history::SandboxRepo},
     source,
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -71,7 +71,7 @@ async fn put_workspace(
     let writes = task.node.writes.as_deref().map(|entries| Writes::new(entries, task.values())).transpose()?;
     let start = trees.load(&task.source, &task.manifest.start).await?;
     let staged = trees.load(&task.source, &content.tree).await?;
-    let checkout = Box::pin(Checkout::of(trees, &staged, task.source.history)).await?;
+    let repo = Box::pin(SandboxRepo::of(trees, &staged, task.source.history)).await?;
     let keep: Roots = task.node.keep.iter().map(|path| path.as_str().as_bytes().to_vec()).collect();
     let mut workspace = Workspace {
         blobs: trees.blobs().clone(),
@@ -79,7 +79,7 @@ async fn put_workspace(
         warnings: source::shadowed(&start.listing).collect(),
         start: (task.manifest.start, start),
         staged: (content.tree, staged),
-        checkout,
+        repo,
         outputs: content.outputs.clone(),
         outside: keep.clone(),
         keep,

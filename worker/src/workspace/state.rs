@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
-use baton_trees::git::{Pack, Snapshot, Trees, history::Checkout};
+use baton_trees::git::{Pack, Snapshot, Trees, history::SandboxRepo};
 
 use super::roots::Roots;
 
@@ -18,7 +18,7 @@ pub struct Workspace {
     /// The tree that the sandbox was given. In a further round, it differs from `start`.
     pub(super) staged: (Tree, Snapshot),
     /// What git in the sandbox makes of `staged`.
-    pub(super) checkout: Checkout,
+    pub(super) repo: SandboxRepo,
     pub(super) outputs: BTreeMap<RelPath, File>,
     pub(super) keep: Roots,
     /// The paths in `keep` and the restored ones. New files there are not in the patch.
@@ -38,7 +38,7 @@ impl Workspace {
     }
 
     pub(super) fn packs(&self) -> Vec<Arc<Pack>> {
-        self.snapshots().iter().flat_map(|snapshot| snapshot.packs.clone()).chain(self.checkout.packs.clone()).collect()
+        self.snapshots().iter().flat_map(|snapshot| snapshot.packs.clone()).chain(self.repo.packs.clone()).collect()
     }
 
     /// Whether a file at `path` is captured whatever the ignore rules say.

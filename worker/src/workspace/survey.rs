@@ -10,7 +10,7 @@ use baton_trees::git::{self, MOST_FILES, Repo, path};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
-use super::{Error, Workspace, transfer::next_file};
+use super::{Error, Workspace, roots::Roots, transfer::next_file};
 use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 
 /// The most paths in a workspace. Ignored paths count too, but not what lies in an ignored folder, which is never
@@ -20,10 +20,17 @@ const MOST_RULE_BYTES: u64 = 16 << 20;
 /// How many new folders are listed at a time.
 const LISTINGS: usize = 8;
 
+pub(super) struct Survey {
+    /// The files and links of the result tree.
+    pub taken: Vec<ListedPath>,
+    /// The new paths that are ignored.
+    pub ignored: Roots,
+}
+
 impl Workspace {
-    /// The files and links of the result tree. It lists the tree's own folders at once, then new ones a level at a
-    /// time, asking git which entries of each level are ignored.
-    pub(super) async fn survey(&self, sandbox: &Sandbox) -> Result<Vec<ListedPath>, Error> {
+    /// Lists the tree's own folders at once, then new ones a level at a time, asking git which entries of each level
+    /// are ignored.
+    pub(super) async fn survey(&self, sandbox: &Sandbox) -> Result<Survey, Error> {
         let files = self.snapshots().into_iter().flat_map(|snapshot| snapshot.listing.files());
         let mut known = HashSet::new();
         for file in files {
@@ -33,6 +40,7 @@ impl Workspace {
         let only = Descend::Only(known.iter().map(|folder| folder.to_vec()).collect());
         let mut level = list(sandbox, Vec::new(), only).await?;
         let mut taken = Vec::new();
+        let mut left_out = Vec::new();
         let mut rules = IgnoreRules::default();
         let mut seen = level.len();
         while !level.is_empty() {
@@ -53,6 +61,7 @@ impl Workspace {
             }
             let ignored = rules.ignored(self, sandbox, &new).await?;
             new.retain(|entry| !ignored.contains(&entry.path));
+            left_out.extend(ignored);
             let (folders, files): (Vec<_>, Vec<_>) = new.into_iter().partition(|entry| entry.kind == FileKind::Folder);
             taken.extend(files);
 
@@ -68,7 +77,7 @@ impl Workspace {
                 level.extend(entries);
             }
         }
-        Ok(taken)
+        Ok(Survey { taken, ignored: left_out.into_iter().collect() })
     }
 }
 

@@ -11,7 +11,7 @@ pub(super) fn plan(version: u32, nodes: &str) -> Script {
         pack: Some(blob("pack")),
         commit: Some(CommitId([1; 20])),
         commit_tree: Some(SOURCE),
-        dirty: false,
+        ..Source::EMPTY
     };
     Script::of(submission(
         &format!("version: {version}\nsource: .\nagents: {{bot: {{kind: codex}}}}\nnodes:\n{nodes}"),

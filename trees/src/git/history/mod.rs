@@ -4,10 +4,10 @@
 //! `refs/replace/` gives git the same commit with the right tree.
 
 mod ancestors;
-mod checkout;
+mod sandbox_repo;
 mod head;
 mod refs;
 mod seal;
 
-pub use checkout::Checkout;
+pub use sandbox_repo::SandboxRepo;
 pub(crate) use seal::{Origin, seal};

@@ -175,7 +175,7 @@ async fn gained_lines(repo: &Repo, merged: &Merged, result: &Snapshot) -> Result
 }
 
 /// The new path of each file that git sees as renamed.
-async fn renames(repo: &Repo, from: TreeId, to: TreeId) -> Result<HashMap<Vec<u8>, Vec<u8>>, Error> {
+pub(crate) async fn renames(repo: &Repo, from: TreeId, to: TreeId) -> Result<HashMap<Vec<u8>, Vec<u8>>, Error> {
     let git = repo.git("diff-tree").args(["-r", "-z", "--find-renames", "--diff-filter=R", "--name-status"]);
     let output = git.args([&from.hex(), &to.hex()]).output().await?;
     let fields: Vec<&[u8]> = output.split(|&byte| byte == 0).collect();

@@ -31,6 +31,7 @@ use self::{
     long_texts::LongTexts,
     mutable_tree::MutableTree,
 };
+pub(crate) use self::dropped::renames;
 pub use self::{
     hunks::Lost,
     markers::{INCOMING, MERGED, NOTE, is_note, is_scaffold, unresolved},

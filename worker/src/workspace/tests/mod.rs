@@ -1,6 +1,8 @@
 //! Staging and capturing real sandboxes.
 
 mod exact;
+mod history;
+mod ignored;
 mod patch;
 mod products;
 mod staging;

@@ -11,7 +11,7 @@ use crate::git::{Error, Listing, ObjectId, Pack, Snapshot, Trees, object};
 const START_TIME: u64 = 946_684_800;
 
 #[derive(Debug)]
-pub struct Checkout {
+pub struct SandboxRepo {
     pub head: ObjectId,
     /// The head's files. Beside them, the sandbox has those that were untracked in the source.
     pub tracked: Arc<Listing>,
@@ -25,7 +25,7 @@ pub struct Checkout {
     pub files: Vec<(&'static str, Vec<u8>)>,
 }
 
-impl Checkout {
+impl SandboxRepo {
     /// What `tree` has beyond the source becomes one commit, so that git shows as changed only what the node changes.
     pub async fn of(trees: &Trees, tree: &Snapshot, history: Option<History>) -> Result<Self, Error> {
         let Some(history) = history else {
