@@ -51,7 +51,9 @@ impl SourceOrigin {
             }
         };
         let (from, history) = match self {
-            Self::Git { url, rev, base, history, .. } => (HistoryOrigin::Git { url, rev: rev.as_deref(), base, folder: b"" }, history),
+            Self::Git { url, rev, base, history, .. } => {
+                (HistoryOrigin::Git { url, rev: rev.as_deref(), base, folder: b"" }, history)
+            }
             Self::Folder { path, history, .. } => (HistoryOrigin::Folder(path), history),
         };
         if let Some(depth) = *history {

@@ -130,7 +130,9 @@ fn source(file: &PlanDocument, report: &mut DiagnosticSink) -> Option<PlanSource
         Either::Long(keys) => keys,
     };
     let spec = match (&keys.git, &keys.path, &keys.rev) {
-        (Some(git), None, rev) => Ok(SourceSpec::Git { url: git.0.clone(), rev: rev.as_ref().map(|rev| rev.0.clone()) }),
+        (Some(git), None, rev) => {
+            Ok(SourceSpec::Git { url: git.0.clone(), rev: rev.as_ref().map(|rev| rev.0.clone()) })
+        }
         (None, Some(folder), None) => Ok(SourceSpec::Folder(folder.0.clone())),
         (None, Some(_), Some(rev)) => {
             Err((rev.at, "a folder is taken as it stands, so it has no `rev`", "write `git` in place of `path`"))

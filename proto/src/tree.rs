@@ -27,7 +27,8 @@ pub struct Source {
 }
 
 impl Source {
-    pub const EMPTY: Self = Self { tree: TreeId::EMPTY, pack: None, commit: None, commit_tree: None, dirty: false, history: None };
+    pub const EMPTY: Self =
+        Self { tree: TreeId::EMPTY, pack: None, commit: None, commit_tree: None, dirty: false, history: None };
 
     pub fn as_tree(&self) -> Tree {
         Tree { id: self.tree, pack: None }

@@ -2,6 +2,7 @@
 
 mod abilities;
 mod api;
+mod apply;
 mod capacity;
 mod commands;
 mod crashes;
@@ -13,6 +14,7 @@ mod example;
 mod failures;
 mod fleet;
 mod golden;
+mod history;
 mod install;
 mod local;
 mod nodes;

@@ -37,9 +37,13 @@ pub enum SubmitError {
     SourceMissing,
     #[error("the submission brings a source, and the plan has none")]
     SourceUnused,
-    #[error("the plan asks for `history`, and the source was sealed without it; seal it again, as `rerun --new-source` does")]
+    #[error(
+        "the plan asks for `history`, and the source was sealed without it; seal it again, as `rerun --new-source` does"
+    )]
     HistoryMissing,
-    #[error("the source was sealed with `history`, and the plan asks for none; seal it again, as `rerun --new-source` does")]
+    #[error(
+        "the source was sealed with `history`, and the plan asks for none; seal it again, as `rerun --new-source` does"
+    )]
     HistoryUnused,
     #[error("the source's pack {0} is not stored with that size; upload it first")]
     PackNotStored(Digest),

@@ -34,7 +34,9 @@ pub enum Error {
     NotOneCommit(String),
     #[error("cannot fetch {rev:?} from {url:?}: {reason}")]
     Fetch { url: String, rev: String, reason: String },
-    #[error("`history` needs a commit, and the source is in no SHA-1 repository that has one; commit, or remove `history`")]
+    #[error(
+        "`history` needs a commit, and the source is in no SHA-1 repository that has one; commit, or remove `history`"
+    )]
     NoHistory,
     #[error(
         "cannot read the source's history: {0}; a partial clone lacks old files, so clone without `--filter`, or use `source: {{git: URL}}`"

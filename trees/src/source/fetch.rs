@@ -46,7 +46,8 @@ pub async fn seal_revision(url: &str, rev: Option<&str>, base: &Path, pack: &Pat
     let listing = Listing::new(files)?;
     refuse_lfs(&repo, &listing, tree).await?;
     let pack = repo.pack(&listing, None, Stored::ByOthers, pack).await?;
-    let source = Source { tree: listing.id(), pack, commit: Some(commit), commit_tree: Some(tree), dirty: false, history: None };
+    let source =
+        Source { tree: listing.id(), pack, commit: Some(commit), commit_tree: Some(tree), dirty: false, history: None };
     Ok(Sealed { source, warnings: shadowed(&listing).collect() })
 }
 

@@ -20,7 +20,12 @@ use crate::git::{
 pub enum HistoryOrigin<'a> {
     Folder(&'a Path),
     /// `url` may be a path from the folder `base`. `folder` is the source's in the revision, and empty for the top.
-    Git { url: &'a str, rev: Option<&'a str>, base: &'a Path, folder: &'a [u8] },
+    Git {
+        url: &'a str,
+        rev: Option<&'a str>,
+        base: &'a Path,
+        folder: &'a [u8],
+    },
 }
 
 /// The local files of [`History::blobs`], which lie beside `pack`, the file of the source's own pack.

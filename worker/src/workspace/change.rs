@@ -34,7 +34,8 @@ impl TreeChange {
     /// Gives a capture with no outputs and no kept paths.
     pub(super) async fn store(self, blobs: &Blobs) -> Result<Captured, Error> {
         let Self { tree, changed, size, repo, warnings } = self;
-        let captured = Captured { tree, patch: Blob::of(b""), changed, size, outputs: Default::default(), kept: None, warnings };
+        let captured =
+            Captured { tree, patch: Blob::of(b""), changed, size, outputs: Default::default(), kept: None, warnings };
         let Some(repo) = &repo else { return Ok(captured) };
         let pack = async {
             match tree.pack {

@@ -4,9 +4,9 @@
 //! `refs/replace/` gives git the same commit with the right tree.
 
 mod ancestors;
-mod sandbox_repo;
 mod head;
 mod refs;
+mod sandbox_repo;
 mod seal;
 
 pub use sandbox_repo::SandboxRepo;

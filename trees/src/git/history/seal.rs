@@ -130,7 +130,9 @@ impl Origin {
     async fn lend_to(&self, repo: &Repo) -> Result<HashSet<ObjectId>, Error> {
         let (objects, shallow) = tokio::try_join!(self.file("objects"), self.file("shallow"))?;
         let alternates = OpenOptions::new().append(true).open(repo.file("objects/info/alternates"));
-        alternates.and_then(|mut file| file.write_all(&objects)).map_err(Error::io("borrow the repository's objects"))?;
+        alternates
+            .and_then(|mut file| file.write_all(&objects))
+            .map_err(Error::io("borrow the repository's objects"))?;
         let ends = match fs::read(path::native(shallow.trim_ascii_end())) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(Error::io("read where the shallow clone ends"))?,

@@ -25,13 +25,13 @@ use baton_proto::{
     merge::{Conflict, Lineage},
 };
 
+pub(crate) use self::dropped::renames;
 use self::{
     delta::{PathChange, TreePair},
     history::{History, MergedSet},
     long_texts::LongTexts,
     mutable_tree::MutableTree,
 };
-pub(crate) use self::dropped::renames;
 pub use self::{
     hunks::Lost,
     markers::{INCOMING, MERGED, NOTE, is_note, is_scaffold, unresolved},

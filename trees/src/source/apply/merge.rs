@@ -56,7 +56,13 @@ impl FileMerger {
     }
 
     /// `base` is the source's version, if it has one.
-    pub async fn merge(&self, at: &[u8], base: Option<Version>, ours: &Version, theirs: Version) -> Result<Merged, Error> {
+    pub async fn merge(
+        &self,
+        at: &[u8],
+        base: Option<Version>,
+        ours: &Version,
+        theirs: Version,
+    ) -> Result<Merged, Error> {
         let clean = |version| Ok(Merged { version: Some(version), conflict: None });
         if *ours == theirs || base.as_ref() == Some(ours) {
             return clean(theirs);
@@ -69,7 +75,8 @@ impl FileMerger {
         }
         let base = base.filter(|base| !base.is_link());
         // Of two modes, the one that differs from the source's is somebody's change.
-        let mode = if base.as_ref().map_or(FileMode::File, |base| base.mode) == theirs.mode { ours.mode } else { theirs.mode };
+        let mode =
+            if base.as_ref().map_or(FileMode::File, |base| base.mode) == theirs.mode { ours.mode } else { theirs.mode };
         let mut base = base.map(|base| base.content).unwrap_or_default();
         let mut theirs = theirs.content;
         if let Some((had, has)) = LineEnds::of(&base).or_else(|| LineEnds::of(&theirs)).zip(LineEnds::of(&ours.content))
@@ -93,7 +100,8 @@ impl FileMerger {
         if texts.into_iter().any(is_binary) || matches!(&driver[..], b"unset" | b"binary") {
             return Ok(Conflict::Binary.into());
         }
-        let is_marked = |text: &[u8]| text.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == LAST_MARKER);
+        let is_marked =
+            |text: &[u8]| text.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == LAST_MARKER);
         if is_marked(texts[0]) && !is_marked(texts[1]) {
             return Ok(Conflict::StillMarked.into());
         }

@@ -64,7 +64,10 @@ async fn the_users_edits_are_merged_and_follow_a_rename() {
     )
     .await;
     assert_eq!(rig.conflicts().await, []);
-    assert_eq!(rig.sh("test -x mode -a ! -e old; echo $(cat text mode notes own)"), "one 2 3 4 5 6 7 8 nine 1 2 3 4 1 user node mine");
+    assert_eq!(
+        rig.sh("test -x mode -a ! -e old; echo $(cat text mode notes own)"),
+        "one 2 3 4 5 6 7 8 nine 1 2 3 4 1 user node mine"
+    );
     assert_eq!(rig.sh("echo $(sed -n '9p;$p' new)"), "nine 21");
 }
 

@@ -16,7 +16,10 @@ async fn a_tracked_file_that_moves_to_an_ignored_path_stays() {
         ("cp -r old new; rm -r old", &folder),
         ("mv top top.log", &["top", "top.log"]),
         ("git mv top top.log; sed -i s/t/T/ top.log", &["top", "top.log"]),
-        ("mkdir -p build/x; touch build/x/other; mv empty link build/x", &["build/x/empty", "build/x/link", "empty", "link"]),
+        (
+            "mkdir -p build/x; touch build/x/other; mv empty link build/x",
+            &["build/x/empty", "build/x/link", "empty", "link"],
+        ),
     ] {
         let captured = rig.attempt(script).await.unwrap();
         assert_eq!(captured.changed, Vec::from_iter(changed.iter().map(|at| at.as_bytes())), "{script}");
@@ -55,7 +58,8 @@ async fn an_ignored_file_that_was_added_to_git_is_named() {
 #[tokio::test]
 async fn the_index_cannot_bring_in_what_a_tree_may_not_hold() {
     let rig = Rig::new(SOURCE).await;
-    let script = "mkdir -p build/.git; echo x > build/.git/config; ln -s ../.git build/link; id=$(git rev-parse :top); rm top
+    let script =
+        "mkdir -p build/.git; echo x > build/.git/config; ln -s ../.git build/link; id=$(git rev-parse :top); rm top
         git update-index --add --cacheinfo 100644,$id,PLACE; sed -i s,build/Xgit,build/.git, .git/index";
     for place in ["build/Xgit/config", "build/link/config"] {
         assert_eq!(rig.changes(&script.replace("PLACE", place)).await, ["top"]);
