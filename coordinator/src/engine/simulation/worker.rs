@@ -182,6 +182,10 @@ impl Worker {
     fn take(&mut self, world: &mut World) {
         let Directions { offers, skip_queues } = &mut self.directions;
         let queued = || {
+            // Another worker's pull may be ahead of this one's. Without that, the same worker would get every notice.
+            if world.queue.is_empty() || world.dice.one_in(8) {
+                return None;
+            }
             let mut queue = world.queue.iter_mut();
             let (_, notice, due) = queue.find(|(pool, _, due)| *due <= world.now && !skip_queues.contains(pool))?;
             *due = world.now.after(millis(5000));
