@@ -1,6 +1,9 @@
 //! A worker's side of leases: when to renew, and which attempts may start or must stop. The caller supplies the time.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use crate::{AttemptId, Code, Failure, RunId, message::Stop};
 
@@ -13,9 +16,13 @@ pub fn longest_unwatched(lease: Duration) -> Duration {
     lease / 4
 }
 
+/// How many ended attempts with a lock a worker knows again.
+const REMEMBERED_HOLDERS: usize = 1024;
+
 pub struct Leases {
     lease: Duration,
     held: BTreeMap<AttemptId, Lease>,
+    former_holders: VecDeque<AttemptId>,
     renew_at: Moment,
     /// When the coordinator last asked for a renewal.
     requested_at: Option<Moment>,
@@ -53,6 +60,9 @@ pub enum Halt {
     Lapsed,
     /// The worker is leaving.
     Interrupted,
+    /// The database lost an attempt that this worker ran, and gave its number again. The first one's seal may yet
+    /// arrive, end the second and free its locks.
+    NumberReused,
 }
 
 impl From<Halt> for Failure {
@@ -66,6 +76,10 @@ impl From<Halt> for Failure {
                  check the coordinator and the bus",
             ),
             Halt::Interrupted => (Code::Interrupted, "the worker was stopped, and handed the node back"),
+            Halt::NumberReused => (
+                Code::Interrupted,
+                "the database has lost an attempt of this number, so the worker handed the node back",
+            ),
         };
         Failure::new(code, message)
     }
@@ -81,7 +95,14 @@ pub struct Renewal {
 
 impl Leases {
     pub fn new(lease: Duration, now: Moment) -> Self {
-        Self { lease, held: BTreeMap::new(), renew_at: now + lease / 6, requested_at: None, leaving: false }
+        Self {
+            lease,
+            held: BTreeMap::new(),
+            former_holders: VecDeque::new(),
+            renew_at: now + lease / 6,
+            requested_at: None,
+            leaving: false,
+        }
     }
 
     /// The time between renewals.
@@ -98,6 +119,8 @@ impl Leases {
     pub fn granted(&mut self, id: AttemptId, holds_lock: bool, sent: Moment, now: Moment) -> LeaseActions {
         let (state, action) = if self.leaving {
             (LeaseState::Stopped, Some(LeaseAction::Stop(Halt::Interrupted)))
+        } else if holds_lock && self.former_holders.contains(&id) {
+            (LeaseState::Stopped, Some(LeaseAction::Stop(Halt::NumberReused)))
         } else if now > sent + self.period() {
             (LeaseState::Unconfirmed, None)
         } else {
@@ -113,7 +136,10 @@ impl Leases {
 
     /// The attempt's result is answered, or it has none to give.
     pub fn release(&mut self, id: &AttemptId) {
-        self.held.remove(id);
+        if self.held.remove(id).is_some_and(|held| held.holds_lock) {
+            self.former_holders.push_front(id.clone());
+            self.former_holders.truncate(REMEMBERED_HOLDERS);
+        }
     }
 
     /// The coordinator asks for a renewal now, or the worker has news for it.
@@ -279,5 +305,17 @@ mod tests {
         let renewal = leases.renew(at(1));
         let stop = vec![(id("a"), Stop::Cancelled), (id("b"), Stop::Fenced), (id("unknown"), Stop::Fenced)];
         assert_eq!(leases.renewed(renewal, LEASE, stop), [(id("b"), LeaseAction::Stop(Halt::Fenced))]);
+    }
+
+    #[test]
+    fn an_attempt_with_a_lock_never_starts_twice_under_one_number() {
+        let mut leases = Leases::new(LEASE, at(0));
+        for (node, holds_lock, again) in
+            [("free", false, LeaseAction::Start), ("locked", true, LeaseAction::Stop(Halt::NumberReused))]
+        {
+            assert_eq!(leases.granted(id(node), holds_lock, at(1), at(1)), [(id(node), LeaseAction::Start)]);
+            leases.release(&id(node));
+            assert_eq!(leases.granted(id(node), holds_lock, at(2), at(2)), [(id(node), again)]);
+        }
     }
 }

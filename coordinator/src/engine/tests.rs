@@ -203,6 +203,24 @@ fn a_lock_holds_across_runs_and_its_waiters_are_published_one_by_one() {
 }
 
 #[test]
+fn a_lock_holder_whose_write_has_a_mark_is_told_to_stop_a_lease_before_the_log_lets_it_go() {
+    let effect = "{locks: [db], effect: {connector: c, push: a, branch: b, message: m}}";
+    let mut rig = Rig::new(&[("p", &format!("source: .\nnodes: {{a: {{run: x}}, ship: {effect}}}"))]);
+    let first = rig.claim(1, "p/a", 1).unwrap();
+    assert!(rig.finish(1, &first, &success()));
+    let task = rig.claim(1, "p/ship", 2).unwrap();
+    let intents = vec![(task.id.node.clone(), baton_proto::Intent::Write)];
+    rig.engine.on_marks_read(MarkLookup { run: task.id.run.clone(), intents: intents.clone() }, intents);
+    assert_eq!(rig.renew(1, &task), Some(Stop::Fenced));
+    let is_live = |rig: &Rig| rig.engine.held_by(signer(1).key(), &task.id).is_some();
+    rig.pass(LEASE * 2 / 3);
+    assert!(is_live(&rig));
+    rig.pass(LEASE);
+    assert!(!is_live(&rig));
+    assert_eq!(rig.state("p").written().collect::<Vec<_>>(), [&task.id.node]);
+}
+
+#[test]
 fn the_lock_of_a_dismissed_worker_passes_on_only_after_a_lease() {
     let plan = "nodes: {a: {run: x, locks: [db]}}";
     let mut rig = Rig::new(&[("p", plan), ("q", plan)]);
