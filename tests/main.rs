@@ -11,6 +11,7 @@ mod effects;
 mod fan_out;
 mod gates;
 pub mod harness;
+mod images;
 mod observe;
 mod release;
 mod secure;

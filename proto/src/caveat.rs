@@ -33,6 +33,7 @@ pub enum CaveatCode {
     TestsExcused,
     NoBaseline,
     Flaky,
+    ImageCopy,
     NotIsolated,
     // The decision.
     Unapproved,

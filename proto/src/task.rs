@@ -201,6 +201,9 @@ pub struct Round {
     /// Each verdict `fail` that the reviewer has given, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objections: Vec<Objection>,
+    /// What the earlier rounds changed in `HOME`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Blob>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,7 +218,7 @@ impl Round {
     pub(crate) fn least_version(&self) -> Version {
         let recalls_reviews = !self.rejected.is_empty() || !self.objections.is_empty();
         let has_new_blame = self.blame.as_ref().is_some_and(|blame| !blame.is_plain());
-        if self.given.is_some() || recalls_reviews || has_new_blame {
+        if self.given.is_some() || self.home.is_some() || recalls_reviews || has_new_blame {
             return Version::V2;
         }
         self.fix_prompt.as_ref().map_or(Version::V1, FixPrompt::least_version)

@@ -58,6 +58,8 @@ fn requests() {
             image_user: "root".into(),
             disk_bytes: 9,
             storage: message::AreaStorage::Volume,
+            workdir: Some("/app".into()),
+            home: message::HomeKind::OfImage { variable: None },
             keeps_file_times: true,
         },
         GuestRequest::List {
@@ -67,7 +69,15 @@ fn requests() {
             except: vec![b"b".into()],
         },
         GuestRequest::Exec {
-            job: CommandSpec { program, env, stdin: b"in".into(), merge_output: true, timeout_ms: 1 },
+            job: CommandSpec {
+                program,
+                env,
+                stdin: b"in".into(),
+                merge_output: true,
+                timeout_ms: 1,
+                grace_ms: 2,
+                leave_running: true,
+            },
         },
     ];
     messages("requests", &seeds);

@@ -21,6 +21,7 @@ def products(outcome: Json) -> dict[str, Json]:
         named["observed"] = report.get("observed")
     named["given/tree"] = at(outcome, "given", "tree", "pack")
     named["given/kept"] = at(outcome, "given", "kept")
+    named["home"] = at(outcome, "home")
     named["blame"] = at(outcome, "merge", "blame", "findings")
     named["change"] = at(outcome, "effect", "proposed", "change")
     for number, it in enumerate(at(outcome, "merge", "blame", "others") or [], 2):

@@ -31,7 +31,7 @@ SHAPES = {
     "tree": "id pack:blob",
     "amount": "tokens micro_usd",
     "error": "code message",
-    "sandbox": "isolation image_id +image_content +runtime +unenforced",
+    "sandbox": "isolation image_id +image_content +runtime +unenforced +project_copy",
     "source": "tree pack:blob commit commit_tree dirty +history:history",
     "history": "pack:blob refs:blob",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
@@ -77,7 +77,7 @@ SHAPES = {
     "step": "round:round write:mandate settle:mandate",
     "round": """tree:tree outputs:{file kept:blob handoff:blob fix_prompt:blob
         conflicts:[conflict blame:blame notes:[note +given:given +rejected
-        +objections:[objection""",
+        +objections:[objection +home:blob""",
     "objection": "tree handoff:blob",
     "note": "question text",
     "mandate": "contract:blob approved_by approved_at log_size log_root record_intended",
@@ -85,7 +85,7 @@ SHAPES = {
         patch:blob outputs:{file kept:blob evidence:blob check:check gate +change:change
         +given:given +harness:paths +strays:paths fix_prompt:blob agent:session
         review:session usage:usage effect:effect_report merge:merge_report fixture
-        +gateway_allowed""",
+        +home:blob +gateway_allowed""",
     "log": "blob:blob cut:cut",
     "cut": "head dropped tail",
     "change": "files added removed",

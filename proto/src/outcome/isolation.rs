@@ -24,6 +24,9 @@ pub enum Isolation {
         /// The limits that the worker's operator switched off.
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         unenforced: BTreeSet<ContainerLimit>,
+        /// The folder in which the image holds its own copy of the project, outside the workspace.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        project_copy: Option<String>,
     },
 }
 
@@ -39,7 +42,13 @@ pub enum ContainerLimit {
 impl Isolation {
     /// A container of which no more is known than version 1 can hold.
     pub fn container(image_id: impl Into<String>) -> Self {
-        Self::Container { image_id: image_id.into(), image_content: None, runtime: None, unenforced: BTreeSet::new() }
+        Self::Container {
+            image_id: image_id.into(),
+            image_content: None,
+            runtime: None,
+            unenforced: BTreeSet::new(),
+            project_copy: None,
+        }
     }
 
     /// Only what version 1 can hold.
@@ -48,6 +57,10 @@ impl Isolation {
             Self::None => Self::None,
             Self::Container { image_id, .. } => Self::container(image_id),
         }
+    }
+
+    pub fn project_copy(&self) -> Option<&str> {
+        if let Self::Container { project_copy, .. } = self { project_copy.as_deref() } else { None }
     }
 
     pub(super) fn is_plain(&self) -> bool {

@@ -59,6 +59,8 @@ pub struct StoredOutcome {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gateway_allowed: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Blob>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effect: Option<Box<EffectReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge: Option<MergeReport>,
@@ -96,6 +98,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             review,
             usage,
             gateway_allowed,
+            home,
             effect,
             merge,
             fixture,
@@ -109,6 +112,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             usage,
             retry_after_ms,
             gateway_allowed,
+            home,
             ..Default::default()
         };
         let has_agent = round != AgentOutcome::default();
@@ -138,8 +142,16 @@ impl From<Outcome> for StoredOutcome {
             WorkOutcome::Agent(round) => (*round, None),
             WorkOutcome::Merge(merge) => (merge.round, Some(merge.report)),
         };
-        let AgentOutcome { workspace, session: agent, review, fix_prompt, usage, retry_after_ms, gateway_allowed } =
-            round;
+        let AgentOutcome {
+            workspace,
+            session: agent,
+            review,
+            fix_prompt,
+            usage,
+            retry_after_ms,
+            gateway_allowed,
+            home,
+        } = round;
         let WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate, change, given, harness, strays } =
             workspace;
         Self {
@@ -161,6 +173,7 @@ impl From<Outcome> for StoredOutcome {
             review,
             usage,
             gateway_allowed,
+            home,
             merge,
             ..common
         }

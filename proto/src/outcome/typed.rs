@@ -96,6 +96,8 @@ pub struct AgentOutcome {
     pub retry_after_ms: Option<u64>,
     /// The names in the worker's `gateway.allow` without which a request to a model would have been refused.
     pub gateway_allowed: BTreeSet<String>,
+    /// A tar of what the rounds so far have changed in `HOME`. Only the next round gets it.
+    pub home: Option<Blob>,
 }
 
 /// What a merge leaves. With no `fix`, a conflict or a failed check is also an `error`.
@@ -229,7 +231,7 @@ impl Outcome {
     /// The lowest version whose format can hold this outcome.
     pub fn least_version(&self) -> Version {
         let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
-            && self.round().is_none_or(|round| round.gateway_allowed.is_empty())
+            && self.round().is_none_or(|round| round.gateway_allowed.is_empty() && round.home.is_none())
             && self.merge().is_none_or(MergeReport::is_plain)
             && !matches!(self.effect(), Some(EffectReport::Proposed(offer)) if offer.change.is_some());
         if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }
@@ -278,6 +280,7 @@ impl Outcome {
         named.extend([
             ("given/tree", given.and_then(|given| given.tree.pack)),
             ("given/kept", given.and_then(|given| given.kept)),
+            ("home", self.round().and_then(|round| round.home)),
             ("blame", self.merge().and_then(|merge| merge.blame.as_ref()?.findings)),
         ]);
         if let Some(EffectReport::Proposed(offer)) = self.effect() {

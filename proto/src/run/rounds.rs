@@ -71,6 +71,7 @@ impl Rounds {
             given: workspace.given,
             rejected: Vec::new(),
             objections: Vec::new(),
+            home: outcome.round().and_then(|round| round.home),
         };
         // This only saves a review, so it is no reason to keep the round from a worker of level 1.
         if version > Version::V1 && next.least_version() > Version::V1 {

@@ -162,6 +162,14 @@ impl RunState {
         if let Some(check) = &workspace.check {
             self.find_in_check(node, check, workspace, found);
         }
+        let mut sandboxes = workspace.check.iter().map(|check| &check.sandbox).chain(&workspace.sandbox);
+        if let Some(folder) = sandboxes.find_map(Isolation::project_copy) {
+            let message = format!(
+                "the image holds its own copy of the project at {}, which may have been tested in place of the tree",
+                quoted(folder)
+            );
+            found.push((CaveatCode::ImageCopy, message));
+        }
         let on_host = |sandbox: Option<&Isolation>| sandbox == Some(&Isolation::None);
         if has_agent && on_host(workspace.sandbox.as_ref()) {
             found.push((

@@ -3,6 +3,7 @@
 //! Everything here blocks, and panics with the cause when it cannot do its job.
 
 mod certificates;
+mod derived;
 mod flaky_s3;
 mod gate;
 mod images;
@@ -21,6 +22,7 @@ mod wall_clock;
 use std::time::{Duration, Instant};
 
 pub use certificates::Certificates;
+pub use derived::derived_image;
 pub use flaky_s3::{FlakyS3, S3Counts, S3Faults};
 #[doc(hidden)]
 pub use gate::admits;

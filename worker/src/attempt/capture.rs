@@ -65,6 +65,11 @@ impl Capture<'_> {
             }
             Err(error) => return Err(error.into()),
         };
+        if workspace.has_stray_outputs(sandbox).await? {
+            self.context.log.note(
+                "warning: `outputs` is an ordinary path of the workspace here; only files in $BATON_OUTPUTS are outputs",
+            );
+        }
         self.record_tree(&captured, outcome);
         outcome.outputs.clone_from(&captured.outputs);
         outcome.kept = captured.kept;
@@ -91,6 +96,8 @@ impl Capture<'_> {
         let StagedSandbox { workspace, sandbox, .. } = self.staged;
         let log = &self.context.log;
         let seal = async {
+            // An agent that ran out of budget has only just been told to stop.
+            sandbox.wait_out_grace().await;
             match outage::retry(|| Box::pin(workspace.capture_outputs(sandbox, self.secrets))).await {
                 Ok(outputs) => outcome.outputs = outputs,
                 Err(error) => log.note(format_args!("the outputs of the failed work are not kept: {error}")),

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use baton_proto::{
     Code, Failure, Task,
-    plan::{Command, param_variable},
+    plan::{Command, Work, param_variable},
 };
 
+use super::AttemptContext;
 use crate::{
     log::AttemptLog,
     sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
@@ -37,14 +38,55 @@ pub(super) async fn run(
     env: Env,
     timeout: Duration,
 ) -> Result<ProcessExit, Failure> {
-    let mut process = sandbox.exec(Exec { env, merge_output: true, ..Exec::new(command.clone(), timeout) }).await?;
-    let mut output = log.stream();
-    loop {
-        match process.next().await? {
-            ProcessEvent::Stdout(bytes) | ProcessEvent::Stderr(bytes) => output.write(&bytes),
-            ProcessEvent::Exit(exit) => return Ok(exit),
-        }
+    let (exit, _) = run_into(log, sandbox, Exec { env, ..Exec::new(command.clone(), timeout) }).await?;
+    Ok(exit)
+}
+
+/// Runs the node's `setup`, and says in the log what becomes of any process that it leaves.
+pub(super) async fn run_setup(
+    context: &AttemptContext,
+    sandbox: &Sandbox,
+    setup: &Command,
+    env: Env,
+) -> Result<ProcessExit, Failure> {
+    let node = &context.task.node;
+    // A baseline has no work, and its files are sealed next.
+    let leave_running = node.setup_lives && node.work != Work::Baseline;
+    let exec = Exec { env, leave_running, ..Exec::new(setup.clone(), context.timeout()) };
+    let (exit, has_left_some) = run_into(&context.log, sandbox, exec).await?;
+    if has_left_some && exit == ProcessExit::Code(0) {
+        context.log.note(match (node.setup_lives, leave_running) {
+            (_, true) => {
+                "what `setup` left running lives until this work ends; a check or a further round has only `services`"
+            }
+            (true, false) => "what `setup` left running was killed; a check has only `services`",
+            (false, false) => "what `setup` left running was killed; with `version: 2` it lives until the work ends",
+        });
     }
+    Ok(exit)
+}
+
+/// Gives the exit, and whether processes were still running then. Dropping the future stops the command.
+async fn run_into(log: &AttemptLog, sandbox: &Sandbox, exec: Exec) -> Result<(ProcessExit, bool), Failure> {
+    let _stop = exec.cancel.clone().drop_guard();
+    let mut process = sandbox.exec(Exec { merge_output: true, ..exec }).await?;
+    let mut output = log.stream();
+    let mut left_by_setup = log.stream();
+    // This is a task, so that what a stopped command prints in its grace reaches the log. It ends with the command or
+    // the sandbox, and `Sandbox::wait_out_grace` waits for it.
+    let reader = tokio::spawn(async move {
+        loop {
+            match process.next().await? {
+                ProcessEvent::Stdout(bytes) => output.write(&bytes),
+                ProcessEvent::Stderr(bytes) => left_by_setup.write(&bytes),
+                ProcessEvent::Exit(exit) => {
+                    drop((output, left_by_setup));
+                    return Ok((exit, process.has_left_some()));
+                }
+            }
+        }
+    });
+    reader.await.map_err(|error| Failure::new(Code::WorkerFault, format!("the command's output was lost: {error}")))?
 }
 
 pub(super) fn status(exit: &ProcessExit) -> Option<i32> {

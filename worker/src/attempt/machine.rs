@@ -4,7 +4,7 @@ use baton_backends::Blobs;
 use baton_proto::{Code, Failure, Task, Tree, abilities::Abilities};
 use baton_trees::git::{self, Snapshot, Trees};
 
-use super::outage;
+use super::{image_copy::ImageCopies, outage};
 use crate::{WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes};
 
 pub(crate) struct Machine {
@@ -14,6 +14,7 @@ pub(crate) struct Machine {
     pub(super) sandboxes: Sandboxes,
     pub(super) trees: Trees,
     pub(super) upstreams: Upstreams,
+    pub(super) image_copies: ImageCopies,
 }
 
 impl Machine {
@@ -30,7 +31,14 @@ impl Machine {
             Err(error) => tracing::warn!(%error, "cannot sweep what an earlier worker left"),
         }
         let upstreams = Upstreams::new(config.settings.gateway.clone());
-        Ok(Self { granted: granted_abilities(&config), config, sandboxes, trees, upstreams })
+        Ok(Self {
+            granted: granted_abilities(&config),
+            config,
+            sandboxes,
+            trees,
+            upstreams,
+            image_copies: ImageCopies::default(),
+        })
     }
 
     /// Loads a tree of the task's run, retrying while the store is unreachable.

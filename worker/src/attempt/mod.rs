@@ -12,6 +12,8 @@ mod dispatch;
 mod effect;
 mod executor;
 mod grants;
+mod home;
+mod image_copy;
 mod machine;
 mod merge;
 mod network;
@@ -38,7 +40,7 @@ pub(crate) use self::{
 };
 
 /// How long an attempt may take to clean up after a stop, before it is dropped where it stands.
-const STOP_WITHIN: Duration = Duration::from_secs(5);
+const STOP_WITHIN: Duration = Duration::from_secs(5).saturating_add(crate::sandbox::STOP_GRACE);
 /// A cancel does not wait out an outage of the blob store.
 const STORE_CANCELLED_LOG_WITHIN: Duration = Duration::from_secs(10);
 

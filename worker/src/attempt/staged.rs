@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     AttemptContext, Machine,
     command::{self, CommandPhase, Env},
-    outage,
+    image_copy, outage,
 };
 use crate::{
     sandbox::{Area, Sandbox, SandboxSpec, Sandboxes},
@@ -49,12 +49,21 @@ impl StagedSandbox {
         let user = node.user.clone();
         // A worker that is frozen stops nothing, so its guests must give up by themselves while the locks still hold.
         let silence = (!task.manifest.locks.is_empty()).then(|| leases::longest_unwatched(context.link.lease()));
-        let spec = SandboxSpec { image, user, millicpus: node.millicpus, memory_bytes: node.memory_bytes, silence };
+        let spec = SandboxSpec {
+            image,
+            user,
+            millicpus: node.millicpus,
+            memory_bytes: node.memory_bytes,
+            silence,
+            workdir: node.workdir.clone(),
+            image_home: node.image_home,
+        };
         // Each try has a new sandbox, as the guest may still be writing the files that the last one sent.
         let stage = || {
             Box::pin(async {
-                let sandbox = machine.sandboxes.create(&spec).await?;
+                let mut sandbox = machine.sandboxes.create(&spec).await?;
                 let staged = async {
+                    image_copy::look_for(machine, context, &mut sandbox).await?;
                     let workspace = workspace::stage(&machine.trees, &sandbox, task, content).await?;
                     workspace::put_files(&context.blobs, &sandbox, Area::Inputs, inputs).await.map(|()| workspace)
                 };
@@ -86,7 +95,7 @@ impl StagedSandbox {
         if let Some(setup) = context.task.node.setup.as_ref().filter(|_| context.round().is_none()) {
             context.log.note("setup");
             CommandPhase::Setup
-                .judge(&command::run(&context.log, &self.sandbox, setup, env.clone(), timeout).await?, timeout)?;
+                .judge(&command::run_setup(context, &self.sandbox, setup, env.clone()).await?, timeout)?;
             context.log.note("work");
         }
         Ok(timeout.saturating_sub(began.elapsed()))
@@ -99,8 +108,14 @@ impl StagedSandbox {
 
 /// Closes the sandbox, and only logs a failure: what the node did stands even if its sandbox lingers.
 async fn close(context: &AttemptContext, sandboxes: &Sandboxes, sandbox: Sandbox) {
-    // Only the guest says that nothing is running, and that is not enough to pass a lock on.
     let has_locks = !context.task.manifest.locks.is_empty();
+    tokio::select! {
+        biased;
+        // The locks may be another attempt's by now, so there is no time for a grace.
+        () = context.stop.fenced(), if has_locks => {}
+        () = sandbox.wait_out_grace() => {}
+    }
+    // Only the guest says that nothing is running, and that is not enough to pass a lock on.
     if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.close_in_background(sandbox).await } {
         context.log.note(format_args!("warning: the sandbox could not be removed: {error}"));
     }

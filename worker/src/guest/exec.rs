@@ -8,9 +8,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, mem, thread};
 
 use super::channel::Stream;
 use super::disk::Disk;
@@ -21,6 +21,8 @@ use super::threads::{lock, small_thread};
 use super::{processes, sys};
 
 const TICK: Duration = Duration::from_millis(100);
+/// The most that a pipe holds, unless root has raised the limit.
+const FULLEST_PIPE: usize = 1 << 20;
 /// The script is a file, named by `$0`, because an argument has a limit on its length and stdin is the command's.
 const SHELLS: [(&str, &str); 2] = [
     ("bash", r#"set -eo pipefail; shopt -s inherit_errexit 2>/dev/null || :; . "$0""#),
@@ -31,15 +33,19 @@ pub fn run(sandbox: &SandboxState, stream: &Stream, job: &CommandSpec) -> io::Re
     let mut disk = lock(&sandbox.disk);
     disk.charge(sandbox.staged.swap(0, Ordering::Relaxed));
     let ending = match command(sandbox, job) {
-        Ok(_) if stream.at_eof() => Ending::Cancelled,
+        Ok(_) if stream.at_eof() => Ok(Ending::Cancelled),
         Ok(command) => {
             lock(&sandbox.stamps).command_starts();
-            let ending = supervise(sandbox, stream, job, command, &mut disk);
-            lock(&sandbox.stamps).command_ended();
-            ending?
+            supervise(sandbox, stream, job, command, &mut disk)
         }
-        Err(error) => Ending::NotStarted { reason: error.to_string() },
+        Err(error) => Ok(Ending::NotStarted { reason: error.to_string() }),
     };
+    if !(job.leave_running && matches!(ending, Ok(Ending::Code { code: 0 })) && processes::any_left()) {
+        processes::end_all()?;
+        lock(&sandbox.left_running).clear();
+        lock(&sandbox.stamps).command_ended();
+    }
+    let ending = ending?;
     // A node that is within its disk limit is not to blame for a full disk, and may succeed on another worker.
     let failed = matches!(ending, Ending::Code { code: 1.. } | Ending::Signal { .. } | Ending::NotStarted { .. });
     if failed && disk.is_full() {
@@ -77,7 +83,7 @@ fn command(sandbox: &SandboxState, job: &CommandSpec) -> io::Result<Command> {
         return Err(io::Error::other(format!("the variable {name:?} has a name or a value that cannot be set")));
     }
     command.envs(sandbox.env.iter().cloned()).envs(job.env.iter().cloned());
-    command.current_dir(sandbox.root.join(Area::Workspace.name()));
+    command.current_dir(sandbox.area_path(Area::Workspace));
 
     let user = sandbox.account.as_ref().map(|account| (account.uid, account.gid, account.groups.clone()));
     let enter = move || {
@@ -120,12 +126,20 @@ fn supervise(
         outputs.push((stderr, |bytes| GuestReply::Stderr { bytes }));
     }
     command.stdin(stdin).stdout(stdout_end);
+    // This command's stdout may be a stream of events, which nothing else must write to.
+    for pipe in mem::take(&mut *lock(&sandbox.left_running)) {
+        outputs.push((pipe, |bytes| GuestReply::Stderr { bytes }));
+    }
+    let (detached, attached) = io::pipe()?;
 
     let program = command.get_program().to_owned();
     let kills_before = sandbox.account.as_ref().and_then(|_| oom_kills());
     let out_of_memory = || kills_before.is_some() && oom_kills() > kills_before;
     let started = Instant::now();
     let timeout = Duration::from_millis(job.timeout_ms);
+    let grace = Duration::from_millis(job.grace_ms);
+    let has_started = AtomicBool::new(false);
+    // Whichever comes first sets it: a reason to stop the command, or the command's own end, with `None`.
     let forced_ending = OnceLock::new();
     let watch = || {
         let interrupted = || stream.is_released() || stream.at_eof() || started.elapsed() >= timeout;
@@ -143,7 +157,21 @@ fn supervise(
                 break Ending::OutOfDisk;
             }
         };
-        forced_ending.get_or_init(|| reason);
+        let has_grace = matches!(reason, Ending::Cancelled | Ending::TimedOut);
+        if forced_ending.set(Some(reason)).is_err() {
+            return;
+        }
+        if has_grace {
+            let deadline = Instant::now() + grace;
+            let is_over = || stream.is_released() || Instant::now() >= deadline;
+            while !has_started.load(Ordering::Acquire) && !is_over() {
+                thread::sleep(Duration::from_millis(2));
+            }
+            processes::terminate_all();
+            while !is_over() && !out_of_memory() && !disk.exceeded_while_running(&is_over) {
+                thread::sleep(Duration::from_millis(5));
+            }
+        }
         // The kill is repeated because the command may not have started yet.
         while !stream.is_released() {
             processes::kill_children();
@@ -152,8 +180,8 @@ fn supervise(
     };
 
     // The threads come first: once the command runs, it may use up the limit of processes.
-    let status = thread::scope(|scope| {
-        let relay = small_thread().spawn_scoped(scope, || relay(stream, outputs))?;
+    let (status, has_left_some) = thread::scope(|scope| {
+        let relay = small_thread().spawn_scoped(scope, || relay(stream, outputs, &detached))?;
         if job.stdin.is_empty() {
             drop(feed);
         } else {
@@ -161,21 +189,35 @@ fn supervise(
             small_thread().spawn_scoped(scope, move || drop(feed.write_all(&job.stdin)))?;
         }
         small_thread().spawn_scoped(scope, watch)?;
-        let status = processes::start(command).map(processes::wait_for);
+        let pid = processes::start(command);
+        has_started.store(true, Ordering::Release);
+        let status = pid.map(processes::wait_for);
+        let is_own_end = forced_ending.set(None).is_ok();
+        if !is_own_end {
+            // A shell dies of SIGTERM at once, while the program that it started is still tidying up.
+            processes::wait_for_all(grace);
+        }
         stream.release();
-        if let Err(error) = processes::end_all() {
+        let has_left_some = is_own_end && processes::any_left();
+        if has_left_some && job.leave_running && matches!(&status, Ok(Ok(status)) if status.success()) {
+            drop(attached);
+        } else if let Err(error) = processes::end_all() {
             // The survivor may hold the pipes, so the threads may never end: tell the worker now.
             stream.finish(Err(error));
         }
-        relay.join().unwrap_or_else(|_| Err(io::Error::other("the relay of output failed")))?;
-        io::Result::Ok(status)
+        let open = relay.join().unwrap_or_else(|_| Err(io::Error::other("the relay of output failed")))?;
+        *lock(&sandbox.left_running) = open;
+        io::Result::Ok((status, has_left_some))
     })?;
+    if has_left_some {
+        stream.send(&GuestReply::LeftRunning)?;
+    }
 
     let status = match status {
         Ok(status) => status?,
         Err(error) => return Ok(Ending::NotStarted { reason: format!("cannot start {program:?}: {error}") }),
     };
-    Ok(match (forced_ending.into_inner(), status.code()) {
+    Ok(match (forced_ending.into_inner().flatten(), status.code()) {
         (Some(forced_ending), _) => forced_ending,
         _ if out_of_memory() => Ending::OutOfMemory,
         _ if disk.exceeded() => Ending::OutOfDisk,
@@ -186,21 +228,32 @@ fn supervise(
 
 type OutputPipe = (PipeReader, fn(Vec<u8>) -> GuestReply);
 
-/// Sends what the pipes hold until all have ended. The pipes are not read while the worker does not read.
-fn relay(stream: &Stream, mut outputs: Vec<OutputPipe>) -> io::Result<()> {
+/// Sends what the pipes hold until all have ended. The pipes are not read while the worker does not read. Once
+/// `detached` ends, it sends only what they hold by then, and gives back those that are still open.
+fn relay(stream: &Stream, mut outputs: Vec<OutputPipe>, detached: &PipeReader) -> io::Result<Vec<PipeReader>> {
     let mut buffer = vec![0; LONGEST_PAYLOAD];
-    while !outputs.is_empty() {
-        let pipes: Vec<_> = outputs.iter().map(|(pipe, _)| pipe.as_fd()).collect();
+    let mut since_detached = 0;
+    while !outputs.is_empty() && since_detached < FULLEST_PIPE {
+        let pipes: Vec<_> =
+            [detached].into_iter().chain(outputs.iter().map(|(pipe, _)| pipe)).map(AsFd::as_fd).collect();
         let ready = sys::readable(&pipes, Duration::from_secs(60))?;
+        let (is_detached, ready) = (ready[0], &ready[1..]);
+        if is_detached && !ready.contains(&true) {
+            break;
+        }
         for index in (0..outputs.len()).rev().filter(|&index| ready[index]) {
             let (pipe, reply) = &mut outputs[index];
-            match pipe.read(&mut buffer)? {
-                0 => drop(outputs.remove(index)),
-                count => stream.send(&reply(buffer[..count].to_vec()))?,
+            let count = pipe.read(&mut buffer)?;
+            since_detached += if is_detached { count } else { 0 };
+            if count == 0 {
+                outputs.remove(index);
+            } else {
+                // The worker may have stopped listening. A command that is tidying up must not die of a closed pipe.
+                let _ = stream.send(&reply(buffer[..count].to_vec()));
             }
         }
     }
-    Ok(())
+    Ok(outputs.into_iter().map(|(pipe, _)| pipe).collect())
 }
 
 /// How many processes the kernel has killed for the container's memory limit, under cgroup v2 or v1.

@@ -14,6 +14,7 @@ pub const ELOOP: i32 = 40;
 pub const PR_SET_DUMPABLE: c_int = 4;
 pub const PR_SET_CHILD_SUBREAPER: c_int = 36;
 pub const SIGKILL: c_int = 9;
+pub const SIGTERM: c_int = 15;
 pub const WNOHANG: c_int = 1;
 pub const POLLIN: c_short = 1;
 pub const FS_IOC_GETFLAGS: c_ulong = if cfg!(target_arch = "powerpc64") { 0x4008_6601 } else { 0x8008_6601 };

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::sync::atomic::Ordering;
 
 use super::channel::{self, Stream, failure, unexpected_request};
-use super::folder::{DEEPEST, Folder};
+use super::folder::{DEEPEST, Folder, remove_tree};
 use super::frame::LONGEST_PAYLOAD;
 use super::message::{Area, FileKind, GuestReply, GuestRequest, LONGEST_PATH, PutItem, Recursion, is_below};
 use super::state::SandboxState;
@@ -117,6 +117,14 @@ impl<'a> FolderCursor<'a> {
         fs::symlink_metadata(folder.path(name))
     }
 
+    fn remove(&mut self, path: &[u8]) -> io::Result<()> {
+        let removed = self.parent(path, MissingFolder::Fail).and_then(|(folder, name)| {
+            let path = folder.path(name);
+            if fs::symlink_metadata(&path)?.is_dir() { remove_tree(&path) } else { fs::remove_file(&path) }
+        });
+        removed.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
     fn open_file(&mut self, path: &[u8]) -> io::Result<(File, Metadata)> {
         let not_a_file = || io::Error::other("it is not a regular file, and links are not followed");
         let (folder, name) = self.parent(path, MissingFolder::Fail)?;
@@ -170,6 +178,7 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
             }
             PutItem::Symlink { path, target } => (cursor.put_symlink(&path, &target).map(Some), path),
             PutItem::Folder { path } => (cursor.folder(&path, MissingFolder::Create).map(|_| None), path),
+            PutItem::Remove { path } => (cursor.remove(&path).map(|()| None), path),
             PutItem::End => {
                 return stream.send(&identities.map_or(GuestReply::Done, |fields| GuestReply::Identities { fields }));
             }
@@ -219,14 +228,11 @@ pub fn list(
     recurse: Recursion,
     except: Vec<Vec<u8>>,
 ) -> io::Result<()> {
-    let mut cursor = FolderCursor::new(sandbox, area)?;
-    let folder = cursor.folder(path, MissingFolder::Fail).map_err(|error| with_path(area, path, &error))?;
-    let output = BufWriter::with_capacity(LONGEST_PAYLOAD, stream);
-    let mut listing = FolderLister { sandbox, area, recurse, except: except.into_iter().collect(), output };
-    // Something that vanishes halfway must not pass for the listed folder being missing.
-    listing.add(folder, path).map_err(io::Error::other)?;
-    channel::send(&mut listing.output, &GuestReply::Done)?;
-    listing.output.flush()
+    FolderLister::new(sandbox, stream, area, recurse, except).send(path)
+}
+
+pub fn remember(sandbox: &SandboxState, stream: &Stream, area: Area, except: Vec<Vec<u8>>) -> io::Result<()> {
+    FolderLister { remembers: true, ..FolderLister::new(sandbox, stream, area, Recursion::On, except) }.send(b"")
 }
 
 struct FolderLister<'a> {
@@ -235,9 +241,31 @@ struct FolderLister<'a> {
     recurse: Recursion,
     except: HashSet<Vec<u8>>,
     output: BufWriter<&'a Stream>,
+    /// Whether each file is recorded as it is listed.
+    remembers: bool,
 }
 
-impl FolderLister<'_> {
+impl<'a> FolderLister<'a> {
+    fn new(
+        sandbox: &'a SandboxState,
+        stream: &'a Stream,
+        area: Area,
+        recurse: Recursion,
+        except: Vec<Vec<u8>>,
+    ) -> Self {
+        let output = BufWriter::with_capacity(LONGEST_PAYLOAD, stream);
+        FolderLister { sandbox, area, recurse, except: except.into_iter().collect(), output, remembers: false }
+    }
+
+    fn send(mut self, path: &[u8]) -> io::Result<()> {
+        let mut cursor = FolderCursor::new(self.sandbox, self.area)?;
+        let folder = cursor.folder(path, MissingFolder::Fail).map_err(|error| with_path(self.area, path, &error))?;
+        // Something that vanishes halfway must not pass for the listed folder being missing.
+        self.add(folder, path).map_err(io::Error::other)?;
+        channel::send(&mut self.output, &GuestReply::Done)?;
+        self.output.flush()
+    }
+
     fn add(&mut self, folder: &Folder, prefix: &[u8]) -> io::Result<()> {
         let area = self.area;
         let entries = folder.entries().and_then(Iterator::collect::<io::Result<Vec<_>>>);
@@ -248,6 +276,9 @@ impl FolderLister<'_> {
             let here = |error| with_path(area, &path, &error);
             if path.len() > LONGEST_PATH || path.iter().filter(|&&byte| byte == b'/').count() > DEEPEST {
                 return Err(here(too_deep()));
+            }
+            if self.remembers && stat.is_file() {
+                lock(&self.sandbox.stamps).remember(area, &path, &stat);
             }
             let kind = kind(self.sandbox, area, folder, &name, &path, &stat).map_err(here)?;
             channel::send(&mut self.output, &GuestReply::Entry { path: path.clone(), kind })?;

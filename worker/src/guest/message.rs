@@ -3,14 +3,14 @@
 use super::frame::Malformed;
 
 /// Raised with any change to frames or messages, so that a guest from another build is refused.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 pub const LONGEST_REQUEST: usize = 64 << 20;
 pub const LONGEST_REPLY: usize = 128 << 10;
 pub const LONGEST_PATH: usize = 4096;
 /// The folder that holds the areas in a container.
 pub const CONTAINER_ROOT: &str = "/baton";
 
-/// A folder of a sandbox. None lies inside another.
+/// A folder of a sandbox. The workspace may lie inside `Home`, and all lie inside `Image`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Area {
     /// Where commands start.
@@ -21,10 +21,13 @@ pub enum Area {
     Home,
     /// For files that pass between Baton and the command, such as the mission and the handoff.
     Run,
+    /// The whole of a container's file system. A sandbox on the host has no such area.
+    Image,
 }
 
 impl Area {
-    pub(crate) const ALL: [Area; 5] = [Area::Workspace, Area::Inputs, Area::Outputs, Area::Home, Area::Run];
+    pub(crate) const ALL: [Area; 6] =
+        [Area::Workspace, Area::Inputs, Area::Outputs, Area::Home, Area::Run, Area::Image];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -33,6 +36,7 @@ impl Area {
             Area::Outputs => "outputs",
             Area::Home => "home",
             Area::Run => "run",
+            Area::Image => "image",
         }
     }
 }
@@ -194,9 +198,10 @@ macro_rules! wire_enums {
 wire_enums! {
     /// The first message of a stream.
     enum GuestRequest {
-        /// Answered by `Done`. Without `keeps_file_times`, no file is ever called unchanged.
+        /// Answered by `Prepared`. Without `keeps_file_times`, no file that was put is ever called unchanged.
         1 Prepare {
-            user: Option<String>, image_user: String, disk_bytes: u64, storage: AreaStorage, keeps_file_times: bool
+            user: Option<String>, image_user: String, disk_bytes: u64, storage: AreaStorage, keeps_file_times: bool,
+            workdir: Option<String>, home: HomeKind
         },
         /// Followed by items, and answered by `Done`. One that is a part of a larger transfer has the bytes of the
         /// parts before it in `after`, and is answered by `Identities`.
@@ -216,6 +221,21 @@ wire_enums! {
         8 Accept { connection: u32 },
         /// Answered by `Ready`, at any time. `Hello` and `Ready` keep their form in every version.
         10 Hello,
+        /// Gives the node's user all that the workspace holds. Answered by `Done`.
+        11 OwnWorkspace,
+        /// Answered like a `List` of the whole area. Later listings call its files unchanged for as long as they are.
+        12 Remember { area: Area, except: Vec<Vec<u8>> },
+        /// Answered by `Found` for each folder of the image that has half of a set's files, then by `Searched`.
+        13 Search { sets: Vec<Vec<Vec<u8>>> },
+        /// Answered by `Done` once no command is running.
+        14 AwaitIdle,
+    }
+
+    /// What the commands' `HOME` starts as.
+    enum HomeKind {
+        0 Empty,
+        /// `variable` is the `HOME` that the image sets, if it sets one.
+        1 OfImage { variable: Option<String> },
     }
 
     /// Where a container's areas lie.
@@ -237,6 +257,8 @@ wire_enums! {
         2 Symlink { path: Vec<u8>, target: Vec<u8> },
         3 Folder { path: Vec<u8> },
         4 End,
+        /// Removes whatever is at the path, if anything.
+        5 Remove { path: Vec<u8> },
     }
 
     enum CommandLine {
@@ -260,6 +282,13 @@ wire_enums! {
         10 Incoming { connection: u32 },
         /// Holds eight fields for each file and link.
         11 Identities { fields: Vec<u32> },
+        /// `home` is the image's folder, if that is `HOME`.
+        12 Prepared { home: Option<String>, warning: Option<String> },
+        /// Comes before `Ended` if the command ended by itself, and some of its processes had not.
+        13 LeftRunning,
+        14 Found { set: u32, folder: Vec<u8> },
+        /// `whole` is false if the search stopped at a limit.
+        15 Searched { whole: bool },
     }
 
     enum FaultKind {
@@ -299,6 +328,10 @@ pub struct CommandSpec {
     pub stdin: Vec<u8>,
     pub merge_output: bool,
     pub timeout_ms: u64,
+    /// The time between SIGTERM and SIGKILL, at the timeout or a cancel.
+    pub grace_ms: u64,
+    /// If the command exits with 0, what it left running lives until the next command ends.
+    pub leave_running: bool,
 }
 
 impl Wire for CommandSpec {
@@ -308,6 +341,8 @@ impl Wire for CommandSpec {
         self.stdin.put(out);
         self.merge_output.put(out);
         self.timeout_ms.put(out);
+        self.grace_ms.put(out);
+        self.leave_running.put(out);
     }
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
         Ok(CommandSpec {
@@ -316,6 +351,8 @@ impl Wire for CommandSpec {
             stdin: Wire::take(input)?,
             merge_output: Wire::take(input)?,
             timeout_ms: Wire::take(input)?,
+            grace_ms: Wire::take(input)?,
+            leave_running: Wire::take(input)?,
         })
     }
 }

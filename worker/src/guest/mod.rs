@@ -10,9 +10,11 @@ mod ffi;
 mod files;
 pub mod folder;
 pub mod frame;
+mod layout;
 pub mod message;
 mod moves;
 mod processes;
+mod search;
 mod stamps;
 mod state;
 mod sys;
@@ -68,15 +70,27 @@ fn serve(silence: Duration, scratch: Option<PathBuf>) -> io::Result<()> {
 fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<PathBuf>) -> io::Result<()> {
     match (stream.receive()?, sandbox.get()) {
         (GuestRequest::Hello, _) => stream.send(&GuestReply::Ready { version: message::VERSION }),
-        (GuestRequest::Prepare { user, image_user, disk_bytes, storage, keeps_file_times }, None) => {
+        (GuestRequest::Prepare { user, image_user, disk_bytes, storage, keeps_file_times, workdir, home }, None) => {
+            let wishes =
+                layout::Wishes { user: user.as_deref(), image_user: &image_user, workdir: workdir.as_deref(), home };
             let prepared = match scratch {
                 Some(root) => SandboxState::on_host(root, disk_bytes)?,
-                None => SandboxState::in_container(user.as_deref(), &image_user, disk_bytes, storage)?,
+                None => SandboxState::in_container(&wishes, disk_bytes, storage)?,
             };
             if !keeps_file_times {
                 threads::lock(&prepared.stamps).distrust();
             }
-            sandbox.get_or_init(|| prepared);
+            let layout = &sandbox.get_or_init(|| prepared).layout;
+            let home = layout.home.as_ref().map(|home| home.named.clone());
+            stream.send(&GuestReply::Prepared { home, warning: layout.warning.clone() })
+        }
+        (GuestRequest::OwnWorkspace, Some(sandbox)) => {
+            layout::own_workspace(sandbox).and_then(|()| stream.send(&GuestReply::Done))
+        }
+        (GuestRequest::Remember { area, except }, Some(sandbox)) => files::remember(sandbox, stream, area, except),
+        (GuestRequest::Search { sets }, Some(sandbox)) => search::search(sandbox, stream, &sets),
+        (GuestRequest::AwaitIdle, Some(sandbox)) => {
+            drop(threads::lock(&sandbox.disk));
             stream.send(&GuestReply::Done)
         }
         (GuestRequest::Put { area, after }, Some(sandbox)) => files::put(sandbox, stream, area, after),

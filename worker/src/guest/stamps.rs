@@ -27,7 +27,7 @@ pub struct Stamps {
     clock: File,
     /// False on tmpfs, where a write through a memory map can leave ctime as it was.
     reliable: bool,
-    /// Counts the starts and ends of commands, so it is odd while one runs.
+    /// Counts the starts and ends of commands, so it is odd while any of their processes runs.
     epoch: u64,
     pub origins: Origins,
 }
@@ -52,9 +52,14 @@ impl Stamps {
     /// Records a file whose writing began in `epoch`, unless a command could have got at it since.
     pub fn record(&mut self, epoch: u64, area: Area, path: &[u8], stat: &Metadata) {
         if self.reliable && epoch == self.epoch && epoch.is_multiple_of(2) {
-            self.known.insert(self.stamp(area, path, stat));
-            self.newest = self.newest.max(Some((stat.ctime(), stat.ctime_nsec())));
+            self.remember(area, path, stat);
         }
+    }
+
+    /// Records a file whatever the file system, for a caller that can bear to miss a write through a memory map.
+    pub fn remember(&mut self, area: Area, path: &[u8], stat: &Metadata) {
+        self.known.insert(self.stamp(area, path, stat));
+        self.newest = self.newest.max(Some((stat.ctime(), stat.ctime_nsec())));
     }
 
     pub fn unchanged(&self, area: Area, path: &[u8], stat: &Metadata) -> bool {
@@ -62,7 +67,7 @@ impl Stamps {
     }
 
     pub fn command_starts(&mut self) {
-        self.epoch += 1;
+        self.epoch |= 1;
         if let Some(newest) = self.newest.take()
             && !self.clock_passes(newest).unwrap_or(false)
         {
@@ -70,8 +75,9 @@ impl Stamps {
         }
     }
 
+    /// Call it once no process is left.
     pub fn command_ended(&mut self) {
-        self.epoch += 1;
+        self.epoch = self.epoch.next_multiple_of(2);
     }
 
     fn clock_passes(&self, time: (i64, i64)) -> io::Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::disk::Disk;
 use super::folder::{Folder, spread_children};
+use super::layout::{Layout, Wishes};
 use super::message::{Area, AreaStorage, CONTAINER_ROOT};
 use super::stamps::Stamps;
 use super::tunnel::PortForwarder;
@@ -18,6 +19,7 @@ use super::users::{UnixUser, UserDatabase};
 
 pub struct SandboxState {
     pub root: PathBuf,
+    pub layout: Layout,
     /// The user that commands run as in a container. On the host, they run as the worker does.
     pub account: Option<UnixUser>,
     /// The variables added to the guest's own environment, which is the image's, or on the host just `PATH`.
@@ -28,6 +30,8 @@ pub struct SandboxState {
     /// Bytes put since the last command began.
     pub staged: AtomicU64,
     pub stamps: Mutex<Stamps>,
+    /// The output of what the last command left running.
+    pub left_running: Mutex<Vec<PipeReader>>,
     pub tunnel: PortForwarder,
 }
 
@@ -36,15 +40,17 @@ impl SandboxState {
         fs::create_dir(root.join("tmp"))?;
         let env = vec![("TMPDIR", root.join("tmp").into()), ("GIT_CEILING_DIRECTORIES", root.clone().into())];
         let disk = Disk::new(&root, None, None, disk_bytes)?;
-        Self::with_areas(root, None, env, disk, disk_bytes)
+        Self::with_areas(root, Layout::default(), None, env, disk, disk_bytes)
     }
 
-    pub fn in_container(
-        user: Option<&str>,
-        image_user: &str,
-        disk_bytes: u64,
-        storage: AreaStorage,
-    ) -> io::Result<Self> {
+    pub fn in_container(wishes: &Wishes<'_>, disk_bytes: u64, storage: AreaStorage) -> io::Result<Self> {
+        let passwd = read_text("/etc/passwd")?;
+        let group = read_text("/etc/group")?;
+        let users = UserDatabase { passwd: &passwd, group: &group };
+        let account = users.choose(wishes.user, wishes.image_user).map_err(io::Error::other)?;
+        // This comes first, so that the image's HOME does not count against the disk limit.
+        let layout = Layout::arrange(wishes, &users, &account)?;
+
         let mounted = storage == AreaStorage::Volume;
         let root = PathBuf::from(CONTAINER_ROOT);
         if mounted { adopt(&root) } else { fs::create_dir(&root) }.map_err(|error| {
@@ -58,14 +64,11 @@ impl SandboxState {
             disk_bytes,
         )?;
 
-        let passwd = read_text("/etc/passwd")?;
-        let group = read_text("/etc/group")?;
-        let users = UserDatabase { passwd: &passwd, group: &group };
-        let account = users.choose(user, image_user).map_err(io::Error::other)?;
         let UnixUser { name, uid, gid, .. } = &account;
         fs::create_dir_all("/etc")?;
         if !users.has_user(*uid) {
-            add_line("/etc/passwd", &format!("{name}:x:{uid}:{gid}::{CONTAINER_ROOT}/{}:/bin/sh", Area::Home.name()))?;
+            let home = area_path(&root, &layout, Area::Home);
+            add_line("/etc/passwd", &format!("{name}:x:{uid}:{gid}::{}:/bin/sh", home.display()))?;
         }
         if !users.has_group(*gid) {
             add_line("/etc/group", &format!("{name}:x:{gid}:"))?;
@@ -76,24 +79,27 @@ impl SandboxState {
         fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
 
         let env = vec![("USER", name.into()), ("LOGNAME", name.into())];
-        Self::with_areas(root, Some(account), env, disk, disk_bytes)
+        Self::with_areas(root, layout, Some(account), env, disk, disk_bytes)
     }
 
     fn with_areas(
         root: PathBuf,
+        layout: Layout,
         account: Option<UnixUser>,
         mut env: Vec<(&'static str, OsString)>,
         disk: Disk,
         disk_bytes: u64,
     ) -> io::Result<Self> {
-        env.push(("HOME", root.join(Area::Home.name()).into()));
-        env.push(("PWD", root.join(Area::Workspace.name()).into()));
+        env.push(("HOME", area_path(&root, &layout, Area::Home).into()));
+        env.push(("PWD", area_path(&root, &layout, Area::Workspace).into()));
         let stamps = Mutex::new(Stamps::new(&root)?);
         let disk = Mutex::new(disk);
         let staged = AtomicU64::new(0);
+        let left_running = Mutex::default();
+        let tunnel = PortForwarder::default();
         let sandbox =
-            SandboxState { root, account, env, disk_bytes, disk, staged, stamps, tunnel: PortForwarder::default() };
-        for area in Area::ALL {
+            SandboxState { root, layout, account, env, disk_bytes, disk, staged, stamps, left_running, tunnel };
+        for area in Area::ALL.into_iter().filter(|&area| area != Area::Image && sandbox.layout.of(area).is_none()) {
             fs::create_dir(sandbox.root.join(area.name()))?;
             sandbox.chown_to_user(&sandbox.area(area)?.0)?;
         }
@@ -101,13 +107,26 @@ impl SandboxState {
     }
 
     pub fn area(&self, area: Area) -> io::Result<Folder> {
-        Folder::open(&self.root)?.child(area.name().as_bytes())
+        match self.layout.of(area) {
+            Some(folder) => folder.open(),
+            None if area == Area::Image && self.account.is_some() => Folder::open(Path::new("/")),
+            None => Folder::open(&self.root)?.child(area.name().as_bytes()),
+        }
+    }
+
+    /// The path by which commands know an area.
+    pub fn area_path(&self, area: Area) -> PathBuf {
+        area_path(&self.root, &self.layout, area)
     }
 
     /// Makes the node's user the owner.
     pub fn chown_to_user(&self, file: &impl AsFd) -> io::Result<()> {
         self.account.as_ref().map_or(Ok(()), |account| fchown(file, Some(account.uid), Some(account.gid)))
     }
+}
+
+fn area_path(root: &Path, layout: &Layout, area: Area) -> PathBuf {
+    layout.of(area).map_or_else(|| root.join(area.name()), |folder| PathBuf::from(&folder.named))
 }
 
 /// The engine fills a new volume with what the image has at its path, and gives it that folder's owner and mode.

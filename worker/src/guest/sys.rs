@@ -112,6 +112,11 @@ pub fn kill(target: i32) {
     ffi::kill(target, ffi::SIGKILL);
 }
 
+/// Asks the target to end.
+pub fn terminate(target: i32) {
+    ffi::kill(target, ffi::SIGTERM);
+}
+
 pub fn new_session() -> io::Result<()> {
     checked(ffi::setsid()).map(drop)
 }

@@ -70,6 +70,13 @@ impl UserDatabase<'_> {
         self.resolve(&DEFAULT_ID.to_string())
     }
 
+    /// The home folder of `USER` or `USER:GROUP`. No name means root, as it does in an image.
+    pub fn home_of(&self, text: &str) -> Option<&str> {
+        let user = text.split(':').next().filter(|user| !user.is_empty()).unwrap_or("0");
+        let is_named = |line: &&str| rows(line).any(|row| row.name == user || Some(row.id) == number(user));
+        self.passwd.lines().find(is_named)?.split(':').nth(5)
+    }
+
     pub fn has_user(&self, uid: u32) -> bool {
         rows(self.passwd).any(|row| row.id == uid)
     }
@@ -130,6 +137,12 @@ mod tests {
         assert_eq!(ids(Some("root"), "app"), (0, 0, vec![]));
         assert_eq!(ids(Some("7:video"), ""), (7, 44, vec![]));
         assert_eq!(ids(Some("500:600"), ""), (500, 600, vec![]));
+    }
+
+    #[test]
+    fn a_home_is_found_by_name_or_number() {
+        let homes = ["", ":44", "app", "7:video", "500"].map(|user| IMAGE.home_of(user));
+        assert_eq!(homes, [Some("/root"), Some("/root"), Some("/app"), Some("/app"), None]);
     }
 
     #[test]

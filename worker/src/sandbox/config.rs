@@ -96,4 +96,8 @@ pub struct SandboxSpec {
     pub memory_bytes: Option<u64>,
     /// A shorter limit than [`SandboxConfig::silence`] on how long the guest goes on without hearing from the worker.
     pub silence: Option<Duration>,
+    /// Where a container's workspace lies, in place of a new folder. The image's files are still there.
+    pub workdir: Option<String>,
+    /// Whether a container's `HOME` is the image's.
+    pub image_home: bool,
 }

@@ -49,6 +49,8 @@ pub(super) struct ContainerSpec {
     pub silence: Duration,
     /// Whether the areas lie in a volume of the container's own.
     pub volume: bool,
+    pub workdir: Option<String>,
+    pub image_home: bool,
 }
 
 #[derive(Debug, Clone)]

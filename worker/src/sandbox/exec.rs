@@ -18,6 +18,9 @@ use crate::guest::message::{CommandLine, CommandSpec, Ending, FaultKind, GuestRe
 /// How long the worker waits on a guest whose command should have been stopped.
 const GRACE: Duration = Duration::from_secs(120);
 
+/// The longest time that a stopped command has between SIGTERM and SIGKILL.
+pub const STOP_GRACE: Duration = Duration::from_secs(3);
+
 /// A command to run. The type has no `Debug`, because `env` holds secrets.
 #[derive(Clone)]
 pub struct Exec {
@@ -29,12 +32,15 @@ pub struct Exec {
     pub merge_output: bool,
     pub timeout: Duration,
     pub cancel: CancellationToken,
+    /// If the command exits with 0, what it left running lives until the next command ends, and prints to that
+    /// command's stderr.
+    pub leave_running: bool,
 }
 
 impl Exec {
     pub fn new(command: Command, timeout: Duration) -> Self {
         let cancel = CancellationToken::new();
-        Exec { command, env: Vec::new(), stdin: Vec::new(), merge_output: false, timeout, cancel }
+        Exec { command, env: Vec::new(), stdin: Vec::new(), merge_output: false, timeout, cancel, leave_running: false }
     }
 }
 
@@ -42,7 +48,7 @@ impl Exec {
 pub enum ProcessEvent {
     Stdout(Bytes),
     Stderr(Bytes),
-    /// The last event. By now, all that the command left running is dead.
+    /// The last event. By now, all that the command left running is dead, unless [`Exec::leave_running`] is set.
     Exit(ProcessExit),
 }
 
@@ -58,7 +64,7 @@ pub enum ProcessExit {
     Cancelled,
 }
 
-/// A running command. Unread output holds it up, but not its timeout or a cancel. Dropping it kills the command.
+/// A running command. Unread output holds it up, but not its timeout or a cancel. Dropping it stops the command.
 #[derive(Debug)]
 pub struct GuestProcess {
     stream: GuestStream,
@@ -69,6 +75,7 @@ pub struct GuestProcess {
     overdue: CancellationToken,
     grace: Duration,
     exit: Option<ProcessExit>,
+    has_left_some: bool,
     command_permit: Option<OwnedSemaphorePermit>,
     _stopper: AbortOnDropHandle<()>,
 }
@@ -76,7 +83,7 @@ pub struct GuestProcess {
 impl Sandbox {
     /// Starts a command in the workspace. A sandbox runs one at a time.
     pub async fn exec(&self, exec: Exec) -> Result<GuestProcess, Error> {
-        let Exec { command, env, stdin, merge_output, timeout, cancel } = exec;
+        let Exec { command, env, stdin, merge_output, timeout, cancel, leave_running } = exec;
         let command_permit = Arc::clone(&self.command_permit)
             .try_acquire_owned()
             .map_err(|_| Error::Refused("the sandbox is already running a command".into()))?;
@@ -85,7 +92,8 @@ impl Sandbox {
             Command::Argv(argv) => CommandLine::Argv { argv },
         };
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-        let job = CommandSpec { program, env, stdin, merge_output, timeout_ms };
+        let grace_ms = self.stop_grace.as_millis() as u64;
+        let job = CommandSpec { program, env, stdin, merge_output, timeout_ms, grace_ms, leave_running };
 
         let mut stream = GuestStream::open(&self.channel)?;
         let exit = cancel.is_cancelled().then_some(ProcessExit::Cancelled);
@@ -112,19 +120,45 @@ impl Sandbox {
             overdue,
             grace: GRACE,
             exit,
+            has_left_some: false,
             command_permit,
             _stopper: AbortOnDropHandle::new(stopper),
         })
     }
+
+    /// Waits until a command that was cancelled or dropped has ended, and its output is read. It waits little longer
+    /// than the command's grace, and proves nothing: only [`Sandbox::close`] does.
+    pub async fn wait_out_grace(&self) {
+        if self.channel.is_idle() {
+            return;
+        }
+        let ended = async {
+            GuestStream::request(&self.channel, &GuestRequest::AwaitIdle).await?.reply().await?;
+            drop(self.command_permit.acquire().await);
+            Ok::<_, Error>(())
+        };
+        // Whoever uses the sandbox next learns that it is lost.
+        let _ = tokio::time::timeout(self.stop_grace * 4 / 3, ended).await;
+    }
 }
 
 impl GuestProcess {
+    /// After the exit: whether the command ended while some of its processes were still running.
+    pub fn has_left_some(&self) -> bool {
+        self.has_left_some
+    }
+
     /// The next output, or the exit. It is cancel safe, and repeats the exit once the command has ended.
     pub async fn next(&mut self) -> Result<ProcessEvent, Error> {
         if let Some(exit) = &self.exit {
             return Ok(ProcessEvent::Exit(exit.clone()));
         }
-        let ending = match self.reply_or_cause().await? {
+        let mut reply = self.reply_or_cause().await?;
+        if reply == GuestReply::LeftRunning {
+            self.has_left_some = true;
+            reply = self.reply_or_cause().await?;
+        }
+        let ending = match reply {
             GuestReply::Stdout { bytes } => return Ok(ProcessEvent::Stdout(bytes.into())),
             GuestReply::Stderr { bytes } => return Ok(ProcessEvent::Stderr(bytes.into())),
             GuestReply::Ended { ending } => ending,

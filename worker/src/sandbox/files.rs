@@ -22,8 +22,7 @@ const PATHS_PER_REQUEST: usize = 1024;
 pub enum Descend {
     All,
     No,
-    /// These paths are listed, but not what is in them. The protocol has this case, which only its tests ask for.
-    #[cfg(test)]
+    /// These paths are listed, but not what is in them.
     Except(Vec<Vec<u8>>),
     /// Only these folders are entered.
     Only(Vec<Vec<u8>>),
@@ -60,13 +59,22 @@ impl Sandbox {
         let (recurse, except) = match descend {
             Descend::All => (Recursion::On, Vec::new()),
             Descend::No => (Recursion::Off, Vec::new()),
-            #[cfg(test)]
             Descend::Except(paths) => (Recursion::On, paths),
             Descend::Only(paths) => (Recursion::Off, paths),
         };
         let request = GuestRequest::List { area, path: path.to_vec(), recurse, except };
+        self.begin_listing(&request, prefix).await
+    }
+
+    /// Lists all of an area but what is in the folders `except`. Later listings call a file `unchanged` while it is as
+    /// it was here. On some file systems they miss a write through a memory map.
+    pub async fn remember(&self, area: Area, except: Vec<Vec<u8>>) -> Result<FolderListing, Error> {
+        self.begin_listing(&GuestRequest::Remember { area, except }, Vec::new()).await
+    }
+
+    async fn begin_listing(&self, request: &GuestRequest, prefix: Vec<u8>) -> Result<FolderListing, Error> {
         Ok(FolderListing {
-            stream: GuestStream::request(&self.channel, &request).await?,
+            stream: GuestStream::request(&self.channel, request).await?,
             prefix,
             last: None,
             done: false,
@@ -183,6 +191,12 @@ impl Put {
 
     pub async fn folder(&mut self, path: &[u8]) -> Result<(), Error> {
         self.begin(&PutItem::Folder { path: checked(path)? })?;
+        self.end().await
+    }
+
+    /// Removes whatever is at the path, if anything.
+    pub async fn remove(&mut self, path: &[u8]) -> Result<(), Error> {
+        self.begin(&PutItem::Remove { path: checked(path)? })?;
         self.end().await
     }
 

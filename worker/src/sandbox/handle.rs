@@ -1,6 +1,7 @@
 //! The handle of one running sandbox.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use baton_proto::Isolation;
 use tokio::sync::Semaphore;
@@ -9,6 +10,7 @@ use tokio_util::sync::DropGuard;
 
 use super::channel::GuestChannel;
 use super::container::Container;
+use super::layout::Layout;
 use super::{Area, Error};
 
 /// One sandbox. Dropping it ends it just as [`Sandbox::close`] does, but without waiting.
@@ -18,7 +20,10 @@ pub struct Sandbox {
     pub(super) isolation: Isolation,
     pub(super) container: Option<Container>,
     pub(super) root: String,
+    pub(super) layout: Layout,
     pub(super) disk_bytes: u64,
+    /// The time that a stopped command has between SIGTERM and SIGKILL.
+    pub(super) stop_grace: Duration,
     /// One permit, which the running command holds.
     pub(super) command_permit: Arc<Semaphore>,
     pub(super) stop: DropGuard,
@@ -37,7 +42,7 @@ impl Sandbox {
 
     /// The absolute path of an area, as commands see it.
     pub fn path(&self, area: Area) -> String {
-        format!("{}/{}", self.root, area.name())
+        self.layout.of(area).unwrap_or_else(|| format!("{}/{}", self.root, area.name()))
     }
 
     /// Returns once no process, container or folder is left.

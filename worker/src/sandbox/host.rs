@@ -35,6 +35,7 @@ impl HostGuest {
     pub async fn start(config: &SandboxConfig, spec: &SandboxSpec) -> Result<(Self, GuestTransport, String), Error> {
         let asked = [
             ("user", spec.user.is_some()),
+            ("workdir", spec.workdir.is_some()),
             ("cpus", spec.millicpus.is_some()),
             ("memory", spec.memory_bytes.is_some()),
         ];

@@ -15,6 +15,8 @@ pub struct Image {
     /// Absent if the engine lists no layers.
     pub content: Option<Digest>,
     pub(super) user: String,
+    /// The `HOME` that the image's configuration sets.
+    pub(super) home: Option<String>,
 }
 
 impl Image {
@@ -41,10 +43,13 @@ impl Image {
         }
         let image = found.map_err(fault("inspect the image"))?;
         let content = content_digest(&image);
+        let env = image.config.iter().flat_map(|config| config.env.iter().flatten());
+        let home =
+            env.filter_map(|entry| entry.strip_prefix("HOME=")).rfind(|home| !home.is_empty()).map(str::to_owned);
         let id = image
             .id
             .ok_or_else(|| Error::DockerEngine { action: "inspect the image", cause: "it gave no id".into() })?;
-        Ok(Image { id, content, user: image.config.and_then(|config| config.user).unwrap_or_default() })
+        Ok(Image { id, content, home, user: image.config.and_then(|config| config.user).unwrap_or_default() })
     }
 }
 

@@ -15,13 +15,14 @@ use super::container::{Container, ContainerSpec};
 use super::engine::DockerEngine;
 use super::guest_volume::{self, GuestVolume};
 use super::host::HostGuest;
+use super::layout::Layout;
 use super::prepared::WarmPool;
 use super::scratch::Scratch;
 use super::{
-    EngineInfo, Error, Exec, GuestStream, Image, ProcessEvent, ProcessExit, Sandbox, SandboxConfig, SandboxSpec,
-    confinement,
+    EngineInfo, Error, Exec, GuestStream, Image, ProcessEvent, ProcessExit, STOP_GRACE, Sandbox, SandboxConfig,
+    SandboxSpec, confinement,
 };
-use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, VERSION};
+use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, HomeKind, VERSION};
 
 /// How many sandboxes may be closing with no attempt waiting for them.
 const MOST_CLOSING: usize = 4;
@@ -206,7 +207,15 @@ impl Sandboxes {
         let image = self.image(name).await?;
         let silence = config.guest_silence(spec);
         let volume = config.volume;
-        Ok(ContainerSpec { image, user: spec.user.clone(), limits, silence, volume })
+        Ok(ContainerSpec {
+            image,
+            user: spec.user.clone(),
+            limits,
+            silence,
+            volume,
+            workdir: spec.workdir.clone(),
+            image_home: spec.image_home,
+        })
     }
 
     /// Replaces the container that a node has taken, and prepares one more if the supply is behind.
@@ -233,14 +242,17 @@ impl Sandboxes {
         let (report, started) = oneshot::channel();
         let supervisor = self.0.tasks.spawn(self.clone().supervise(request, stop.clone(), report));
         let stop = stop.drop_guard();
-        let (channel, StartedGuest { isolation, container, root, prepare: prepare_request, .. }) =
+        let (channel, StartedGuest { isolation, container, root, silence, prepare: prepare_request }) =
             started.await.map_err(|_| Error::Lost("the worker is stopping".into()))??;
-        let sandbox = Sandbox {
+        let mut sandbox = Sandbox {
             channel,
             isolation,
             container,
             root,
+            layout: Layout::default(),
             disk_bytes: self.0.config.limits.disk_bytes,
+            // An attempt with a lock has a short silence, and its grace must be over well within that.
+            stop_grace: STOP_GRACE.min(silence / 3),
             command_permit: Arc::new(Semaphore::new(1)),
             stop,
             supervisor,
@@ -248,9 +260,12 @@ impl Sandboxes {
 
         // The handshake's error comes first, because a guest of another version may misread the request.
         let (handshaken, prepared) =
-            tokio::join!(handshake(&sandbox.channel), prepare(&sandbox.channel, prepare_request));
+            tokio::join!(handshake(&sandbox.channel), Layout::prepare(&sandbox.channel, prepare_request));
         match handshaken.and(prepared) {
-            Ok(()) => Ok(sandbox),
+            Ok(layout) => {
+                sandbox.layout = layout;
+                Ok(sandbox)
+            }
             Err(error) => {
                 // A failure to clean up has been logged, and the first error is the one that helps.
                 let _ = sandbox.close().await;
@@ -315,6 +330,8 @@ impl Sandboxes {
                     disk_bytes,
                     storage: AreaStorage::RootFileSystem,
                     keeps_file_times: true,
+                    workdir: None,
+                    home: HomeKind::Empty,
                 };
                 let started = StartedGuest {
                     isolation: Isolation::None,
@@ -341,15 +358,25 @@ impl Sandboxes {
                 return Err(error);
             }
         };
-        let ContainerSpec { image, user, silence, volume: in_volume, .. } = container_spec;
+        let ContainerSpec { image, user, silence, volume: in_volume, workdir, image_home, .. } = container_spec;
         let storage = if in_volume { AreaStorage::Volume } else { AreaStorage::RootFileSystem };
         let keeps_file_times = confinement::keeps_file_times(config, &engine.default_runtime);
-        let prepare = GuestRequest::Prepare { user, image_user: image.user, disk_bytes, storage, keeps_file_times };
+        let home = if image_home { HomeKind::OfImage { variable: image.home } } else { HomeKind::Empty };
+        let prepare = GuestRequest::Prepare {
+            user,
+            image_user: image.user,
+            disk_bytes,
+            storage,
+            keeps_file_times,
+            workdir,
+            home,
+        };
         let isolation = Isolation::Container {
             image_id: image.id,
             image_content: image.content,
             runtime: config.runtime.clone(),
             unenforced: config.unenforced.clone(),
+            project_copy: None,
         };
         let started = StartedGuest {
             isolation,
@@ -373,15 +400,5 @@ pub(super) async fn handshake(channel: &GuestChannel) -> Result<(), Error> {
     match GuestStream::request(channel, &GuestRequest::Hello).await?.reply().await? {
         GuestReply::Ready { version: VERSION } => Ok(()),
         _ => Err(Error::Unavailable("the guest is from another version of Baton; build it from this one".into())),
-    }
-}
-
-async fn prepare(channel: &GuestChannel, request: GuestRequest) -> Result<(), Error> {
-    match GuestStream::request(channel, &request).await?.reply().await? {
-        GuestReply::Done => Ok(()),
-        other => Err(match Error::from_reply(other) {
-            Error::Refused(reason) | Error::NotFound(reason) => Error::Unavailable(reason),
-            other => other,
-        }),
     }
 }

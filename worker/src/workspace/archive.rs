@@ -1,4 +1,4 @@
-//! The tar that holds kept paths, as a stream: GNU format, with no owner and no time.
+//! The tar that holds kept paths or the changes to `HOME`, as a stream: GNU format, with no owner and no time.
 
 use std::io;
 
@@ -25,12 +25,15 @@ pub(super) enum TarMember {
         size: u64,
         executable: bool,
     },
+    /// What the image has at the path is gone. As in an overlay file system, the mark is a character device.
+    Removed,
 }
 
 /// The header blocks of `member`.
 pub(super) fn header_blocks(path: &[u8], member: &TarMember) -> Vec<u8> {
     let (kind, mode, size, target) = match member {
         TarMember::Folder => (EntryType::Directory, 0o755, 0, &[][..]),
+        TarMember::Removed => (EntryType::Char, 0, 0, &[][..]),
         TarMember::Link { target } => (EntryType::Symlink, 0o777, 0, &target[..]),
         TarMember::File { size, executable } => {
             (EntryType::Regular, FileMode::file(*executable).permissions(), *size, &[][..])
@@ -119,6 +122,7 @@ impl<R: AsyncRead + Unpin> TarReader<R> {
                     continue;
                 }
                 EntryType::Directory => TarMember::Folder,
+                EntryType::Char => TarMember::Removed,
                 EntryType::Regular => TarMember::File { size, executable: header.mode()? & 0o100 != 0 },
                 EntryType::Symlink => TarMember::Link {
                     target: long_target.unwrap_or_else(|| header.link_name_bytes().unwrap_or_default().into()),

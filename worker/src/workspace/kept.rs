@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use baton_backends::BlobWriter;
 use baton_proto::{Blob, RelPath};
-use baton_trees::git::{self, FileMode, Paths, path};
+use baton_trees::git::{self, Paths, path};
 
 use super::{
     Error, Secrets, Workspace,
     allowance::Allowance,
     archive::{self, TarMember},
+    roots::Roots,
     transfer::{CHUNK, store},
+    unpack::Unpacker,
 };
 use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
 
@@ -44,7 +46,8 @@ impl Workspace {
 
     /// Unpacks the tars of other nodes in order, then the node's `own`, which replaces its paths whole.
     pub(super) async fn restore(&mut self, sandbox: &Sandbox, others: &[Blob], own: Option<Blob>) -> Result<(), Error> {
-        let mut put = sandbox.put(Area::Workspace)?;
+        let mut unpacker = Unpacker::new(sandbox, Area::Workspace)?;
+        let mut restored = Roots::default();
         let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
             let replaced = own.is_some() && number < others.len();
@@ -59,6 +62,14 @@ impl Workspace {
                     }
                     root.clone_from(&at);
                     self.outside.insert(at.clone());
+                    // What the image had there was kept with the rest, unless the node removed it.
+                    if sandbox.has_workdir() && !restored.overlaps(&at) {
+                        unpacker.add(&mut tar, &at, TarMember::Removed).await?;
+                    }
+                    restored.insert(at.clone());
+                }
+                if member == TarMember::Removed {
+                    return Err(git::Error::Corrupt(format!("the kept path {} is a device", path::show(&at))).into());
                 }
                 if replaced && self.keep.covers(&at) {
                     continue;
@@ -71,20 +82,15 @@ impl Workspace {
                     }
                     continue;
                 }
-                match member {
-                    TarMember::Folder => put.folder(&at).await?,
-                    TarMember::Link { target } => put.symlink(&at, &target).await?,
-                    TarMember::File { size, executable } => {
-                        put.file(&at, FileMode::file(executable).permissions(), size, tar.content(size)).await?
-                    }
-                }
+                unpacker.add(&mut tar, &at, member).await?;
             }
         }
         if !displaced.is_empty() {
             let displaced: Paths = displaced.iter().collect();
             self.warnings.push(format!("not restored, because the workspace has its own: {displaced}"));
         }
-        Ok(put.finish().await?)
+        self.warnings.extend(unpacker.finish().await?);
+        Ok(())
     }
 
     /// Seals the paths in `keep`, less the files of the tree, as a tar that depends only on names, modes and content.

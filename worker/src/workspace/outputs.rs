@@ -64,6 +64,14 @@ impl Workspace {
         if outputs.len() > MOST_OUTPUTS { Err(too_many()) } else { Ok(outputs) }
     }
 
+    /// Whether the node has made its own `outputs` in a workspace without links, which it may have taken for Baton's.
+    pub async fn has_stray_outputs(&self, sandbox: &Sandbox) -> Result<bool, Error> {
+        let name = b"outputs";
+        let is_expected =
+            self.has_links || self.owns(name) || self.outside.iter().any(|root| path::names(root).next() == Some(name));
+        Ok(!is_expected && sandbox.stat(Area::Workspace, name).await?.is_some())
+    }
+
     /// Gives the outputs below `folder` that are as they were staged, and those that were written.
     async fn seal_folder(
         &self,

@@ -20,6 +20,12 @@ impl Roots {
         !self.0.is_empty() && path::folders(at).chain([at]).any(|above| self.0.contains(above))
     }
 
+    /// Whether one of the paths covers `at`, or lies below it.
+    pub(super) fn overlaps(&self, at: &[u8]) -> bool {
+        let below = [at, b"/"].concat();
+        self.covers(at) || self.0.range(below.clone()..).next().is_some_and(|root| root.starts_with(&below))
+    }
+
     /// The paths that lie below no other, in order.
     pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(Vec::as_slice).filter(|root| !path::folders(root).any(|above| self.0.contains(above)))

@@ -14,7 +14,7 @@ use baton_trees::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Error, Workspace, dot_git, roots::Roots, transfer::CHUNK};
+use super::{Error, StartHome, Workspace, dot_git, roots::Roots, transfer::CHUNK};
 use crate::sandbox::{self, Area, Put, Sandbox};
 
 /// How many small blobs are fetched at a time.
@@ -31,20 +31,25 @@ pub struct StartFiles<'a> {
     pub outputs: &'a BTreeMap<RelPath, File>,
     /// The node's own kept paths.
     pub kept: Option<Blob>,
+    pub home: StartHome,
 }
 
 impl<'a> StartFiles<'a> {
     /// A tree alone.
     pub fn tree(tree: Tree) -> Self {
         static NONE: BTreeMap<RelPath, File> = BTreeMap::new();
-        Self { tree, outputs: &NONE, kept: None }
+        Self { tree, outputs: &NONE, kept: None, home: StartHome::Fresh }
     }
 
     /// Where the task's work begins: the start tree, or what the last round left.
     pub fn work(task: &'a Task) -> Self {
+        let is_carried = task.node.image_home && task.node.agent().is_some();
+        let home = |earlier| if is_carried { StartHome::Carried(earlier) } else { StartHome::Fresh };
         match task.manifest.step.as_deref() {
-            Some(Step::Round(round)) => Self { tree: round.tree, outputs: &round.outputs, kept: round.kept },
-            _ => Self::tree(task.manifest.start),
+            Some(Step::Round(round)) => {
+                Self { tree: round.tree, outputs: &round.outputs, kept: round.kept, home: home(round.home) }
+            }
+            _ => Self { home: home(None), ..Self::tree(task.manifest.start) },
         }
     }
 }
@@ -73,10 +78,14 @@ async fn put_workspace(
     let staged = trees.load(&task.source, &content.tree).await?;
     let repo = Box::pin(SandboxRepo::of(trees, &staged, task.source.history)).await?;
     let keep: Roots = task.node.keep.iter().map(|path| path.as_str().as_bytes().to_vec()).collect();
+    let has_links = !task.node.no_links;
+    let shadowed = source::shadowed(&start.listing).filter(|_| has_links);
     let mut workspace = Workspace {
         blobs: trees.blobs().clone(),
         trees: trees.clone(),
-        warnings: source::shadowed(&start.listing).collect(),
+        warnings: shadowed.chain(sandbox.home_warning().map(str::to_owned)).collect(),
+        has_links,
+        home: None,
         start: (task.manifest.start, start),
         staged: (content.tree, staged),
         repo,
@@ -86,6 +95,12 @@ async fn put_workspace(
         writes,
     };
     workspace.check_keep()?;
+    if sandbox.has_workdir() {
+        Box::pin(workspace.clear_workdir(sandbox)).await?;
+    }
+    if let StartHome::Carried(earlier) = content.home {
+        Box::pin(workspace.restore_home(sandbox, earlier)).await?;
+    }
     if !task.manifest.restore.is_empty() || content.kept.is_some() {
         workspace.restore(sandbox, &task.manifest.restore, content.kept).await?;
         // The tree must be newer than what was built from another one, or `make` and its like would check stale files.

@@ -6,7 +6,7 @@ use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
 use baton_trees::git::{Pack, Snapshot, Trees, history::SandboxRepo};
 
-use super::roots::Roots;
+use super::{home::HomeListing, roots::Roots};
 
 /// What was put into one sandbox, which is what its files are later compared with.
 #[derive(Debug)]
@@ -24,6 +24,10 @@ pub struct Workspace {
     /// The paths in `keep` and the restored ones. New files there are not in the patch.
     pub(super) outside: Roots,
     pub(super) writes: Option<Writes>,
+    /// Whether `inputs` and `outputs` are links, where the tree lacks those names.
+    pub(super) has_links: bool,
+    /// `HOME` as the image has it, if a further round is to get what changes there.
+    pub(super) home: Option<HomeListing>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -53,6 +57,6 @@ impl Workspace {
 
     /// Whether `path` is `inputs` or `outputs`, and is Baton's to use.
     pub(super) fn is_link(&self, path: &[u8]) -> bool {
-        matches!(path, b"inputs" | b"outputs") && !self.owns(path)
+        self.has_links && matches!(path, b"inputs" | b"outputs") && !self.owns(path)
     }
 }

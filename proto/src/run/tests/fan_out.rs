@@ -218,6 +218,7 @@ fn a_result_is_reused_only_if_its_image_has_the_same_id_or_the_same_content() {
         let mut first = Script::new("nodes: {a: {run: x, image: tool}}");
         first.start("a").unwrap();
         let sandbox = Some(Isolation::Container {
+            project_copy: None,
             image_id: "one".into(),
             image_content: content_then,
             runtime: None,

@@ -107,7 +107,7 @@ pub(super) async fn absent<'a>(sandbox: &Sandbox, artifacts: &'a [Artifact]) -> 
     };
     let mut absent = Vec::new();
     for Artifact { path, .. } in artifacts {
-        // The workspace has links to these two, and the guest follows no link.
+        // These two names stand for their areas, with or without links in the workspace.
         let linked = match path.split_once('/') {
             Some(("inputs", rest)) => exists(Area::Inputs, rest).await?,
             Some(("outputs", rest)) => exists(Area::Outputs, rest).await?,

@@ -18,7 +18,8 @@ use futures::FutureExt;
 
 use self::{session::AgentSession, state::AgentAttempt};
 use super::{
-    AttemptContext, Machine, capture::Capture, check::Checker, command, conflicts, grants, staged::StagedSandbox,
+    AttemptContext, Machine, capture::Capture, check::Checker, command, conflicts, grants, home::LeftHome,
+    staged::StagedSandbox,
 };
 use crate::{
     agent::{
@@ -91,12 +92,14 @@ impl AgentAttempt<'_> {
         outcome.workspace.sandbox = Some(staged.sandbox.isolation().clone());
         let mut found = GateFindings::default();
         let capture = Capture { machine, context, staged: &staged, secrets: &self.granted.hidden };
-        let tree = self.work(&capture, work, outcome, &mut found).await;
-        if let Err(failure) = &tree {
+        let left =
+            async { Ok((self.work(&capture, work, outcome, &mut found).await?, LeftHome::pack(&capture).await?)) };
+        let left: Result<_, Failure> = left.await;
+        if let Err(failure) = &left {
             capture.failed_work(failure, &mut outcome.workspace).await;
         }
         staged.close(context).await;
-        let tree = tree?;
+        let (tree, home) = left?;
         if let Some(report) = &mut merge {
             context.stop.unless_raised(conflicts::review_resolution(machine, context, tree, report)).await??;
             found.merge = conflicts::findings(report);
@@ -104,7 +107,7 @@ impl AgentAttempt<'_> {
 
         if let Some(question) = outcome.handoff().and_then(|handoff| handoff.document.question.as_ref()) {
             context.log.note(format_args!("question: {question}"));
-            return Ok(());
+            return home.seal(context, outcome).await;
         }
         let gate = gate::of_round(node, outcome, merge.as_deref());
         // A check of such a tree would prove nothing, however it ended.
@@ -127,7 +130,7 @@ impl AgentAttempt<'_> {
                 outcome.fix_prompt = Some(context.seal_fix_prompt(&prompt).await?);
             }
         }
-        Ok(())
+        home.seal(context, outcome).await
     }
 
     async fn work(

@@ -50,7 +50,8 @@ impl AgentAttempt<'_> {
             return Ok(Some(review_prompts::rejected_before(verdict.as_ref())));
         }
         context.log.note(format_args!("review by agent {}", review.agent.name));
-        let result = StartFiles { tree, outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept };
+        let result =
+            StartFiles { outputs: &outcome.workspace.outputs, kept: outcome.workspace.kept, ..StartFiles::tree(tree) };
         let staged = StagedSandbox::open(machine, context, task.node.image.as_ref(), result).await?;
         let sandbox = &staged.sandbox;
         let ended = async {

@@ -99,7 +99,7 @@ impl Checker<'_> {
     ) -> Result<CheckRun, Failure> {
         let Self { machine, context, verify, .. } = *self;
         let image = verify.image.as_ref().or(context.task.node.image.as_ref());
-        let content = StartFiles { tree: files.tree, outputs: &files.outputs, kept: files.kept };
+        let content = StartFiles { outputs: &files.outputs, kept: files.kept, ..StartFiles::tree(files.tree) };
         let staged = StagedSandbox::open_with_inputs(machine, context, image, content, &files.inputs).await?;
         let run = context.stop.unless_raised(self.run_in(&staged, script, files, log, sealing)).await;
         staged.close(context).await;

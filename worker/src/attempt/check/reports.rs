@@ -132,7 +132,7 @@ impl Found {
 }
 
 impl ReportGlob {
-    /// A command can replace the workspace's link to `outputs` with a folder, so such a path is looked for in both.
+    /// A command can make its own `outputs` in the workspace, so such a path is looked for there too.
     async fn find(&self, sandbox: &Sandbox) -> Result<Vec<Found>, Failure> {
         let names: Vec<_> =
             self.filled.split('/').take_while(|name| !name.contains(['*', '?', '[', '{', '\\'])).collect();

@@ -176,6 +176,7 @@ async fn a_further_round_goes_on_from_the_last_and_its_patch_is_cumulative() {
         .await
         .unwrap();
     let round = Round {
+        home: None,
         given: None,
         rejected: Vec::new(),
         objections: Vec::new(),
@@ -226,7 +227,7 @@ async fn a_container_needs_no_git_and_one_that_has_it_finds_a_clean_repository()
     assert_eq!(rig.attempt(&format!("if command -v git; then exit 1; fi; {script}")).await.unwrap(), on_host);
 
     rig.spec.image = Some(baton_test_services::toolchain_image());
-    let content = StartFiles { tree: on_host.tree, outputs: &on_host.outputs, kept: on_host.kept };
+    let content = StartFiles { outputs: &on_host.outputs, kept: on_host.kept, ..StartFiles::tree(on_host.tree) };
     let check = rig.stage_with(content).await.unwrap();
     let script = "git diff-index --quiet HEAD; git status --porcelain; git commit -q --allow-empty -m c; cat link deps/d outputs/o";
     assert_eq!(check.bare_sh(script).await, "2\nd\no");

@@ -1,0 +1,64 @@
+//! Looks through an image for folders that have the files of a project. It goes by names, and reads no file.
+
+use std::collections::{HashSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::channel::{Stream, unexpected_request};
+use super::layout::MOUNTED;
+use super::message::GuestReply;
+use super::state::SandboxState;
+
+const MOST_FOLDERS: usize = 100_000;
+const DEPTH: usize = 12;
+/// How far the search goes into a folder of installed packages. Below that lie a package's own parts.
+const DEPTH_IN_PACKAGES: usize = 2;
+const PACKAGES: [&str; 3] = ["site-packages", "dist-packages", "lib/node_modules"];
+/// The ends of paths that hold documents, downloads or another program's private libraries. No command loads those in
+/// place of the project.
+const PASSED_OVER: &str = ".cache .git .gradle .m2 .npm __pycache__ _vendor vendor third_party pipx pkgs pkg/mod \
+                           registry/src git/checkouts toolchains /usr/local/go /usr/include /var/cache \
+                           share/doc share/icons share/locale share/man share/terminfo share/zoneinfo";
+
+pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) -> io::Result<()> {
+    if sandbox.account.is_none() {
+        return Err(unexpected_request());
+    }
+    let workspace = sandbox.layout.workspace.as_ref().map(|folder| &folder.real);
+    // Breadth first, so that a search which is cut short has seen the likeliest places.
+    let mut queue = VecDeque::from([(PathBuf::from("/"), DEPTH)]);
+    let mut queued = 1;
+    while let Some((folder, depth)) = queue.pop_front() {
+        let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
+        let names: HashSet<OsString> = entries.iter().map(fs::DirEntry::file_name).collect();
+        let has = |path: &&Vec<u8>| {
+            let path = Path::new(OsStr::from_bytes(path));
+            path.iter().next().is_some_and(|first| names.contains(first))
+                && folder.join(path).symlink_metadata().is_ok_and(|stat| stat.is_file())
+        };
+        let is_standard_library = names.contains(OsStr::new("os.py")) && names.contains(OsStr::new("site.py"));
+        for (files, set) in sets.iter().zip(0..).filter(|_| !is_standard_library) {
+            if 2 * files.iter().filter(has).count() >= files.len() {
+                stream.send(&GuestReply::Found { set, folder: folder.as_os_str().as_bytes()[1..].to_vec() })?;
+            }
+        }
+        // Beside other environments, conda's first one holds the libraries of conda itself.
+        let is_conda_alone = names.contains(OsStr::new("condabin"))
+            && fs::read_dir(folder.join("envs")).into_iter().flatten().flatten().any(|env| env.path().is_dir());
+        for entry in entries.iter().filter(|entry| depth > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            let path = entry.path();
+            let has_packages = PACKAGES.iter().any(|end| path.ends_with(end));
+            let is_passed_over = PASSED_OVER.split(' ').chain(MOUNTED).any(|end| path.ends_with(end))
+                || workspace == Some(&path)
+                || (is_conda_alone && path.ends_with("lib"))
+                || (!has_packages && (is_standard_library || path.ends_with("node_modules")));
+            queued += usize::from(!is_passed_over);
+            if !is_passed_over && queued <= MOST_FOLDERS {
+                queue.push_back((path, if has_packages { DEPTH_IN_PACKAGES } else { depth - 1 }));
+            }
+        }
+    }
+    stream.send(&GuestReply::Searched { whole: queued <= MOST_FOLDERS })
+}
