@@ -11,7 +11,7 @@ RUN cargo build --release --locked --bin baton && strip target/release/baton
 FROM ${DEBIAN}
 # The Compose file's health checks run on this BusyBox, in every container.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends busybox-static ca-certificates git openssh-client \
+    && apt-get install -y --no-install-recommends busybox-static ca-certificates git git-lfs openssh-client \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/baton /usr/bin/baton
 ENTRYPOINT ["baton"]

@@ -82,6 +82,10 @@ provide_pgbouncer() {
     have pgbouncer || from_debian pgbouncer || ! say "pgbouncer: put pgbouncer on the PATH"
 }
 
+provide_lfs() {
+    have git-lfs || from_debian git-lfs || ! say "lfs: put git-lfs on the PATH"
+}
+
 provide_faketime() {
     local file='usr/lib/*/faketime/libfaketimeMT.so.1'
     compgen -G "$cache/debian/$file" >/dev/null || compgen -G "/$file" >/dev/null || from_debian libfaketime ||

@@ -27,7 +27,10 @@ impl PlanFile {
     /// `pack` is the local file of the source's pack.
     pub async fn refuse_exposed(&self, source: &Source, pack: &Path) -> Result<()> {
         let Some(written) = self.parsed.source.as_ref().filter(|_| self.has_hidden_check()) else { return Ok(()) };
-        let (SourceSpec::Folder(root) | SourceSpec::Git { url: root, .. }) = &written.spec;
+        let root = match &written.spec {
+            SourceSpec::Git { url, folder: Some(folder), .. } => Path::new(url).join(folder.as_str()),
+            SourceSpec::Folder(root) | SourceSpec::Git { url: root, .. } => root.into(),
+        };
         let listing = source::list(source, pack).await?;
         let files = SourceFiles::new(&listing, fs::canonicalize(self.folder().join(root)).ok());
 

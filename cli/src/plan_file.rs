@@ -7,7 +7,8 @@ use std::{
 };
 
 use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, Position, SourceSpec, pangolin};
-use baton_proto::{Source, text};
+use baton_proto::{Source, plan::Work, text};
+use baton_trees::source::Purpose;
 
 use crate::{
     attachments::SealedFiles,
@@ -93,13 +94,29 @@ impl PlanFile {
         Some(home?.strip_prefix(source?).ok()?.join(self.path.file_name()?))
     }
 
+    fn purpose(&self) -> Purpose {
+        let mut nodes = self.parsed.plan.nodes.values();
+        if nodes.clone().any(|node| node.pushes().is_some()) {
+            let real = |file: &PathBuf| {
+                let file = std::path::absolute(file).ok()?;
+                Some(fs::canonicalize(file.parent()?).ok()?.join(file.file_name()?))
+            };
+            let files = self.attached.local.iter().map(|file| &file.path).chain([&self.path]);
+            return Purpose::Push { plan_files: files.filter_map(real).collect() };
+        }
+        if nodes.any(|node| matches!(node.work, Work::Merge(_))) { Purpose::Merge } else { Purpose::Work }
+    }
+
     pub fn origin(&self) -> Option<SourceOrigin> {
         let PlanSource { spec, history, .. } = self.parsed.source.clone()?;
+        let purpose = self.purpose();
         Some(match spec {
-            SourceSpec::Git { url, rev } => SourceOrigin::Git { url, rev, base: self.folder().to_owned(), history },
+            SourceSpec::Git { url, rev, folder } => {
+                SourceOrigin::Git { url, rev, base: self.folder().to_owned(), history, folder, purpose }
+            }
             SourceSpec::Folder(folder) => {
                 let path = self.folder().join(folder);
-                SourceOrigin::Folder { plan: self.path_in(&path), path, history }
+                SourceOrigin::Folder { plan: self.path_in(&path), path, history, purpose }
             }
         })
     }

@@ -6,8 +6,8 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use baton_proto::{HistoryDepth, RunId, Source};
-use baton_trees::source::{self, HistoryOrigin};
+use baton_proto::{HistoryDepth, RelPath, RunId, Source};
+use baton_trees::source::{self, HistoryOrigin, Purpose, Revision, Sealed};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -24,6 +24,8 @@ pub enum SourceOrigin {
         /// Where the plan's own file is in the folder, if it is there.
         plan: Option<PathBuf>,
         history: Option<HistoryDepth>,
+        #[serde(default, with = "StoredPurpose")]
+        purpose: Purpose,
     },
     Git {
         url: String,
@@ -31,15 +33,42 @@ pub enum SourceOrigin {
         /// The folder that a `url` which is a path is relative to.
         base: PathBuf,
         history: Option<HistoryDepth>,
+        /// The folder of the revision that is the source.
+        #[serde(default)]
+        folder: Option<RelPath>,
+        #[serde(default, with = "StoredPurpose")]
+        purpose: Purpose,
     },
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Purpose", rename_all = "snake_case")]
+enum StoredPurpose {
+    Work,
+    Merge,
+    Push { plan_files: Vec<PathBuf> },
+}
+
 impl SourceOrigin {
-    /// Writes the source's pack, if it has one, to `pack`, and its history beside that. Baton's own state and key are left out.
+    /// Writes the source's pack, if it has one, to `pack`, and its history beside that. For a push,
+    /// uncommitted changes are an error.
     pub async fn seal(&self, settings: &Settings, pack: &Path) -> Result<Source> {
+        let Sealed { source, uncommitted, .. } = self.seal_as_it_is(settings, pack).await?;
+        if source.dirty && source.commit.is_some() && matches!(self, Self::Folder { purpose: Purpose::Push { .. }, .. })
+        {
+            return Err(source::Error::Uncommitted(uncommitted).into());
+        }
+        Ok(source)
+    }
+
+    /// The same with any changes. Baton's own state and key are left out.
+    pub async fn seal_as_it_is(&self, settings: &Settings, pack: &Path) -> Result<Sealed> {
         let mut sealed = match self {
-            Self::Git { url, rev, base, .. } => source::seal_revision(url, rev.as_deref(), base, pack).await?,
-            Self::Folder { path, .. } => {
+            Self::Git { url, rev, base, folder, purpose, .. } => {
+                let revision = Revision { url, rev: rev.as_deref(), base, folder: folder.as_ref() };
+                Box::pin(source::seal_revision(&revision, purpose, pack)).await?
+            }
+            Self::Folder { path, purpose, .. } => {
                 let real = fs::canonicalize(path).map_err(Error::io(format_args!("read {}", path.display())))?;
                 let home = settings.home().ok();
                 if home.is_some_and(|home| home.is(&real)) {
@@ -47,12 +76,13 @@ impl SourceOrigin {
                 }
                 let private = home.map(|home| home.0.clone()).into_iter().chain(settings.key_file().ok());
                 let inside = private.filter_map(|path| fs::canonicalize(path).ok()).filter(|at| at.starts_with(&real));
-                source::seal_folder(path, &inside.collect::<Vec<_>>(), pack).await?
+                source::seal_folder(path, &inside.collect::<Vec<_>>(), purpose, pack).await?
             }
         };
         let (from, history) = match self {
-            Self::Git { url, rev, base, history, .. } => {
-                (HistoryOrigin::Git { url, rev: rev.as_deref(), base, folder: b"" }, history)
+            Self::Git { url, rev, base, history, folder, .. } => {
+                let folder = folder.as_ref().map_or("", RelPath::as_str).as_bytes();
+                (HistoryOrigin::Git { url, rev: rev.as_deref(), base, folder }, history)
             }
             Self::Folder { path, history, .. } => (HistoryOrigin::Folder(path), history),
         };
@@ -60,7 +90,7 @@ impl SourceOrigin {
             source::add_history(&mut sealed, from, depth, pack).await?;
         }
         sealed.warnings.iter().for_each(output::warn);
-        Ok(sealed.source)
+        Ok(sealed)
     }
 
     pub fn plan_in_source(&self) -> Option<&Path> {
@@ -119,7 +149,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let settings = settings("", &[("BATON_HOME", folder.path().join("state").to_str().unwrap())]).unwrap();
         let run: RunId = "20261225-165012-48644e48".parse().unwrap();
-        let git = |url: &str, base: PathBuf| SourceOrigin::Git { url: url.into(), rev: None, base, history: None };
+        let git = |url: &str, base: PathBuf| SourceOrigin::Git {
+            url: url.into(),
+            rev: None,
+            base,
+            history: None,
+            folder: None,
+            purpose: Purpose::Work,
+        };
         for url in ["https://token@example.com/a", "ssh://me:word@example.com/a", "https://example.com/a?key=1"] {
             git(url, "plans".into()).remember(&settings, &run);
             assert!(SourceOrigin::recall(&settings, &run).is_none(), "{url}");

@@ -56,7 +56,7 @@ keys! {
 
     /// A folder, or a revision of a git repository.
     struct SourceFile as "Source" {
-        /// A folder, relative to the plan.
+        /// A folder, relative to the plan. With `git`: a folder of the repository, if not all of it is wanted.
         path: Key<Line>,
         /// A repository: a URL, or a path relative to the plan.
         git: Key<Operand>,

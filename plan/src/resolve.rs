@@ -1,6 +1,6 @@
 //! Takes a plan from its bytes to its resolved form.
 
-use baton_proto::{HistoryDepth, plan::Plan};
+use baton_proto::{HistoryDepth, RelPath, plan::Plan};
 
 use crate::{
     attachments::{Attachment, check_sealed},
@@ -40,7 +40,12 @@ pub struct PlanSource {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SourceSpec {
     Folder(String),
-    Git { url: String, rev: Option<String> },
+    /// `folder` is the part of the revision that is the source, if not all of it.
+    Git {
+        url: String,
+        rev: Option<String>,
+        folder: Option<RelPath>,
+    },
 }
 
 /// Reads a plan in YAML or JSON, checks it and resolves its defaults.
@@ -130,14 +135,19 @@ fn source(file: &PlanDocument, report: &mut DiagnosticSink) -> Option<PlanSource
         Either::Long(keys) => keys,
     };
     let spec = match (&keys.git, &keys.path, &keys.rev) {
-        (Some(git), None, rev) => {
-            Ok(SourceSpec::Git { url: git.0.clone(), rev: rev.as_ref().map(|rev| rev.0.clone()) })
+        (Some(git), path, rev) => {
+            let inner = path.as_ref().map(|path| (path.at, path.0.trim_start_matches("./").trim_end_matches('/')));
+            let folder = inner.filter(|(_, folder)| !matches!(*folder, "" | ".")).map(|(at, folder)| {
+                let hint = "write it from the repository's root, such as `services/api`";
+                folder.parse().map_err(|_| (at, "with `git`, `path` is a folder inside the repository", hint))
+            });
+            let rev = rev.as_ref().map(|rev| rev.0.clone());
+            folder.transpose().map(|folder| SourceSpec::Git { url: git.0.clone(), rev, folder })
         }
         (None, Some(folder), None) => Ok(SourceSpec::Folder(folder.0.clone())),
         (None, Some(_), Some(rev)) => {
             Err((rev.at, "a folder is taken as it stands, so it has no `rev`", "write `git` in place of `path`"))
         }
-        (Some(_), Some(folder), _) => Err((folder.at, "`source` has both `git` and `path`", "keep one of them")),
         (None, None, _) => Err((*at, "`source` lacks the key `git` or `path`", "`path: .` is the plan's folder")),
     };
     let spec = spec.map_err(|(at, message, hint)| report.hinted(at, message, hint)).ok()?;

@@ -6,6 +6,7 @@ pub mod abilities;
 pub mod api;
 mod approver;
 mod caveat;
+mod checkout;
 mod diagnostic;
 pub mod effect;
 mod failure;
@@ -37,6 +38,7 @@ pub mod wire;
 
 pub use approver::{Approver, NameProof};
 pub use caveat::{Caveat, CaveatCode, UnknownCaveat};
+pub use checkout::{AutoCrlf, Checkout};
 pub use diagnostic::Diagnostic;
 pub use failure::{Code, Failure};
 pub use history::{History, HistoryDepth};

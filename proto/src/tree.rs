@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, CommitId, History, TreeId};
+use crate::{Blob, Checkout, CommitId, History, TreeId};
 
 /// The files that a run starts from, sealed at submit.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -24,11 +24,22 @@ pub struct Source {
     /// Since version 2: the commit's ancestors and their tags, if the plan asks for them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
+    /// What a push or a merge must know of the repository. With it, `pack` also has the parts of `commit_tree` that
+    /// they read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Box<Checkout>>,
 }
 
 impl Source {
-    pub const EMPTY: Self =
-        Self { tree: TreeId::EMPTY, pack: None, commit: None, commit_tree: None, dirty: false, history: None };
+    pub const EMPTY: Self = Self {
+        tree: TreeId::EMPTY,
+        pack: None,
+        commit: None,
+        commit_tree: None,
+        dirty: false,
+        history: None,
+        checkout: None,
+    };
 
     pub fn as_tree(&self) -> Tree {
         Tree { id: self.tree, pack: None }

@@ -2,6 +2,7 @@
 
 mod approval;
 mod backend;
+mod checkouts;
 mod crashes;
 mod examples;
 mod gate;

@@ -159,11 +159,30 @@ fn a_branch_that_moved_is_never_overwritten() {
     user.remote("branch -f baton/tidy main");
     let run = user.run(PLAN);
     user.hook("pre-receive", &format!("env -u GIT_QUARANTINE_PATH git update-ref refs/heads/baton/tidy {older}"));
-    approve(&run).exits(3);
-    assert_unknown(&run, &format!("is at {older}"));
-    run.baton("resolve", &["write"]).exits(1);
+    approve(&run).exits(1);
+    assert_failed(&run, "write", "refused", &format!("is at {older}"));
     assert_eq!((user.pushes(), user.remote("rev-parse baton/tidy")), (0, older));
     user.verify(&run, text(&product(&run, "write", "contract")["expected"])).exits(1).says("which is failed");
+}
+
+#[test]
+fn a_push_that_the_remote_plainly_refuses_fails_with_its_words() {
+    require!(python);
+    let user = Project::new(MAY_PUSH);
+    user.hook("pre-receive", "echo 'GH006: Protected branch update failed'; seq 9000; false");
+    let run = user.run(PLAN);
+    approve(&run).exits(1);
+    assert_failed(&run, "write", "refused", "(pre-receive hook declined)\nremote: GH006: Protected branch");
+    run.verify();
+    let script = repository("tests/verify_bundle.py").display().to_string();
+    user.program(python(), &[&script, &run.export(), &user.key()]).run().ok();
+
+    // A remote that goes away has said nothing.
+    user.hook("pre-receive", "kill -9 $PPID");
+    let run = user.run(PLAN);
+    approve(&run).exits(3);
+    assert_unknown(&run, "is absent");
+    assert_eq!(user.pushes(), 0);
 }
 
 #[test]
@@ -197,6 +216,9 @@ fn a_remote_over_http_takes_its_password_from_the_connectors_secret() {
         if request.header("authorization") != "Basic Ym90OmdpdC1wYXNzd29yZA==" {
             return request.send("Status: 401\r\nwww-authenticate: Basic", b"");
         }
+        if request.path.contains("receive-pack") && root.join("read-only").exists() {
+            return request.send("Status: 403\r\ncontent-type: text/plain", b"This token cannot write.");
+        }
         let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
         let mut git = Command::new("git");
         git.arg("http-backend").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -219,6 +241,11 @@ fn a_remote_over_http_takes_its_password_from_the_connectors_secret() {
     let plan = PLAN.replace("source: app", &format!("source: {}", user.path("app").display()));
     let with = |name, password| user.beside(name, Setup::new().toml(&settings).env("GIT_TOKEN", password));
     assert_failed(&with("wrong", "not-the-one").run(&plan), "write", "connector_failed", "Authentication failed");
+    user.write("read-only", "");
+    let run = with("reader", PASSWORD).run(&plan);
+    approve(&run).exits(1);
+    assert_failed(&run, "write", "refused", "This token cannot write.");
+    user.sh("rm read-only");
     let run = with("right", PASSWORD).run(&plan);
     approve(&run).ok();
     assert_eq!((user.pushes(), user.remote("log -1 --format=%ae baton/tidy")), (1, "bot@example.com".to_owned()));

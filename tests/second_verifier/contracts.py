@@ -43,6 +43,12 @@ def check_contract(
         commit = hashlib.sha1(b"commit %d\0%s" % (len(text), text)).hexdigest()
         pushed = change["from"], change["tree"], change["parent"]
         needs["tree or parent"] = pushed == (spec.get("base"), tree, parent)
+        committed = at(change, "committed", "tree")
+        source = bindings.submission["source"]
+        needs["committed tree"] = committed == offer.get("committed_tree") and bool(
+            committed or source["commit_tree"] == source["tree"]
+        )
+        tree = committed or tree
         needs["commit"] = (
             change["commit"].startswith(f"tree {tree}\nparent {parent}\nauthor ")
             and change["commit"].endswith(f"\n\nBaton-Run: {run}\n")

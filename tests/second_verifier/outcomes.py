@@ -126,6 +126,8 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         "has an agent or lacks one": ("agent" in outcome)
         == (kind == "agent" or (kind == "merge" and bool(step))),
         "is a second contract": not (step and at(outcome, "effect", "proposed")),
+        "is the refusal of a write that it did not send": at(step, "write")
+        or not at(outcome, "effect", "refused"),
     }
     if kind in ("read", "effect"):
         return needs

@@ -186,6 +186,8 @@ class Replay:
             return self.states.go_on(node)
         if "effect" in outcome:
             self.need(node in self.states.written, f"{node} wrote with no intent")
+        if at(outcome, "effect", "refused"):
+            return self.states.end(node, "failed")
         if at(outcome, "effect", "unknown"):
             return self.after_unknown_write(node)
         if not makes_done(spec, outcome):

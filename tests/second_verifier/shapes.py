@@ -32,8 +32,10 @@ SHAPES = {
     "amount": "tokens micro_usd",
     "error": "code message",
     "sandbox": "isolation image_id +image_content +runtime +unenforced +project_copy",
-    "source": "tree pack:blob commit commit_tree dirty +history:history",
+    "source": """tree pack:blob commit commit_tree dirty +history:history
+        +checkout:checkout""",
     "history": "pack:blob refs:blob",
+    "checkout": "folder autocrlf crlf filters user_attributes repository_attributes",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
         +source_now +image_contents""",
     "rejection": "run node tree reason",
@@ -106,8 +108,9 @@ SHAPES = {
     "proposal": "text cites",
     "usage": """requests input_tokens output_tokens cache_read_tokens cache_write_tokens
         micro_usd unpriced_requests""",
-    "effect_report": "proposed:offer verified:reread unknown:reread",
-    "offer": "contract:blob target requires_approval valid_for_ms commit +change:blob",
+    "effect_report": "proposed:offer verified:reread unknown:reread +refused:reread",
+    "offer": """contract:blob target requires_approval valid_for_ms commit +change:blob
+        +committed_tree""",
     "reread": "observed:blob reason",
     "merge_report": """conflicts:[conflict blame:blame +left_out +dropped:[dropped
         +undone:paths""",

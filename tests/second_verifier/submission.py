@@ -68,7 +68,9 @@ def check_submission(submission: Json) -> None:
     require(is_held, "rules", "the source has a tree and no pack")
     has_head = "history" not in source or "commit" in source
     require(has_head, "rules", "the source has a history and no commit")
-    is_commit = "commit" in source and source.get("commit_tree") == source["tree"]
+    is_commit = {"commit", "commit_tree"} <= source.keys() and (
+        source["commit_tree"] == source["tree"] or "checkout" in source
+    )
     for name, spec in nodes.items():
         is_known = dependencies(spec) <= nodes.keys()
         require(is_known, "rules", f"{name} refers to no node of the plan")

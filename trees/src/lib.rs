@@ -2,5 +2,6 @@
 //!
 //! This crate is internal to Baton, and has no stable interface.
 
+pub mod checkout;
 pub mod git;
 pub mod source;

@@ -2,11 +2,12 @@
 
 use baton_proto::{
     Blob, EffectReport, Mandate, NodeId, Offer, Step,
-    effect::{Contract, Evidence, Operation, WriteStep, shows_append},
+    effect::{Contract, Evidence, Operation, Push, WriteStep, shows_append},
     handoff::Handoff,
     plan::Work,
     text::some_of,
 };
+use baton_trees::checkout;
 
 use super::{
     AttemptAudit,
@@ -77,10 +78,30 @@ impl AttemptAudit<'_> {
             let holds = WriteStep::push(&contract.target, push.clone()).is_ok_and(|made| made == *step);
             ProblemCode::Contract
                 .unless(holds, || "its contract's call does not push its commit to its branch".into())?;
+            self.committed(push).await?;
         }
         let (Some(change), Some(source)) = (offer.change, &self.run.source) else { return Ok(()) };
         let pushed = self.load("the tree that it pushes", manifest.start).await?;
         self.apply("the change that its approver is shown", source, change, &pushed).await.map(drop)
+    }
+
+    /// Makes the commit's tree again from the checked one. Without `committed`, the verifier has found them equal.
+    async fn committed(&self, push: &Push) -> Checked {
+        let (Some(said), Some(_)) = (&push.committed, &self.run.source) else { return Ok(()) };
+        let checked = self.load("the tree that it pushes", self.attempt.manifest.start).await?;
+        let made = match Box::pin(checkout::stage(self.run.state.source(), &checked)).await {
+            Ok(staged) => staged.committed,
+            Err(checkout::Error::Git(error)) => {
+                return Err(ProblemCode::Contract.reading("the source's commit")(error));
+            }
+            Err(refusal) => return Err(ProblemCode::Contract.fault(format!("its tree cannot be committed: {refusal}"))),
+        };
+        let tree = made.as_ref().map_or(push.tree, |made| made.tree);
+        ProblemCode::Contract.unless(tree == said.tree, || {
+            format!("its contract commits tree {}, and the checked tree is stored as {tree}", said.tree)
+        })?;
+        ProblemCode::Contract
+            .unless(made.as_ref() == Some(said), || "its contract's remarks are not those that its files give".into())
     }
 
     async fn reread(&self, mandate: &Mandate, observed: Blob) -> Checked {

@@ -170,7 +170,7 @@ impl SourceChoice<'_> {
     /// and is edited for a rerun, so its own file does not count.
     async fn changes(&self, cx: &mut Context, origin: &SourceOrigin) -> Result<(TreeId, Vec<Vec<u8>>)> {
         let [then_pack, now_pack] = ["then", "now"].map(|name| self.scratch.join(name));
-        let now = origin.seal(cx.settings()?, &now_pack).await?;
+        let now = origin.seal_as_it_is(cx.settings()?, &now_pack).await?.source;
         if now.history.zip(self.kept.history).is_some_and(|(now, kept)| now.id() != kept.id()) {
             output::warn("the source's history is not the same now, and this run will see the earlier one");
         }

@@ -41,6 +41,12 @@ pub fn render(
             Operation::Push(push) => {
                 let before = push.before.map_or("no such branch".to_owned(), |at| at.to_string());
                 rows.extend([("Tool", tool.clone()), ("Before", before), ("After", step.expected.clone())]);
+                rows.extend([
+                    ("Checked tree", push.tree.to_string()),
+                    ("Committed tree", push.committed_tree().to_string()),
+                ]);
+                let remarks = push.committed.iter().flat_map(|committed| &committed.remarks);
+                rows.extend(remarks.map(|remark| ("Files", remark.to_string())));
                 commit += &format!("\nCommit\n{}", quoted(push.commit.as_str()));
             }
         }

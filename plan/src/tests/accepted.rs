@@ -49,7 +49,7 @@ fn a_pipeline_resolves_with_its_defaults() {
     let ParsedPlan { plan, source, warnings, .. } =
         parse(PIPELINE.as_bytes(), &with_params(&[("style", "plain")])).unwrap();
     assert_eq!(warnings, []);
-    let spec = SourceSpec::Git { url: "../app".into(), rev: Some("1.10".into()) };
+    let spec = SourceSpec::Git { url: "../app".into(), rev: Some("1.10".into()), folder: None };
     assert_eq!(source, Some(PlanSource { spec, history: None, at: Position { line: 3, column: 1 } }));
     let coder = json!({"name": "coder", "program": {"kind": "claude-code"}, "model": "m-1"});
     let expected = json!({

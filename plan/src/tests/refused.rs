@@ -65,6 +65,7 @@ fn keys_of_the_plan() {
         ("source: {git: --upload-pack=x}", "does not start with `-`"),
         ("source: {rev: main}", "lacks the key `git`"),
         ("source: {path: ., rev: main}", "has no `rev`"),
+        ("source: {git: x, path: ../y}", "a folder inside the repository"),
         ("source: {path: ., history: 0}", "from 1 to"),
         ("source: {git: x, history: true}", "`all`"),
         ("source: {git: x, rev: '{{ params.r }}'}", "is not filled here"),

@@ -80,7 +80,15 @@ fn script(nodes: &str) -> Script {
 
 fn offered(run: &mut Script, change: Option<Blob>) -> PushSummary {
     let contract = blob("contract");
-    let offer = Offer { contract, target: "b".into(), requires_approval: true, valid_for_ms: 9, commit: None, change };
+    let offer = Offer {
+        contract,
+        target: "b".into(),
+        requires_approval: true,
+        valid_for_ms: 9,
+        commit: None,
+        change,
+        committed_tree: None,
+    };
     let effect = Some(Box::new(EffectReport::Proposed(offer)));
     assert_eq!(run.state.approval(run.node("ship")), None);
     run.start("ship").unwrap();

@@ -87,7 +87,8 @@ impl Contract {
             None => self.target.clone(),
         };
         let Self { requires_approval, valid_for_ms, .. } = *self;
-        Offer { contract: blob, target, requires_approval, valid_for_ms, commit, change: None }
+        let committed_tree = self.push().and_then(|push| Some(push.committed.as_ref()?.tree));
+        Offer { contract: blob, target, requires_approval, valid_for_ms, commit, change: None, committed_tree }
     }
 
     /// Fills the record's slots from the approval, in each argument and expected value that ends in the whole record.

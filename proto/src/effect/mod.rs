@@ -1,6 +1,7 @@
 //! Reads from outside systems and approved writes to them: the evidence, the gate, the contract and the record.
 
 mod commit;
+mod committed;
 mod contract;
 mod evidence;
 mod format;
@@ -13,6 +14,7 @@ mod stored;
 mod terms;
 
 pub use commit::Commit;
+pub use committed::{Committed, Remark, RemarkKind};
 pub use contract::Contract;
 pub use evidence::{Citation, Evidence, EvidenceInput, EvidenceItem, ReplyPage};
 pub use format::{Arguments, FormatError};

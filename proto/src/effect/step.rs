@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{commit::Commit, format::Arguments};
+use super::{commit::Commit, committed::Committed, format::Arguments};
 use crate::{Code, CommitId, Failure, Intent, NodeId, TreeId};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -53,9 +53,19 @@ pub struct Push {
     pub before: Option<CommitId>,
     /// The node that left `tree`.
     pub from: NodeId,
+    /// The tree that was checked.
     pub tree: TreeId,
+    /// Absent if the source is its commit's very tree, and a clone of the new commit has exactly `tree`.
+    pub committed: Option<Committed>,
     pub parent: CommitId,
     pub commit: Commit,
+}
+
+impl Push {
+    /// The tree that the commit holds.
+    pub fn committed_tree(&self) -> TreeId {
+        self.committed.as_ref().map_or(self.tree, |committed| committed.tree)
+    }
 }
 
 impl WriteStep {

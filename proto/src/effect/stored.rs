@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::{
     commit::Commit,
+    committed::Committed,
     contract::Contract,
     evidence::Citation,
     format::{self, Arguments, FormatError, VERSION},
@@ -61,7 +62,10 @@ enum StoredChange {
     Push {
         /// The node that left the tree.
         from: NodeId,
+        /// The tree that was checked. The commit holds it too, unless there is `committed`.
         tree: TreeId,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        committed: Option<Committed>,
         parent: CommitId,
         commit: Commit,
     },
@@ -102,10 +106,10 @@ impl TryFrom<StoredContract> for Contract {
             StoredChange::Append { text, repeats_before } => {
                 Operation::Append(Append { before, note: text, repeats_before })
             }
-            StoredChange::Push { from, tree, parent, commit } => {
+            StoredChange::Push { from, tree, committed, parent, commit } => {
                 let before = (!before.is_empty()).then(|| before.parse()).transpose();
                 let before = before.map_err(|_| FormatError::BranchPosition)?;
-                Operation::Push(Push { before, from, tree, parent, commit })
+                Operation::Push(Push { before, from, tree, committed, parent, commit })
             }
         };
         let save_record = match (&operation, record.place, record.tool) {
@@ -177,9 +181,10 @@ impl TryFrom<Contract> for StoredContract {
             Operation::Append(Append { before, note, repeats_before }) => {
                 (before, StoredChange::Append { text: note, repeats_before })
             }
-            Operation::Push(Push { before, from, tree, parent, commit }) => {
-                (before.map(|at| at.to_string()).unwrap_or_default(), StoredChange::Push { from, tree, parent, commit })
-            }
+            Operation::Push(Push { before, from, tree, committed, parent, commit }) => (
+                before.map(|at| at.to_string()).unwrap_or_default(),
+                StoredChange::Push { from, tree, committed, parent, commit },
+            ),
             Operation::SaveRecord => return Err(FormatError::Steps),
         };
         Ok(Self {

@@ -91,7 +91,8 @@ fn contract() -> Contract {
 fn push(before: Option<CommitId>) -> Result<Contract, Failure> {
     let WriteScope { run, .. } = scope();
     let commit = Commit::new(&run, TreeId::EMPTY, PARENT, "Baton <baton@localhost>", "Tidy")?;
-    let push = Push { before, from: "edit".parse().unwrap(), tree: TreeId::EMPTY, parent: PARENT, commit };
+    let push =
+        Push { before, from: "edit".parse().unwrap(), tree: TreeId::EMPTY, committed: None, parent: PARENT, commit };
     Ok(Contract::new(scope(), &policy(), vec![WriteStep::push("baton/x", push)?], Commit::trailer(&run), Vec::new()))
 }
 

@@ -148,6 +148,19 @@ pub enum EffectReport {
         observed: Option<Blob>,
         reason: String,
     },
+    /// Since version 2: the target said no to this attempt's write, and a re-read did not find it.
+    Refused { observed: Blob, reason: String },
+}
+
+impl EffectReport {
+    /// Whether version 1 can hold it.
+    pub(crate) fn is_plain(&self) -> bool {
+        match self {
+            Self::Proposed(offer) => offer.change.is_none() && offer.committed_tree.is_none(),
+            Self::Verified { .. } | Self::Unknown { .. } => true,
+            Self::Refused { .. } => false,
+        }
+    }
 }
 
 /// What the rules need to know of a contract. A person approves the digest of `contract`.
@@ -166,6 +179,9 @@ pub struct Offer {
     /// For a push of a tree that builds on another node's: the whole patch from the source. The contract does not name it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<Blob>,
+    /// For a push whose contract names a committed tree beside the checked one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed_tree: Option<crate::TreeId>,
 }
 
 /// The two writes that a contract allows, once each.

@@ -233,7 +233,7 @@ impl Outcome {
         let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
             && self.round().is_none_or(|round| round.gateway_allowed.is_empty() && round.home.is_none())
             && self.merge().is_none_or(MergeReport::is_plain)
-            && !matches!(self.effect(), Some(EffectReport::Proposed(offer)) if offer.change.is_some());
+            && self.effect().is_none_or(EffectReport::is_plain);
         if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }
     }
 
@@ -273,7 +273,9 @@ impl Outcome {
         }
         named.extend(self.effect().map(|report| match report {
             EffectReport::Proposed(offer) => ("contract", Some(offer.contract)),
-            EffectReport::Verified { observed } => ("observed", Some(*observed)),
+            EffectReport::Verified { observed } | EffectReport::Refused { observed, .. } => {
+                ("observed", Some(*observed))
+            }
             EffectReport::Unknown { observed, .. } => ("observed", *observed),
         }));
         let given = self.workspace().and_then(|workspace| workspace.given);

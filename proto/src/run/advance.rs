@@ -119,6 +119,7 @@ impl RunState {
             (Some(failure), _) => self.after_failure(node, failure, Duration::from_millis(asked_wait)),
             (None, Some(EffectReport::Proposed(offer))) => self.propose(node, offer),
             (None, Some(EffectReport::Unknown { reason, .. })) => self.after_unknown_write(node, reason),
+            (None, Some(EffectReport::Refused { reason, .. })) => self.fail(node, Failure::new(Code::Refused, reason)),
             _ if done && was_rejected => {
                 self.fail(node, Failure::new(Code::ReviewFailed, "the reviewer has rejected this very tree before"));
             }

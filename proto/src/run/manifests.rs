@@ -9,7 +9,10 @@ use super::{
     state::RunState,
     violation::{Violation, broken, require},
 };
-use crate::{Failure, File, Level, Manifest, Round, Step, Task, Version, plan::Node};
+use crate::{
+    Failure, File, Level, Manifest, Round, Step, Task, Version,
+    plan::{Node, Work},
+};
 
 /// Up to this many entries stay in the log, where a person can read them. The rules take either form at any length.
 const MOST_FULL_ENTRIES: usize = 16;
@@ -83,19 +86,28 @@ impl RunState {
         let is_too_long = self.manifest_lists(node).is_ok_and(|bound| bound.blob.size > LONGEST_FULL_LISTS);
         let digest = is_too_long.then_some(self.version());
         let history = self.source().history.map(|_| Version::V2);
-        let needed = round.into_iter().chain(feedback).chain(digest).chain(history);
+        let converts = self.spec(node).pushes().is_some()
+            && (self.source().commit_tree != Some(self.source().tree)
+                || self.offer(node).is_some_and(|offer| offer.committed_tree.is_some()));
+        let needed =
+            round.into_iter().chain(feedback).chain(digest).chain(history).chain(converts.then_some(Version::V2));
         Level::reading(needed.fold(self.spec(node).least_version(), Version::max))
     }
 
     /// What a worker of this level needs for the node's live attempt. The level must be [`Self::least_level`] or more.
     pub fn task(&self, node: NodeIx, level: Level) -> Option<Task> {
+        let mut source = self.source().clone();
+        let reads_checkout = matches!(self.spec(node).work, Work::Effect(_) | Work::Merge(_));
+        if !reads_checkout || self.task_version(level) == Version::V1 {
+            source.checkout = None;
+        }
         Some(Task {
             version: self.task_version(level),
             manifest: self.live(node)?.start.manifest.clone(),
             id: self.attempt_id(node),
             node: Node { for_each: None, ..self.spec(node).clone() },
             params: self.plan().params.clone(),
-            source: self.source().clone(),
+            source,
         })
     }
 

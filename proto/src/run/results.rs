@@ -87,6 +87,11 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
         (Work::Effect(_), WorkOutcome::Effect(report)) => {
             let approved = matches!(step, Some(Step::Write(_) | Step::Settle(_)));
             require!(!approved || !matches!(**report, EffectReport::Proposed(_)), "it has a contract already");
+            let is_refusal = matches!(**report, EffectReport::Refused { .. });
+            require!(
+                !is_refusal || matches!(step, Some(Step::Write(_))),
+                "only the attempt that sent a write can say that it was refused"
+            );
         }
         (work, _) => return broken!("its products are not those of a `{}` node", work.kind()),
     }

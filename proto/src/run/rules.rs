@@ -31,9 +31,9 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
             require!(source.commit.is_some(), "node {name} pushes, so the plan's source must be a git commit");
             require!(!source.dirty, "node {name} pushes, and the source has uncommitted changes; commit them first");
             require!(
-                source.commit_tree == Some(source.tree),
-                "node {name} pushes, so the source must be exactly a commit's tree: a whole repository, with no \
-                 submodules, LFS files or converted line endings"
+                source.commit_tree.is_some_and(|tree| tree == source.tree || source.checkout.is_some()),
+                "node {name} pushes, so the source must be exactly a commit's tree, or say how it was checked out; \
+                 seal it anew for this plan, as `baton run` and `baton rerun --new-source` do"
             );
         }
     }
@@ -53,7 +53,11 @@ fn is_of_first_version(Submission { plan, rerun, source, .. }: &Submission) -> b
             && it.failed.is_empty()
             && it.source_now.is_none()
     };
-    source.history.is_none() && plan.files.is_empty() && plan.nodes.values().all(is_old) && rerun.iter().all(is_silent)
+    source.checkout.is_none()
+        && source.history.is_none()
+        && plan.files.is_empty()
+        && plan.nodes.values().all(is_old)
+        && rerun.iter().all(is_silent)
 }
 
 impl RunState {

@@ -25,6 +25,8 @@ struct ExpectedContract {
     target: String,
     base: Option<NodeId>,
     parent: Option<CommitId>,
+    /// Whether the source is its commit's very tree, so that a node's tree can be committed as it is.
+    is_whole: bool,
     manifest: Manifest,
     action: ActionKind,
 }
@@ -50,6 +52,8 @@ enum ContractFault {
     Action,
     #[error("it does not push the tree that the plan binds")]
     Tree,
+    #[error("it names no committed tree, and the source is not its commit's very tree")]
+    Uncommitted,
     #[error("its commit is not on the source's commit")]
     Parent,
     #[error("its commit lacks that tree, that parent or the trailer")]
@@ -104,6 +108,7 @@ impl Effects {
             target: target.fill(state.values(index)),
             base: state.spec(index).base.clone(),
             parent: state.source().commit,
+            is_whole: state.source().commit_tree == Some(state.source().tree),
             manifest: state.filled(index, live.start.manifest.clone()),
             action,
         });
@@ -196,7 +201,8 @@ impl ExpectedContract {
                 let planned = self.base.as_ref() == Some(&push.from) && push.tree == self.manifest.start.id;
                 require(planned, ContractFault::Tree)?;
                 require(self.parent == Some(push.parent), ContractFault::Parent)?;
-                require(push.commit.is_of(&self.run, push.tree, push.parent), ContractFault::CommitText)?;
+                require(self.is_whole || push.committed.is_some(), ContractFault::Uncommitted)?;
+                require(push.commit.is_of(&self.run, push.committed_tree(), push.parent), ContractFault::CommitText)?;
                 require(step.expected == push.commit.id().to_string(), ContractFault::CommitId)
             }
             (Operation::Append(_), ActionKind::Append) => {

@@ -32,7 +32,7 @@ pub use nats::Nats;
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
 pub use postgres::Postgres;
-pub use programs::{browser, busybox, cache, cosign_folder, deploy_tool, iproute2, python};
+pub use programs::{browser, busybox, cache, cosign_folder, deploy_tool, git_lfs, iproute2, python};
 pub use prometheus::Prometheus;
 pub use registry::Registry;
 pub use stand_ins::{StandIns, baton_image, dpkg_image};

@@ -95,6 +95,10 @@ pub fn busybox() -> PathBuf {
     find("busybox").unwrap_or_else(|| missing("docker", "busybox-static"))
 }
 
+pub fn git_lfs() -> PathBuf {
+    find("git-lfs").unwrap_or_else(|| missing("lfs", "Debian's git-lfs"))
+}
+
 pub(crate) fn nats_server() -> PathBuf {
     find("nats-server").unwrap_or_else(|| missing("nats", "Debian's nats-server"))
 }

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{Read, Seek, Write},
     path::Path,
@@ -47,6 +47,8 @@ const SETTINGS: &[&str] = &[
 pub struct Git {
     command: Command,
     verb: &'static str,
+    /// What follows the verb. Settings go before it, so it is added last.
+    arguments: Vec<OsString>,
     input: Option<Vec<u8>>,
 }
 
@@ -78,18 +80,24 @@ impl Git {
     fn with(mut command: Command, git_dir: &Path, verb: &'static str) -> Self {
         command.env("GIT_DIR", git_dir).current_dir(git_dir).env("LC_ALL", "C").env("GIT_OPTIONAL_LOCKS", "0");
         command.envs(["GIT_ATTR_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS", "GIT_NO_LAZY_FETCH"].map(|name| (name, "1")));
-        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).arg(verb);
+        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
-        Self { command, verb, input: None }
+        Self { command, verb, arguments: Vec::new(), input: None }
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
-        self.command.arg(arg);
+        self.arguments.push(arg.as_ref().to_owned());
         self
     }
 
     pub fn args<const N: usize>(mut self, args: [&str; N]) -> Self {
-        self.command.args(args);
+        self.arguments.extend(args.map(OsString::from));
+        self
+    }
+
+    /// Sets a key of git's configuration, over all others.
+    pub fn setting(mut self, key: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.arg("-c").arg(OsString::from_iter([key.as_ref(), "=".as_ref(), value.as_ref()]));
         self
     }
 
@@ -132,7 +140,7 @@ impl Git {
         };
         let stderr = redirect().map_err(Error::io("write a temporary file for git"))?;
         tracing::trace!(verb = self.verb, "starting git");
-        let mut child = self.command.spawn().map_err(Error::NoGit)?;
+        let mut child = self.command.arg(self.verb).args(&self.arguments).spawn().map_err(Error::NoGit)?;
         let stdout = child.stdout.take().ok_or_else(|| Error::unreadable(self.verb))?;
         Ok(GitProcess { child, stdout: BufReader::with_capacity(128 * 1024, stdout), stderr, verb: self.verb })
     }
@@ -147,6 +155,12 @@ impl Git {
         let Err(error) = git.finish().await else { return Ok(false) };
         let code = git.child.try_wait().ok().flatten().and_then(|status| status.code());
         if code.is_some_and(|code| code < 128) { Ok(true) } else { Err(error) }
+    }
+
+    /// The output even if git fails, and how it ended.
+    pub async fn output_and_end(self) -> Result<(Vec<u8>, Result<(), Error>), Error> {
+        let mut git = self.spawn()?;
+        Ok((git.read_all().await?, git.finish().await))
     }
 
     /// Like [`Self::output`], for the commands whose exit status 1 means that nothing matched.
@@ -209,12 +223,17 @@ impl GitProcess {
     }
 
     async fn collect(mut self, exit_one: ExitOne) -> Result<Vec<u8>, Error> {
+        let output = self.read_all().await?;
+        self.wait(exit_one).await.map(|()| output)
+    }
+
+    async fn read_all(&mut self) -> Result<Vec<u8>, Error> {
         let mut output = Vec::new();
         let read = timeout(TIMEOUT, (&mut self.stdout).take(LONGEST_OUTPUT).read_to_end(&mut output)).await;
         if read.map_err(|_| self.overdue())?.map_err(Error::io("read from git"))? as u64 == LONGEST_OUTPUT {
             return Err(Error::unreadable(self.verb));
         }
-        self.wait(exit_one).await.map(|()| output)
+        Ok(output)
     }
 
     async fn wait(&mut self, exit_one: ExitOne) -> Result<(), Error> {

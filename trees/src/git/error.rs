@@ -33,7 +33,7 @@ impl Error {
         move |cause| Self::Io { action: text::line(&action.to_string()), cause }
     }
 
-    pub(super) fn unreadable(verb: &'static str) -> Self {
+    pub(crate) fn unreadable(verb: &'static str) -> Self {
         Self::Git { verb, message: "its output is cut short or has an unknown form".into(), refused: false }
     }
 

@@ -13,7 +13,7 @@ use baton_proto::Source;
 use tempfile::TempDir;
 
 use super::{FileMode, Trees, path};
-use crate::source::{self, Sealed};
+use crate::source::{self, Purpose, Sealed};
 
 pub type Files = BTreeMap<Vec<u8>, (FileMode, Vec<u8>)>;
 
@@ -52,7 +52,7 @@ impl TestFolder {
 
     /// Seals the folder `name` into the file `pack`.
     pub async fn seal(&self, name: &str) -> Result<Sealed, source::Error> {
-        source::seal_folder(&self.at(name), &[], &self.at("pack")).await
+        source::seal_folder(&self.at(name), &[], &Purpose::Work, &self.at("pack")).await
     }
 
     pub async fn trees(&self, most_bytes: u64) -> Trees {

@@ -21,20 +21,17 @@ impl Repo {
         Ok(answer.split(|&byte| byte == 0).filter_map(|path| Some(path.strip_prefix(b"./")?.to_vec())).collect())
     }
 
-    /// Those of `paths` that the attributes hand to Git LFS: the attributes in `root`, or else those in the index.
+    /// Those of `paths` that the attributes in `root` hand to Git LFS.
     pub(crate) async fn in_lfs<'a>(
         &self,
-        root: Option<&Path>,
+        root: &Path,
         paths: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let asked = path_list(paths);
         if asked.is_empty() {
             return Ok(Vec::new());
         }
-        let git = match root {
-            Some(root) => self.git("check-attr").work_tree(root),
-            None => self.git("check-attr").arg("--cached"),
-        };
+        let git = self.git("check-attr").work_tree(root);
         let answer = buffered(git).args(["-z", "--stdin", "filter"]).input(asked).output().await?;
         let fields: Vec<_> = answer.split(|&byte| byte == 0).collect();
         let in_lfs = fields.chunks_exact(3).filter(|record| record[2] == b"lfs");

@@ -84,6 +84,11 @@ impl Listing {
         self.get(path).is_some() || !below(&self.files, path).is_empty()
     }
 
+    /// The files below `folder`.
+    pub(crate) fn below(&self, folder: &[u8]) -> &[TreeEntry] {
+        below(&self.files, folder)
+    }
+
     /// The paths that `other` adds, changes or deletes, in order.
     pub fn differences(&self, other: &Self) -> Vec<Vec<u8>> {
         let mut ours = self.files.iter().peekable();
@@ -106,7 +111,7 @@ impl Listing {
         Self::new(kept.chain(other.files.iter().filter(|file| chosen(&file.path))).cloned().collect())
     }
 
-    pub(super) fn holds(&self, id: ObjectId) -> bool {
+    pub(crate) fn holds(&self, id: ObjectId) -> bool {
         self.objects.contains(&id)
     }
 
@@ -116,7 +121,7 @@ impl Listing {
     }
 }
 
-pub(super) fn too_many() -> Error {
+pub(crate) fn too_many() -> Error {
     Error::Unsealable(format!("the tree has more than {MOST_FILES} files: ignore or remove those that are generated"))
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Git only ever works in a bare scratch repository made here, and file content only ever passes through pipes. So
 //! no configuration, attribute or hook that a sandbox or a source wrote can change a byte or start a program.
+//! Where attributes must count, [`crate::checkout`] gives git a work tree in which it can still start no program.
 
 mod cache;
 mod cache_folder;
@@ -33,8 +34,10 @@ mod tests;
 
 pub use cache::{Repairs, Trees};
 pub use command::Git;
+pub(crate) use content::entries;
 pub use content::{ContentReader, Importer};
 pub use error::{Error, Paths};
+pub(crate) use listing::too_many;
 pub use listing::{Listing, MOST_FILES, TreeEntry};
 pub(crate) use ls_tree::ls_tree;
 pub use mode::FileMode;

@@ -22,7 +22,7 @@ impl FileMode {
         [Self::File, Self::Executable, Self::Link].into_iter().find(|mode| mode.octal() == octal)
     }
 
-    pub(super) fn octal(self) -> &'static [u8] {
+    pub(crate) fn octal(self) -> &'static [u8] {
         match self {
             Self::File => b"100644",
             Self::Executable => b"100755",

@@ -66,14 +66,26 @@ impl Repo {
         stored: Stored,
         into: &Path,
     ) -> Result<Option<Blob>, Error> {
+        self.pack_with(listing, known, &[], stored, into).await
+    }
+
+    /// Like [`Self::pack`], with `more` objects that are here.
+    pub(crate) async fn pack_with(
+        &self,
+        listing: &Listing,
+        known: Option<&Listing>,
+        more: &[ObjectId],
+        stored: Stored,
+        into: &Path,
+    ) -> Result<Option<Blob>, Error> {
         let mut seen = HashSet::new();
         let mut wanted = Vec::new();
         let mut want = |id: ObjectId| {
             !known.is_some_and(|known| known.holds(id)) && seen.insert(id) && writeln!(wanted, "{id}").is_ok()
         };
         listing.trees(|id, body| if want(id) { self.store("tree", body).map(drop) } else { Ok(()) })?;
-        for file in listing.files() {
-            want(file.id);
+        for id in listing.files().iter().map(|file| file.id).chain(more.iter().copied()) {
+            want(id);
         }
         if wanted.is_empty() {
             return Ok(None);
@@ -106,12 +118,21 @@ impl Repo {
 
     /// Gives `paths` this attribute, such as `diff`, in place of any that an earlier call gave.
     pub fn set_attribute(&self, attribute: &str, paths: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<(), Error> {
-        let lines: String = paths.into_iter().map(|path| attribute_line(path.as_ref(), attribute)).collect();
+        self.set_attributes(paths.into_iter().map(|path| (path, attribute)))
+    }
+
+    /// The same with an attribute for each path.
+    pub(super) fn set_attributes<'a>(
+        &self,
+        paths: impl IntoIterator<Item = (impl AsRef<[u8]>, &'a str)>,
+    ) -> Result<(), Error> {
+        let lines: String =
+            paths.into_iter().map(|(path, attribute)| attribute_line(path.as_ref(), attribute)).collect();
         fs::write(self.file("info/attributes"), ATTRIBUTES.to_owned() + &lines)
             .map_err(Error::io("write git's attributes"))
     }
 
-    pub(super) fn store(&self, kind: &str, body: &[u8]) -> Result<ObjectId, Error> {
+    pub(crate) fn store(&self, kind: &str, body: &[u8]) -> Result<ObjectId, Error> {
         let id = ObjectId::of(kind, body);
         let file = self.file("objects").join(id.loose_path());
         if file.exists() {

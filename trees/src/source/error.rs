@@ -10,10 +10,30 @@ pub enum Error {
     Git(#[from] git::Error),
     #[error("the source {0:?} is not a folder")]
     NotAFolder(PathBuf),
-    #[error(
-        "these submodules are not checked out: {0}; run `git submodule update --init --recursive` in a clone and use that folder as the source"
-    )]
+    #[error("these submodules are not checked out: {0}; run `git submodule update --init --recursive`")]
     Submodules(Paths),
+    #[error("`.gitmodules` gives no URL for the submodule {0}; add it, or remove the submodule with `git rm`")]
+    NoSubmoduleUrl(String),
+    #[error("the revision has more than {0} submodules, counting those inside others; clone it, and name the folder")]
+    TooManySubmodules(usize),
+    #[error(
+        "cannot fetch these Git LFS files: {0}; install git-lfs if it is missing, or run `git lfs pull` in a clone and use that folder as the source. Git says: {1}"
+    )]
+    LfsFetch(Paths, String),
+    #[error(
+        "the revision has no folder {0}; `path` starts at the root of the repository, and does not enter a submodule"
+    )]
+    NoFolder(String),
+    #[error(
+        "a run cannot record the folder {0} of its repository; give it a name in UTF-8, with no backslash or control character"
+    )]
+    FolderName(String),
+    #[error("{0:?} has more than 64 KiB of attributes, which a run cannot record; move them into `.gitattributes`")]
+    LongAttributes(PathBuf),
+    #[error(
+        "the plan pushes, and the source has uncommitted changes: {0}; commit, stash or ignore them. If `git status` shows none, run again, or look for `--assume-unchanged` and `--skip-worktree` with `git ls-files -v`"
+    )]
+    Uncommitted(Paths),
     #[error(
         "these Git LFS files have no content here: {0}; run `git lfs pull` in a clone and use that folder as the source"
     )]

@@ -9,50 +9,77 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_proto::Source;
+use baton_proto::{Source, TreeId};
 
 use super::{
-    Error, Sealed,
-    lfs::{LARGEST_LFS_POINTER, LFS_POINTER},
+    Error, Purpose, Sealed,
     repository::{PathVersion, Repository, Tracked, private_rules},
-    shadowed,
+    sealed::commit_objects,
+    settings::UserSettings,
+    shadowed, status,
     walk::walk,
 };
-use crate::git::{self, FileMode, Importer, Listing, ObjectId, Paths, Repo, Stored, TreeEntry, path};
+use crate::{
+    checkout::{ATTRIBUTES, is_named, lfs},
+    git::{self, FileMode, Importer, Listing, ObjectId, Paths, Repo, Stored, TreeEntry, path},
+};
 
 /// Seals the files in `folder`, less ignored ones and those at or below a path in `exclude`, and writes their pack to
 /// the file `pack`. Nothing in the folder or its repository is written.
 #[tracing::instrument(skip_all)]
-pub async fn seal_folder(folder: &Path, exclude: &[PathBuf], pack: &Path) -> Result<Sealed, Error> {
+pub async fn seal_folder(folder: &Path, exclude: &[PathBuf], purpose: &Purpose, pack: &Path) -> Result<Sealed, Error> {
     let folder =
         fs::canonicalize(folder).ok().filter(|real| real.is_dir()).ok_or_else(|| Error::NotAFolder(folder.into()))?;
     let repo = Repo::new(&env::temp_dir(), [])?;
     let ours = [repo.root(), pack];
     let exclude = exclude.iter().map(PathBuf::as_path).chain(ours).filter_map(|at| fs::canonicalize(at).ok()).collect();
-    let mut sealer = Sealer { repo, exclude, files: Vec::new(), warnings: Vec::new(), buffer: vec![0; 128 * 1024] };
+    let (files, warnings, uncommitted) = Default::default();
+    let mut sealer = Sealer { repo, exclude, purpose, files, warnings, uncommitted, buffer: vec![0; 128 * 1024] };
 
     let top = sealer.top(&folder).await?;
     let (commit, commit_tree) = match (&top.repository, &top.head) {
-        (Some(repository), Some(head)) => {
-            let tree = repository.resolve(&format!("{head}^{{tree}}")).await?;
-            (head.parse().ok(), tree.and_then(|tree| tree.parse().ok()))
-        }
+        (Some(repository), Some(head)) => (head.parse().ok(), tree_of(repository, head).await?),
         _ => (None, None),
     };
     if top.head.is_some() && commit.is_none() {
         sealer.warnings.push("the repository uses SHA-256, so the run does not record its commit".into());
     }
-    let mut dirty = false;
-    let mut parts = vec![top];
+    let mut parts = Vec::new();
+    let settings = Box::pin(sealer.seal(&top, &mut parts)).await?;
     while let Some(part) = parts.pop() {
-        dirty |= sealer.seal(part, &mut parts).await?;
+        Box::pin(sealer.seal(&part, &mut parts)).await?;
     }
 
-    let Sealer { repo, files, mut warnings, .. } = sealer;
+    let Sealer { repo, files, mut warnings, mut uncommitted, .. } = sealer;
     let listing = Listing::new(files)?;
     warnings.extend(shadowed(&listing));
-    let pack = repo.pack(&listing, None, Stored::ByBaton, pack).await?;
-    Ok(Sealed { source: Source { tree: listing.id(), pack, commit, commit_tree, dirty, history: None }, warnings })
+    let mut source =
+        Source { tree: listing.id(), commit, commit_tree, dirty: !uncommitted.is_empty(), ..Source::EMPTY };
+    if let (Some(repository), Some(settings)) = (&top.repository, settings.filter(|_| *purpose != Purpose::Work)) {
+        if settings.checkout.prefix() != top.folder {
+            return Err(Error::FolderName(path::show(&top.folder)));
+        }
+        let joint = with_objects_of(&repo, repository).await?;
+        if let Some(more) = commit_objects(&joint, (&source, &listing), &settings.checkout, purpose).await? {
+            source.pack = joint.pack_with(&listing, None, &more, Stored::ByOthers, pack).await?;
+            source.checkout = Some(Box::new(settings.checkout));
+        }
+    }
+    if source.checkout.is_none() {
+        source.pack = repo.pack(&listing, None, Stored::ByBaton, pack).await?;
+    }
+    uncommitted.sort();
+    Ok(Sealed { source, warnings, uncommitted: uncommitted.iter().collect() })
+}
+
+async fn tree_of(repository: &Repository, commit: &str) -> Result<Option<TreeId>, git::Error> {
+    Ok(repository.resolve(&format!("{commit}^{{tree}}")).await?.and_then(|tree| tree.parse().ok()))
+}
+
+/// A scratch repository that reads the objects of both.
+async fn with_objects_of(scratch: &Repo, repository: &Repository) -> Result<Repo, git::Error> {
+    let objects = [scratch.file("objects"), repository.git_path("objects").await?];
+    Repo::new(scratch.root(), objects.iter().map(PathBuf::as_path))
 }
 
 /// The files that one repository, or none, governs.
@@ -72,9 +99,13 @@ impl RepositoryPart {
         Ok(Self { root: repository.root.clone(), repository: Some(repository), head, folder, mount, tracked })
     }
 
-    fn in_source(&self, at: &[u8]) -> Vec<u8> {
+    fn in_folder<'a>(&self, at: &'a [u8]) -> &'a [u8] {
         let rest = at.strip_prefix(self.folder.as_slice()).unwrap_or(at);
-        path::join(&self.mount, rest.strip_prefix(b"/").unwrap_or(rest))
+        rest.strip_prefix(b"/").unwrap_or(rest)
+    }
+
+    fn in_source(&self, at: &[u8]) -> Vec<u8> {
+        path::join(&self.mount, self.in_folder(at))
     }
 
     fn full_path(&self, at: &[u8]) -> PathBuf {
@@ -82,15 +113,26 @@ impl RepositoryPart {
     }
 }
 
-struct Sealer {
+/// A file of a part, by its path from the part's folder.
+struct FoundFile {
+    entry: TreeEntry,
+    committed: Option<PathVersion>,
+    indexed_mode: Option<FileMode>,
+    /// Whether git found this very file to be the committed one.
+    is_untouched: bool,
+}
+
+struct Sealer<'a> {
     repo: Repo,
     exclude: Vec<PathBuf>,
+    purpose: &'a Purpose,
     files: Vec<TreeEntry>,
     warnings: Vec<String>,
+    uncommitted: Vec<Vec<u8>>,
     buffer: Vec<u8>,
 }
 
-impl Sealer {
+impl Sealer<'_> {
     async fn top(&self, folder: &Path) -> Result<RepositoryPart, Error> {
         if let Some(repository) = folder.ancestors().find_map(Repository::at) {
             let within = folder.strip_prefix(&repository.root).unwrap_or(folder).as_os_str().as_bytes().to_vec();
@@ -121,11 +163,15 @@ impl Sealer {
         fs::write(self.repo.file("info/exclude"), rules).map_err(git::Error::io("copy the list of ignored files"))
     }
 
-    /// Stores the files of `part`, adds the repositories inside it to `parts`, and says whether it is dirty.
-    async fn seal(&mut self, part: RepositoryPart, parts: &mut Vec<RepositoryPart>) -> Result<bool, Error> {
+    /// Stores the files of `part`, and adds the repositories inside it to `parts`. Gives its settings if it read them.
+    async fn seal(
+        &mut self,
+        part: &RepositoryPart,
+        parts: &mut Vec<RepositoryPart>,
+    ) -> Result<Option<UserSettings>, Error> {
         self.adopt_rules(part.repository.as_ref()).await?;
-        let found = walk(&self.repo, &part.root, &part.folder, &part.tracked, &self.exclude).await?;
-        self.refuse_absent(&part, &found.repositories)?;
+        let mut found = walk(&self.repo, &part.root, &part.folder, &part.tracked, &self.exclude).await?;
+        self.refuse_absent(part, &found.repositories)?;
         if !found.special.is_empty() {
             let special: Paths = found.special.iter().map(|at| part.in_source(at)).collect();
             self.warnings.push(format!("left out, as git cannot hold sockets, pipes or devices: {special}"));
@@ -134,24 +180,36 @@ impl Sealer {
             (Some(repository), Some(head)) => repository.committed(head, &part.folder).await?,
             _ => BTreeMap::new(),
         };
-        let mut dirty = false;
+        if let (Purpose::Push { plan_files }, Some(_)) = (self.purpose, &part.head) {
+            let is_only_plan = |at: &Vec<u8>| !committed.contains_key(at) && plan_files.contains(&part.full_path(at));
+            let own: Vec<_> = found.files.extract_if(.., |(at, _)| is_only_plan(at)).collect();
+            if !own.is_empty() {
+                let own: Paths = own.iter().map(|(at, _)| part.in_source(at)).collect();
+                self.warnings.push(format!("the plan's uncommitted files stay out of the source and the push: {own}"));
+            }
+        }
 
-        let ids = self.import(&part, &found.files).await?;
-        for ((at, metadata), id) in found.files.iter().zip(ids) {
+        let ids = self.import(part, &found.files).await?;
+        let mut files = Vec::with_capacity(ids.len());
+        for ((at, metadata), id) in found.files.into_iter().zip(ids) {
             let mode =
                 if metadata.is_symlink() { FileMode::Link } else { FileMode::file(metadata.mode() & 0o100 != 0) };
-            let indexed = |version: PathVersion| {
-                part.tracked
-                    .get(at)
-                    .is_some_and(|tracked| tracked.version == version && tracked.matches_index(metadata))
-            };
-            dirty |= !committed.remove(at).is_some_and(|version| version == (Some(mode), Some(id)) || indexed(version));
-            self.files.push(TreeEntry { path: part.in_source(at).into(), mode, id, size: metadata.len() });
+            let version = committed.remove(&at);
+            let tracked = part.tracked.get(&at);
+            files.push(FoundFile {
+                entry: TreeEntry { path: part.in_folder(&at).into(), mode, id, size: metadata.len() },
+                committed: version,
+                indexed_mode: tracked.and_then(|tracked| tracked.version.0),
+                is_untouched: tracked.is_some_and(|it| Some(it.version) == version && it.matches_index(&metadata)),
+            });
         }
+        let mut uncommitted = Vec::new();
         for (at, repository) in found.repositories {
             let inner = RepositoryPart::of(repository, Vec::new(), part.in_source(&at)).await?;
             let head = inner.head.as_ref().and_then(|head| ObjectId::parse(head.as_bytes()));
-            dirty |= committed.remove(&at) != Some((None, head));
+            if committed.remove(&at) != Some((None, head)) {
+                uncommitted.push(inner.mount.clone());
+            }
             if !part.tracked.contains_key(&at) {
                 let mount = path::show(&inner.mount);
                 self.warnings.push(format!(
@@ -160,7 +218,55 @@ impl Sealer {
             }
             parts.push(inner);
         }
-        Ok(part.repository.is_some() && (dirty || !committed.is_empty()))
+        let mut settings = None;
+        if let Some(repository) = &part.repository {
+            self.uncommitted.extend(uncommitted.into_iter().chain(committed.keys().map(|at| part.in_source(at))));
+            settings = self.compare(part, repository, &mut files).await?;
+        }
+        let mounted =
+            |FoundFile { entry, .. }| TreeEntry { path: path::join(&part.mount, &entry.path).into(), ..entry };
+        self.files.extend(files.into_iter().map(mounted));
+        Ok(settings)
+    }
+
+    /// Notes the files that git would call new or modified. For a push, it gives the others the modes that git does.
+    async fn compare(
+        &mut self,
+        part: &RepositoryPart,
+        repository: &Repository,
+        files: &mut [FoundFile],
+    ) -> Result<Option<UserSettings>, Error> {
+        let mounted = |file: &TreeEntry| path::join(&part.mount, &file.path);
+        self.uncommitted.extend(files.iter().filter(|it| it.committed.is_none()).map(|it| mounted(&it.entry)));
+        let is_same = |file: &FoundFile| file.committed == Some((Some(file.entry.mode), Some(file.entry.id)));
+        if *self.purpose == Purpose::Work && (!self.uncommitted.is_empty() || files.iter().all(is_same)) {
+            return Ok(None);
+        }
+        let settings = UserSettings::read(repository, &part.folder).await?;
+        let mut doubtful = Vec::new();
+        for (index, file) in files.iter_mut().enumerate() {
+            let Some((committed_mode, committed_id)) = file.committed else { continue };
+            let mode = settings.mode(file.entry.mode, file.indexed_mode.unwrap_or(file.entry.mode));
+            if matches!(self.purpose, Purpose::Push { .. }) {
+                file.entry.mode = mode;
+            }
+            let has_content = committed_id == Some(file.entry.id) || file.is_untouched;
+            match committed_id {
+                _ if committed_mode == Some(mode) && has_content => {}
+                Some(id) if committed_mode == Some(mode) && mode != FileMode::Link => doubtful.push((index, id)),
+                _ => self.uncommitted.push(mounted(&file.entry)),
+            }
+        }
+        let Some(head) = part.head.as_ref().filter(|_| !doubtful.is_empty()) else { return Ok(Some(settings)) };
+        // A listing refuses any path that could not be written to a scratch folder.
+        let listing = Listing::new(files.iter().map(|file| file.entry.clone()).collect())?;
+        let rules: Vec<_> = listing.files().iter().filter(|file| is_named(file, ATTRIBUTES)).collect();
+        let doubtful: Vec<_> = doubtful.into_iter().map(|(index, id)| (&files[index].entry, id)).collect();
+        let tree = tree_of(repository, head).await?.unwrap_or(TreeId::EMPTY);
+        let joint = with_objects_of(&self.repo, repository).await?;
+        let modified = status::modified(&joint, &settings.checkout, tree, &rules, &doubtful).await?;
+        self.uncommitted.extend(modified.into_iter().map(mounted));
+        Ok(Some(settings))
     }
 
     /// Refuses tracked paths that are absent without having been deleted.
@@ -201,10 +307,7 @@ impl Sealer {
                 if count == 0 {
                     break;
                 }
-                if left == metadata.len()
-                    && left <= LARGEST_LFS_POINTER
-                    && self.buffer[..count].starts_with(LFS_POINTER)
-                {
+                if left == metadata.len() && lfs::is_pointer(&self.buffer[..count], left) {
                     pointers.push(at.as_slice());
                 }
                 left = left.checked_sub(count as u64).ok_or_else(changed)?;
@@ -215,7 +318,7 @@ impl Sealer {
             }
         }
         let ids = importer.finish().await?;
-        let missing = self.repo.in_lfs(Some(&part.root), pointers).await?;
+        let missing = self.repo.in_lfs(&part.root, pointers).await?;
         if missing.is_empty() {
             Ok(ids)
         } else {

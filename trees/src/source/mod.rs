@@ -3,14 +3,17 @@
 //! Packs are local files here, because the command line moves them over HTTP.
 
 mod apply;
+mod checked_out;
 mod error;
 mod fetch;
 mod folder;
 mod history;
-mod lfs;
 mod repository;
 mod revision;
 mod sealed;
+mod settings;
+mod status;
+mod submodules;
 mod view;
 mod walk;
 
@@ -19,9 +22,9 @@ mod tests;
 
 pub use apply::{Applied, Conflict, NodeChange};
 pub use error::Error;
-pub use fetch::seal_revision;
+pub use fetch::{Revision, seal_revision};
 pub use folder::seal_folder;
 pub use history::{HistoryOrigin, add_history, history_files, in_history};
 pub use revision::find_commit;
-pub use sealed::{Sealed, shadowed};
+pub use sealed::{Purpose, Sealed, shadowed};
 pub use view::{Packs, checkout, diff, differences, hash, list};

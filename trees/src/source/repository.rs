@@ -48,6 +48,11 @@ impl Repository {
         Git::new(&self.git_dir, verb).work_tree(&self.root)
     }
 
+    /// Git with the user's own settings, to read those.
+    pub(super) fn as_user(&self, verb: &'static str) -> Git {
+        Git::as_user(&self.git_dir, verb).work_tree(&self.root)
+    }
+
     /// The full id of `revision`, or none before the first commit.
     pub(super) async fn resolve(&self, revision: &str) -> Result<Option<String>, Error> {
         let id = self.git("rev-parse").args(["--quiet", "--verify", revision]).matches().await?;
@@ -88,8 +93,9 @@ impl Repository {
         git.finish().await.map(|()| committed)
     }
 
-    pub(super) async fn exclude_file(&self) -> Result<PathBuf, Error> {
-        let file = self.git("rev-parse").args(["--git-path", "info/exclude"]).output().await?;
+    /// Where a file or folder of the repository is, such as `objects`.
+    pub(super) async fn git_path(&self, name: &str) -> Result<PathBuf, Error> {
+        let file = self.git("rev-parse").args(["--git-path", name]).output().await?;
         Ok(self.root.join(path::native(file.strip_suffix(b"\n").unwrap_or(&file))))
     }
 }
@@ -98,20 +104,17 @@ impl Repository {
 /// a private file that the user has never seen git offer would be sealed.
 pub(super) async fn private_rules(scratch: &Repo, repository: Option<&Repository>) -> Result<Vec<u8>, Error> {
     let git = match repository {
-        Some(repository) => Git::as_user(&repository.git_dir, "config").work_tree(&repository.root),
+        Some(repository) => repository.as_user("config"),
         None => Git::as_user(scratch.root(), "config"),
     };
     let named = git.args(["-z", "--type=path", "--get", "core.excludesFile"]).matches().await?;
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let mut files = Vec::from_iter(match named.strip_suffix(b"\0") {
         Some(b"") => None,
         Some(named) => Some(repository.map_or(scratch.root(), |repository| &repository.root).join(path::native(named))),
-        None => {
-            set("XDG_CONFIG_HOME").or_else(|| Some(set("HOME")?.join(".config"))).map(|home| home.join("git/ignore"))
-        }
+        None => default_user_file("ignore"),
     });
     if let Some(repository) = repository {
-        files.push(repository.exclude_file().await?);
+        files.push(repository.git_path("info/exclude").await?);
     }
     let mut rules = Vec::new();
     for file in files.iter().filter(|file| file.is_file()) {
@@ -120,6 +123,12 @@ pub(super) async fn private_rules(scratch: &Repo, repository: Option<&Repository
         rules.push(b'\n');
     }
     Ok(rules)
+}
+
+/// Where git looks for the user's own `ignore` or `attributes` if no setting names the file.
+pub(super) fn default_user_file(name: &str) -> Option<PathBuf> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    set("XDG_CONFIG_HOME").or_else(|| Some(set("HOME")?.join(".config"))).map(|home| home.join("git").join(name))
 }
 
 fn only(git: Git, folder: &[u8]) -> Git {

@@ -23,7 +23,8 @@ async fn sealed_names(test_folder: &TestFolder, folder: &str) -> (Vec<String>, S
 }
 
 async fn revision(test_folder: &TestFolder, rev: Option<&str>) -> Result<Sealed, Error> {
-    seal_revision("src", rev, &test_folder.at(""), &test_folder.at("pack")).await
+    let revision = Revision { url: "src", rev, base: &test_folder.at(""), folder: None };
+    seal_revision(&revision, &Purpose::Work, &test_folder.at("pack")).await
 }
 
 #[tokio::test]
@@ -34,7 +35,7 @@ async fn a_clean_repository_gives_its_commits_tree_and_is_not_written_to() {
     );
     let state = || test_folder.sh("find . -exec ls -ld --full-time {} +");
     let before = state();
-    let Sealed { source, warnings } = test_folder.seal("src").await.unwrap();
+    let Sealed { source, warnings, .. } = test_folder.seal("src").await.unwrap();
     assert_eq!(state(), before);
     assert_eq!(source.tree.to_string(), test_folder.sh("git rev-parse HEAD^{tree}"));
     assert_eq!(source.commit.unwrap().to_string(), test_folder.sh("git rev-parse HEAD"));
@@ -57,7 +58,9 @@ async fn ignored_files_stay_out_unless_tracked() {
         touch a.log keep.log build/new build/old deep/x gone/x state/db; git add -f build/old; mkfifo pipe",
     );
     let sealed =
-        seal_folder(&test_folder.at("src"), &[test_folder.at("src/state")], &test_folder.at("pack")).await.unwrap();
+        seal_folder(&test_folder.at("src"), &[test_folder.at("src/state")], &Purpose::Work, &test_folder.at("pack"))
+            .await
+            .unwrap();
     assert_eq!(names(&unpacked(&test_folder, &sealed.source).await), [".gitignore", "build/old", "keep.log"]);
     assert_eq!((sealed.source.commit, sealed.source.dirty), (None, true));
     assert!(matches!(&sealed.warnings[..], [warning] if warning.contains("`pipe`")), "{:?}", sealed.warnings);
@@ -118,7 +121,7 @@ async fn submodules_and_nested_repositories_go_in_as_plain_files() {
     let (found, sealed) = sealed_names(&test_folder, "src").await;
     assert_eq!(found, [".gitignore", ".gitmodules", "lib/.gitignore", "lib/code.c"]);
     assert!(!sealed.source.dirty && sealed.warnings.is_empty());
-    assert!(matches!(revision(&test_folder, None).await, Err(Error::Submodules(_))));
+    assert_eq!(revision(&test_folder, None).await.unwrap().source, sealed.source);
 
     test_folder.sh("echo edit > lib/code.c");
     assert!(test_folder.seal("src").await.unwrap().source.dirty);
@@ -202,7 +205,8 @@ async fn a_failed_fetch_does_not_show_the_password() {
     };
     let base = test_folder.at("");
     let pack = test_folder.at("pack");
-    let fetch = tokio::time::timeout(Duration::from_secs(300), seal_revision(&url, None, &base, &pack));
+    let revision = Revision { url: &url, rev: None, base: &base, folder: None };
+    let fetch = tokio::time::timeout(Duration::from_secs(300), seal_revision(&revision, &Purpose::Work, &pack));
     let error =
         tokio::select! { result = fetch => result.unwrap().unwrap_err().to_string(), () = hang_up => unreachable!() };
     assert!(error.contains("/app.git") && !error.contains("hunter2"), "{error}");

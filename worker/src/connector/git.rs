@@ -3,19 +3,23 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use baton_proto::{
-    Code, CommitId, Failure, RunId, TreeId,
+    Blob, Code, CommitId, Failure, RunId, TreeId,
     effect::{Commit, RecoveredCommit},
+    text,
 };
-use baton_trees::git::{self, Git, Repo};
+use baton_trees::git::{self, Git, Paths, Repo};
 
 use super::{
     failure::connector_failed,
+    git_refusal::refusal,
     secrets::{ConnectorSecrets, Credentials},
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many commits back from a branch's tip a run's commit is looked for.
 const SEARCH_DEPTH: &str = "--depth=1000";
+/// Their names go on one command line.
+const UPLOADS_PER_CALL: usize = 1000;
 
 /// Gives git the password from its environment, so that it is on no command line and in no file.
 const PASSWORD_HELPER: &str =
@@ -74,14 +78,16 @@ impl GitSession<'_> {
     }
 
     async fn run(&self, git: Git) -> Result<String, Failure> {
-        match git.output().await {
-            Ok(output) => Ok(String::from_utf8_lossy(&output).into_owned()),
-            Err(error @ git::Error::Git { refused: true, .. }) => Err(self.failure(&error.to_string())),
+        let output = git.output().await.map_err(|error| self.git_failure(error))?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn git_failure(&self, error: git::Error) -> Failure {
+        match error {
+            git::Error::Git { refused: true, .. } => self.failure(&error.to_string()),
             // Git was killed or ran out of room, so another try or another worker may do better.
-            Err(error @ git::Error::Git { .. }) => {
-                Err(Failure { code: Code::WorkerFault, ..self.failure(&error.to_string()) })
-            }
-            Err(error) => Err(error.into()),
+            git::Error::Git { .. } => Failure { code: Code::WorkerFault, ..self.failure(&error.to_string()) },
+            _ => error.into(),
         }
     }
 
@@ -143,12 +149,56 @@ impl GitSession<'_> {
     }
 
     /// Moves the branch only if it is at `before`, or is absent where that is `None`. The update is never forced,
-    /// as `before` is the commit's own parent.
+    /// as `before` is the commit's own parent. The failure is `refused` only if the branch cannot have moved for it.
     pub(crate) async fn push(&self, branch: &str, before: Option<CommitId>, commit: CommitId) -> Result<(), Failure> {
         let before = before.map(|at| at.to_string()).unwrap_or_default();
         let swap = format!("--force-with-lease=refs/heads/{branch}:{before}");
-        let git = self.networked("push").args(["--quiet", "--no-follow-tags", "--no-recurse-submodules", &swap]);
-        self.run(git.args(["--", self.url(), &format!("{commit}:refs/heads/{branch}")])).await.map(drop)
+        let git =
+            self.networked("push").args(["--quiet", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"]);
+        let git = git.args([&swap, "--", self.url(), &format!("{commit}:refs/heads/{branch}")]);
+        let (report, end) = git.output_and_end().await.map_err(|error| self.git_failure(error))?;
+        let Err(error) = end else { return Ok(()) };
+        match &error {
+            git::Error::Git { message, .. } => match refusal(&String::from_utf8_lossy(&report), message) {
+                Some(words) => Err(self.refused("the push", &words)),
+                None => Err(self.git_failure(error)),
+            },
+            _ => Err(error.into()),
+        }
+    }
+
+    fn refused(&self, what: &str, words: &str) -> Failure {
+        let name = &self.remote.connector;
+        Failure::new(Code::Refused, format!("remote {name} did not take {what}: {}", self.secrets.scrub(words)))
+    }
+
+    /// Refuses files that this worker cannot send to the Git LFS server where a clone will look for them. `urls` are
+    /// those in the commit's `.lfsconfig`. They come from the source, so the connector's credentials never go there.
+    pub(crate) async fn check_lfs(&self, files: &Paths, urls: &[String]) -> Result<(), Failure> {
+        let why = if !urls.iter().all(|url| is_lfs_server_of(self.url(), url)) {
+            "`.lfsconfig` names another server than the connector's; take the change with `baton apply`, and push it \
+             yourself"
+        } else if self.networked("lfs").arg("version").output().await.is_err() {
+            "this worker has no git-lfs; install it on the workers that have the connector"
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new(Code::Refused, format!("these files belong in Git LFS: {files}. But {why}")))
+    }
+
+    /// Sends contents that are in the local repository's LFS store. No branch moves, whatever becomes of it.
+    pub(crate) async fn upload(&self, contents: &[Blob]) -> Result<(), Failure> {
+        for batch in contents.chunks(UPLOADS_PER_CALL) {
+            let git = self.networked("lfs").setting("remote.origin.url", self.url());
+            let names = batch.iter().map(|content| content.digest.hex());
+            let git = names.fold(git.args(["push", "--object-id", "origin"]), Git::arg);
+            let (said, end) = git.output_and_end().await.unwrap_or_else(|error| (Vec::new(), Err(error)));
+            if let Err(error) = end {
+                let said = text::block(String::from_utf8_lossy(&said).trim());
+                return Err(self.refused("the Git LFS files", format!("{error}\n{said}").trim_end()));
+            }
+        }
+        Ok(())
     }
 
     /// The commits of a branch that end with the run's trailer, newest first.
@@ -168,4 +218,14 @@ impl GitSession<'_> {
         };
         Ok(self.run(log).await?.split('\0').filter_map(commit).collect())
     }
+}
+
+/// Whether `server` is where Git LFS goes for this remote by default.
+fn is_lfs_server_of(remote: &str, server: &str) -> bool {
+    let place = |url: &str| {
+        let url = url::Url::parse(url).ok()?;
+        let path = url.path().trim_end_matches('/').trim_end_matches("/info/lfs").trim_end_matches(".git");
+        Some((url.host_str()?.to_owned(), url.port(), path.to_owned()))
+    };
+    place(remote).is_some_and(|remote| Some(remote) == place(server))
 }

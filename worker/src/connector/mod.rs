@@ -5,6 +5,7 @@ pub(crate) mod datahub;
 mod failure;
 mod fixture;
 pub(crate) mod git;
+mod git_refusal;
 mod kind;
 mod mcp;
 mod read;

@@ -15,6 +15,11 @@ pub(crate) trait StepWriter: Send {
     /// Sends the write, and never repeats it. After a failure the write may have happened all the same.
     fn write(&mut self) -> BoxFuture<'_, Result<WriteReply, Failure>>;
 
+    /// Whether this failure of [`Self::write`] says that the write was not made and never will be.
+    fn is_refusal(&self, _: &Failure) -> bool {
+        false
+    }
+
     /// Reads the target through a connection that had no part in the write.
     fn reread<'a>(&'a mut self, sent: &'a SendResult) -> BoxFuture<'a, Result<Reread, Failure>>;
 }

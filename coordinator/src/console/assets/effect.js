@@ -53,6 +53,25 @@ function loadChange(path) {
   return get(`${path}/approval`).catch((error) => (error.passing ? Promise.reject(error) : { error }));
 }
 
+/** @type {Record<string, string>} */
+const REMARKS = {
+  converted: "A clone has other line ends, encoding or $Id$ than the check saw",
+  ignored: "Checked but not committed, as a .gitignore above the source ignores them",
+  filtered: "Unchanged, and checked as the submitter's filter gave them",
+  unfiltered: "Committed without their filter, which the submitter's git does not have",
+  lfs: "Uploaded to Git LFS",
+};
+
+/**
+ * @param {{kind: string, count: number, paths: string[]}} remark
+ * @returns {Child}
+ */
+function remarkView({ kind, count, paths }) {
+  const shown = paths.slice(0, 20);
+  const more = count > shown.length ? ` and ${count - shown.length} more` : "";
+  return h(kind === "lfs" ? "p.muted" : "p.notice.warn", `${REMARKS[kind] ?? kind}: ${shown.join(", ")}${more}`);
+}
+
 /**
  * @param {any} contract
  * @param {string} digest
@@ -69,8 +88,11 @@ function contractView(contract, digest) {
       Target: h("code", contract.target),
       Connector: [`${contract.connector}, at `, h("code", contract.endpoint), " ", fixture(contract.fixture)],
       Tool: h("code", contract.tool),
+      "Checked tree": isPush && h("code", change.tree),
+      "Committed tree": isPush && h("code", (change.committed ?? change).tree),
       Record: RECORD_PLACES[record.place],
     }),
+    change.committed?.remarks?.map(remarkView),
     h(
       "div.pair",
       h(

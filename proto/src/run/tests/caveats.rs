@@ -72,8 +72,15 @@ fn a_later_check_covers_an_agent_and_a_pass_on_a_tree_that_failed_is_flaky() {
 impl Script {
     fn propose(&mut self, requires_approval: bool) {
         let contract = blob("contract");
-        let offer =
-            Offer { contract, target: "b".into(), requires_approval, valid_for_ms: 5000, commit: None, change: None };
+        let offer = Offer {
+            contract,
+            target: "b".into(),
+            requires_approval,
+            valid_for_ms: 5000,
+            commit: None,
+            change: None,
+            committed_tree: None,
+        };
         self.start("ship").unwrap();
         let effect = Some(Box::new(EffectReport::Proposed(offer)));
         self.finish("ship", StoredOutcome { effect, ..StoredOutcome::default() }).unwrap();

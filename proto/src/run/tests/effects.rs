@@ -41,6 +41,7 @@ fn proposed(requires_approval: bool) -> Script {
         valid_for_ms: 5000,
         commit: None,
         change: None,
+        committed_tree: None,
     };
     run.finish("w", report(EffectReport::Proposed(offer))).unwrap();
     run
@@ -149,7 +150,32 @@ fn a_plan_that_pushes_needs_a_source_that_is_exactly_a_commit() {
     refused(submit(Source::EMPTY), "must be a git commit");
     refused(submit(Source { dirty: true, ..clean.clone() }), "uncommitted");
     refused(submit(Source { commit_tree: Some(TreeId([2; 20])), ..clean.clone() }), "exactly a commit's tree");
-    submit(clean).unwrap();
+    submit(clean.clone()).unwrap();
+
+    let checkout = Source { commit_tree: Some(TreeId([2; 20])), checkout: Some(Box::default()), ..clean };
+    refused(submit(Source { commit_tree: None, ..checkout.clone() }), "exactly a commit's tree");
+    let mut run = Script::of(submission(plan, checkout));
+    run.start("a").unwrap();
+    let [work, push] = ["a", "ship"].map(|name| run.node(name));
+    assert_eq!([work, push].map(|node| run.state.least_level(node)), [crate::Level::RELEASED, crate::Level::CURRENT]);
+    assert_eq!(run.state.task(work, crate::Level::RELEASED).unwrap().source.checkout, None);
+}
+
+#[test]
+fn only_the_attempt_that_sent_a_write_can_report_its_refusal() {
+    let refusal = || report(EffectReport::Refused { observed: blob("before"), reason: "no".into() });
+    let mut run = writing();
+    refused(run.finish("w", refusal()), "no approval and intent");
+    run.intend(Intent::Write).unwrap();
+    run.finish("w", refusal()).unwrap();
+    assert_eq!(run.state.error(run.node("w")).unwrap().code, Code::Refused);
+
+    let mut run = writing();
+    run.intend(Intent::Write).unwrap();
+    run.finish("w", unknown()).unwrap();
+    run.tell("w", Verb::Resolve, None, None).unwrap();
+    run.start("w").unwrap();
+    refused(run.finish("w", refusal()), "only the attempt that sent");
 }
 
 #[test]

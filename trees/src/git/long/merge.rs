@@ -9,8 +9,17 @@ pub(crate) struct MergedText {
     pub has_conflict: bool,
 }
 
-/// Each conflict is marked with the sides' `labels`. If a version is binary, the result is the first side, unmarked.
-pub(crate) fn merge(base: &[u8], sides: [&[u8]; 2], labels: [&str; 2]) -> MergedText {
+/// What becomes of two changes that conflict.
+#[derive(Clone, Copy)]
+pub(crate) enum Clash {
+    /// They are marked with the labels of their sides.
+    Mark([&'static str; 2]),
+    /// One follows the other, as with git's `merge=union`.
+    KeepBoth,
+}
+
+/// If a version is binary, the result is the first side, unmarked.
+pub(crate) fn merge(base: &[u8], sides: [&[u8]; 2], clash: Clash) -> MergedText {
     if [base, sides[0], sides[1]].iter().any(|text| text[..text.len().min(SNIFFED_BYTES)].contains(&0)) {
         return MergedText { text: sides[0].to_vec(), has_conflict: true };
     }
@@ -35,15 +44,33 @@ pub(crate) fn merge(base: &[u8], sides: [&[u8]; 2], labels: [&str; 2]) -> Merged
         text.extend_from_slice(&base[copied..start]);
         copied = end;
         match [0, 1].map(|side| spans[side].map(|span| &sides[side][range(span)])) {
-            [Some(ours), Some(theirs)] if ours != theirs => {
-                has_conflict = true;
-                mark(&mut text, [ours, theirs], labels);
-            }
+            [Some(ours), Some(theirs)] if ours != theirs => match clash {
+                Clash::Mark(labels) => {
+                    has_conflict = true;
+                    mark(&mut text, [ours, theirs], labels);
+                }
+                Clash::KeepBoth => keep_both(&mut text, [ours, theirs]),
+            },
             [ours, theirs] => text.extend_from_slice(ours.or(theirs).unwrap_or_default()),
         }
     }
     text.extend_from_slice(&base[copied..]);
     MergedText { text, has_conflict }
+}
+
+/// The lines that both sides begin or end with come once.
+fn keep_both(text: &mut Vec<u8>, [ours, theirs]: [&[u8]; 2]) {
+    fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+        text.split_inclusive(|&byte| byte == b'\n')
+    }
+    let shared = |(ours, theirs): (&[u8], &[u8])| (ours == theirs).then_some(ours.len());
+    let start: usize = lines(ours).zip(lines(theirs)).map_while(shared).sum();
+    let end: usize = lines(&ours[start..]).rev().zip(lines(&theirs[start..]).rev()).map_while(shared).sum();
+    text.extend_from_slice(&ours[..ours.len() - end]);
+    if !text.is_empty() && !text.ends_with(b"\n") {
+        text.push(b'\n');
+    }
+    text.extend_from_slice(&theirs[start..]);
 }
 
 fn mark(text: &mut Vec<u8>, [ours, theirs]: [&[u8]; 2], [our_label, their_label]: [&str; 2]) {

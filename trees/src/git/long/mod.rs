@@ -10,7 +10,11 @@ mod merge;
 mod tests;
 mod unified;
 
-pub(super) use self::{apply::confirm_sections, merge::merge, unified::write_sections};
+pub(super) use self::{
+    apply::confirm_sections,
+    merge::{Clash, merge},
+    unified::write_sections,
+};
 use super::{ContentReader, Error, FileMode, Listing, Repo, TreeEntry};
 
 /// A text with more lines is long.

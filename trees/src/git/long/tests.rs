@@ -84,7 +84,7 @@ fn an_edit_stays_with_its_own_record_among_many_alike() {
         let ids = (0..100).chain(50_000..50_000 + added).chain(100..20_000 - added);
         ids.map(|id| record(id, if id == closed { "closed" } else { "open" })).collect::<String>().into_bytes()
     };
-    let merged = merge(&text(0, usize::MAX), [&text(500, usize::MAX), &text(0, 7000)], ["a", "b"]);
+    let merged = merge(&text(0, usize::MAX), [&text(500, usize::MAX), &text(0, 7000)], Clash::Mark(["a", "b"]));
     assert!(!merged.has_conflict && merged.text == text(500, 7000));
 }
 
@@ -100,10 +100,10 @@ fn changes_merge_unless_they_touch_and_differ() {
         ("", "x,", "y,", "<<<<<<< a,x,=======,y,>>>>>>> b,"),
     ] {
         let [base, ours, theirs, expected] = [base, ours, theirs, expected].map(|text| text.replace(',', "\n"));
-        let merged = merge(base.as_bytes(), [ours.as_bytes(), theirs.as_bytes()], ["a", "b"]);
+        let merged = merge(base.as_bytes(), [ours.as_bytes(), theirs.as_bytes()], Clash::Mark(["a", "b"]));
         assert_eq!((str::from_utf8(&merged.text).unwrap(), merged.has_conflict), (&*expected, expected.contains('<')));
     }
-    assert!(merge(b"1\n2\n3\n", [b"x\n2\n3\n", b"1\n2\n\0"], ["a", "b"]).has_conflict);
+    assert!(merge(b"1\n2\n3\n", [b"x\n2\n3\n", b"1\n2\n\0"], Clash::Mark(["a", "b"])).has_conflict);
 }
 
 #[tokio::test]

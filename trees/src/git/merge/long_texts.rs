@@ -4,26 +4,33 @@
 //! as the merged file. Each note in git's result is then replaced with the merge that it stands for.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs, io,
 };
 
 use super::{
     GitMerge, INCOMING, MERGED,
+    attributes::Driver,
     delta::{PathChange, PathState},
 };
 use crate::git::{
     Error, Git, Importer, Listing, ObjectId, Repo, TreeEntry,
     content::entries,
-    long::{self, ContentKind, MOST_LINES},
+    long::{self, Clash, ContentKind, MOST_LINES},
     ls_tree,
 };
 
 const NOTES: &str = "deferred-merges";
-const DRIVER: &str =
-    r#"ids=$(git hash-object -w --no-filters %O %A %B) && echo "$ids" >>deferred-merges && echo "$ids" >%A"#;
 /// An id and a line feed.
 const NOTE_LINE: usize = 41;
+/// A note starts with the letter of its driver.
+const MARKING: u8 = b'm';
+const UNION: u8 = b'u';
+
+fn driver(letter: u8) -> String {
+    let note = format!(r#"echo "{}$ids""#, char::from(letter));
+    format!("ids=$(git hash-object -w --no-filters %O %A %B) && {note} >>{NOTES} && {note} >%A")
+}
 
 /// The paths at which the changes of one merge have had a long text.
 #[derive(Default)]
@@ -52,8 +59,8 @@ impl LongTexts {
         }
     }
 
-    /// Makes `git` defer the merges of all the long texts seen so far.
-    pub async fn defer(&mut self, repo: &Repo, git: Git) -> Result<Git, Error> {
+    /// Makes `git` use the `special` drivers, and defer the merges of all the long texts seen so far.
+    pub async fn defer(&mut self, repo: &Repo, special: &BTreeMap<Vec<u8>, Driver>, git: Git) -> Result<Git, Error> {
         let unmeasured = std::mem::take(&mut self.unmeasured);
         let files = entries(repo, unmeasured.iter().map(|(_, id)| *id)).await?;
         let (paths, large): (Vec<_>, Vec<&TreeEntry>) =
@@ -61,12 +68,16 @@ impl LongTexts {
         let kinds = paths.into_iter().zip(long::kinds(repo, &large).await?);
         self.paths.extend(kinds.filter(|(_, kind)| *kind == ContentKind::Long).map(|(path, _)| path));
 
-        repo.set_attribute("merge=deferred", &self.paths)?;
+        let long = self.paths.iter().map(|path| (path, "merge=deferred"));
+        let special = special.iter().map(|(path, driver)| match driver {
+            Driver::Binary => (path, "merge=binary"),
+            Driver::Union if self.paths.contains(path) => (path, "merge=deferred-union"),
+            Driver::Union => (path, "merge=union"),
+        });
+        // Of two lines for one path, the later one counts.
+        repo.set_attributes(long.chain(special))?;
         fs::write(repo.file(NOTES), "").map_err(Error::io("prepare a merge"))?;
-        Ok(git
-            .env("GIT_CONFIG_COUNT", "1")
-            .env("GIT_CONFIG_KEY_0", "merge.deferred.driver")
-            .env("GIT_CONFIG_VALUE_0", DRIVER))
+        Ok(git.setting("merge.deferred.driver", driver(MARKING)).setting("merge.deferred-union.driver", driver(UNION)))
     }
 }
 
@@ -78,12 +89,13 @@ pub(super) async fn complete(repo: &Repo, GitMerge { tree, mut conflicts }: GitM
     }
     let mut resolved = HashMap::<ObjectId, Resolved>::new();
     let real = |resolved: &HashMap<_, Resolved>, id| resolved.get(&id).map_or(id, |merge| merge.id);
-    for note in notes.chunks(3 * NOTE_LINE) {
-        let ids = note.chunks(NOTE_LINE).map(|line| ObjectId::parse(line.trim_ascii_end()));
+    for note in notes.chunks(1 + 3 * NOTE_LINE) {
+        let clash = if note[0] == UNION { Clash::KeepBoth } else { Clash::Mark([MERGED, INCOMING]) };
+        let ids = note[1..].chunks(NOTE_LINE).map(|line| ObjectId::parse(line.trim_ascii_end()));
         let ids = ids.collect::<Option<Vec<_>>>().and_then(|ids| <[_; 3]>::try_from(ids).ok());
         // Where changes have several bases, git merges those first, so a version may be an earlier note.
         let versions = ids.ok_or_else(|| Error::unreadable("merge-tree"))?.map(|id| real(&resolved, id));
-        resolved.insert(ObjectId::of("blob", note), merge(repo, versions).await?);
+        resolved.insert(ObjectId::of("blob", note), merge(repo, versions, clash).await?);
     }
 
     for id in conflicts.iter_mut().flat_map(|stages| stages.values_mut()).flatten().flatten() {
@@ -101,12 +113,12 @@ pub(super) async fn complete(repo: &Repo, GitMerge { tree, mut conflicts }: GitM
     Ok(GitMerge { tree: repo.store_trees(&Listing::new(files)?, &with_notes)?, conflicts })
 }
 
-async fn merge(repo: &Repo, versions: [ObjectId; 3]) -> Result<Resolved, Error> {
+async fn merge(repo: &Repo, versions: [ObjectId; 3], clash: Clash) -> Result<Resolved, Error> {
     let mut texts = [const { Vec::new() }; 3];
     for (text, file) in texts.iter_mut().zip(entries(repo, versions).await?) {
         *text = long::read(repo, Some(&file)).await?;
     }
-    let merging = move || io::Result::Ok(long::merge(&texts[0], [&texts[1], &texts[2]], [MERGED, INCOMING]));
+    let merging = move || io::Result::Ok(long::merge(&texts[0], [&texts[1], &texts[2]], clash));
     let merged = long::blocking("merge a long file", merging).await?;
     let size = merged.text.len() as u64;
     let mut importer = Importer::start(repo)?;

@@ -3,6 +3,7 @@
 //! Git merges every change that overlaps an earlier one. Any other change is put in place here, which gives the
 //! same tree and saves a thousand small changes a thousand processes.
 
+mod attributes;
 mod delta;
 mod dropped;
 mod gather;
@@ -27,6 +28,7 @@ use baton_proto::{
 
 pub(crate) use self::dropped::renames;
 use self::{
+    attributes::{Drivers, OuterAttributes},
     delta::{PathChange, TreePair},
     history::{History, MergedSet},
     long_texts::LongTexts,
@@ -51,6 +53,7 @@ pub enum OnConflict {
 }
 
 /// Whether git is spared what it need not do: a change that overlaps no earlier one, and the lines of long texts.
+/// Without the shortcuts a merge is as in the first release, and so reads no attributes either.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Shortcut {
     Allowed,
@@ -62,6 +65,7 @@ pub struct Merger<'a> {
     pub source: Snapshot,
     lineage: &'a Lineage,
     history: History,
+    outer_attributes: OuterAttributes,
     _packs: Option<Pack>,
 }
 
@@ -82,6 +86,8 @@ struct MergeState {
     /// The heads that changed each path.
     authors: BTreeMap<Vec<u8>, Vec<usize>>,
     long_texts: LongTexts,
+    /// Absent if attributes do not count.
+    drivers: Option<Drivers>,
 }
 
 /// What git made of one merge.
@@ -92,14 +98,15 @@ struct GitMerge {
 }
 
 impl<'a> Merger<'a> {
-    pub async fn open(trees: &Trees, source: &Source, lineage: &'a Lineage) -> Result<Self, Error> {
-        let source = trees.load(source, &source.as_tree()).await?;
+    pub async fn open(trees: &Trees, sealed: &Source, lineage: &'a Lineage) -> Result<Self, Error> {
+        let source = trees.load(sealed, &sealed.as_tree()).await?;
         let wanted = lineage.trees.iter().filter_map(|ancestor| ancestor.tree.pack);
         let packs = gather::one_pack(trees.blobs(), &source.scratch, wanted).await?;
         let borrowed = source.packs.iter().map(Arc::as_ref).chain(&packs);
         let repo = Repo::new(&source.scratch, borrowed.map(Pack::objects))?;
         let history = History::new(source.id(), lineage)?;
-        Ok(Self { repo, source, lineage, history, _packs: packs })
+        let outer_attributes = OuterAttributes::of(&repo, sealed).await?;
+        Ok(Self { repo, source, lineage, history, outer_attributes, _packs: packs })
     }
 
     /// Merges these of the lineage's trees into the source, in this order.
@@ -108,7 +115,7 @@ impl<'a> Merger<'a> {
         self.merge_with(heads, on_conflict, Shortcut::Allowed).await
     }
 
-    /// The same with no bound on memory, as workers of the first release merge. Where lines repeat, git may place a
+    /// The same with no attributes and no bound on memory, as workers of the first release merge. Where lines repeat, git may place a
     /// change in a long text otherwise than [`Self::merge`] does.
     pub async fn merge_by_git_alone(&self, heads: &[usize], on_conflict: OnConflict) -> Result<Merged, Error> {
         self.merge_with(heads, on_conflict, Shortcut::Forbidden).await
@@ -121,6 +128,7 @@ impl<'a> Merger<'a> {
             joined: self.history.nothing(),
             authors: BTreeMap::new(),
             long_texts: LongTexts::default(),
+            drivers: (shortcut == Shortcut::Allowed).then(|| Drivers::of(&self.source.listing)),
         };
         let mut deltas = HashMap::new();
         let mut clashes = Vec::new();
@@ -138,9 +146,10 @@ impl<'a> Merger<'a> {
                 state.long_texts.see(changes);
             }
             if shortcut == Shortcut::Allowed && overlaps.is_empty() && bases.len() <= 1 {
-                state.merged_tree.apply(changes);
+                state.apply(changes);
                 state.record_author(changes, head);
             } else {
+                state.drivers.iter_mut().for_each(|drivers| drivers.see(changes));
                 let git_merge = Box::pin(self.by_git(&mut state, &bases, head)).await?;
                 if let Some(paths) = &git_merge.conflicts {
                     clashes.push((self.describe(&state, head, paths, &overlaps), paths.clone()));
@@ -150,7 +159,7 @@ impl<'a> Merger<'a> {
                 }
                 let step = (state.merged_tree.id(), git_merge.tree);
                 let made = delta::between(&self.repo, [step]).await?.remove(&step).unwrap_or_default();
-                state.merged_tree.apply(&made);
+                state.apply(&made);
                 state.record_author(&made, head);
                 state.record_author(changes, head);
                 if let Some(paths) = &git_merge.conflicts {
@@ -187,7 +196,15 @@ impl<'a> Merger<'a> {
             fs::write(self.repo.file("refs").join(name), format!("{commit}\n")).map_err(Error::io("name a commit"))?;
         }
         let git = self.repo.git("merge-tree").args(["--write-tree", "-z", MERGED, INCOMING]);
-        let output = state.long_texts.defer(&self.repo, git).await?.matches().await?;
+        let mut special = &BTreeMap::new();
+        if let Some(drivers) = &mut state.drivers {
+            if drivers.is_stale {
+                drivers.reread(&self.list(&mut state.merged_tree).await?);
+            }
+            drivers.ask(&self.repo, &self.outer_attributes).await?;
+            special = &drivers.special;
+        }
+        let output = state.long_texts.defer(&self.repo, special, git).await?.matches().await?;
         long_texts::complete(&self.repo, parse_merge(&output).ok_or_else(|| Error::unreadable("merge-tree"))?).await
     }
 
@@ -241,6 +258,11 @@ fn conflicting<'a>(paths: &'a Stages, overlaps: &[&'a [u8]]) -> Vec<(&'a [u8], O
 }
 
 impl MergeState {
+    fn apply(&mut self, changes: &[PathChange]) {
+        self.merged_tree.apply(changes);
+        self.drivers.iter_mut().for_each(|drivers| drivers.see_applied(changes));
+    }
+
     fn record_author(&mut self, changes: &[PathChange], head: usize) {
         for change in changes.iter().filter(|change| change.is_file()) {
             self.authors.entry(change.path.clone()).or_default().push(head);

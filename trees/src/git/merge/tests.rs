@@ -9,7 +9,7 @@ const SOURCE: &str = r#"git init -q
     mkdir dir other
     for name in text dir/a dir/b other/c; do seq 20 | sed "s,^,$name ," > $name; done
     printf '\0one' > binary; ln -s text link
-    printf '* merge=union text eol=crlf conflict-marker-size=3\n' > .gitattributes
+    printf '* merge=ours text eol=crlf conflict-marker-size=3\n*.u merge=union\n*.b binary\n*.m -merge\n' > .gitattributes
     echo '* -text !eol' > .git/info/attributes
     commit; git tag source"#;
 
@@ -271,5 +271,38 @@ async fn long_texts_merge_as_git_merges_them() {
         let by_git = merger.merge_by_git_alone(heads, OnConflict::Mark).await.unwrap();
         assert_eq!(said(&own), conflicts);
         assert_eq!((own.listing.id(), &own.clashes), (by_git.listing.id(), &by_git.clashes), "{heads:?}");
+    }
+}
+
+#[tokio::test]
+async fn built_in_merge_attributes_count_as_they_do_in_git_merge() {
+    let both = |name: &str| [format!("sed -i '2s/$/ a/' {name}"), format!("sed -i '2s/$/ b/; 9s/$/ b/' {name}")];
+    let apart = |name: &str| [format!("sed -i '1s/$/ a/' {name}"), format!("sed -i '9s/$/ b/' {name}")];
+    let [moved, edited] = both("text");
+    let cases = [
+        (both("'é [x].u'"), true),
+        (both("long.u"), true),
+        (both("text"), false),
+        (apart("text"), true),
+        (apart("a.b"), false),
+        (apart("a.m"), false),
+        (apart("long.m"), false),
+        ([format!("{moved}; mv text text.u"), edited.clone()], true),
+        // The attributes are those of the merge so far.
+        ([format!("{moved}; echo 'text merge=union' >> .gitattributes"), edited.clone()], true),
+        ([moved, format!("{edited}; echo 'text merge=union' >> .gitattributes")], false),
+    ];
+    let start = "seq 20 | tee 'é [x].u' a.b > a.m; seq 250200 | tee long.u > long.m";
+    let edits = cases.iter().flat_map(|(sides, _)| sides).map(|side| (side.as_str(), &[0][..]));
+    let rig = Rig::new(&[(start, &[][..])].into_iter().chain(edits).collect::<Vec<_>>()).await;
+    let merger = rig.open().await;
+    for (index, (sides, is_clean)) in cases.iter().enumerate() {
+        let [ours, theirs] = [2 * index + 1, 2 * index + 2];
+        let merged = merger.merge(&[ours, theirs], OnConflict::Omit).await.unwrap();
+        let by_git = rig.test_folder.sh(&format!(
+            "git checkout -qf n{ours}; if git merge -q --no-edit n{theirs} >&2; then git rev-parse HEAD^{{tree}}; fi"
+        ));
+        let own = merged.conflicts.is_empty().then(|| merged.listing.id().to_string());
+        assert_eq!((own.is_some(), own.unwrap_or_default()), (*is_clean, by_git), "{sides:?}");
     }
 }

@@ -57,7 +57,7 @@ async fn propose(
             append::draft(context, connector, target.fill(values), &task.fill(values)).await?
         }
         Action::Push { branch, message } => {
-            push::draft(&context.task, trees, connector, branch.fill(values), &message.fill(values)).await?
+            push::draft(context, trees, connector, branch.fill(values), &message.fill(values)).await?
         }
     };
     let contract = Contract { left_out: context.task.manifest.left_out.clone(), ..contract };
@@ -92,12 +92,18 @@ async fn carry_out(
         return Err(Failure::new(Code::Refused, message));
     }
     let attempt = ContractAttempt { context, trees, connector, contract: &contract, mandate, write_intent };
-    let Verification { observed, unverified } = attempt.carry_out().await?;
+    let Verification { observed, unverified, was_refused } = attempt.carry_out().await?;
     let observed = context.store(observed).await?;
     let Some(fault) = unverified else {
         context.log.note("verified: a fresh re-read gave the whole expected value");
         return Ok(EffectReport::Verified { observed });
     };
+    // A log of version 1 has no way to say this, so there the node waits.
+    if was_refused && context.has_second_version() {
+        let reason = Failure::new(Code::Refused, fault).message;
+        context.log.note(format_args!("refused: {reason}"));
+        return Ok(EffectReport::Refused { observed, reason });
+    }
     let Contract { run, node, .. } = &contract;
     let reason = format!(
         "{fault}. `baton get {run} {node} observed` gives what was read, and `baton get {run} {node} contract` has the \

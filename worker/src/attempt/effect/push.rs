@@ -1,25 +1,33 @@
-//! Drafts and carries out a push of one commit, which holds exactly a node's tree.
+//! Drafts and carries out a push of one commit, which holds a node's changes as git stores them.
 
 use baton_proto::{
-    Code, CommitId, Failure, Task,
+    Blob, Code, CommitId, Failure, Task, TreeId, Version,
     effect::{Commit, Contract, Push, WriteStep, check_branch},
+    plan::Work,
 };
-use baton_trees::git::{Snapshot, Trees};
+use baton_trees::{
+    checkout::{self, Staged},
+    git::{Paths, Snapshot, Trees},
+};
 use futures::future::BoxFuture;
 
-use crate::connector::{
-    Connector,
-    git::{GitRemote, GitSession},
-    writer::{Reread, SendResult, StepWriter, WriteReply},
+use crate::{
+    attempt::AttemptContext,
+    connector::{
+        Connector,
+        git::{GitRemote, GitSession},
+        writer::{Reread, SendResult, StepWriter, WriteReply},
+    },
 };
 
 pub(super) async fn draft(
-    task: &Task,
+    context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
     branch: String,
     message: &str,
 ) -> Result<Contract, Failure> {
+    let task = &context.task;
     let remote = connector.remote()?;
     let policy = connector.policy();
     policy.allows(connector.name(), &branch)?;
@@ -28,14 +36,41 @@ pub(super) async fn draft(
         return Err(Failure::new(Code::MissingInput, "a push needs a node's tree, and a source that is a commit"));
     };
     let tree = task.manifest.start.id;
-    let commit = Commit::new(&task.id.run, tree, parent, &remote.author, message)?;
     // Nobody is asked to approve a tree that cannot be loaded.
-    trees.load(&task.source, &task.manifest.start).await?;
+    let checked = trees.load(&task.source, &task.manifest.start).await?;
     let session = remote.open()?;
+    let mut committed = None;
+    // A log of version 1 has no place for a second tree.
+    if task.version > Version::V1 {
+        let staged = Box::pin(checkout::stage(&task.source, &checked)).await?;
+        check_uploads(&session, &staged).await?;
+        committed = staged.committed;
+    }
+    let committed_tree = committed.as_ref().map_or(tree, |committed| committed.tree);
+    let needs_change = matches!(&task.node.work, Work::Effect(effect) if effect.skip_unchanged);
+    if needs_change && committed_tree == parent_tree(task) {
+        let changed: Paths = checked.source.differences(&checked.listing).iter().collect();
+        let message = format!(
+            "there is nothing to commit, as git ignores or undoes the only changes: {changed}; to change a file's line \
+             ends, change `.gitattributes`"
+        );
+        return Err(Failure::new(Code::Refused, message));
+    }
+    committed.iter().flat_map(|committed| &committed.remarks).for_each(|remark| context.log.note(remark));
+    let commit = Commit::new(&task.id.run, committed_tree, parent, &remote.author, message)?;
     let before = session.branch(&branch).await?;
-    session.fetch_parent(parent, task.source.tree).await?;
-    let step = WriteStep::push(&branch, Push { before, from, tree, parent, commit })?;
+    session.fetch_parent(parent, parent_tree(task)).await?;
+    let step = WriteStep::push(&branch, Push { before, from, tree, committed, parent, commit })?;
     Ok(Contract::new(connector.scope(&task.id, branch), policy, vec![step], Commit::trailer(&task.id.run), Vec::new()))
+}
+
+fn parent_tree(task: &Task) -> TreeId {
+    task.source.commit_tree.unwrap_or(task.source.tree)
+}
+
+async fn check_uploads(session: &GitSession<'_>, staged: &Staged) -> Result<(), Failure> {
+    let files: Paths = staged.uploads.iter().map(|(file, _)| &file.path).collect();
+    if files.is_empty() { Ok(()) } else { session.check_lfs(&files, &staged.lfs_urls).await }
 }
 
 fn describe(position: Option<CommitId>) -> String {
@@ -51,6 +86,8 @@ pub(super) struct PushWriter<'a> {
     push: &'a Push,
     /// A repository that holds the commit, and the loaded tree whose objects it borrows.
     prepared: Option<(GitSession<'a>, Snapshot)>,
+    /// The contents that go to Git LFS first.
+    uploads: Vec<Blob>,
 }
 
 impl<'a> PushWriter<'a> {
@@ -62,7 +99,16 @@ impl<'a> PushWriter<'a> {
         step: &'a WriteStep,
         push: &'a Push,
     ) -> Self {
-        Self { task, trees, remote, branch: &contract.target, expected: &step.expected, push, prepared: None }
+        Self {
+            task,
+            trees,
+            remote,
+            branch: &contract.target,
+            expected: &step.expected,
+            push,
+            prepared: None,
+            uploads: Vec::new(),
+        }
     }
 }
 
@@ -71,14 +117,29 @@ impl StepWriter for PushWriter<'_> {
         Box::pin(async move {
             let Self { task, trees, remote, branch, push, .. } = *self;
             let tree = trees.load(&task.source, &task.manifest.start).await?;
-            let session = remote.open_in(tree.repo()?)?;
+            let repo = match push.committed {
+                None => tree.repo()?,
+                Some(_) => {
+                    let staged = Box::pin(checkout::stage(&task.source, &tree)).await?;
+                    if staged.committed != push.committed {
+                        let message = "this worker's git stores the files otherwise than the contract says, so nothing \
+                                       was pushed; give the connector's workers one version of git";
+                        return Err(Failure::new(Code::Refused, message));
+                    }
+                    check_uploads(&remote.open()?, &staged).await?;
+                    staged.export_uploads().await?;
+                    self.uploads = staged.uploads.iter().map(|(_, content)| *content).collect();
+                    staged.repo
+                }
+            };
+            let session = remote.open_in(repo)?;
             let now = session.branch(branch).await?;
             if now != push.before {
                 let [before, now] = [push.before, now].map(describe);
                 let message = format!("branch {branch} was {before} and is now {now}, so nothing was pushed");
                 return Err(Failure::new(Code::Drifted, message));
             }
-            session.fetch_parent(push.parent, task.source.tree).await?;
+            session.fetch_parent(push.parent, parent_tree(task)).await?;
             session.store(&push.commit).await?;
             self.prepared = Some((session, tree));
             Ok(())
@@ -89,9 +150,14 @@ impl StepWriter for PushWriter<'_> {
         Box::pin(async move {
             let (session, _tree) =
                 self.prepared.take().ok_or_else(|| Failure::new(Code::WorkerFault, "the push was not prepared"))?;
+            session.upload(&self.uploads).await?;
             session.push(self.branch, self.push.before, self.push.commit.id()).await?;
             Ok(WriteReply { created: None })
         })
+    }
+
+    fn is_refusal(&self, failure: &Failure) -> bool {
+        failure.code == Code::Refused
     }
 
     fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {

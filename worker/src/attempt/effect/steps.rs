@@ -46,6 +46,8 @@ pub(super) struct Verification {
     pub observed: String,
     /// Why a step is not verified. No later step was begun.
     pub unverified: Option<String>,
+    /// Whether that is because the target said no to the write.
+    pub was_refused: bool,
 }
 
 impl ContractAttempt<'_> {
@@ -54,6 +56,7 @@ impl ContractAttempt<'_> {
         let mut sessions = CatalogueSessions::default();
         let mut observed = None;
         let mut unverified = None;
+        let mut was_refused = false;
         for step in &contract.steps {
             let mut writer: Box<dyn StepWriter + '_> = match &step.operation {
                 Operation::Append(append) => sessions.append(connector.catalogue()?, contract, step, append),
@@ -71,14 +74,20 @@ impl ContractAttempt<'_> {
             let reread = reread.map_err(|why| Failure::new(why.code, format!("{preface}the re-read failed: {why}")))?;
             observed = observed.or(reread.observed);
             if let Some(mismatch) = reread.mismatch {
-                unverified = Some(preface + &mismatch);
+                unverified = Some(match &sent {
+                    SendResult::Failed(failure) if writer.is_refusal(failure) => {
+                        was_refused = true;
+                        format!("{mismatch}, as {failure}")
+                    }
+                    _ => preface + &mismatch,
+                });
                 break;
             }
         }
         sessions.close().await;
         let observed =
             observed.ok_or_else(|| Failure::new(Code::CorruptArtifact, "no step of the contract reads its target"))?;
-        Ok(Verification { observed, unverified })
+        Ok(Verification { observed, unverified, was_refused })
     }
 
     fn state_of(&self, intent: Intent) -> IntentState {
