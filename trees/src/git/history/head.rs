@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::git::{ContentReader, Error, FileMode, Listing, ObjectId, Repo, TreeEntry, line_ends::LineEnds, ls_tree};
 
-const LARGEST_CONVERTED: u64 = 32 << 20;
+pub(super) const LARGEST_CONVERTED: u64 = 32 << 20;
 
 /// The tree that the head of a history has.
 pub(super) enum Head {
@@ -33,7 +33,7 @@ impl Head {
         }
         let (files, _) = ls_tree(repo, committed.into()).await?;
         let unconverted = unconverted(repo, source, &files).await?;
-        let stored = |file: &TreeEntry| unconverted.get(&*file.path).copied().unwrap_or(file).clone();
+        let stored = |file: &TreeEntry| unconverted.get(&*file.path).unwrap_or(file).clone();
         let tracked = Listing::new(files.iter().filter_map(|file| source.get(&file.path)).map(stored).collect())?;
         if tracked.id() == committed.into() && !files.is_empty() && status != Status::Staged {
             return Ok(Self::Committed);
@@ -44,28 +44,35 @@ impl Head {
     }
 }
 
-/// Those of the `committed` files that the source has with CRLF in place of LF, and otherwise the same.
-async fn unconverted<'a>(
+/// Stores with LF those files that the source has with CRLF, and the commit with LF.
+async fn unconverted(
     repo: &Repo,
     source: &Listing,
-    committed: &'a [TreeEntry],
-) -> Result<HashMap<&'a [u8], &'a TreeEntry>, Error> {
-    let has_grown = |(then, now): &(&TreeEntry, &TreeEntry)| {
-        then.mode == now.mode
-            && then.mode != FileMode::Link
-            && then.size <= LARGEST_CONVERTED
-            && (then.size + 1..=2 * then.size).contains(&now.size)
-    };
+    committed: &[TreeEntry],
+) -> Result<HashMap<Box<[u8]>, TreeEntry>, Error> {
     let pairs = committed.iter().filter_map(|then| Some((then, source.get(&then.path)?)));
-    let grown: Vec<_> = pairs.filter(has_grown).collect();
-    let mut contents = ContentReader::start(repo, grown.iter().map(|(then, _)| *then))?;
+    let pairs: Vec<_> =
+        pairs.filter(|(then, now)| then.id != now.id && may_be_text(then) && may_be_text(now)).collect();
+    let mut contents = ContentReader::start(repo, pairs.iter().flat_map(|(then, now)| [*then, *now]))?;
     let mut found = HashMap::new();
-    for (then, now) in grown {
-        let content = contents.whole(then).await?;
-        let is_plain = LineEnds::of(&content) == Some(LineEnds::Lf);
-        if is_plain && ObjectId::of("blob", &LineEnds::Crlf.give(&content)) == now.id {
-            found.insert(&*then.path, then);
+    for (then, now) in pairs {
+        let was_lf = LineEnds::of(&contents.whole(then).await?) == Some(LineEnds::Lf);
+        if let Some((file, content)) = with_lf(now, &contents.whole(now).await?).filter(|_| was_lf) {
+            if file.id != then.id {
+                repo.store("blob", &content)?;
+            }
+            found.insert(file.path.clone(), file);
         }
     }
     contents.finish().await.map(|()| found)
+}
+
+pub(super) fn may_be_text(file: &TreeEntry) -> bool {
+    file.mode != FileMode::Link && file.size <= LARGEST_CONVERTED
+}
+
+/// The file as git stores it, and that content, if all its lines end in CRLF.
+pub(super) fn with_lf(file: &TreeEntry, content: &[u8]) -> Option<(TreeEntry, Vec<u8>)> {
+    let content = (LineEnds::of(content) == Some(LineEnds::Crlf)).then(|| LineEnds::Lf.give(content))?;
+    Some((TreeEntry { id: ObjectId::of("blob", &content), size: content.len() as u64, ..file.clone() }, content))
 }

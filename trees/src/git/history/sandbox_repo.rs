@@ -4,8 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use baton_proto::{History, Source, TreeId};
 
-use super::refs::{Refs, lines};
-use crate::git::{Error, Listing, ObjectId, Pack, Snapshot, Trees, object};
+use super::{
+    head::{LARGEST_CONVERTED, may_be_text, with_lf},
+    refs::{Refs, lines},
+};
+use crate::git::{ContentReader, Error, Listing, ObjectId, Pack, Snapshot, TreeEntry, Trees, object};
 
 /// A fixed time, so that a tree with no history always has the same commit.
 const START_TIME: u64 = 946_684_800;
@@ -40,16 +43,15 @@ impl SandboxRepo {
         let past = Source { tree: refs.tree.into(), pack: Some(history.pack), ..Source::EMPTY };
         let past = trees.load(&past, &past.as_tree()).await?;
 
-        let mut as_before: BTreeSet<_> = tree.source.differences(&past.listing).into_iter().collect();
-        as_before.retain(|at| tree.listing.get(at) == tree.source.get(at));
-        let tracked = match as_before.is_empty() {
-            true => tree.listing.clone(),
-            false => Arc::new(tree.listing.with_changes(&past.listing, |at| as_before.contains(at))?),
+        let mut objects = Vec::new();
+        let tracked = tracked(tree, &past.listing, &mut objects).await?;
+        let is_converted = |file: &&TreeEntry| tree.listing.get(&file.path).is_some_and(|lying| lying.id != file.id);
+        let converted = match tracked.id() == tree.id() {
+            true => Vec::new(),
+            false => tracked.files().iter().filter(is_converted).map(|file| file.path.to_vec()).collect(),
         };
-        let converted = as_before.into_iter().filter(|at| tracked.get(at).is_some()).collect();
 
         let mut head = refs.head;
-        let mut objects = Vec::new();
         if tracked.id() != past.id() {
             tracked.trees(|id, body| {
                 if !tree.listing.holds(id) && !past.listing.holds(id) {
@@ -66,4 +68,43 @@ impl SandboxRepo {
         files.retain(|(_, content)| !content.is_empty());
         Ok(Self { head, tracked, converted, objects, packs: past.packs, files })
     }
+}
+
+/// The files of `tree` as git would store them. Where `head` differs from the source, the file is untracked or was
+/// converted. New content is added to `objects`.
+async fn tracked(
+    tree: &Snapshot,
+    head: &Listing,
+    objects: &mut Vec<(&'static str, Vec<u8>)>,
+) -> Result<Arc<Listing>, Error> {
+    let special = BTreeSet::from_iter(tree.source.differences(head));
+    if special.is_empty() {
+        return Ok(tree.listing.clone());
+    }
+    let mut files = Vec::new();
+    let mut edited = Vec::new();
+    let mut room = LARGEST_CONVERTED;
+    for file in tree.listing.files() {
+        if !special.contains(&*file.path) {
+            files.push(file.clone());
+        } else if tree.source.get(&file.path) == Some(file) {
+            files.extend(head.get(&file.path).cloned());
+        } else if head.get(&file.path).is_some() && may_be_text(file) && file.size <= room {
+            room -= file.size;
+            edited.push(file);
+        } else {
+            files.push(file.clone());
+        }
+    }
+    if !edited.is_empty() {
+        let repo = tree.repo()?;
+        let mut contents = ContentReader::start(&repo, edited.iter().copied())?;
+        for file in edited {
+            let (stored, content) = with_lf(file, &contents.whole(file).await?).unzip();
+            files.push(stored.unwrap_or_else(|| file.clone()));
+            objects.extend(content.map(|content| ("blob", content)));
+        }
+        contents.finish().await?;
+    }
+    Listing::new(files).map(Arc::new)
 }

@@ -129,8 +129,11 @@ async fn a_checkout_that_differs_from_its_commit_is_still_that_commit() {
     rig.answers_as(".", "app").await;
     assert_eq!(rig.says("touch app/f; git status --porcelain").await, "");
     assert!(rig.changes("rm app/f; git checkout -q app/f").await.is_empty());
-    rig.task.manifest.start = rig.attempt("echo base >> app/g").await.unwrap().tree;
-    assert_eq!(rig.says("git fsck --strict; git status --porcelain; git show --format= --name-only").await, "app/g");
+    rig.test_folder.sh(r"printf 'dirty\r\n' >> app/f");
+    rig.take_folder("src", All).await;
+    rig.task.manifest.start = rig.attempt(r"printf 'base\r\n' >> app/f").await.unwrap().tree;
+    let on_top = "git fsck --strict --no-dangling; touch app/f; git status --porcelain; git log -2 --format= --numstat";
+    assert_eq!(rig.says(on_top).await, "1\t0\tapp/f\n1\t0\tapp/f");
 
     rig.test_folder.sh("git config core.autocrlf false; rm app/f; git checkout -q app/f
         git init -q ../part; (cd ../part; echo 1 > p; commit); git submodule -q add \"$PWD/../part\" part; commit");
