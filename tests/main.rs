@@ -2,6 +2,7 @@
 
 mod agents;
 mod audit;
+mod cache;
 mod chaos;
 mod checks;
 mod clients;

@@ -205,7 +205,13 @@ def open_reuse(event: Json, keys: str) -> Json:
         and started["attempt"] == finished["attempt"]
     )
     require(one, "handoff", f"{event['node']} reuses another result")
-    return finished | {"run": run, "started": started, "manifest": started["manifest"]}
+    return finished | {
+        "run": run,
+        "started": started,
+        "manifest": started["manifest"],
+        "at": json.loads(event["finished"]["line"])["at"],
+        "folders": event.get("folders", []),
+    }
 
 
 def main(path: str, keys: str) -> None:

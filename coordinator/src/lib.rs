@@ -34,7 +34,7 @@ pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
 use futures::{FutureExt as _, TryFutureExt as _};
 pub use keys::Keys;
 pub use leader::Unavailable;
-use leader::{BlobReader, Dispatcher, Leader, LeaderHandle, Responder};
+use leader::{BlobReader, CacheFinder, Dispatcher, Leader, LeaderHandle, Responder};
 pub use mode::Mode;
 use observe::{Gauges, ReadinessChecks};
 use operations::{Collector, RemovalLock, Rerunner, Submitter};
@@ -150,6 +150,7 @@ impl Coordinator {
                 responder: Responder::new(&bus, &bus_signer, &tokens, WriteMarks::new(&blobs), &leader),
                 dispatcher: Dispatcher::new(&bus, &workers, &leader),
                 blob_reader: BlobReader::new(&blobs, &leader),
+                cache_finder: CacheFinder::new(&store, &blobs, &workers, &leader),
                 duties: duties.clone(),
             };
             tasks.spawn(leader::run(leading, jobs, stopping.clone()).err_into());

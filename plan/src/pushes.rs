@@ -83,7 +83,9 @@ impl LinkedPlan {
             }
         }
         let mut checked = vec![false; self.nodes.len()];
-        let mut pending: Vec<_> = (0..self.nodes.len()).filter(|&index| self.nodes[index].verify.is_some()).collect();
+        let mut pending: Vec<_> = (0..self.nodes.len())
+            .filter(|&index| self.nodes[index].verify.is_some() && self.nodes[index].cache.is_none())
+            .collect();
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut checked[index], true) {
                 pending.extend(&alike[index]);

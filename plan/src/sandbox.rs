@@ -67,6 +67,14 @@ pub(crate) fn cache(name: &NodeId, node: &Node, file: &Positioned<CacheFile>, re
         let message = format!("`{name}` has secrets, so its result cannot be cached");
         report.hinted(file.at, message, "give it `secrets: null`, or remove `cache`");
     }
+    if node.baseline().is_some() {
+        let message = format!("`{name}` has `cache`, so its check cannot be held against the whole start tree");
+        report.hinted(
+            file.at,
+            message,
+            "move the check with `report` or `must_fix` to a node of its own, or remove `cache`",
+        );
+    }
     Cache { paths: paths.map(|(path, _)| path.clone()).collect(), for_ms: file.r#for.as_ref().map(|millis| millis.0) }
 }
 

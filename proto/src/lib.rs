@@ -5,6 +5,7 @@
 pub mod abilities;
 pub mod api;
 mod approver;
+pub mod cache;
 mod caveat;
 mod checkout;
 mod diagnostic;

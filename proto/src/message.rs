@@ -1,10 +1,13 @@
 //! What the coordinator and its workers say to each other over the bus. [`crate::wire`] signs it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Amount, AttemptId, Blob, Failure, Intent, NodeId, Nonce, Pool, RunId, Spend, Task,
     abilities::{Abilities, Capacity},
+    cache::{CacheFacts, CacheQuestion, ImageIdentity},
     effect::{Recovery, RecoveryRequest},
     token::EnrolmentProof,
 };
@@ -177,6 +180,10 @@ pub enum Ask {
     Image { name: String },
     /// Answered by [`ImageContentAnswer`]. Only a worker that declares its abilities can read it.
     ImageContent { name: String },
+    /// Answered by [`HeldImages`]. It pulls nothing. Like the next, it needs a worker of level 2.
+    HeldImages { names: BTreeSet<String> },
+    /// Answered by [`CacheAnswer`].
+    Cache(Box<CacheQuestion>),
     /// Answered by [`LogChunk`] as soon as there are bytes past `offset`, or after at most two seconds with none.
     /// Offsets count the bytes of the log before any cut.
     Log { attempt: AttemptId, offset: u64 },
@@ -194,6 +201,11 @@ pub type ImageAnswer = Result<String, NoImageId>;
 
 /// The digest of what an image holds now on the worker, if its engine tells enough.
 pub type ImageContentAnswer = Result<Option<crate::Digest>, NoImageId>;
+
+/// Those of the images that the worker has.
+pub type HeldImages = BTreeMap<String, ImageIdentity>;
+
+pub type CacheAnswer = Result<CacheFacts, Failure>;
 
 /// Why a worker cannot give an image's id.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Blob, Digest, FixPrompt, Given, NodeId, RelPath, RunId, Source, Time, Tree, TreeId, Version,
+    cache::CacheKey,
     merge::{Blame, Conflict, Lineage},
     plan::{ListKey, Node, Values},
 };
@@ -87,6 +88,9 @@ pub struct Manifest {
     /// the rules work them out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lists: Option<Blob>,
+    /// Present if other runs may reuse the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Box<CacheKey>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +150,7 @@ impl Manifest {
             check: None,
             feedback: None,
             lists: None,
+            cache: None,
         }
     }
 }

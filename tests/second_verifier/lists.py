@@ -19,14 +19,22 @@ def blob_of(blob: Json) -> Json:
     return {"digest": blob["digest"], "size": blob["size"]}
 
 
-def filled_in(node: str, manifest: Json, bound: Json, left_out: list[str]) -> Json:
-    lists = {
+def lists_of(bound: Json, left_out: list[str]) -> Json:
+    return {
         "inputs": in_order(bound.get("inputs")),
         "restore": [blob_of(blob) for blob in bound.get("restore", [])],
         "left_out": left_out,
         "check_inputs": in_order(at(bound, "check", "inputs")),
     }
-    text = json.dumps(lists, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def compact(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def filled_in(node: str, manifest: Json, bound: Json, left_out: list[str]) -> Json:
+    lists = lists_of(bound, left_out)
+    text = compact(lists)
     named = {"digest": f"sha256:{hashlib.sha256(text).hexdigest()}", "size": len(text)}
     has_both = manifest.keys() & lists.keys() or at(manifest, "check", "inputs")
     same = manifest["lists"] == named and not has_both

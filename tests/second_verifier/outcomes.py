@@ -137,6 +137,8 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         "has no sandbox": place or not (kind == "run" or "agent" in outcome),
         "ran on the host": place != "none" or "image" not in spec,
         "lacks its kept paths": "kept" in outcome or "keep" not in spec,
+        "has `cache`, and changed the tree": "cache" not in spec
+        or not (at(outcome, "patch", "size") or at(outcome, "tree", "pack")),
         "strays outside `writes`": "strays" not in outcome or at(work, "fix_strays"),
         "did not exit with 0": kind != "run" or outcome.get("exit") == 0,
         "has a gate that nobody can fix": work or not is_open,

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 
 from . import Json, at, entry_name, require
 from .bindings import Bindings, Unbound, listed_items, split
+from .cache import check_hit, key_of
 from .contracts import check_contract
-from .lists import filled_in
+from .lists import filled_in, lists_of
 from .outcomes import (
     agent_of,
     changes_code,
@@ -96,6 +97,18 @@ class Replay:
         left_out = sorted(self.states.left_out[split(node)[0]])
         return filled_in(node, event["manifest"], self.bindings.bound(node), left_out)
 
+    def check_cache_key(self, node: str, given: Json, by: str) -> None:
+        spec, left_out = self.bindings.spec(node), self.states.left_out[split(node)[0]]
+        lists = lists_of(self.bindings.bound(node), sorted(left_out))
+        key = key_of(node, spec, self.bindings.plan.get("params", {}), lists)
+        is_own = "cache" in spec and given == {"key": key, "by": by}
+        require(is_own, "handoff", f"{node} has another cache key or submitter")
+
+    def finish(self, node: str, outcome: Json) -> None:
+        if "cache" in self.bindings.spec(node):
+            outcome = outcome | {"tree": self.bindings.bound(node)["start"]}
+        self.states.finish(node, outcome)
+
     def started(self, node: str, event: Json) -> None:
         manifest, spec = self.manifest(node, event), self.bindings.spec(node)
         self.attempts[node] += 1
@@ -103,6 +116,9 @@ class Replay:
         require(manifest["plan"] == self.plan, "handoff", f"{node} has another plan")
         self.bound += self.bindings.check(node, manifest, operator.eq)
         self.check_left_out(node, manifest)
+        if "cache" in manifest:
+            by = self.bindings.submission["by"]
+            self.check_cache_key(node, manifest["cache"], by)
         self.need(
             manifest.get("secrets") == spec.get("secrets"), "it has other secrets"
         )
@@ -124,14 +140,21 @@ class Replay:
             self.manifest(node, event),
             event["outcome"],
         )
-        self.need(self.rerun and not self.attempts[node], f"{node} cannot be reused")
+        may_reuse = "cache" in spec or (self.rerun and not event["folders"])
+        self.need(may_reuse and not self.attempts[node], f"{node} cannot be reused")
+        if "cache" in spec:
+            key, start = manifest.get("cache"), self.bindings.bound(node)["start"]
+            by = at(key, "by") if self.rerun else self.bindings.submission["by"]
+            self.check_cache_key(node, key, by)
+            check_hit(node, spec["cache"], start["id"], event, self.now)
+            manifest = manifest | {"start": start}
         # Two packs can hold the same tree.
         self.bindings.check(node, manifest, lambda a, b: bool(a["id"] == b["id"]))
         self.check_left_out(node, manifest)
         check_success(node, spec, manifest, outcome)
         self.need(makes_done(spec, outcome), f"{node} reuses a result that is not done")
         self.bound += 1
-        self.states.finish(node, outcome)
+        self.finish(node, outcome)
 
     def has_expired(self, node: str) -> bool:
         is_open = node in self.offers and node not in self.states.written
@@ -194,7 +217,7 @@ class Replay:
             return self.after_round(node, outcome)
         if self.version > 1 and (node, at(outcome, "tree", "id")) in self.rejected:
             return self.states.end(node, "failed")
-        return self.states.finish(node, outcome)
+        return self.finish(node, outcome)
 
     def after_round(self, node: str, outcome: Json) -> None:
         work, gate = agent_of(self.bindings.spec(node)), outcome.get("gate")

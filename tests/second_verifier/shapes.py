@@ -24,7 +24,7 @@ SHAPES = {
     "ended": "status",
     "expanded": "node from:blob items",
     "unexpanded": "node reason",
-    "reused": "node checkpoint started:proven finished:proven",
+    "reused": "node checkpoint started:proven finished:proven +folders",
     "proven": "line proof",
     "blob": "digest size",
     "file": "blob:blob executable",
@@ -70,7 +70,8 @@ SHAPES = {
     "check_input": "product:need file own_output",
     "manifest": """plan definition start:tree inputs:{file restore:[blob secrets locks
         merge:lineage left_out step:step +check:check_bindings +feedback:feedback
-        +lists:blob""",
+        +lists:blob +cache:cache_key""",
+    "cache_key": "key by",
     "lineage": "trees:[ancestor heads",
     "ancestor": "node tree:tree parents",
     "check_bindings": "inputs:{file lists:{blob baseline:baseline members:[blob",

@@ -76,6 +76,9 @@ def check_submission(submission: Json) -> None:
         require(is_known, "rules", f"{name} refers to no node of the plan")
         may_push = is_commit and not source["dirty"]
         require(may_push or not pushes(spec), "rules", f"{name} pushes no clean commit")
+        is_plain = "image" in spec and "secrets" not in spec and not baseline_of(spec)
+        may_cache = is_plain and kind_of(spec) == "run"
+        require(may_cache or "cache" not in spec, "rules", f"{name} cannot be cached")
         is_own = nodes.get(at(spec, "verify", "baseline")) == baseline_of(spec)
         require(is_own, "rules", f"{name} has another baseline than its own")
     try:

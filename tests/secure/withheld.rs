@@ -49,7 +49,7 @@ fn a_bundle_leaves_out_only_what_it_declares_and_the_reader_must_allow_that() {
         assert_eq!(report["withheld"], json!(kinds.split(',').collect::<Vec<_>>()));
     }
     assert!(!String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains(PRIVATE));
-    run.baton("export", &["--out", &path, "--withhold", "patch"]).exits(2).says("only `source` and `logs`");
+    run.baton("export", &["--out", &path, "--withhold", "patch"]).exits(2).says("only `source`, `logs` and `kept`");
 
     let partial = entries(&path);
     let refused = |said: &str, change: &dyn Fn(&mut Entries)| {
@@ -67,7 +67,7 @@ fn a_bundle_leaves_out_only_what_it_declares_and_the_reader_must_allow_that() {
     refused("patch of node work, attempt 1 is missing", &|entries| entries.retain(|(name, _)| *name != patch));
     refused("the source is missing", &|entries| entries[2].1 = b"logs\n".into());
     refused("is missing", &|entries| drop(entries.remove(2)));
-    refused("only `source` and `logs`", &|entries| entries[2].1 = b"source\nlogs\npatch\n".into());
+    refused("only `source`, `logs` and `kept`", &|entries| entries[2].1 = b"source\nlogs\npatch\n".into());
     refused("does not belong", &|entries| entries.insert(2, entries[2].clone()));
     refused("was changed", &|entries| entries.push((log.clone(), b"a log that was made up".into())));
 }

@@ -70,8 +70,18 @@ impl AttemptAudit<'_> {
             _ => return Err(ProblemCode::Patch.fault("it seals only one of a tree and its patch")),
         };
         let start = self.load("its start tree", self.attempt.manifest.start).await?;
-        let result = self.load("its tree", tree).await?;
+        let start = self.seen_of(start).await?;
+        // No pack is sealed for the tree that a node with `cache` saw.
+        let is_as_seen = self.spec.cache.is_some() && tree == (Tree { id: start.id(), pack: None });
+        let result = if is_as_seen { start.clone() } else { self.load("its tree", tree).await? };
         Ok(Some((AttemptTrees { start, given, result }, patch)))
+    }
+
+    /// The part of its start tree that the node saw.
+    async fn seen_of(&self, start: Snapshot) -> Checked<Snapshot> {
+        let Some(cache) = &self.spec.cache else { return Ok(start) };
+        let narrowed = Box::pin(self.run.trees.narrow(self.run.state.source(), &start, &cache.paths)).await;
+        Ok(narrowed.map_err(ProblemCode::Pack.reading("the paths that it saw"))?.1)
     }
 
     /// Holds that the patch turns `from` into `to`, and counts it.

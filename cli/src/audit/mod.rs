@@ -123,9 +123,9 @@ fn of_report(report: &Report) -> Vec<Problem> {
     let withheld = report.withheld.iter().map(|kind| {
         let unchecked = match kind {
             Withhold::Source => "so no tree, patch or merge is checked",
-            Withhold::Logs => "so they are not checked against their digests",
+            Withhold::Logs | Withhold::Kept => "so they are not checked against their digests",
         };
-        let message = format!("the bundle leaves out the {kind}, {unchecked}; ask for a whole bundle");
+        let message = format!("the bundle leaves out the {}, {unchecked}; ask for a whole bundle", kind.noun());
         Problem::of_bundle(ProblemCode::Withheld, message)
     });
     failed.chain(withheld).collect()

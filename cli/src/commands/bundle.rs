@@ -32,7 +32,7 @@ pub struct Export {
     /// The file to write, which appears only once it is whole; or `-` for stdout
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
-    /// Leave out the `source` or the `logs`; patches, and a check's reports and findings, still quote from them
+    /// Leave out the `source`, the `logs` or the `kept` paths; patches, and a check's reports and findings, still quote from them
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     withhold: Vec<Withhold>,
 }
@@ -142,7 +142,7 @@ fn warnings(report: &Report) -> Vec<String> {
     };
     let fixture =
         report.fixture.then(|| "FIXTURE: some results came from a connector or a worker that only pretends".to_owned());
-    let withheld = report.withheld.iter().map(|kind| format!("WITHHELD: the bundle leaves out the {kind}"));
+    let withheld = report.withheld.iter().map(|kind| format!("WITHHELD: the bundle leaves out the {}", kind.noun()));
     let caveats = report.caveats.iter().map(|caveat| text::line(&format!("CAVEAT {caveat}")));
     caveats.chain(withheld).chain(outcome).chain(fixture).collect()
 }

@@ -47,7 +47,7 @@ impl BundleKey {
                  --key with the output of `baton key --all`, from whoever ran it",
             );
         }
-        report.withheld.iter().for_each(|kind| output::warn(format_args!("the bundle leaves out the {kind}")));
+        report.withheld.iter().for_each(|kind| output::warn(format_args!("the bundle leaves out the {}", kind.noun())));
         if !report.complete {
             output::warn("the bundle's log stops before the run's end");
         }

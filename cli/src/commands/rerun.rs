@@ -46,7 +46,7 @@ pub struct RerunArgs {
     /// Use this image where the edited plan's nodes name none of their own
     #[arg(long, requires = "plan")]
     image: Option<String>,
-    /// Seal the source as it is now. If it has changed, nothing is reused
+    /// Seal the source as it is now. If it has changed, only nodes with `cache` can be reused
     #[arg(long)]
     new_source: bool,
 }

@@ -95,6 +95,7 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
         _ if before.is_none() => return None,
         NodeStatus::Waiting => "waiting for a person".to_owned(),
         NodeStatus::Done if node.items.is_some() => format!("done, {}", super::report::items(node)?),
+        NodeStatus::Done if node.cached => "cached".to_owned(),
         NodeStatus::Done if node.reused_from.is_some() => "reused".to_owned(),
         NodeStatus::Done | NodeStatus::Skipped if error.is_none() => {
             [status.to_string()].into_iter().chain(super::report::work(node)).collect::<Vec<_>>().join(", ")

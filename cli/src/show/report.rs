@@ -94,7 +94,8 @@ pub fn nodes(run: &RunView) -> String {
         let mut own = row((name, node));
         let mut below = instances.remove(name).unwrap_or_default();
         let reused = below.iter().filter(|(_, node)| node.reused_from.is_some()).count();
-        own[3].extend((reused > 0).then(|| format!(", {reused} reused")));
+        let how = if below.iter().any(|(_, node)| node.cached) { "cached" } else { "reused" };
+        own[3].extend((reused > 0).then(|| format!(", {reused} {how}")));
         let spent = below.iter().filter_map(|(_, node)| node.usage).reduce(|mut sum, used| {
             sum.add(&used);
             sum
@@ -159,7 +160,7 @@ pub(super) fn notes(node: &NodeView) -> Vec<String> {
     let is_news = |gate: &Gate| *gate != Gate::Closed;
     let notes = [
         items(node),
-        node.reused_from.as_ref().map(|_| "reused".to_owned()),
+        node.reused_from.as_ref().map(|_| if node.cached { "cached" } else { "reused" }.to_owned()),
         (!node.left_out.is_empty() && node.items.is_none())
             .then(|| format!("without {}", text::some_of(node.left_out.iter().map(|item| text::line(item.as_str()))))),
         node.approver.as_ref().map(|approver| format!("approved by {approver}")),

@@ -9,7 +9,7 @@ use baton_proto::{
     seal::Seal,
 };
 
-use super::{Engine, node_key::NodeKey, routing::NodeRoute};
+use super::{Engine, cache::LookupStage, node_key::NodeKey, routing::NodeRoute};
 
 const MOST_POOLS: usize = 1000;
 
@@ -98,6 +98,10 @@ impl Engine {
         };
         if !may_take {
             return refused("the node is for another worker");
+        }
+        if self.runs.lookup_stage(&at) == Some(LookupStage::AwaitsWorker) {
+            self.resume_cache_search(&at);
+            return refused(HELD);
         }
         if state.is_out_of_budget(node, Spend::default()) {
             self.record(&at.0, Event::Exhausted { node: notice.node.clone() });

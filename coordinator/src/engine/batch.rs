@@ -6,7 +6,7 @@ use baton_proto::{
     Blob, Digest, Intent, NodeId, Pool, RunId, Version, WorkerKey, log::Checkpoint, message::Notice, run::NodeIx,
 };
 
-use super::report::Observations;
+use super::{cache::CacheLookup, report::Observations};
 
 /// All that was decided since the last batch.
 #[derive(Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Batch {
     pub nudges: BTreeSet<WorkerKey>,
     pub item_files: Vec<ItemFile>,
     pub mark_lookups: Vec<MarkLookup>,
+    pub cache_lookups: Vec<CacheLookup>,
     pub report: Observations,
 }
 

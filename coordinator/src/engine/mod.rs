@@ -3,12 +3,13 @@
 //! Its decisions gather in a [`Batch`]. Its caller commits the batch, and only then lets any answer out.
 //!
 //! The state lies in five parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `timers` and
-//! `report`. The engine's methods, here and in `admission`, `lease`, `lost_commits`, `shortcuts` and `views`, pass events
-//! among them.
+//! `report`. The engine's methods, here and in `admission`, `cache`, `lease`, `lost_commits`, `shortcuts` and `views`, pass
+//! events among them.
 
 mod admission;
 mod batch;
 mod budget_waits;
+mod cache;
 mod clock;
 mod lanes;
 mod lease;
@@ -45,6 +46,7 @@ use baton_proto::{
 
 pub use self::{
     batch::{Batch, Idempotency, ItemFile, LogLine, MarkLookup},
+    cache::CacheLookup,
     report::{Fact, Gauge, GaugeChanges, Load, Observations, PoolView},
     reusable::{ResultCollector, Reusable},
 };

@@ -60,6 +60,7 @@ impl ResultCollector {
                     checkpoint: note.to_owned(),
                     started: self.prover.prove(started.0, started.1)?,
                     finished: self.prover.prove(finished.0, finished.1)?,
+                    folders: Vec::new(),
                 },
             };
             Some((node, (reuse, seals.remove(&seal)?)))

@@ -11,6 +11,7 @@ use baton_proto::{
 
 use super::{
     batch::{Idempotency, LogLine, RunChange},
+    cache::LookupStage,
     clock::ClockOffset,
     node_key::NodeKey,
     reusable::Reusable,
@@ -26,6 +27,7 @@ pub(super) struct LiveRuns {
 struct LiveRun {
     state: RunState,
     reusable: Reusable,
+    lookups: BTreeMap<NodeIx, LookupStage>,
     /// The clock by which the run's latest event was timed.
     clock: ClockOffset,
 }
@@ -68,7 +70,7 @@ impl LiveRuns {
 
     pub fn insert(&mut self, state: RunState, reusable: Reusable, now: Time) {
         let clock = ClockOffset::between(now, state.time_at(self.wall_clock.to_other(now)));
-        self.runs.insert(state.id().clone(), LiveRun { state, reusable, clock });
+        self.runs.insert(state.id().clone(), LiveRun { state, reusable, lookups: BTreeMap::new(), clock });
     }
 
     /// The first line of a new run's log is yet to be stored.
@@ -102,11 +104,24 @@ impl LiveRuns {
 
     /// Whether a ready node is to be expanded, reused or barred, and so may need no worker.
     pub fn has_shortcut(&self, (id, node): &NodeKey) -> bool {
-        self.runs.get(id).is_some_and(|LiveRun { state, reusable, .. }| {
-            state.for_each(*node).is_some()
-                || state.was_written(*node)
-                || (state.attempts(*node) == 0 && reusable.contains_key(state.name(*node)))
+        self.runs.get(id).is_some_and(|LiveRun { state, reusable, lookups, .. }| {
+            let may_reuse = match (&state.spec(*node).cache, lookups.get(node)) {
+                (None, _) => state.attempts(*node) == 0 && reusable.contains_key(state.name(*node)),
+                (Some(_), Some(LookupStage::AwaitsWorker | LookupStage::Missed)) => false,
+                (Some(_), _) => state.may_hit(*node),
+            };
+            may_reuse || state.for_each(*node).is_some() || state.was_written(*node)
         })
+    }
+
+    pub fn lookup_stage(&self, (id, node): &NodeKey) -> Option<LookupStage> {
+        self.runs.get(id)?.lookups.get(node).copied()
+    }
+
+    pub fn set_lookup_stage(&mut self, (id, node): &NodeKey, stage: LookupStage) {
+        if let Some(run) = self.runs.get_mut(id) {
+            run.lookups.insert(*node, stage);
+        }
     }
 
     /// The proof and the seal of the node's result in the run that this one repeats. Each is tried once.

@@ -38,6 +38,7 @@ impl Engine {
             (Some(_), Ok(Some(blob))) => {
                 return self.batch.item_files.push(ItemFile { run: id.clone(), node, blob, version: state.version() });
             }
+            _ if state.spec(node).cache.is_some() => return self.search_cache(key),
             _ => {}
         }
         let barred = state.was_written(node).then(|| Event::Barred { node: state.name(node).clone() });

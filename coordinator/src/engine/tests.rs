@@ -1,5 +1,6 @@
 //! The engine on a virtual clock.
 
+mod cache;
 mod lists;
 mod routing;
 mod shortcuts;

@@ -1,6 +1,7 @@
 //! The loop around the engine: win the lead, load the runs, then decide, commit, and only then publish and reply.
 
 mod blob_reader;
+mod cache_finder;
 mod clock;
 mod dispatch;
 mod election;
@@ -17,6 +18,7 @@ mod term;
 mod tickets;
 
 pub use blob_reader::BlobReader;
+pub use cache_finder::CacheFinder;
 pub use dispatch::Dispatcher;
 pub use election::is_alive;
 pub use feed::{NoUpdate, Updates};

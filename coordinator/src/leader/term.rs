@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     blob_reader::BlobReader,
+    cache_finder::CacheFinder,
     clock::{self, steady_now},
     dispatch::{Dispatcher, Outgoing},
     election::{HEARTBEAT_INTERVAL, LEAD_IS_CERTAIN_FOR, TAKEOVER_AFTER},
@@ -68,6 +69,7 @@ pub struct Leader {
     pub responder: Arc<Responder>,
     pub dispatcher: Dispatcher,
     pub blob_reader: BlobReader,
+    pub cache_finder: Arc<CacheFinder>,
     pub duties: Duties,
 }
 
@@ -204,6 +206,7 @@ impl Term<'_> {
                 lines: std::mem::take(&mut change.lines),
                 summary: state.summary(),
                 checkpoint: self.keys.signer().sign(&state.checkpoint()),
+                cached: change.nodes.iter().filter_map(|&node| state.cache_entry(node)).collect(),
                 idempotency: change.idempotency.take(),
                 call: self.leader.webhook.as_ref().and_then(|webhook| webhook.call_for(state, &change.nodes)),
             });
@@ -256,7 +259,7 @@ impl Term<'_> {
     }
 
     fn publish(&mut self, batch: Batch) {
-        let Batch { runs, notices, pools, nudges, item_files, mark_lookups, report } = batch;
+        let Batch { runs, notices, pools, nudges, item_files, mark_lookups, cache_lookups, report } = batch;
         let safe_until = self.confirmed.filter(|_| self.has_standbys()).map(|confirmed| confirmed + TAKEOVER_AFTER);
         self.observer.publish(report, &self.state.engine, safe_until);
         while self.readers.try_join_next().is_some() {}
@@ -265,6 +268,9 @@ impl Term<'_> {
         }
         for lookup in mark_lookups {
             self.readers.spawn(self.leader.blob_reader.clone().read_marks(lookup));
+        }
+        for lookup in cache_lookups {
+            self.readers.spawn(self.leader.cache_finder.clone().search(lookup));
         }
         if !(notices.is_empty() && pools.is_empty() && nudges.is_empty())
             && self.outgoing.try_send(Outgoing { notices, pools, nudges }).is_err()

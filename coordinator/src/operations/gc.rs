@@ -1,6 +1,6 @@
 //! Removes the runs that are past a retention, and then the blobs that no run references.
 //!
-//! A blob may be needed before any log names it. Whoever needs one stores or touches it first, so the sweep spares all
+//! A blob may be needed before any log names it. Whoever needs one stores or touches it first, as a cache hit does, so the sweep spares all
 //! that was used since the oldest live attempt began. Only a rerun takes blobs without that, and the earlier run
 //! stays until the rerun ends.
 

@@ -243,7 +243,9 @@ impl EarlierRun {
         let succeeded = state.nodes().filter(|&node| state.sealed(node).is_some_and(|outcome| outcome.error.is_none()));
         let unfinished = state.nodes().filter(|&node| *state.phase(node) != Phase::Done);
         let mut products = Products::new();
-        for node in state.nodes().filter(|&node| *state.phase(node) == Phase::Done) {
+        // A node with `cache` simply runs again if a product is damaged.
+        for node in state.nodes().filter(|&node| *state.phase(node) == Phase::Done && state.spec(node).cache.is_none())
+        {
             let name = state.name(node);
             let is_named = from.contains(name) || from.contains(&name.plan_node());
             for (_, blob) in state.sealed(node).filter(|_| !is_named).map(Outcome::products).unwrap_or_default() {

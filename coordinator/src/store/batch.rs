@@ -1,6 +1,6 @@
 //! What a leader commits, and the epoch that it commits under.
 
-use baton_proto::{RunId, Time, api::RunSummary, log::Checkpoint};
+use baton_proto::{RunId, Time, api::RunSummary, cache::CacheEntry, log::Checkpoint};
 
 use super::error::int;
 use crate::engine::{Idempotency, LogLine};
@@ -24,6 +24,8 @@ pub struct RunWrite {
     pub checkpoint: String,
     pub idempotency: Option<Idempotency>,
     pub call: Option<WebhookCall>,
+    /// The results in `lines` that later runs may reuse.
+    pub cached: Vec<CacheEntry>,
 }
 
 impl RunWrite {
@@ -50,6 +52,10 @@ pub struct WebhookCall {
 
 pub(super) fn lines(writes: &[RunWrite]) -> Vec<(&RunId, &LogLine)> {
     writes.iter().flat_map(|run| run.lines.iter().map(|line| (&run.summary.id, line))).collect()
+}
+
+pub(super) fn cached(writes: &[RunWrite]) -> Vec<(&RunId, &CacheEntry)> {
+    writes.iter().flat_map(|run| run.cached.iter().map(|entry| (&run.summary.id, entry))).collect()
 }
 
 /// The labels of the runs that this batch starts.

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod batch;
+mod cached;
 mod connection;
 mod database;
 mod error;
@@ -22,6 +23,7 @@ mod webhook;
 mod write;
 
 pub use batch::{Epoch, RunWrite, WebhookCall};
+pub use cached::CachedResults;
 pub use database::{Store, check_connection};
 pub use error::StoreError;
 pub use leadership::LeaderRow;

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{
-    batch::{RunWrite, labels, lines},
+    batch::{RunWrite, cached, labels, lines},
     connection::{CONNECT_TIMEOUT, ping_if_idle},
     error::{StoreError, int},
     leadership::LeaderRow,
@@ -39,6 +39,10 @@ const COMMIT: &str = "
     new_calls AS (
         INSERT INTO webhook_calls (id, news, made_at, due_at) SELECT it.* FROM lead, unnest($13, $14, $15, $15) it
     ),
+    new_results AS (
+        INSERT INTO cached_results (run_id, cache_key, tree, finished_at)
+        SELECT it.* FROM lead, unnest($22, $23, $24, $25) it ON CONFLICT DO NOTHING
+    ),
     new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
     SELECT epoch / ((SELECT count(*) FROM new_events) = cardinality($2))::int FROM lead";
 
@@ -61,6 +65,7 @@ impl PostgresWriter {
     pub async fn commit(&self, lead: LeaderRow, writes: &[RunWrite]) -> Result<bool, StoreError> {
         let lines = lines(writes);
         let labels = labels(writes);
+        let cached = cached(writes);
         let calls: Vec<_> = writes.iter().filter_map(|run| run.call.as_ref()).collect();
         let statement = sqlx::query(COMMIT)
             .bind(lead.epoch.0)
@@ -83,7 +88,11 @@ impl PostgresWriter {
             .bind(lead.beat)
             .bind(column(writes, RunWrite::base_text))
             .bind(column(writes, |run| run.expected_events().0))
-            .bind(column(writes, |run| run.expected_events().1));
+            .bind(column(writes, |run| run.expected_events().1))
+            .bind(column(&cached, |(run, _)| run.as_str()))
+            .bind(column(&cached, |(_, entry)| entry.key.to_string()))
+            .bind(column(&cached, |(_, entry)| entry.tree.to_string()))
+            .bind(column(&cached, |(_, entry)| int(entry.finished_at.0)));
         let mut held = self.connection.lock().await;
         let mut connection = self.open(held.take()).await?;
         // `execute` reads on to the server's "ready", which comes only after the commit. A row comes before it.

@@ -25,7 +25,7 @@ use crate::{
 pub(super) const MAX_JOINED_LINE_BYTES: u64 = 64 << 10;
 /// Pages that other tasks fetch and parse while a replay applies one.
 const PREFETCHED_PAGES: usize = 3;
-const ROOT_MISMATCH: &str = "its events do not hash to its signed checkpoint";
+pub(super) const ROOT_MISMATCH: &str = "its events do not hash to its signed checkpoint";
 
 fn check_complete(run: &RunId, page: &Range<u64>, found: usize) -> Result<(), StoreError> {
     if found as u64 == page.end - page.start {

@@ -53,6 +53,7 @@ impl Store {
             for sql in [
                 "DELETE FROM events WHERE run_id = $1",
                 "DELETE FROM run_labels WHERE run_id = $1",
+                "DELETE FROM cached_results WHERE run_id = $1",
                 "DELETE FROM runs WHERE id = $1",
             ] {
                 sqlx::query(sql).bind(run.as_str()).execute(&mut *tx).await?;

@@ -28,7 +28,7 @@ const MIGRATIONS: &[Migration] = &[
     Migration::portable(include_str!("../../migrations/2-tokens-and-anchors.sql")),
     Migration::portable(include_str!("../../migrations/3-webhooks.sql")),
     Migration {
-        both: include_str!("../../migrations/4-leadership.sql"),
+        both: concat!(include_str!("../../migrations/4-leadership.sql"), include_str!("../../migrations/4-cache.sql")),
         then_on_postgres: Some(include_str!("../../migrations/4-leadership.postgres.sql")),
         then_on_sqlite: Some(include_str!("../../migrations/4-leadership.sqlite.sql")),
     },

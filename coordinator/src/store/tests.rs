@@ -90,6 +90,7 @@ pub fn write(id: &str, at: u64) -> RunWrite {
         (at < 50).then(|| Idempotency { key: format!("key {id}"), fingerprint: Digest::of(id.as_bytes()) });
     RunWrite {
         base: None,
+        cached: Vec::new(),
         needs_whole_log: false,
         listed_at: Time(at),
         lines,
@@ -109,6 +110,7 @@ async fn a_run_replays_as_it_was_committed(url: &str) {
     ended.base = Some(opened.checkpoint());
     let begun = RunWrite {
         base: None,
+        cached: Vec::new(),
         needs_whole_log: false,
         listed_at: Time(2),
         lines: vec![ended.lines.remove(0)],

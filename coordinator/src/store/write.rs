@@ -6,7 +6,7 @@ use baton_proto::{RunId, to_json};
 use sqlx::{Any, AnyConnection, AssertSqlSafe, any::AnyArguments, query::Query};
 
 use super::{
-    batch::{RunWrite, WebhookCall, labels, lines},
+    batch::{RunWrite, WebhookCall, cached, labels, lines},
     database::Store,
     error::{StoreError, bounded, int},
     leadership::LeaderRow,
@@ -98,6 +98,15 @@ pub(super) async fn write(connection: &mut AnyConnection, writes: &[RunWrite]) -
     for WebhookCall { id, payload, made_at } in writes.iter().filter_map(|run| run.call.as_ref()) {
         let insert = rows("webhook_calls (id, news, made_at, due_at)", 1, "").bind(id.as_str()).bind(payload.as_str());
         insert.bind(int(made_at.0)).bind(int(made_at.0)).execute(&mut *connection).await?;
+    }
+    for chunk in cached(writes).chunks(ROWS_PER_INSERT) {
+        let mut insert =
+            rows("cached_results (run_id, cache_key, tree, finished_at)", chunk.len(), "ON CONFLICT DO NOTHING");
+        for (run, entry) in chunk {
+            insert = insert.bind(run.as_str()).bind(entry.key.to_string());
+            insert = insert.bind(entry.tree.to_string()).bind(int(entry.finished_at.0));
+        }
+        insert.execute(&mut *connection).await?;
     }
     for chunk in labels(writes).chunks(ROWS_PER_INSERT) {
         let mut insert = rows("run_labels (run_id, label)", chunk.len(), "");

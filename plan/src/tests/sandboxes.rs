@@ -60,6 +60,7 @@ fn keys_that_cannot_hold_are_refused() {
         ("run: x, cache: {paths: [a]}", "has no image"),
         ("run: x, image: i, secrets: [S], cache: {paths: [a]}", "has secrets"),
         ("run: x, image: i, cache: {paths: ['*.json']}", "not globs"),
+        ("run: x, image: i, cache: {paths: [a]}, verify: {run: y, report: r.xml}", "against the whole start tree"),
     ];
     assert_all_refused(cases.map(|(keys, words)| (format!("version: 2\nnodes: {{a: {{{keys}}}}}"), 2, words)));
 }

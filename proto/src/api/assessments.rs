@@ -188,8 +188,9 @@ impl RunState {
             NodeStatus::Skipped | NodeStatus::Cancelled => (Tone::Warn, "It has no result."),
             _ => (Tone::Warn, "It has not ended, and the push does not wait for it."),
         };
-        let on_pushed_tree = self.start_tree(node) == Some(tree);
+        let on_pushed_tree = self.start_tree(node) == Some(tree) && spec.cache.is_none();
         let on = match (on_pushed_tree, &spec.base) {
+            (_, Some(base)) if spec.cache.is_some() => format!("Sees only the `cache.paths` of the tree of {base}."),
             (true, _) => "Works on this very tree.".to_owned(),
             (false, Some(base)) => format!("Works on the tree of {base}, which is not the one that is pushed."),
             (false, None) => "Starts from the source, and is given a patch of this change.".to_owned(),

@@ -56,7 +56,7 @@ pub struct Resubmit {
     /// Only with `plan`, and as for a new run.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, PlanFile>,
-    /// Without it the first run's source stands. With another tree, nothing is reused.
+    /// Without it the first run's source stands. With another tree, only nodes with `cache` can be reused.
     pub source: Option<Source>,
     /// A person's words for the agents in `from`. With no `from`, they are for every agent that runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -208,6 +208,9 @@ pub struct NodeView {
     /// The run that did the work, if this one reused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<RunId>,
+    /// The node has `cache`, and its result is reused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
     /// Who approved the node's write, and what stood behind that name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver: Option<Box<Approver>>,

@@ -67,6 +67,7 @@ impl RunState {
             items: self.instance_counts(node).cloned(),
             left_out: self.left_out(node),
             reused_from: self.reused_from(node).cloned(),
+            cached: self.spec(node).cache.is_some() && self.reused_from(node).is_some(),
             approver: self.approver(node).cloned().map(Box::new),
         }
     }
@@ -129,6 +130,7 @@ impl RunState {
         // A worker's error holds the merge's report already. The error for used-up fix rounds does not.
         if let Some(run) = self.reused_from(node) {
             message += &format!(", with the result that it had in run {run}");
+            message.extend(self.cache_entry(node).map(|entry| format!(", cached since {}", entry.finished_at)));
         }
         let report = self.sealed(node).filter(|outcome| outcome.error.is_none()).and_then(Outcome::merge);
         let lacks_some = |report: &MergeReport| !report.left_out.is_empty() || !report.dropped.is_empty();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Amount, Blob, Digest, Failure, Intent, Manifest, NameProof, NodeId, Nonce, Outcome, RunId, RunStatus, Source,
-    Spend, Time, TreeId, UnsupportedVersion, Verb, Version, WorkerKey, plan::Plan,
+    Spend, Time, TreeId, UnsupportedVersion, Verb, Version, WorkerKey, cache::Folder, plan::Plan,
 };
 
 /// The longest line of a log.
@@ -236,6 +236,9 @@ pub struct Reuse {
     pub checkpoint: String,
     pub started: Proven,
     pub finished: Proven,
+    /// For a node with `cache`: the proof of what this run's start tree has at its paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<Folder>,
 }
 
 /// A line of a log, exactly as it is there, and its RFC 6962 inclusion proof.

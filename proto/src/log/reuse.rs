@@ -3,7 +3,7 @@
 use tlog_tiles::{Hash, HashReader, check_record, prove_record, stored_hashes_for_record_hash};
 
 use super::{Checkpoint, Event, Merkle, Proven, Record, Reuse, Start};
-use crate::{Blob, Digest, Outcome, RunId};
+use crate::{Blob, Digest, Outcome, RunId, Time};
 
 /// The attempt that a [`Reuse`] proves.
 #[derive(Debug, Clone)]
@@ -12,6 +12,7 @@ pub struct Origin {
     pub start: Box<Start>,
     pub seal: Blob,
     pub outcome: Box<Outcome>,
+    pub finished_at: Time,
 }
 
 impl Reuse {
@@ -19,18 +20,19 @@ impl Reuse {
     /// who signed the checkpoint.
     pub fn origin(&self) -> Option<Origin> {
         let checkpoint = Checkpoint::read_unverified(self.checkpoint.as_bytes()).ok()?;
+        let Record { at: finished_at, event: finished, .. } = self.finished.record(&checkpoint)?;
         let (Event::Started(start), Event::Finished { node, attempt, seal, outcome }) =
-            (self.started.event(&checkpoint)?, self.finished.event(&checkpoint)?)
+            (self.started.record(&checkpoint)?.event, finished)
         else {
             return None;
         };
         let one_attempt = node == self.node && (&start.node, start.attempt) == (&node, attempt);
-        one_attempt.then_some(Origin { run: checkpoint.run, start, seal, outcome })
+        one_attempt.then_some(Origin { run: checkpoint.run, start, seal, outcome, finished_at })
     }
 }
 
 impl Proven {
-    fn event(&self, checkpoint: &Checkpoint) -> Option<Event> {
+    fn record(&self, checkpoint: &Checkpoint) -> Option<Record> {
         // The proof's arithmetic is for sizes that a log can have.
         let record = Record::parse(self.line.as_bytes()).ok().filter(|_| checkpoint.size < 1 << 48)?;
         let proof = self.proof.iter().map(|hash| Hash(hash.0)).collect();
@@ -42,7 +44,7 @@ impl Proven {
             Hash(Merkle::leaf(self.line.as_bytes()).0),
         )
         .ok()?;
-        Some(record.event)
+        Some(record)
     }
 }
 

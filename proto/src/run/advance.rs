@@ -35,11 +35,12 @@ impl RunState {
             Event::Expanded { node, items, .. } => self.expand(index(self, &node), &items),
             Event::Unexpanded { node, reason } => self.fail(index(self, &node), Failure::new(Code::BadItems, reason)),
             Event::Reused(reuse) => {
-                if let Some(Origin { run, start, outcome, .. }) = reuse.origin() {
+                if let Some(Origin { run, start, mut outcome, finished_at, .. }) = reuse.origin() {
                     let node = index(self, &reuse.node);
                     if let Some(Step::Write(mandate) | Step::Settle(mandate)) = start.manifest.step.as_deref() {
                         self.note_reused_write(node, mandate, &run);
                     }
+                    self.admit_to_cache(node, start.manifest.cache.as_deref(), finished_at, &mut outcome);
                     self.note_attempt(node, &outcome);
                     self.attempts.on_reuse(node, outcome, run);
                     self.end(node, Phase::Done, None);
@@ -99,7 +100,9 @@ impl RunState {
         self.after_failure(node, failure, Duration::ZERO);
     }
 
-    fn finish(&mut self, node: NodeIx, outcome: Box<Outcome>) {
+    fn finish(&mut self, node: NodeIx, mut outcome: Box<Outcome>) {
+        let key = self.live(node).and_then(|live| live.start.manifest.cache.clone());
+        self.admit_to_cache(node, key.as_deref(), self.now(), &mut outcome);
         let error = outcome.error.clone();
         let effect = outcome.effect().cloned();
         let asked_wait = outcome.round().and_then(|round| round.retry_after_ms).unwrap_or(0);

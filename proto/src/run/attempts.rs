@@ -1,6 +1,6 @@
 //! What each node's attempts did: their history, the latest sealed outcome, and how often they failed.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,7 +9,7 @@ use super::{
     nodes::NodeIx,
     retry::{Class, FailureCounts, RetryRules},
 };
-use crate::{Failure, Log, Outcome, RunId, Time, plan::Retries};
+use crate::{Failure, Log, Outcome, RunId, Time, cache::CacheEntry, plan::Retries};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AttemptView {
@@ -26,6 +26,7 @@ pub(super) struct Attempts {
     nodes: Vec<NodeAttempts>,
     /// Whether any sealed outcome only pretends.
     fixture: bool,
+    cached: BTreeMap<NodeIx, CacheEntry>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -63,6 +64,10 @@ impl Attempts {
         self.seal(node, outcome);
     }
 
+    pub fn on_cached(&mut self, node: NodeIx, entry: CacheEntry) {
+        self.cached.insert(node, entry);
+    }
+
     fn close(&mut self, node: NodeIx, error: Option<Failure>, log: Option<Log>, now: Time) {
         if let Some(attempt) = self.nodes[node.0].history.last_mut() {
             attempt.ended_at = Some(now);
@@ -91,6 +96,10 @@ impl Attempts {
 
     pub fn reused_from(&self, node: NodeIx) -> Option<&RunId> {
         self.nodes[node.0].reused_from.as_ref()
+    }
+
+    pub fn cache_entry(&self, node: NodeIx) -> Option<CacheEntry> {
+        self.cached.get(&node).copied()
     }
 
     pub fn has_fixture(&self) -> bool {

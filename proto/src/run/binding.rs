@@ -33,14 +33,16 @@ pub(super) fn missing(message: String) -> Failure {
 
 impl RunState {
     pub(super) fn bindings(&self, node: NodeIx) -> Result<Bindings, Failure> {
-        let start = match &self.spec(node).base {
-            Some(base) => self.tree_of(base)?,
-            None => self.source().as_tree(),
-        };
+        let start = self.bound_start(node)?;
         let lists = self.manifest_lists(node)?;
         let merge = self.lineage(node)?;
         let check = self.check_bindings(node, merge.as_deref())?;
         Ok(Bindings { start, lists, merge, check })
+    }
+
+    /// The tree that the node starts from.
+    pub fn bound_start(&self, node: NodeIx) -> Result<Tree, Failure> {
+        self.spec(node).base.as_ref().map_or_else(|| Ok(self.source().as_tree()), |base| self.tree_of(base))
     }
 
     /// The lists of the node's manifest. An instance has those of its parent.

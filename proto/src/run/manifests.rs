@@ -50,6 +50,7 @@ impl RunState {
             check,
             feedback: self.feedback(node).map(Box::new),
             lists: Some(lists.blob),
+            cache: self.cache_key(node).map(Box::new),
             ..Manifest::new(self.plan_digest(), start)
         };
         if in_full(&lists) {
@@ -106,7 +107,11 @@ impl RunState {
             manifest: self.live(node)?.start.manifest.clone(),
             id: self.attempt_id(node),
             node: Node { for_each: None, ..self.spec(node).clone() },
-            params: self.plan().params.clone(),
+            // A parameter that the key does not cover must not reach the work.
+            params: match self.spec(node).cache {
+                Some(_) => self.definition(node).named_params(),
+                None => self.plan().params.clone(),
+            },
             source,
         })
     }
@@ -130,6 +135,7 @@ impl RunState {
             check,
             feedback,
             lists,
+            cache,
         } = given;
         let is_defined = *definition == bound.definition || self.definition(node).has(self.version(), *definition);
         let is_told = (step, feedback) == (&bound.step, &bound.feedback);
@@ -163,6 +169,9 @@ impl RunState {
         }
         if *restore != bound.restore {
             return unbound("what it restores is not what the nodes in its `restore` kept".into());
+        }
+        if *cache != bound.cache {
+            return unbound("its cache key is not the one that the log gives it".into());
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ mod violation;
 mod advance;
 mod allowance;
 mod binding;
+mod cache;
 mod check_binding;
 mod lineage;
 mod manifests;

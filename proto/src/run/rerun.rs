@@ -9,7 +9,7 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    Code, Feedback, Isolation, Manifest, NodeId, TreeId,
+    Code, Feedback, Isolation, Manifest, NodeId, Time, TreeId,
     log::{Origin, Rejection, Rerun, Reuse},
     merge::Lineage,
     plan::Work,
@@ -27,21 +27,33 @@ impl RunState {
         !self.was_written(node) && (forced(node) || self.parent(node).is_some_and(forced))
     }
 
-    pub(super) fn check_reuse(&self, node: NodeIx, reuse: &Reuse) -> Result<(), Violation> {
+    /// Whether the node is ready for its first attempt, and no rerun forces that.
+    pub(super) fn may_reuse(&self, node: NodeIx) -> bool {
+        matches!(self.phase(node), Phase::Ready { .. })
+            && self.attempts(node) == 0
+            && self.for_each(node).is_none()
+            && !self.rerun().is_some_and(|rerun| self.is_forced(node, rerun))
+    }
+
+    pub(super) fn check_reuse(&self, node: NodeIx, reuse: &Reuse, at: Time) -> Result<(), Violation> {
         let name = self.name(node);
         let spec = self.spec(node);
-        let Some(rerun) = self.rerun() else { return broken!("node {name} is reused, and the run is not a rerun") };
-        let fresh = matches!(self.phase(node), Phase::Ready { .. })
-            && self.attempts(node) == 0
-            && self.for_each(node).is_none();
-        require!(fresh && !self.is_forced(node, rerun), "node {name} is reused, and it is not ready or must run again");
-        let Some(Origin { start, outcome, .. }) = reuse.origin() else {
+        require!(self.may_reuse(node), "node {name} is reused, and it is not ready or must run again");
+        let Some(origin) = reuse.origin() else {
             return broken!("node {name} is reused with no proof that the earlier log holds its result");
         };
-        let done = makes_done(spec, &outcome)
-            && self.check_format(&outcome).is_ok()
-            && check_success(spec, start.manifest.step.as_deref(), &outcome).is_ok();
+        let Origin { start, outcome, .. } = &origin;
+        let done = makes_done(spec, outcome)
+            && self.check_format(outcome).is_ok()
+            && check_success(spec, start.manifest.step.as_deref(), outcome).is_ok();
         require!(done, "node {name} reuses a result that was not done, or cannot count here");
+        if let Some(cache) = &spec.cache {
+            let fault = self.why_no_hit(node, cache, &origin, &reuse.folders, at);
+            return fault
+                .map_or(Ok(()), |why| Err(Violation::Binding(format!("node {name}: its cached result {why}"))));
+        }
+        let Some(rerun) = self.rerun() else { return broken!("node {name} is reused, and the run is not a rerun") };
+        require!(reuse.folders.is_empty(), "node {name} is reused with `folders`, and has no `cache`");
         let same_image = |image: Option<&String>, ran_in: Option<&Isolation>| match (image, ran_in) {
             (Some(image), Some(Isolation::Container { image_id, image_content, .. })) => {
                 rerun.images.get(image) == Some(image_id)
@@ -134,6 +146,7 @@ fn same_bindings(ours: &Manifest, theirs: &Manifest) -> bool {
         check,
         feedback: _,
         lists,
+        cache: _,
     } = ours;
     let shape = |lineage: &Lineage| {
         let trees = lineage.trees.iter().map(|tree| (tree.node.clone(), tree.tree.id, tree.parents.clone()));

@@ -161,6 +161,10 @@ fn check_workspace(
         "it has an image, and ran on the host"
     );
     require!(spec.keep.is_empty() || workspace.kept.is_some(), "it lacks its kept paths");
+    require!(
+        spec.cache.is_none() || (workspace.patch.is_some_and(|patch| patch.size == 0) && tree.pack.is_none()),
+        "it has `cache`, and changed the tree"
+    );
     let may_stray = spec.agent().is_some_and(|work| work.fix_strays);
     require!(workspace.strays.is_none() || may_stray, "it has changes outside `writes`");
     let Some(check) = &workspace.check else { return Ok(()) };

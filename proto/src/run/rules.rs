@@ -1,6 +1,7 @@
 //! Which event may come next.
 
 use super::{
+    cache::check_cacheable,
     limits::RunLimits,
     nodes::{Live, NodeIx, Phase},
     state::RunState,
@@ -21,6 +22,7 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
     require!(source.pack.is_some() || source.tree == crate::TreeId::EMPTY, "the source has a tree and no pack");
     require!(source.history.is_none() || source.commit.is_some(), "the source has a history and no commit");
     for (name, node) in &submission.plan.nodes {
+        check_cacheable(name, node)?;
         let named = node.verify.as_ref().and_then(|verify| verify.baseline.as_ref());
         let baseline = named.and_then(|baseline| submission.plan.nodes.get(baseline));
         require!(
@@ -71,7 +73,7 @@ impl RunState {
             Event::Submitted(_) => return broken!("the run is submitted twice"),
             Event::Expanded { node, from, items } => self.check_expansion(self.known(node)?, *from, items)?,
             Event::Unexpanded { node, .. } => drop(self.check_expandable(self.known(node)?)?),
-            Event::Reused(reuse) => self.check_reuse(self.known(&reuse.node)?, reuse)?,
+            Event::Reused(reuse) => self.check_reuse(self.known(&reuse.node)?, reuse, *at)?,
             Event::Barred { node } => {
                 let index = self.known(node)?;
                 let ready = matches!(self.phase(index), Phase::Ready { .. });

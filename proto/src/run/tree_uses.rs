@@ -19,7 +19,9 @@ pub(super) struct TreeUses {
 impl TreeUses {
     pub fn new(plan: &Plan) -> Self {
         let pushed = || plan.nodes.values().filter_map(Node::pushes).collect::<Vec<_>>();
-        let checked = plan.nodes.iter().filter(|(_, node)| node.verify.is_some() && node.work != Work::Baseline);
+        // The check of a node with `cache` sees only a part of the tree.
+        let checks_tree = |node: &Node| node.verify.is_some() && node.work != Work::Baseline && node.cache.is_none();
+        let checked = plan.nodes.iter().filter(|(_, node)| checks_tree(node));
         Self {
             checked: reach(plan, checked.map(|(name, _)| name).collect(), |node| node.tree_parents().iter().collect()),
             shipped: match pushed() {

@@ -57,7 +57,7 @@ impl SealEvent {
             }
             // The rules refuse a reuse that has no proof.
             Event::Reused(reuse) => {
-                let Origin { run, start, seal, outcome } = reuse.origin()?;
+                let Origin { run, start, seal, outcome, .. } = reuse.origin()?;
                 let id = AttemptId { run, node: reuse.node.clone(), number: start.attempt };
                 let (manifest, outcome) = (of_manifest(&start.manifest), of_outcome(&outcome));
                 Self::Reused { seal: seal.digest, expected: ExpectedSeal { id, key: start.key, manifest, outcome } }

@@ -19,10 +19,12 @@ pub enum Withhold {
     Source,
     /// Each attempt's log, its agents' transcripts, a hidden check's log, and its fix prompt if that is a blob.
     Logs,
+    /// The tars of kept paths, and of what an agent changed in `HOME`.
+    Kept,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("only `source` and `logs` can be withheld")]
+#[error("only `source`, `logs` and `kept` can be withheld")]
 pub struct BadWithhold;
 
 impl FromStr for Withhold {
@@ -30,6 +32,17 @@ impl FromStr for Withhold {
 
     fn from_str(text: &str) -> Result<Self, BadWithhold> {
         serde_json::from_value(text.into()).map_err(|_| BadWithhold)
+    }
+}
+
+impl Withhold {
+    /// The words that follow "the" in a sentence.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Logs => "logs",
+            Self::Kept => "kept paths",
+        }
     }
 }
 
@@ -50,12 +63,15 @@ fn bit(kind: Withhold) -> u8 {
     1 << kind as u8
 }
 
-fn logs(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
+fn withholdable_products(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
     let sessions = outcome.round().into_iter().flat_map(|round| round.session.iter().chain(&round.review));
     let transcripts = sessions.map(|session| session.transcript);
     let fix_prompt = outcome.fix_prompt().and_then(FixPrompt::blob);
     let check = outcome.check().and_then(|check| check.log).map(|log| log.blob);
-    transcripts.chain(fix_prompt).chain(check).chain([outcome.log.blob]).map(|blob| (Withhold::Logs, blob)).collect()
+    let logs = transcripts.chain(fix_prompt).chain(check).chain([outcome.log.blob]);
+    let kept = outcome.kept().into_iter().chain(outcome.workspace().and_then(|workspace| workspace.given?.kept));
+    let kept = kept.chain(outcome.round().and_then(|round| round.home));
+    logs.map(|blob| (Withhold::Logs, blob)).chain(kept.map(|blob| (Withhold::Kept, blob))).collect()
 }
 
 fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
@@ -64,8 +80,8 @@ fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
             let history = submission.source.history.iter().flat_map(History::blobs);
             history.chain(submission.source.pack).map(|blob| (Withhold::Source, blob)).collect()
         }
-        Event::Finished { outcome, .. } => logs(outcome),
-        Event::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| logs(&origin.outcome)),
+        Event::Finished { outcome, .. } => withholdable_products(outcome),
+        Event::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| withholdable_products(&origin.outcome)),
         _ => Vec::new(),
     }
 }

@@ -20,6 +20,7 @@ mod lru;
 mod ls_tree;
 pub mod merge;
 mod mode;
+mod narrow;
 pub mod object;
 mod patch;
 pub mod path;

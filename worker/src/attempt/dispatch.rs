@@ -1,6 +1,13 @@
 //! The executor that does real work, which chooses how by the kind of node.
 
-use baton_proto::{Code, Failure, Outcome, WorkOutcome, message::NoImageId, plan::Work};
+use std::collections::BTreeSet;
+
+use baton_proto::{
+    Code, Failure, Outcome, WorkOutcome,
+    cache::CacheQuestion,
+    message::{CacheAnswer, HeldImages, NoImageId},
+    plan::Work,
+};
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use super::{AttemptContext, Executor, Machine};
@@ -14,6 +21,9 @@ impl Executor for Machine {
     ) -> BoxFuture<'a, Result<(), Failure>> {
         let Outcome { work: done, fixture, .. } = outcome;
         let work = match &context.task.node.work {
+            Work::Run(command) if let Some(cache) = &context.task.node.cache => {
+                super::cached::attempt(self, context, command, cache, done.begin_run()).boxed()
+            }
             Work::Run(command) => super::run::attempt(self, context, command, done.begin_run()).boxed(),
             Work::Agent(work) => super::agent::attempt(self, context, work, done.begin_agent(), None).boxed(),
             Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
@@ -43,6 +53,14 @@ impl Executor for Machine {
 
     fn image<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Image, NoImageId>> {
         async move { self.sandboxes.image(name).await.map_err(|error| NoImageId(error.to_string())) }.boxed()
+    }
+
+    fn held_images(&self, names: BTreeSet<String>) -> BoxFuture<'_, HeldImages> {
+        super::cached::held_images(self, names).boxed()
+    }
+
+    fn cache_facts(&self, question: CacheQuestion) -> BoxFuture<'_, CacheAnswer> {
+        super::cached::facts(self, question).boxed()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

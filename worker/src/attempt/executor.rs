@@ -1,8 +1,12 @@
 //! What a worker calls to do a task's work.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use baton_proto::{Blob, Failure, Isolation, Outcome, message::NoImageId};
+use baton_proto::{
+    Blob, Code, Failure, Isolation, Outcome,
+    cache::CacheQuestion,
+    message::{CacheAnswer, HeldImages, NoImageId},
+};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::AttemptContext;
@@ -21,6 +25,15 @@ pub(crate) trait Executor: Send + Sync {
     /// The image that a name stands for here now, or why there is none.
     fn image<'a>(&'a self, _name: &'a str) -> BoxFuture<'a, Result<Image, NoImageId>> {
         std::future::ready(Err(NoImageId("it has no images".to_owned()))).boxed()
+    }
+
+    /// Those of the images that are here without a pull.
+    fn held_images(&self, _names: BTreeSet<String>) -> BoxFuture<'_, HeldImages> {
+        std::future::ready(HeldImages::new()).boxed()
+    }
+
+    fn cache_facts(&self, _question: CacheQuestion) -> BoxFuture<'_, CacheAnswer> {
+        std::future::ready(Err(Failure::new(Code::ImageMissing, "it has no images"))).boxed()
     }
 
     /// Returns once nothing is left of any attempt, even of one that was dropped.

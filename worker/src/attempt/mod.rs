@@ -2,6 +2,7 @@
 
 mod agent;
 mod baseline;
+mod cached;
 mod capture;
 mod check;
 mod command;

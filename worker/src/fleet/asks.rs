@@ -5,9 +5,9 @@ use std::time::Duration;
 use baton_backends::{Incoming, Requests};
 use baton_proto::{
     AttemptId, Code, Failure, Nonce,
-    message::{Ask, LogChunk, RecoveryAnswer},
+    message::{Ask, CacheAnswer, HeldImages, LogChunk, RecoveryAnswer},
 };
-use futures::{StreamExt, future::Either, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 
 use super::{held::HeldAttempts, link::CoordinatorLink};
 use crate::{attempt::Executor, connector::Connectors};
@@ -65,12 +65,21 @@ pub(super) async fn answer(
             Ask::Image { .. } | Ask::ImageContent { .. } if lookups.len() >= MOST_LOOKUPS => {
                 asked.answer(&Err::<String, _>("it is busy with other images; try again")).await;
             }
-            Ask::Image { name } => lookups.push(Either::Left(async move {
-                asked.answer(&executor.image(&name).await.map(|image| image.id)).await
-            })),
-            Ask::ImageContent { name } => lookups.push(Either::Right(async move {
-                asked.answer(&executor.image(&name).await.map(|image| image.content)).await
-            })),
+            Ask::Image { name } => lookups
+                .push(async move { asked.answer(&executor.image(&name).await.map(|image| image.id)).await }.boxed()),
+            Ask::ImageContent { name } => lookups.push(
+                async move { asked.answer(&executor.image(&name).await.map(|image| image.content)).await }.boxed(),
+            ),
+            Ask::HeldImages { .. } if lookups.len() >= MOST_LOOKUPS => asked.answer(&HeldImages::new()).await,
+            Ask::HeldImages { names } => {
+                lookups.push(async move { asked.answer(&executor.held_images(names).await).await }.boxed())
+            }
+            Ask::Cache(_) if lookups.len() >= MOST_LOOKUPS => {
+                asked.answer(&CacheAnswer::Err(Failure::new(Code::WorkerFault, "it is busy with other lookups"))).await;
+            }
+            Ask::Cache(question) => {
+                lookups.push(async move { asked.answer(&executor.cache_facts(*question).await).await }.boxed())
+            }
             Ask::Log { .. } if readers.len() >= MOST_LOG_READERS => {
                 tracing::warn!("dropping a request for a log: {MOST_LOG_READERS} are open already");
             }

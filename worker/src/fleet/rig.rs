@@ -82,6 +82,7 @@ pub fn task(name: &str, script: &str) -> Task {
             check: None,
             feedback: None,
             lists: None,
+            cache: None,
         },
     }
 }

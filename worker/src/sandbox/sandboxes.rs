@@ -135,6 +135,12 @@ impl Sandboxes {
         Image::find(&self.engine().await?.docker, &self.0.config, name).await
     }
 
+    /// Like [`Self::image`], and it never pulls.
+    pub async fn held_image(&self, name: &str) -> Result<Image, Error> {
+        let config = SandboxConfig { pull: super::PullPolicy::Never, ..self.0.config.clone() };
+        Image::find(&self.engine().await?.docker, &config, name).await
+    }
+
     /// The CPUs and memory that the engine had when it first answered.
     pub async fn engine_size(&self) -> Result<Resources, Error> {
         Ok(self.engine().await?.info.size)

@@ -53,9 +53,10 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
   const gate = view.gate === "closed" ? (view.checked ? "gate closed" : "no check") : view.gate;
   const skipped = view.status === "skipped" && work(view)[0];
   const flag = state === "weak" ? "with caveats" : (view.waiting?.reason ?? gate ?? view.error?.code ?? skipped);
+  const reuse = view.reused_from && (view.cached ? "cached" : "reused");
   const about = view.items
     ? counts(view.items) || "no items"
-    : [kind, role, view.fixture && "FIXTURE", view.reused_from && "reused"].filter(Boolean).join(" · ");
+    : [kind, role, view.fixture && "FIXTURE", reuse].filter(Boolean).join(" · ");
   const line = after_elsewhere ? `${about} · ${count(after_elsewhere, "edge")} not drawn` : about;
   return h(
     `a.box.${tone(state)}${for_each ? ".stack" : ""}`,

@@ -104,7 +104,7 @@ function nodeTable(run, nodes) {
     [
       view.waiting?.reason ?? view.error?.code ?? (view.items && counts(view.items)),
       ...work(view),
-      view.reused_from && "reused",
+      view.reused_from && (view.cached ? "cached" : "reused"),
       view.left_out && `${count(view.left_out.length, "failed item")} left out`,
       view.attempts > 1 && count(view.attempts, "attempt"),
     ]

@@ -96,7 +96,13 @@ fn results_of(plan: &str) -> Reusable {
     let offer = |pair: &[LogLine]| {
         let Event::Finished { node, .. } = Record::parse(pair[1].text.as_bytes()).unwrap().event else { return None };
         let [started, finished] = [&pair[0], &pair[1]].map(|line| prover.prove(line.seq, line.text.clone()).unwrap());
-        Some((node.clone(), (Reuse { node, checkpoint: checkpoint.clone(), started, finished }, pair[1].seal.clone()?)))
+        Some((
+            node.clone(),
+            (
+                Reuse { node, checkpoint: checkpoint.clone(), started, finished, folders: Vec::new() },
+                pair[1].seal.clone()?,
+            ),
+        ))
     };
     lines.windows(2).filter_map(offer).collect()
 }

@@ -7,11 +7,18 @@
 mod inexact;
 mod run_id;
 
+use std::collections::BTreeMap;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Digest, NodeId, Version, log::Submission, plan::Work, to_json};
+use crate::{
+    Digest, NodeId, Version,
+    log::Submission,
+    plan::{Work, param_variable},
+    to_json,
+};
 
 #[derive(Debug, Clone)]
 pub(super) struct Definitions {
@@ -99,6 +106,26 @@ impl Definition<'_> {
             Version::V2 => format!("[2,{name},{node},{params},{tree},{commit},{run}{history}]"),
         };
         Digest::of(text.as_bytes())
+    }
+
+    /// What stands for the work of a node with `cache`, whatever its source. `lists` is the digest of its inputs. A node
+    /// that uses its run's id has no key.
+    pub fn cache_key(self, lists: Digest) -> Option<Digest> {
+        let spec = &self.submission.plan.nodes[self.index];
+        if spec.cache.is_none() || run_id::is_used_by(spec) {
+            return None;
+        }
+        let [name, pool, params] = [to_json(self.name), to_json(&spec.pool), to_json(&self.named_params())];
+        Some(Digest::of(format!(r#"["cache",{name},{},{pool},{params},"{lists}"]"#, self.node).as_bytes()))
+    }
+
+    /// The parameters that the node's text names, in a template or as a variable.
+    pub fn named_params(self) -> BTreeMap<String, String> {
+        let goes_on = |rest: &str| rest.starts_with(|next: char| next.is_ascii_alphanumeric() || next == '_');
+        let has = |word: &str| self.node.match_indices(word).any(|(at, _)| !goes_on(&self.node[at + word.len()..]));
+        let params = self.submission.plan.params.iter();
+        let named = params.filter(|(name, _)| has(&format!("params.{name}")) || has(&param_variable(name)));
+        named.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     /// Whether a log of this version can give the node that digest.

@@ -153,6 +153,7 @@ impl Script {
             checkpoint,
             started: last("started"),
             finished: last("finished"),
+            folders: Vec::new(),
         }))
     }
 

@@ -1,6 +1,7 @@
 //! Drives a run by hand, event by event.
 
 mod agents;
+mod cache;
 mod caveats;
 mod checks;
 mod effects;

@@ -58,6 +58,7 @@ impl Rig {
             check: None,
             feedback: None,
             lists: None,
+            cache: None,
         };
         let id = AttemptId { run: "run".parse().unwrap(), node: "node".parse().unwrap(), number: 1 };
         let node = Node::new(Work::Run(Command::Script(String::new())));
