@@ -16,6 +16,7 @@ mod runs;
 mod store;
 mod striped_lock;
 mod tokens;
+mod usage;
 mod view_text;
 mod worker_client;
 mod write_marks;

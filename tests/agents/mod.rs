@@ -9,6 +9,7 @@ mod network;
 mod overload;
 mod programs;
 mod rounds;
+mod usage;
 
 use crate::harness::{Local, Setup, Value, json};
 

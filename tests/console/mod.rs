@@ -69,6 +69,14 @@ fn real_agents_are_shown_with_their_words_and_their_cost() {
 }
 
 #[test]
+fn tokens_and_cost_are_drawn() {
+    require!(browser);
+    let model = Model::start(|_| Answer::Say("hello"));
+    let mut command = scenarios("test_usage");
+    pass(command.env("MODEL", format!("http://127.0.0.1:{}", model.port())).env("ANTHROPIC_API_KEY", ANTHROPIC_KEY));
+}
+
+#[test]
 fn an_anchor_is_shown_as_the_coordinators_word() {
     require!(browser, minio);
     let minio = Minio::start_with_object_lock();

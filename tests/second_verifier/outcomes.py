@@ -107,6 +107,14 @@ def makes_done(spec: Json, outcome: Json) -> bool:
     )
 
 
+def check_models(node: str, outcome: Json) -> None:
+    parts = outcome.get("models", {}).values()
+    for key in {key for part in parts for key in part}:
+        total = min(sum(part[key] for part in parts), 2**64 - 1)
+        adds_up = total == at(outcome, "usage", key)
+        require(adds_up, "rules", f"the models of {node} do not add up to its usage")
+
+
 def check_success(node: str, spec: Json, manifest: Json, outcome: Json) -> None:
     """Holds an outcome that has no error against its node."""
     for fault, holds in needs_of(spec, manifest, outcome).items():

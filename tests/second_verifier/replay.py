@@ -12,6 +12,7 @@ from .lists import filled_in, lists_of
 from .outcomes import (
     agent_of,
     changes_code,
+    check_models,
     check_success,
     handoff_of,
     has_own_change,
@@ -151,6 +152,7 @@ class Replay:
         # Two packs can hold the same tree.
         self.bindings.check(node, manifest, lambda a, b: bool(a["id"] == b["id"]))
         self.check_left_out(node, manifest)
+        check_models(node, outcome)
         check_success(node, spec, manifest, outcome)
         self.need(makes_done(spec, outcome), f"{node} reuses a result that is not done")
         self.bound += 1
@@ -191,6 +193,7 @@ class Replay:
 
     def finished(self, node: str, event: Json) -> None:
         spec, outcome = self.bindings.spec(node), event["outcome"]
+        check_models(node, outcome)
         if code := at(outcome, "error", "code"):
             self.need(outcome.get("gate") != "closed", "it failed with a closed gate")
             self.need(

@@ -88,7 +88,7 @@ SHAPES = {
         patch:blob outputs:{file kept:blob evidence:blob check:check gate +change:change
         +given:given +harness:paths +strays:paths fix_prompt:blob agent:session
         review:session usage:usage effect:effect_report merge:merge_report fixture
-        +home:blob +gateway_allowed""",
+        +home:blob +gateway_allowed +models:{usage""",
     "log": "blob:blob cut:cut",
     "cut": "head dropped tail",
     "change": "files added removed",

@@ -10,7 +10,7 @@ use baton_proto::{
     Blob, NodeId, RunId, TokenName,
     api::{
         Approval, Decision, NodeDetail, Problem, Resubmit, RunSummary, RunView, ServerInfo, SetAside, Submit,
-        Submitted, TestPage, Verb,
+        Submitted, TestPage, UsageKey, UsageReport, Verb,
     },
     effect::{Recovery, RecoveryRequest},
     gc::{Collect, Collected},
@@ -121,6 +121,10 @@ impl Client {
     /// One page of runs, newest first.
     pub async fn runs(&self, query: &[(&str, String)]) -> Result<Vec<RunSummary>> {
         self.json(self.request(Method::GET, &["runs"]).query(query)).await
+    }
+
+    pub async fn usage(&self, since: &str, by: &UsageKey) -> Result<UsageReport> {
+        self.json(self.request(Method::GET, &["usage"]).query(&[("since", since), ("by", &*by.to_string())])).await
     }
 
     pub async fn run(&self, run: &RunId) -> Result<RunView> {

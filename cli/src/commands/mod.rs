@@ -28,6 +28,7 @@ mod test_list;
 mod token;
 mod trust;
 mod upload;
+mod usage;
 mod workers;
 
 use std::path::PathBuf;
@@ -135,6 +136,8 @@ pub enum Command {
     Worker(roles::WorkerArgs),
     /// List the workers, with their pools, slots, versions and last contact
     Workers,
+    /// Total the tokens and the cost of a period, by model, plan or label
+    Usage(usage::UsageArgs),
     /// Remove old runs, and the blobs that no run references
     Gc(gc::Gc),
     /// Give up a run whose stored log is damaged, so that it no longer holds up `gc`
@@ -235,6 +238,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Coordinator(args) => roles::coordinator(cx, &args, interrupts).await,
         Command::Worker(args) => roles::worker(cx, args, interrupts).await,
         Command::Workers => workers::workers(cx).await,
+        Command::Usage(args) => usage::usage(cx, &args).await,
         Command::Gc(args) => gc::gc(cx, &args).await,
         Command::SetAside(run) => control::set_aside(cx, &run).await,
         Command::Mcp => mcp::serve(cx).await,

@@ -28,14 +28,18 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
-pub fn usage(usage: &Usage) -> String {
-    let tokens = usage.tokens();
-    let dollars = usage.micro_usd as f64 / 1e6;
-    let cost = match usage.micro_usd {
+pub fn dollars(micro_usd: u64) -> String {
+    let dollars = micro_usd as f64 / 1e6;
+    match micro_usd {
         1..100 => "under $0.0001".to_owned(),
         100..1_000_000 => format!("${dollars:.4}"),
         _ => format!("${dollars:.2}"),
-    };
+    }
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let tokens = usage.tokens();
+    let cost = dollars(usage.micro_usd);
     match usage.unpriced_requests {
         0 => format!("{tokens} tokens, {cost}"),
         _ if usage.micro_usd == 0 => format!("{tokens} tokens, unpriced"),

@@ -27,6 +27,7 @@ mod stream;
 mod tar_stream;
 mod test_list;
 mod tokens;
+mod usage;
 mod view_writer;
 
 use std::sync::Arc;
@@ -88,6 +89,7 @@ fn documented() -> ScopedRouter {
         .routes(Scope::Read, routes!(proof::proof))
         .routes(Scope::Read, routes!(proof::watch))
         .routes(Scope::Read, routes!(pools::pools))
+        .routes(Scope::Read, routes!(usage::usage))
         .routes(Scope::Read, routes!(blobs::download))
         .routes(Scope::Submit, routes!(blobs::upload))
         .routes(Scope::Admin, routes!(tokens::list, tokens::create))

@@ -19,6 +19,7 @@ mod set_aside;
 mod signatures;
 mod suitability;
 mod tokens;
+mod usage;
 mod webhook;
 mod write;
 

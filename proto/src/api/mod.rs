@@ -7,6 +7,7 @@ mod patch;
 mod test_list;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod view;
 
 pub use approval::{Approval, PushSummary, PushedPatch};
@@ -14,5 +15,6 @@ pub use assessments::{Assessment, AssessmentKind, GroupTests, NodeGroup, Tone};
 pub use bodies::*;
 pub use patch::{BadPatch, ChangedFile, ChangedFiles, FileMark, PatchReader};
 pub use test_list::{TestBlobs, TestComparison, TestList, TestPage, TestRemark, TestRow};
+pub use usage::{BadSince, BadUsageKey, Since, UsageDay, UsageGroup, UsageKey, UsageReport, UsageTotal};
 
 pub use crate::{NodeStatus, RunStatus, Verb, WaitReason, run::AttemptView};

@@ -56,6 +56,8 @@ pub struct StoredOutcome {
     pub review: Option<Box<Session>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub models: BTreeMap<String, Usage>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub gateway_allowed: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -97,6 +99,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             agent,
             review,
             usage,
+            models,
             gateway_allowed,
             home,
             effect,
@@ -110,6 +113,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             review,
             fix_prompt,
             usage,
+            models,
             retry_after_ms,
             gateway_allowed,
             home,
@@ -148,6 +152,7 @@ impl From<Outcome> for StoredOutcome {
             review,
             fix_prompt,
             usage,
+            models,
             retry_after_ms,
             gateway_allowed,
             home,
@@ -172,6 +177,7 @@ impl From<Outcome> for StoredOutcome {
             agent,
             review,
             usage,
+            models,
             gateway_allowed,
             home,
             merge,

@@ -92,6 +92,8 @@ pub struct AgentOutcome {
     pub fix_prompt: Option<FixPrompt>,
     /// The agent's and the reviewer's usage together. Failed attempts report it too.
     pub usage: Option<Usage>,
+    /// The same, by the model that each request named. Version 1 does not record it.
+    pub models: BTreeMap<String, Usage>,
     /// With `rate_limited`: how long the provider asked to wait.
     pub retry_after_ms: Option<u64>,
     /// The names in the worker's `gateway.allow` without which a request to a model would have been refused.
@@ -220,7 +222,8 @@ impl Outcome {
     /// The same attempt as a failure that seals only its log, and what it ran and used.
     pub fn without_products(&self, error: Failure) -> Self {
         let gateway_allowed = self.round().map(|round| round.gateway_allowed.clone()).unwrap_or_default();
-        let mut round = AgentOutcome { usage: self.usage(), gateway_allowed, ..AgentOutcome::default() };
+        let models = self.round().map(|round| round.models.clone()).unwrap_or_default();
+        let mut round = AgentOutcome { usage: self.usage(), models, gateway_allowed, ..AgentOutcome::default() };
         if let Some(workspace) = self.workspace() {
             round.workspace.sandbox.clone_from(&workspace.sandbox);
             round.workspace.exit = workspace.exit;
@@ -231,7 +234,7 @@ impl Outcome {
     /// The lowest version whose format can hold this outcome.
     pub fn least_version(&self) -> Version {
         let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
-            && self.round().is_none_or(|round| round.gateway_allowed.is_empty() && round.home.is_none())
+            && self.round().is_none_or(|round| round.gateway_allowed.is_empty() && round.home.is_none() && round.models.is_empty())
             && self.merge().is_none_or(MergeReport::is_plain)
             && self.effect().is_none_or(EffectReport::is_plain);
         if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }

@@ -8,7 +8,7 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, WorkOutcome,
+    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, Usage, WorkOutcome,
     WorkspaceOutcome, gate,
     handoff::Verdict,
     plan::{Command, Node, Verify, Work},
@@ -37,6 +37,9 @@ impl RunState {
     pub(super) fn check_format(&self, outcome: &Outcome) -> Result<(), Violation> {
         let needed = outcome.least_version();
         require!(needed <= self.version(), "it needs version {needed}, and the log has version {}", self.version());
+        let models = outcome.round().map(|round| &round.models).filter(|models| !models.is_empty());
+        let adds_up = models.is_none_or(|models| Some(models.values().sum::<Usage>()) == outcome.usage());
+        require!(adds_up, "the usage of its models does not add up to its usage");
         Ok(())
     }
 }

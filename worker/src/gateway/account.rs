@@ -1,7 +1,7 @@
 //! One attempt's use of models: what it has spent, what it may spend, and why it must stop.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -11,6 +11,10 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::{meter::TokenCounts, overload::OverloadState, price::Rates};
+
+/// The agent chooses the names, and they go into the seal. What passes these limits is counted under the empty name.
+const MOST_MODELS: usize = 32;
+const LONGEST_MODEL_NAME: usize = 256;
 
 /// Asks the coordinator until it gives a new allowance, counted from the attempt's start, or refuses.
 pub(crate) type ExtendAllowance<'a> = Box<dyn Fn(Spend) -> BoxFuture<'a, Result<Amount, Failure>> + Send + Sync + 'a>;
@@ -29,7 +33,7 @@ impl From<Failure> for GatewayStop {
 }
 
 pub(crate) struct SpendAccount {
-    usage: Mutex<Usage>,
+    models: Mutex<BTreeMap<String, Usage>>,
     /// Locked while the coordinator is asked, so that one request asks on behalf of all.
     allowance: tokio::sync::Mutex<Amount>,
     bounds_usd: bool,
@@ -44,7 +48,7 @@ pub(crate) struct SpendAccount {
 impl SpendAccount {
     pub(crate) fn new(allowance: Amount) -> Arc<Self> {
         Arc::new(Self {
-            usage: Mutex::default(),
+            models: Mutex::default(),
             allowance: allowance.into(),
             bounds_usd: allowance.micro_usd.is_some(),
             halt: OnceLock::new(),
@@ -56,7 +60,12 @@ impl SpendAccount {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        *self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+        self.models().values().sum()
+    }
+
+    /// The usage by the model that each request named.
+    pub(crate) fn models(&self) -> MutexGuard<'_, BTreeMap<String, Usage>> {
+        self.models.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn halt(&self) -> Option<&GatewayStop> {
@@ -122,8 +131,10 @@ impl SpendAccount {
         }
     }
 
-    pub(super) fn charge(&self, tokens: &TokenCounts, rates: Option<Rates>) {
-        self.usage.lock().unwrap_or_else(PoisonError::into_inner).add(&Usage {
+    pub(super) fn charge(&self, model: &str, tokens: &TokenCounts, rates: Option<Rates>) {
+        let mut models = self.models();
+        let fits = models.contains_key(model) || (models.len() < MOST_MODELS && model.len() <= LONGEST_MODEL_NAME);
+        models.entry(if fits { model } else { "" }.to_owned()).or_default().add(&Usage {
             requests: 1,
             input_tokens: tokens.input,
             output_tokens: tokens.output,

@@ -8,6 +8,7 @@ use crate::log::AttemptLog;
 /// A request that the provider may bill. However it ends, dropping it charges the account.
 pub(super) struct Bill {
     pub meter: TokenMeter,
+    pub model: String,
     /// False once the request is charged, or is known to be free.
     pub is_due: bool,
     pub rates: Option<Rates>,
@@ -21,7 +22,7 @@ impl Bill {
             return;
         }
         let (tokens, estimated) = self.meter.total();
-        self.account.charge(&tokens, self.rates);
+        self.account.charge(&self.log.mask(&self.model), &tokens, self.rates);
         if estimated {
             let total = tokens.prompt().saturating_add(tokens.output);
             self.log.note(format_args!(

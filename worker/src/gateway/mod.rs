@@ -234,7 +234,8 @@ impl<'a> Gateway<'a> {
         self.account.admit(&self.extend).await?;
         let is_due = call.route != Route::CountTokens;
         let meter = TokenMeter::new(call);
-        let mut bill = Bill { meter, is_due, rates, account: self.account.clone(), log: self.log.clone() };
+        let model = call.model.clone();
+        let mut bill = Bill { meter, model, is_due, rates, account: self.account.clone(), log: self.log.clone() };
         let unanswered = |error: reqwest::Error| {
             let message = format!("no answer from {}: {}", upstream.host(), root_cause(&error.without_url()));
             match which {

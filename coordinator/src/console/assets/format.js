@@ -52,6 +52,14 @@ export function bytes(size) {
 }
 
 /**
+ * @param {number} micro millionths of a dollar
+ * @returns {string}
+ */
+export function dollars(micro) {
+  return micro > 0 && micro < 100 ? "under $0.0001" : `$${(micro / 1e6).toFixed(micro < 1e6 ? 4 : 2)}`;
+}
+
+/**
  * A request with no price is never shown as free.
  * @param {Record<string, number> | null} usage
  * @returns {string}
@@ -60,7 +68,7 @@ export function cost(usage) {
   if (!usage?.requests) return "";
   const { micro_usd: micro, unpriced_requests: unpriced } = usage;
   const tokens = usage.input_tokens + usage.output_tokens + usage.cache_read_tokens + usage.cache_write_tokens;
-  let price = micro > 0 && micro < 100 ? "under $0.0001" : `$${(micro / 1e6).toFixed(micro < 1e6 ? 4 : 2)}`;
+  let price = dollars(micro);
   if (unpriced) price = micro ? `${price} plus ${count(unpriced, "unpriced request")}` : "unpriced";
   return `${price}, ${count(tokens, "token")}`;
 }

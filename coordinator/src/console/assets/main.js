@@ -12,6 +12,7 @@ import { proofPage } from "./proof.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { signInPage } from "./sign-in.js";
+import { usagePage } from "./usage.js";
 
 /** @type {[RegExp, (page: Page, ...names: string[]) => Promise<void>][]} */
 const ROUTES = [
@@ -21,6 +22,7 @@ const ROUTES = [
   [/^\/runs\/([^/]+)\/proof$/, proofPage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)$/, nodePage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)\/chain$/, chainPage],
+  [/^\/usage$/, usagePage],
   [/^\/fleet$/, fleetPage],
 ];
 
@@ -47,7 +49,14 @@ function drawTop(caller, path) {
     document.getElementById("top"),
     h("a.brand", { href: "/console/" }, h("img", { src: "/console/assets/icon.svg", alt: "" }), "Baton"),
     caller && [
-      h("nav", { "aria-label": "Main" }, tab("Inbox", ""), tab("Runs", "runs"), tab("Fleet", "fleet")),
+      h(
+        "nav",
+        { "aria-label": "Main" },
+        tab("Inbox", ""),
+        tab("Runs", "runs"),
+        tab("Usage", "usage"),
+        tab("Fleet", "fleet"),
+      ),
       h("span.who", `${caller.name} (${caller.scopes.join(", ")})`),
       h("button", { type: "button", onclick: leave }, "Sign out"),
     ],

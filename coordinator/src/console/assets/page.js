@@ -75,9 +75,10 @@ export class Page {
    * Loads again and again while the page is in view. Each load reads the whole state that it shows, so the first one
    * after an outage catches up. During an outage the page says how old it is.
    * @param {() => Promise<boolean | void>} load gives true once nothing more can change
+   * @param {number} [everyMs]
    * @returns {Promise<void>}
    */
-  async follow(load) {
+  async follow(load, everyMs = POLL_MS) {
     let loadedAt = null;
     const say = (text) => {
       const outage = document.getElementById("outage");
@@ -98,7 +99,7 @@ export class Page {
         if (!error.passing) throw error;
         say(`Reconnecting: ${error.message}.${loadedAt ? ` This page shows the state at ${moment(loadedAt)}.` : ""}`);
       }
-      await Promise.race([woken, pause()]);
+      await Promise.race([woken, pause(everyMs)]);
     }
   }
 }

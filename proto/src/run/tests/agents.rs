@@ -184,3 +184,18 @@ fn live_attempts_never_hold_more_than_the_budget_and_a_lost_one_is_charged() {
     run.apply(Event::Exhausted { node: "b".parse().unwrap() }).unwrap();
     assert_eq!(run.at("b"), "failed budget");
 }
+
+#[test]
+fn the_usage_of_the_models_adds_up_to_the_usage() {
+    let mut run = plan("fix: 0");
+    run.start("a").unwrap();
+    let part = crate::Usage { requests: 1, ..Default::default() };
+    let [wrong, right] = [1, 2].map(|requests| {
+        run.round("a", None, None, |outcome| {
+            outcome.usage = Some(crate::Usage { requests, ..part });
+            outcome.models = [("x".into(), part), ("y".into(), part)].into();
+        })
+    });
+    assert!(run.finish("a", wrong).unwrap_err().to_string().contains("does not add up"));
+    run.finish("a", right).unwrap();
+}

@@ -8,7 +8,7 @@ mod session;
 mod state;
 
 use baton_proto::{
-    AgentOutcome, Chooser, Code, Failure, Gate, Tree,
+    AgentOutcome, Chooser, Code, Failure, Gate, Tree, Usage,
     abilities::ModelProvider,
     gate,
     merge::MergeReport,
@@ -39,8 +39,10 @@ struct UsageGuard<'a> {
 
 impl Drop for UsageGuard<'_> {
     fn drop(&mut self) {
-        self.outcome.usage = Some(self.account.usage()).filter(|usage| usage.requests > 0);
+        let models = self.account.models().clone();
+        self.outcome.usage = Some(models.values().sum::<Usage>()).filter(|usage| usage.requests > 0);
         if self.has_second_version {
+            self.outcome.models = models;
             self.outcome.gateway_allowed.clone_from(&self.account.allowed());
         }
         let wait = self.account.halt().and_then(|halt| halt.retry_after);
