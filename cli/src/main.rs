@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Baton, and has no stable interface. The command line is the interface.
 
+mod agent_files;
 mod attachments;
 mod audit;
 mod bundle_download;

@@ -54,7 +54,8 @@ impl PlanFile {
 
     /// Parses a plan that is, or would be, at `path`.
     pub fn parse(path: PathBuf, bytes: &[u8], options: Options) -> Result<Self> {
-        let parsed = baton_plan::parse(bytes, &Options { name: default_name(&path), ..options });
+        let options = Options { name: default_name(&path), ..options };
+        let parsed = baton_plan::parse(bytes, &options);
         // Bytes that are not text have been refused above, and their error gets no excerpt.
         let text = text::decode(bytes).unwrap_or_default().into_owned();
         if parsed.is_err() && pangolin::is_plan(&text) {
@@ -66,6 +67,7 @@ impl PlanFile {
         let mut file = Self { path, text, parsed, attached: SealedFiles::default() };
         file.attached = SealedFiles::seal(file.folder(), &file.parsed.attachments)
             .map_err(|faults| file.refuse(faults.into_iter().map(|(at, why)| (at, why.to_string()))))?;
+        file.read_agent_files(bytes, options)?;
         match &file.parsed.source {
             Some(at @ PlanSource { spec: SourceSpec::Folder(folder), .. }) if !file.folder().join(folder).is_dir() => {
                 Err(file

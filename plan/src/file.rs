@@ -9,6 +9,7 @@ use baton_proto::{
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 
 use crate::{
+    agent_file::AgentFile,
     check_file::{FileOr, VerifyFile},
     decode::{Boxed, Decode, Either, KeyContext, List, Map, Nullable, Positioned, Verbatim},
     diagnostic::{DiagnosticSink, Position},
@@ -74,16 +75,6 @@ keys! {
         tokens: Key<Tokens>,
     }
 
-    /// An agent program.
-    struct AgentFile as "Agent" {
-        /// Which program it is.
-        kind: Positioned<AgentKind>,
-        /// The model. The default is the program's own.
-        model: Key<Identifier>,
-        /// For the kind `command`: the script or argument vector. It finds its mission in the file $BATON_MISSION.
-        run: Key<CommandFile>,
-    }
-
     /// One step. It has exactly one of `run`, `agent`, `merge`, `read` and `effect`.
     struct NodeFile as "Node" {
         /// A script, or an argument vector that needs no shell.
@@ -116,8 +107,8 @@ keys! {
         cache: Key<CacheFile>,
         /// What the agent is for. It fixes the brief, and what the gate asks.
         role: Key<Role>,
-        /// What the agent is to do. A template.
-        prompt: Key<Template>,
+        /// What the agent is to do. A template, or a file that holds one.
+        prompt: Key<FileOr<Template>>,
         /// Files that the agent should read first.
         consumes: Key<List<ArtifactFile, MAX_REFERENCES>>,
         /// A second agent, which must pass the work, or what a merge's fixer did.
@@ -227,8 +218,8 @@ keys! {
     struct ReviewFile as "Review" {
         /// The entry of `agents` that reviews.
         agent: Positioned<Word>,
-        /// What to look for. A template.
-        prompt: Key<Template>,
+        /// What to look for. A template, or a file that holds one.
+        prompt: Key<FileOr<Template>>,
     }
 
     /// Reads through a connector.

@@ -7,6 +7,10 @@
 //! look along the edges finish the [`baton_proto::plan::Plan`] (`pushes`, `member_writes`, `baselines`). Each stage
 //! reports all that it finds, and runs only if the stage before found nothing, so that one mistake gives one error.
 
+mod agent_args;
+mod agent_file;
+mod agent_home;
+mod agents;
 mod attachments;
 mod baselines;
 mod check;
@@ -29,6 +33,7 @@ mod options;
 pub mod pangolin;
 mod params;
 mod preflight;
+mod prompts;
 mod pushes;
 mod reference;
 mod resolve;

@@ -28,6 +28,9 @@ pub(crate) const MAX_DEFAULT_RESTORES: usize = 16;
 /// The files that `{file: PATH}` names, with those in its folders, and their bytes together.
 pub(crate) const MAX_ATTACHED_FILES: usize = 10_000;
 pub(crate) const MAX_ATTACHED_BYTES: u64 = 1 << 30;
+/// The files of an agent's `home`, which each node that uses the agent names.
+pub(crate) const MAX_HOME_FILES: usize = 1_000;
+pub(crate) const MAX_MCP_SERVERS: usize = 32;
 /// Edges followed from all pushes to what comes after them, or from all merges with a fixer to what they join.
 pub(crate) const MAX_SEARCH_STEPS: usize = 10_000_000;
 pub(crate) const MAX_COUNT: u32 = 100;

@@ -1,6 +1,11 @@
 //! Takes a plan from its bytes to its resolved form.
 
-use baton_proto::{HistoryDepth, RelPath, plan::Plan};
+use std::collections::{BTreeMap, BTreeSet};
+
+use baton_proto::{
+    Blob, HistoryDepth, RelPath,
+    plan::{Plan, PlanFile},
+};
 
 use crate::{
     attachments::{Attachment, check_sealed},
@@ -26,6 +31,16 @@ pub struct ParsedPlan {
     pub warnings: Vec<Diagnostic>,
     pub(crate) version: PlanVersion,
     pub(crate) connector_uses: Vec<ConnectorUse>,
+}
+
+impl ParsedPlan {
+    /// If the plan has a prompt in a file or a `home`, it must be read again: with `sealed` as its [`Options::files`],
+    /// and the content of these blobs as its [`Options::texts`].
+    pub fn texts(&self, sealed: &BTreeMap<String, PlanFile>) -> Option<BTreeSet<Blob>> {
+        let mut wanted = self.attachments.iter().filter(|it| it.is_prompt || it.is_home).peekable();
+        wanted.peek()?;
+        Some(wanted.filter_map(|it| Some(it.texts(sealed.get(&it.path)?))).flatten().collect())
+    }
 }
 
 /// The plan's `source`, and where it stands, for errors in sealing it.
@@ -115,12 +130,14 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
     if let Some(budget) = file.budget.as_ref().filter(|_| nodes.values().all(|node| node.agent().is_none())) {
         report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
     }
+    let bound = attachments.iter().filter(|attachment| attachment.is_bound);
+    let files = bound.filter_map(|it| Some((it.path.clone(), options.files.as_ref()?.get(&it.path)?.clone()))).collect();
     let plan = Plan {
         version: version as u32,
         name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),
         budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
         params: params.values,
-        files: options.files.clone().unwrap_or_default(),
+        files,
         nodes,
     };
     Some(ParsedPlan { plan, source, attachments, warnings: Vec::new(), version, connector_uses })

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use baton_proto::plan::{Agent, Fix, Program};
+use baton_proto::plan::{Agent, Fix};
 use indexmap::IndexMap;
 
 use crate::{
+    agents::agents,
     attachments::AttachmentPositions,
     decode::Positioned,
     default_links::DefaultLinks,
@@ -16,13 +17,13 @@ use crate::{
     options::Options,
     params::{Params, check_image},
     preflight::ConnectorUse,
-    scalar::AgentKind,
-    settings::{CheckedSettings, check, command},
+    settings::{CheckedSettings, check},
     version::PlanVersion,
 };
 
 pub(crate) struct Resolver<'a> {
     pub version: PlanVersion,
+    pub options: &'a Options,
     pub params: &'a Params,
     pub report: &'a mut DiagnosticSink,
     /// An entry that is wrong is `None`, so that the nodes that name it add no errors.
@@ -37,7 +38,7 @@ pub(crate) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(file: &PlanDocument, options: &Options, params: &'a Params, report: &'a mut DiagnosticSink) -> Self {
+    pub fn new(file: &PlanDocument, options: &'a Options, params: &'a Params, report: &'a mut DiagnosticSink) -> Self {
         let mut defaults = file.defaults.as_ref().map(|file| check(&file.settings, params, report)).unwrap_or_default();
         if let Some(Positioned { value: Some(env), .. }) = &mut defaults.env {
             env.retain(|_, value| value.is_some());
@@ -47,10 +48,12 @@ impl<'a> Resolver<'a> {
             check_image(image, "--image", at, report);
             defaults.image = Some(Positioned { at, value: Some(image.clone()) });
         }
-        let agents = agents(file, report);
+        let mut attachments = AttachmentPositions::default();
+        let agents = agents(file, options, &mut attachments, report);
         let has_source = file.source.is_some();
         Self {
             version: file.version.as_ref().map_or(PlanVersion::V1, |version| version.value),
+            options,
             params,
             report,
             agents,
@@ -59,7 +62,7 @@ impl<'a> Resolver<'a> {
             defaults,
             default_fix: file.defaults.as_ref().and_then(|defaults| Some(defaults.fix.as_ref()?.0.as_ref()?.0)),
             used_defaults: HashSet::new(),
-            attachments: AttachmentPositions::default(),
+            attachments,
             connector_uses: Vec::new(),
         }
     }
@@ -85,28 +88,4 @@ impl<'a> Resolver<'a> {
         let check = self.defaults.verify.as_ref().and_then(|check| check.value.as_ref());
         DefaultLinks { restore, check: check.map(|check| check.links(None)).unwrap_or_default() }
     }
-}
-
-fn agents(file: &PlanDocument, report: &mut DiagnosticSink) -> IndexMap<String, Positioned<Option<Agent>>> {
-    let entries = file.agents.iter().flat_map(|agents| &agents.0).map(|(name, file)| {
-        let program = match (&file.kind.value, &file.run) {
-            (AgentKind::ClaudeCode, None) => Some(Program::ClaudeCode),
-            (AgentKind::Codex, None) => Some(Program::Codex),
-            (AgentKind::Command, Some(run)) => Some(Program::Command { run: command(run, run.at, report) }),
-            (AgentKind::Command, None) => {
-                report.error(file.at, format!("the agent `{}` is a `command`, so it needs `run`", name.0));
-                None
-            }
-            (_, Some(run)) => {
-                report.error(run.at, "`run` means nothing on an agent whose kind is not `command`");
-                None
-            }
-        };
-        let model = file.model.as_ref().map(|model| model.0.clone());
-        (
-            name.0.clone(),
-            Positioned { at: file.at, value: program.map(|program| Agent { name: name.0.clone(), program, model }) },
-        )
-    });
-    entries.collect()
 }

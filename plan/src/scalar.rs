@@ -204,6 +204,19 @@ scalar!(MustFix(Option<Need>), "`true` or a file of tests",
     |text| if text == "true" { Some(None) } else { output(text).map(Some) });
 scalar!(Count(u32), "a count", "a whole number from 0 to the limit of 100",
     {"type": "integer", "minimum": 0, "maximum": MAX_COUNT}, count);
+scalar!(Turns(u32), "a number of turns", "a whole number from 1 to the limit of 100000",
+    {"type": "integer", "minimum": 1, "maximum": 100_000},
+    |text| decimal(text, 0).filter(|turns| (1..=100_000).contains(turns))?.try_into().ok());
+scalar!(ServerName(String), "a server's name", "up to 32 ASCII letters, digits, `_` and `-`, not starting with `-`",
+    {"type": "string"}, |text| is_ascii_name(text, 32, "_-").then(|| text.to_owned()));
+scalar!(ServerUrl(String), "a server's address", "http:// or https:// with a host, no password and no variable",
+{"type": "string", "pattern": "^https?://"},
+|text| {
+    let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"))?;
+    host(rest.split(['/', '?']).next()?)?;
+    let is_plain = is_line(text, 1024) && !text.contains(char::is_whitespace) && !text.contains("${");
+    is_plain.then(|| text.to_owned())
+});
 scalar!(MaxParallel(u32), "a number of items", "a whole number from 1 to the limit of 100000",
     {"type": "integer", "minimum": 1, "maximum": MOST_ITEMS}, |text| item_count(text).filter(|width| *width > 0));
 scalar!(ItemCount(u32), "a number of items", "a whole number from 0 to the limit of 100000",

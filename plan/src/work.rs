@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 use serde_json::Value as Json;
 
 use crate::{
+    check_file::FileOr,
     decode::{Either, Positioned},
     file::{EffectFile, NodeFile, ReadFile},
     graph::{NodeReference, ReferenceUse},
@@ -55,12 +56,6 @@ impl Resolver<'_> {
         agent.value.clone()
     }
 
-    fn prompt(&mut self, prompt: Option<&Positioned<Template>>) -> Template {
-        let Some(prompt) = prompt else { return Template::default() };
-        self.params.check(prompt, prompt.at, MAX_PROMPT_BYTES, self.report);
-        prompt.value.clone()
-    }
-
     fn review(&mut self, file: &NodeFile) -> Option<Review> {
         let review = file.review.as_ref()?;
         let prompt = self.prompt(review.prompt.as_ref());
@@ -84,7 +79,8 @@ impl Resolver<'_> {
         let review = self.review(file);
         let agent = self.agent(name)?;
         let role = file.role.as_ref().map(|role| role.value);
-        if prompt.0.trim().is_empty() && role.is_none() && !matches!(agent.program, Program::Command { .. }) {
+        let is_in_file = matches!(file.prompt.as_deref(), Some(FileOr::File(_)));
+        if prompt.0.trim().is_empty() && !is_in_file && role.is_none() && !matches!(agent.program, Program::Command { .. }) {
             self.report.hinted(name.at, "the agent is told nothing to do", "give the node a `prompt`");
         }
         let fix = match file.fix.as_ref().map(|fix| (fix.at, &fix.0)) {

@@ -1,6 +1,7 @@
 //! Agents, their gate, the gateway and the proxy. Only the model is scripted.
 
 mod budget;
+mod configured;
 mod gate;
 mod handoffs;
 mod judges;

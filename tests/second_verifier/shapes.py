@@ -50,7 +50,9 @@ SHAPES = {
     "work": "run agent:agent_work read:read effect:effect merge:merge",
     "agent_work": """agent:agent role prompt consumes:[artifact review:review fix:fix
         +require_change +require_verdict +fix_strays""",
-    "agent": "name program:program model",
+    "agent": "name program:program model +max_turns +args +mcp:{mcp_server +home:home",
+    "mcp_server": "command env url token",
+    "home": "path files:{file",
     "program": "kind run",
     "review": "agent:agent prompt",
     "fix": "rounds",

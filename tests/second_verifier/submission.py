@@ -4,7 +4,7 @@ import graphlib
 import re
 
 from . import Json, at, require
-from .outcomes import kind_of
+from .outcomes import agent_of, kind_of
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 SHARED = """needs files depends_on base restore locks env image user pool millicpus memory_bytes
@@ -81,6 +81,10 @@ def check_submission(submission: Json) -> None:
         require(may_cache or "cache" not in spec, "rules", f"{name} cannot be cached")
         is_own = nodes.get(at(spec, "verify", "baseline")) == baseline_of(spec)
         require(is_own, "rules", f"{name} has another baseline than its own")
+        for holder in (agent_of(spec), at(agent_of(spec), "review")):
+            if home := at(holder, "agent", "home"):
+                sealed = at(submission, "plan", "files", home["path"], "folder")
+                require(sealed == home["files"], "rules", f"{name} has another home")
     try:
         edges = {name: dependencies(spec) for name, spec in nodes.items()}
         graphlib.TopologicalSorter(edges).prepare()

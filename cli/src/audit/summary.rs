@@ -1,12 +1,12 @@
 //! What a run did, as an auditor asks it: who, with which agents, what, under which checks, and at what cost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use baton_proto::{
     CaveatCode, Change, Chooser, Code, CommitId, Isolation, NameProof, NodeId, NodeStatus, RunId, RunStatus, SomePaths,
     Source, Step, TestCounts, Time, Usage,
     log::LogKey,
-    plan::{Agent, Command, Program, Work},
+    plan::{Agent, AgentHome, Command, McpServer, Program, Work},
     run::RunState,
     verify::{Report, SealedAttempt, Tier},
 };
@@ -47,6 +47,14 @@ pub struct AgentUse {
     pub kind: &'static str,
     /// As the plan names it. Null leaves the choice to the agent's program.
     pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpServer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<AgentHome>,
     /// The plan's nodes in which it did the work, and those in which it reviewed it.
     pub worked: BTreeSet<NodeId>,
     pub reviewed: BTreeSet<NodeId>,
@@ -168,7 +176,7 @@ impl Summary {
         }
     }
 
-    fn agent(&mut self, Agent { name, program, model }: &Agent) -> &mut AgentUse {
+    fn agent(&mut self, Agent { name, program, model, max_turns, args, mcp, home }: &Agent) -> &mut AgentUse {
         let kind = match program {
             Program::ClaudeCode => "claude-code",
             Program::Codex => "codex",
@@ -177,7 +185,17 @@ impl Summary {
         let known = self.agents.iter().position(|it| (&it.name, it.kind, &it.model) == (name, kind, model));
         let index = known.unwrap_or_else(|| {
             let (worked, reviewed) = Default::default();
-            self.agents.push(AgentUse { name: name.clone(), kind, model: model.clone(), worked, reviewed });
+            self.agents.push(AgentUse {
+                name: name.clone(),
+                kind,
+                model: model.clone(),
+                max_turns: *max_turns,
+                args: args.clone(),
+                mcp: mcp.clone(),
+                home: home.clone(),
+                worked,
+                reviewed,
+            });
             self.agents.len() - 1
         });
         &mut self.agents[index]

@@ -82,7 +82,7 @@ fn rows<T>(items: &[T], row: fn(&T) -> String, none: &str) -> Vec<String> {
     items.iter().take(MOST_ROWS).map(row).chain(rest).collect()
 }
 
-fn agent(AgentUse { name, kind, model, worked, reviewed }: &AgentUse) -> String {
+fn agent(AgentUse { name, kind, model, max_turns, args, mcp, home, worked, reviewed }: &AgentUse) -> String {
     let model = match model {
         Some(model) => format!(", model {model}"),
         None if *kind == "command" => String::new(),
@@ -90,7 +90,14 @@ fn agent(AgentUse { name, kind, model, worked, reviewed }: &AgentUse) -> String 
     };
     let tasks = [("worked on", worked), ("reviewed", reviewed)].into_iter().filter(|(_, nodes)| !nodes.is_empty());
     let tasks = tasks.map(|(verb, nodes)| format!("{verb} {}", some_of(nodes.iter().map(NodeId::to_string))));
-    format!("{name} ({kind}{model}) {}", tasks.collect::<Vec<_>>().join("; "))
+    let settings = [
+        max_turns.map(|turns| format!(", at most {}", count(turns.into(), "turn"))),
+        (!args.is_empty()).then(|| format!(", args {}", to_json(args))),
+        (!mcp.is_empty()).then(|| format!(", MCP servers {}", some_of(mcp.keys().cloned()))),
+        home.as_ref().map(|home| format!(", home {} with {}", home.path, count(home.files.len() as u64, "file"))),
+    ];
+    let settings: String = settings.into_iter().flatten().collect();
+    format!("{name} ({kind}{model}{settings}) {}", tasks.collect::<Vec<_>>().join("; "))
 }
 
 fn change(NodeChange { node, size, paths }: &NodeChange) -> String {

@@ -121,8 +121,7 @@ impl Rerunner {
             Some(text) => {
                 let name = earlier.plan.name.clone();
                 let options = baton_plan::Options { name, params, image, files: Some(files), ..Default::default() };
-                let parsed = tokio::task::spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options)).await;
-                let parsed = parsed.map_err(SubmitError::Panicked)?.map_err(SubmitError::Plan)?;
+                let parsed = self.submitter.read_plan(text, options).await?;
                 super::submit::check_history(&parsed, source.as_ref().unwrap_or(&earlier.source))?;
                 warnings = self.submitter.preflight(&parsed, idempotency_key.as_ref()).await?;
                 parsed.plan

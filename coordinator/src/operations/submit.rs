@@ -1,5 +1,7 @@
 //! Starts a run.
 
+use std::collections::BTreeMap;
+
 use baton_backends::{BlobError, Blobs, now, random};
 use baton_plan::{Options, ParsedPlan};
 use baton_proto::{
@@ -7,6 +9,7 @@ use baton_proto::{
     abilities::Abilities,
     api::{Submit, Submitted, WorkerView},
     log::{LONGEST_LINE, Submission},
+    plan::PlanFile,
     run::{RunState, Violation},
     to_json,
 };
@@ -96,7 +99,7 @@ impl Submitter {
         let Submit { plan, name, params, image, source, files, labels, idempotency_key } = request;
         let name = name.unwrap_or_else(|| "plan".to_owned());
         let options = Options { name, params, image, files: Some(files), ..Default::default() };
-        let parsed = spawn_blocking(move || baton_plan::parse(plan.as_bytes(), &options)).await??;
+        let parsed = self.read_plan(plan, options).await?;
         let source = match (&parsed.source, source) {
             (Some(_), Some(source)) => source,
             (None, None) => Source::EMPTY,
@@ -110,6 +113,24 @@ impl Submitter {
         let warnings = self.preflight(&parsed, idempotency_key.as_ref()).await?;
         let submission = Submission { run, by, labels, source, rerun: None, plan: parsed.plan };
         Ok(Submitted { warnings, ..self.start(submission, at, idempotency_key).await? })
+    }
+
+    /// Reads a plan, with the prompts and settings that it has in uploaded files.
+    pub async fn read_plan(&self, text: String, options: Options) -> Result<ParsedPlan, SubmitError> {
+        let parse = |text: String, options: Options| {
+            spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options).map(|parsed| (parsed, text, options)))
+        };
+        let (parsed, text, mut options) = parse(text, options).await??;
+        let Some(files) = &options.files else { return Ok(parsed) };
+        let Some(wanted) = parsed.texts(files) else { return Ok(parsed) };
+        drop(parsed);
+        self.check_files(files).await?;
+        let mut texts = BTreeMap::new();
+        for blob in wanted {
+            texts.insert(blob, self.blobs.get_bytes(blob).await?.to_vec());
+        }
+        options.texts = Some(texts);
+        Ok(parse(text, options).await??.0)
     }
 
     /// Holds a plan's reads and effects against what the enrolled workers declare, and gives the warnings.
@@ -127,8 +148,8 @@ impl Submitter {
         Ok(parsed.preflight(&RunId::new(now(), random()), |pool| declared(&workers, pool))?)
     }
 
-    async fn check_files(&self, submission: &Submission) -> Result<(), SubmitError> {
-        let files = submission.plan.files.iter();
+    async fn check_files(&self, files: &BTreeMap<String, PlanFile>) -> Result<(), SubmitError> {
+        let files = files.iter();
         let blobs: Vec<_> =
             files.flat_map(|(path, file)| file.blobs().into_iter().map(move |blob| (path, blob))).collect();
         for batch in blobs.chunks(CHECKS_AT_ONCE) {
@@ -154,7 +175,7 @@ impl Submitter {
                 return Err(SubmitError::PackNotStored(blob.digest));
             }
         }
-        self.check_files(&submission).await?;
+        self.check_files(&submission.plan.files).await?;
         let (state, line, idempotency) = spawn_blocking(move || prepare(submission, at, key)).await??;
         let mut key_guard = None;
         if let Some(Idempotency { key, fingerprint }) = &idempotency {

@@ -1,6 +1,7 @@
 //! Tests of plans, from their bytes.
 
 mod accepted;
+mod agents;
 mod checks;
 mod fan_out;
 mod files;

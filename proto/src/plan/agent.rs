@@ -1,9 +1,12 @@
 //! The work of an agent, as the plan describes it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Command, Template};
+use crate::{File, RelPath};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +47,11 @@ impl AgentWork {
         }
     }
 
+    /// The agent, and its reviewer if it has one.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        [&self.agent].into_iter().chain(self.review.as_ref().map(|review| &review.agent))
+    }
+
     pub fn changes_code(&self) -> bool {
         matches!(self.role, Some(Role::Implement | Role::Fix))
     }
@@ -57,6 +65,56 @@ pub struct Agent {
     pub program: Program,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// How many answers of a model one run of the program may have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<u32>,
+    /// Further arguments for the program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpServer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<AgentHome>,
+}
+
+impl Agent {
+    /// An agent that sets nothing but its program.
+    pub fn new(name: &str, program: Program) -> Self {
+        let (args, mcp) = Default::default();
+        Self { name: name.to_owned(), program, model: None, max_turns: None, args, mcp, home: None }
+    }
+
+    /// Whether it sets a key that a task of version 1 cannot hold.
+    pub fn is_configured(&self) -> bool {
+        let Self { name: _, program: _, model: _, max_turns, args, mcp, home } = self;
+        max_turns.is_some() || !args.is_empty() || !mcp.is_empty() || home.is_some()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, untagged)]
+pub enum McpServer {
+    /// Runs in the sandbox, and speaks on its standard input and output.
+    Local {
+        command: Command,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        env: BTreeMap<String, String>,
+    },
+    Remote {
+        url: String,
+        /// The name of the variable that holds a bearer token.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        token: Option<String>,
+    },
+}
+
+/// A folder of the plan's `files`, which is laid over `HOME`. The node holds its files, so its definition covers them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentHome {
+    /// As the plan writes it.
+    pub path: String,
+    pub files: BTreeMap<RelPath, File>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod harness;
 mod model;
 mod service;
 mod template;
+pub mod wiring;
 mod writes;
 
 pub use agent::*;

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Action, AgentWork, Cache, Effect, Read, Service, Template, Verify};
+use super::{Action, Agent, AgentWork, Cache, Effect, Read, Service, Template, Verify};
 use crate::{Amount, Blob, File, NodeId, Pool, RelPath, Version};
 
 /// The least `memory` that a container can start with.
@@ -213,7 +213,9 @@ impl Node {
             Work::Merge(merge) => merge.max_failures > 0 || merge.member_writes.is_some() || merge.refuse_dropped,
             Work::Baseline => true,
         };
-        let is_new_agent = |work: &AgentWork| work.require_change || work.require_verdict || work.fix_strays;
+        let is_new_agent = |work: &AgentWork| {
+            work.require_change || work.require_verdict || work.fix_strays || work.agents().any(Agent::is_configured)
+        };
         let is_new = is_new_work
             || !self.files.is_empty()
             || !self.harness.is_empty()

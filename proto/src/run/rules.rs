@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Blob, Code, Failure, Intent, NodeId, Spend, Step, Time, Verb, Version, WaitReason, items,
     log::{Event, Record, Rerun, Ruling, Start, Submission},
-    plan::{Action, ForEach, Items, Node, Work},
+    plan::{Action, ForEach, Items, Node, PlanFile, Work},
 };
 
 pub(super) fn check_submission(submission: &Submission, version: Version) -> Result<(), Violation> {
@@ -29,6 +29,12 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
             baseline == node.baseline().as_ref(),
             "the baseline of node {name} is not its own check on its start tree"
         );
+        for home in node.agent().into_iter().flat_map(|work| work.agents()).filter_map(|agent| agent.home.as_ref()) {
+            require!(
+                matches!(submission.plan.files.get(&home.path), Some(PlanFile::Folder(files)) if *files == home.files),
+                "an agent of node {name} has a home that is not among the plan's files"
+            );
+        }
         if matches!(&node.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. })) {
             require!(source.commit.is_some(), "node {name} pushes, so the plan's source must be a git commit");
             require!(!source.dirty, "node {name} pushes, and the source has uncommitted changes; commit them first");

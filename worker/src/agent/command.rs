@@ -11,6 +11,6 @@ pub(super) fn environment(options: &LaunchOptions<'_>) -> Vec<(&'static str, Str
         ("OPENAI_BASE_URL", format!("{}/v1", options.gateway)),
         ("BATON_MCP_URL", options.mcp.to_owned()),
     ];
-    variables.extend(options.model.map(|model| ("BATON_MODEL", model.to_owned())));
+    variables.extend(options.agent.model.clone().map(|model| ("BATON_MODEL", model)));
     variables
 }

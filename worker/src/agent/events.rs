@@ -17,6 +17,14 @@ pub(super) struct ParsedEvents {
     /// The names of tools that the program was not allowed to use.
     pub denied: Vec<String>,
     pub result: Option<ReportedEnding>,
+    pub startup: Option<StartupReport>,
+}
+
+/// What a program has to work with, if it is one that would go on without a server or a tool.
+pub(super) struct StartupReport {
+    /// The names of MCP servers.
+    pub connected: Vec<String>,
+    pub has_handoff_tool: bool,
 }
 
 /// How the program says that its work ended.

@@ -1,6 +1,9 @@
 //! Keeps what an agent's program prints, shows it readably in the log, and finds the program's result in it.
 
-use baton_proto::{plan::Program, text};
+use baton_proto::{
+    plan::{Agent, Program},
+    text,
+};
 use serde_json::Value;
 
 use super::{
@@ -23,6 +26,12 @@ pub(crate) enum ProgramFailure {
     Reported(String),
     #[error("was denied the use of {0}")]
     Denied(String),
+    #[error("could not connect to its MCP server {0}; the log has what a `command` printed, or why a host was refused")]
+    NoServer(String),
+    #[error("lacks the tool `handoff_submit`, which its `args`, its `home` or the project's settings take away")]
+    NoHandoffTool,
+    #[error("was stopped at its `max_turns` of {0}; raise that, or give it a smaller task")]
+    OutOfTurns(u32),
 }
 
 pub(crate) struct Transcript {
@@ -84,6 +93,20 @@ impl Transcript {
                 self.shown.write(format!("{mark}{line}\n").as_bytes());
             }
         }
+    }
+
+    /// What a configured agent's program has just said that it lacks.
+    pub(crate) fn startup_fault(&mut self, agent: &Agent) -> Option<ProgramFailure> {
+        let startup = self.parsed.startup.take().filter(|_| agent.is_configured())?;
+        match agent.mcp.keys().find(|name| !startup.connected.contains(name)) {
+            Some(name) => Some(ProgramFailure::NoServer(name.clone())),
+            None => (!startup.has_handoff_tool).then_some(ProgramFailure::NoHandoffTool),
+        }
+    }
+
+    /// Whether the program says that it stopped at a limit on its turns.
+    pub(crate) fn is_out_of_turns(&self) -> bool {
+        matches!(&self.parsed.result, Some(ReportedEnding::Failed(why)) if why.starts_with(claude::OUT_OF_TURNS))
     }
 
     /// The bytes to seal, and what the program says of its own work, if it said anything.

@@ -141,7 +141,7 @@ async fn what_the_worker_cannot_give_fails_the_node_before_it_runs() {
     harness.fails(&online, Code::NotGranted, "worker.network").await;
 
     let mut agent = task("agent", "");
-    let program = Agent { name: "coder".into(), program: Program::Codex, model: None };
+    let program = Agent::new("coder", Program::Codex);
     let work = AgentWork::new(program, "".into(), Fix::Ask);
     agent.node.work = Work::Agent(work.into());
     harness.fails(&agent, Code::NotGranted, "worker.allow_host").await;

@@ -13,6 +13,7 @@ mod settings;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod upstream;
 
 use std::{
@@ -35,6 +36,7 @@ use tokio::{
 
 pub(crate) use self::{
     account::{ExtendAllowance, GatewayStop, SpendAccount},
+    turns::TurnLimit,
     upstream::Upstreams,
 };
 use self::{
@@ -126,17 +128,18 @@ impl<'a> Gateway<'a> {
     }
 
     /// Serves one connection. Dropping the future ends its requests, and charges them.
-    pub(crate) async fn serve(&self, connection: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
+    pub(crate) async fn serve(&self, connection: impl AsyncRead + AsyncWrite + Unpin, turns: &TurnLimit) {
+        let service =
+            hyper::service::service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, turns).await) });
         if let Err(error) = http1::Builder::new().serve_connection(TokioIo::new(connection), service).await {
             tracing::debug!(%error, "a connection to the gateway ended");
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+    async fn answer(&self, request: Request<Incoming>, turns: &TurnLimit) -> Response<Body> {
         // Agent programs probe with other methods, and go on without an answer.
         let is_probe = request.method() != Method::POST;
-        self.forward(request).await.unwrap_or_else(|GatewayRefusal(status, message)| {
+        self.forward(request, turns).await.unwrap_or_else(|GatewayRefusal(status, message)| {
             if !is_probe && self.account.halt().is_none() {
                 self.log.note(format_args!("gateway: {message}"));
             }
@@ -153,7 +156,7 @@ impl<'a> Gateway<'a> {
         self.account.stop(halt.into()).into()
     }
 
-    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, GatewayRefusal> {
+    async fn forward(&self, request: Request<Incoming>, turns: &TurnLimit) -> Result<Response<Body>, GatewayRefusal> {
         let (head, body) = request.into_parts();
         let route = Route::of(head.uri.path()).filter(|_| head.method == Method::POST).ok_or_else(|| {
             GatewayRefusal(
@@ -180,7 +183,14 @@ impl<'a> Gateway<'a> {
             self.log.note(format_args!("gateway: a request passes only because `gateway.allow` lists {name}"));
         }
         self.account.allowed().extend(call.allowed.iter().cloned());
-        Ok(self.send_until_answered(&upstream, &head, &call, rates).await?.into_response(permit))
+        if !is_free && !turns.take() {
+            return Err(GatewayRefusal(StatusCode::BAD_REQUEST, "the agent has used its `max_turns`".into()));
+        }
+        let relay = self.send_until_answered(&upstream, &head, &call, rates).await;
+        if !is_free && !relay.as_ref().is_ok_and(|relay| relay.is_answer()) {
+            turns.give_back();
+        }
+        Ok(relay?.into_response(permit))
     }
 
     fn parse(&self, route: Route, body: bytes::Bytes) -> Result<ModelRequest, GatewayRefusal> {

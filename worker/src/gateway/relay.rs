@@ -46,6 +46,11 @@ impl Relay {
         self.response.headers()
     }
 
+    /// Whether the response, once opened, has not turned out to be an error.
+    pub fn is_answer(&self) -> bool {
+        !self.is_reported
+    }
+
     /// Reads up to the first output, and gives any error that came by then. The agent has seen nothing yet, so the
     /// request can still be sent again. Once an overload has broken a stream, the next is read to its end.
     pub async fn open(&mut self) -> reqwest::Result<Option<ProviderError>> {

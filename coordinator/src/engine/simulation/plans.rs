@@ -74,7 +74,7 @@ fn agent(dice: &mut Dice) -> AgentWork {
         require_change: false,
         require_verdict: false,
         fix_strays: false,
-        agent: Agent { name: "bot".into(), program: Program::Codex, model: None },
+        agent: Agent::new("bot", Program::Codex),
         role: Some(Role::Explore),
         prompt: "p".into(),
         consumes: Vec::new(),

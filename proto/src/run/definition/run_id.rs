@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::plan::{Agent, AgentWork, Command, Node, Program, Template, TestList, Verify, Work, names_variable};
+use crate::plan::{Agent, AgentWork, Command, McpServer, Node, Program, Template, TestList, Verify, Work, names_variable};
 
 const VARIABLE: &str = "BATON_RUN_ID";
 
@@ -62,8 +62,13 @@ fn in_check(Verify { run, report, lists, new_tests, .. }: &Verify) -> bool {
 }
 
 fn in_agent_work(AgentWork { agent, prompt, review, .. }: &AgentWork) -> bool {
-    let in_agent = |agent: &Agent| matches!(&agent.program, Program::Command { run } if in_command(run));
     in_agent(agent) || in_template(prompt) || review.iter().any(|it| in_agent(&it.agent) || in_template(&it.prompt))
+}
+
+fn in_agent(Agent { program, args, mcp, .. }: &Agent) -> bool {
+    matches!(program, Program::Command { run } if in_command(run))
+        || args.iter().any(|arg| names_variable(arg, VARIABLE))
+        || mcp.values().any(|server| matches!(server, McpServer::Local { command, .. } if in_command(command)))
 }
 
 fn in_argument(value: &Value) -> bool {

@@ -199,3 +199,16 @@ fn the_usage_of_the_models_adds_up_to_the_usage() {
     assert!(run.finish("a", wrong).unwrap_err().to_string().contains("does not add up"));
     run.finish("a", right).unwrap();
 }
+
+#[test]
+fn a_home_is_one_of_the_plans_folders() {
+    let text = "agents: {bot: {kind: codex, home: {file: h}}}\nnodes: {a: {agent: bot, prompt: p}}";
+    let submit = |files: &[&str]| {
+        let mut submission = submission(text, Source::EMPTY);
+        let files = files.iter().map(|name| (name.parse().unwrap(), File { blob: blob(name), executable: false }));
+        submission.plan.files.insert("h".into(), crate::plan::PlanFile::Folder(files.collect()));
+        RunState::submit(submission, Time(0)).map(drop)
+    };
+    submit(&[]).unwrap();
+    assert!(submit(&["other"]).unwrap_err().to_string().contains("not among the plan's files"));
+}

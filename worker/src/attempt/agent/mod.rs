@@ -1,6 +1,7 @@
 //! An attempt at an `agent` node: setup, the agent, capture, the check, the review, then the gate.
 
 mod briefing;
+mod configuration;
 mod handoff;
 mod invocation;
 mod review;
@@ -148,6 +149,8 @@ impl AgentAttempt<'_> {
         let agent = &work.agent;
         let (mut env, _egress) = self.environment(staged).await?;
         context.stop.unless_raised(conflicts::put_marked(machine, context, sandbox, &mut env)).await??;
+        context.stop.unless_raised(configuration::put_home(context, sandbox, agent)).await??;
+        context.stop.unless_raised(configuration::warn_of_unused_mcp(context, sandbox, agent)).await?;
         let timeout = context.stop.unless_raised(staged.set_up(context, &env)).await??;
         context.stop.unless_raised(capture.given(&mut outcome.workspace)).await??;
         let mission = context.stop.unless_raised(briefing::mission(context, sandbox, work)).await??;

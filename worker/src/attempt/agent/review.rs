@@ -9,7 +9,7 @@ use baton_proto::{
 use baton_trees::git::{self, Snapshot};
 use tokio::io::AsyncRead;
 
-use super::{briefing, session::AgentSession, state::AgentAttempt};
+use super::{briefing, configuration, session::AgentSession, state::AgentAttempt};
 use crate::{
     agent::{
         Assignment,
@@ -57,6 +57,7 @@ impl AgentAttempt<'_> {
         let ended = async {
             let (mut env, _egress) = self.environment(&staged).await?;
             let brief = async {
+                configuration::put_home(context, sandbox, &review.agent).await?;
                 let patch = outcome.workspace.patch.unwrap_or(Blob::of(b""));
                 let change = self.put_change(sandbox, patch, &mut env).await?;
                 let fixer_change = match outcome.workspace.given.filter(|_| merge.is_some()) {

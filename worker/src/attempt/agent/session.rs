@@ -12,16 +12,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    configuration,
     handoff::{self, HandoffReceiver},
     invocation::Invocation,
 };
 use crate::{
-    agent::{self, Assignment, HandoffTool, JudgeFolders, LaunchOptions, ProgramFailure, Transcript},
+    agent::{self, Assignment, HandoffTool, JudgeFolder, Launch, LaunchOptions, ProgramFailure, Transcript},
     attempt::{
         AttemptContext,
         command::{CommandPhase, Env},
     },
-    gateway::Gateway,
+    gateway::{Gateway, TurnLimit},
     sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
     workspace::Secrets,
 };
@@ -67,7 +68,13 @@ impl AgentSession<'_, '_> {
         let mission = context.stop.unless_raised(context.store(context.log.mask(&self.mission))).await??;
         let mut transcript = Transcript::new(&agent.program, &context.log);
         let mut handoffs = HandoffReceiver { sandbox, log: &context.log, secrets, assignment, submitted: None };
-        let exit = context.stop.unless_raised(self.run_program(&mut transcript, &mut handoffs)).await;
+        // Claude Code counts its turns itself.
+        let turns = TurnLimit::new(agent.max_turns.filter(|_| agent.program != Program::ClaudeCode));
+        let mut fault = None;
+        let exit = self.run_program(&mut transcript, &mut handoffs, &turns, &mut fault);
+        let exit = context.stop.unless_raised(exit).await;
+        let is_out_of_turns = turns.exceeded.is_cancelled() || transcript.is_out_of_turns();
+        let fault = fault.or(agent.max_turns.filter(|_| is_out_of_turns).map(ProgramFailure::OutOfTurns));
         let (printed, result) = transcript.finish();
         let transcript = context.store(printed).await?;
         let session = sealed.insert(Session { mission, transcript, handoff: None }.into());
@@ -76,7 +83,13 @@ impl AgentSession<'_, '_> {
         if let Some(halt) = gateway.account.halt() {
             return Err(halt.failure.clone());
         }
-        let result = self.judge(&exit, result);
+        let result = match fault {
+            Some(fault) => Err(self.failure(&fault.to_string())),
+            None => self.judge(&exit, result),
+        };
+        if result.is_err() {
+            context.stop.unless_raised(configuration::show_server_errors(context, sandbox, agent)).await?;
+        }
         // A program that gave up on an overloaded provider is not at fault.
         if let (Some(refusal), Err(failure @ Failure { code: Code::AgentFailed, .. })) =
             (gateway.account.take_overload(), &result)
@@ -101,38 +114,47 @@ impl AgentSession<'_, '_> {
     }
 
     /// Runs the program and serves its requests. Once this returns or is dropped, the program is killed and all its
-    /// requests are charged.
+    /// requests are charged. `fault` gets the reason if the program is stopped for what it says at its start.
     async fn run_program(
         &self,
         transcript: &mut Transcript,
         handoffs: &mut HandoffReceiver<'_>,
+        turns: &TurnLimit,
+        fault: &mut Option<ProgramFailure>,
     ) -> Result<ProcessExit, Failure> {
-        let Self { context, gateway, sandbox, .. } = self;
-        let mut put = sandbox.put(Area::Run)?;
-        put.bytes(MISSION.as_bytes(), 0o644, self.mission.as_bytes()).await?;
+        let Self { context, gateway, sandbox, agent, .. } = self;
         let mut judge = None;
-        if self.assignment != Assignment::Work {
+        if self.assignment != Assignment::Work && ModelProvider::of(&agent.program).is_some() {
             let name = format!("judge-{}", Nonce(baton_backends::random()).hex());
-            put.folder(format!("{name}/{}", JudgeFolders::CONFIG).as_bytes()).await?;
-            judge = Some(JudgeFolders {
-                own: format!("{}/{name}", sandbox.path(Area::Run)),
-                workspace: sandbox.path(Area::Workspace),
-                home: sandbox.path(Area::Home),
-            });
+            configuration::put_home_in(context, sandbox, agent, Area::Run, &format!("{name}/")).await?;
+            judge = Some(JudgeFolder(format!("{}/{name}", sandbox.path(Area::Run))));
         }
-        put.finish().await?;
         let (models, tools) = tokio::try_join!(sandbox.listen(), sandbox.listen())?;
         let (tool, submissions) = HandoffTool::new();
-        let exec = self.exec(&format!("http://127.0.0.1:{}", models.port()), &tool.url(tools.port()), judge.as_ref());
-        let timed_out = exec.cancel.clone();
+        let address = format!("http://127.0.0.1:{}", models.port());
+        let launch = self.launch(&address, &tool.url(tools.port()), judge.as_ref());
+        let mut put = sandbox.put(Area::Run)?;
+        put.bytes(MISSION.as_bytes(), 0o644, self.mission.as_bytes()).await?;
+        for (name, content) in &launch.files {
+            put.bytes(name.as_bytes(), 0o600, content.as_bytes()).await?;
+        }
+        put.finish().await?;
+        let exec = self.exec(launch);
+        let stopped = exec.cancel.clone();
         let mut process = sandbox.exec(exec).await?;
         let mut errors = context.log.stream();
         let read = async {
             loop {
                 match process.next().await? {
-                    ProcessEvent::Stdout(bytes) => transcript.write(&bytes),
+                    ProcessEvent::Stdout(bytes) => {
+                        transcript.write(&bytes);
+                        if let Some(lack) = transcript.startup_fault(agent) {
+                            *fault = Some(lack);
+                            stopped.cancel();
+                        }
+                    }
                     ProcessEvent::Stderr(bytes) => errors.write(&bytes),
-                    ProcessEvent::Exit(ProcessExit::Cancelled) if timed_out.is_cancelled() => {
+                    ProcessEvent::Exit(ProcessExit::Cancelled) if stopped.is_cancelled() => {
                         return Ok(ProcessExit::TimedOut);
                     }
                     ProcessEvent::Exit(exit) => return Ok(exit),
@@ -141,40 +163,48 @@ impl AgentSession<'_, '_> {
         };
         tokio::select! {
             exit = read => exit,
-            never = self.time_out(&timed_out) => match never {},
+            never = self.stop_at_limit(&stopped, turns) => match never {},
             halt = gateway.account.halted() => Err(halt.failure.clone()),
             failure = handoffs.serve(submissions) => Err(failure),
-            lost = models.serve(|connection| gateway.serve(connection)) => Err(lost.into()),
+            lost = models.serve(|connection| gateway.serve(connection, turns)) => Err(lost.into()),
             lost = tools.serve(|connection| tool.serve(connection)) => Err(lost.into()),
         }
     }
 
-    /// Stops the program at its timeout. Time in which its requests wait for an overloaded provider does not count.
-    async fn time_out(&self, program: &CancellationToken) -> Infallible {
+    /// Stops the program at its timeout, or after its last turn. Time in which its requests wait for an overloaded
+    /// provider does not count.
+    async fn stop_at_limit(&self, program: &CancellationToken, turns: &TurnLimit) -> Infallible {
         let account = &self.gateway.account;
         let began = Instant::now();
         let waited_before = account.waited();
         let deadline = || began + self.timeout + (account.waited() - waited_before);
-        while Instant::now() < deadline() {
-            tokio::time::sleep_until(deadline()).await;
+        while Instant::now() < deadline() && !turns.exceeded.is_cancelled() {
+            turns.exceeded.run_until_cancelled(tokio::time::sleep_until(deadline())).await;
         }
         program.cancel();
         std::future::pending().await
     }
 
-    fn exec(&self, gateway: &str, mcp: &str, judge: Option<&JudgeFolders>) -> Exec {
+    fn launch(&self, gateway: &str, mcp: &str, judge: Option<&JudgeFolder>) -> Launch {
         let anthropic = || self.gateway.upstreams.key_name(ModelProvider::Anthropic);
         let options = LaunchOptions {
+            agent: self.agent,
             gateway,
             mcp,
             key: self.gateway.placeholder(),
-            model: self.agent.model.as_deref(),
+            workspace: self.sandbox.path(Area::Workspace),
+            home: self.sandbox.path(Area::Home),
+            scratch: self.sandbox.path(Area::Run),
+            variables: self.env.iter().map(|(name, _)| name.as_str()).collect(),
             has_oauth_token: anthropic() == Some(OAUTH_TOKEN),
             longest_silence: self.gateway.upstreams.longest_silence(),
             judge,
             is_confined: *self.sandbox.isolation() != Isolation::None,
         };
-        let launch = agent::launch(&self.agent.program, &options);
+        agent::launch(&options, &self.mission)
+    }
+
+    fn exec(&self, launch: Launch) -> Exec {
         for (name, _) in launch.env.iter().filter(|(name, _)| self.env.iter().any(|(given, _)| given == name)) {
             self.context.log.note(format_args!("the agent gets Baton's own {name}, and not the node's"));
         }
@@ -185,16 +215,19 @@ impl AgentSession<'_, '_> {
         let direct = ["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), "localhost,127.0.0.1,::1".to_owned()));
         Exec {
             env: direct.into_iter().chain(self.env.clone()).chain(launch.env).chain(files).collect(),
-            stdin: if launch.reads_mission { self.mission.clone().into_bytes() } else { Vec::new() },
+            stdin: launch.stdin.into_bytes(),
             merge_output: matches!(self.agent.program, Program::Command { .. }),
-            // This is only the last resort: `time_out` keeps the node's timeout.
+            // This is only the last resort: `stop_at_limit` keeps the node's timeout.
             ..Exec::new(launch.command, self.timeout + self.gateway.upstreams.overload_wait())
         }
     }
 
+    fn failure(&self, what: &str) -> Failure {
+        Failure::new(Code::AgentFailed, format!("agent {} {what}", text::line(&self.agent.name)))
+    }
+
     fn judge(&self, exit: &ProcessExit, result: Option<Result<(), ProgramFailure>>) -> Result<(), Failure> {
-        let name = text::line(&self.agent.name);
-        let failed = |what: &str| Err(Failure::new(Code::AgentFailed, format!("agent {name} {what}")));
+        let failed = |what: &str| Err(self.failure(what));
         match (exit, result) {
             (ProcessExit::NotStarted(why), _) => {
                 failed(&format!("could not be started: {why}; install it in the node's image"))

@@ -101,7 +101,8 @@ impl Rig {
         let (near, far) = tokio::io::duplex(1 << 16);
         let gateway = self.gateway.clone();
         let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.unwrap();
-        self.own(async move { drop(tokio::join!(gateway.serve(far), driver)) });
+        let turns = super::TurnLimit::new(None);
+        self.own(async move { drop(tokio::join!(gateway.serve(far, &turns), driver)) });
         let head = Request::builder().method(method).uri(path).header("x-api-key", key).header("x-route-to", "x");
         sender.send_request(head.body(Body::from(body)).unwrap()).await.unwrap()
     }
