@@ -24,6 +24,7 @@ mod session;
 mod settings;
 mod show;
 mod source_origin;
+mod starter;
 mod suggest;
 
 use std::{process::ExitCode, time::Duration};

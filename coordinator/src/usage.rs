@@ -189,8 +189,9 @@ mod tests {
         };
         let run = RunState::submit(submission, Time(0)).unwrap().0.summary();
         let used = Some(Usage { requests: 1, input_tokens: 5, ..Usage::default() });
-        let charges = [("one[x]", 1, used), ("one[x]", DAY_MS, used), ("sh", 2, None), ("two", 3, used), ("two", 4, None)]
-            .map(|(node, at, usage)| Charge { at: Time(at), node: node.parse().unwrap(), model: None, usage });
+        let charges =
+            [("one[x]", 1, used), ("one[x]", DAY_MS, used), ("sh", 2, None), ("two", 3, used), ("two", 4, None)]
+                .map(|(node, at, usage)| Charge { at: Time(at), node: node.parse().unwrap(), model: None, usage });
         let mut totals = Totals::default();
         totals.add(&UsageKey::Model, &run, Some(&plan), &charges);
 

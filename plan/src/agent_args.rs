@@ -53,7 +53,9 @@ pub(crate) fn check(agent: &Agent, args: &[Positioned<Argument>], report: &mut D
         let listed = table.iter().find(|(flags, _)| flags.split(' ').any(|known| known == flag));
         let (what, why) = match flag {
             "-" | "--" => (flag, Some(OUTPUT)),
-            _ if index == 0 && !flag.starts_with('-') => (flag, Some("it takes flags; the task is the node's `prompt`")),
+            _ if index == 0 && !flag.starts_with('-') => {
+                (flag, Some("it takes flags; the task is the node's `prompt`"))
+            }
             _ if arg.0.contains('\0') => ("\\0", Some("no program can be given a NUL character")),
             _ if agent.home.is_some() && SKIP_HOME.contains(&flag) => (flag, Some("it would skip the agent's `home`")),
             "-c" | "--config" if is_codex => {

@@ -47,7 +47,11 @@ fn agent(
     }
     for (name, server) in file.mcp.iter().flat_map(|servers| &servers.0) {
         if name.0 == HANDOFF_SERVER {
-            report.hinted(server.at, format!("the MCP server `{HANDOFF_SERVER}` takes the handoff"), "use another name");
+            report.hinted(
+                server.at,
+                format!("the MCP server `{HANDOFF_SERVER}` takes the handoff"),
+                "use another name",
+            );
         }
         agent.mcp.extend(mcp_server(server, report).map(|server| (name.0.clone(), server)));
     }

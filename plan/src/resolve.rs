@@ -131,7 +131,8 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
         report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
     }
     let bound = attachments.iter().filter(|attachment| attachment.is_bound);
-    let files = bound.filter_map(|it| Some((it.path.clone(), options.files.as_ref()?.get(&it.path)?.clone()))).collect();
+    let files =
+        bound.filter_map(|it| Some((it.path.clone(), options.files.as_ref()?.get(&it.path)?.clone()))).collect();
     let plan = Plan {
         version: version as u32,
         name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),

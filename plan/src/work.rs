@@ -80,7 +80,11 @@ impl Resolver<'_> {
         let agent = self.agent(name)?;
         let role = file.role.as_ref().map(|role| role.value);
         let is_in_file = matches!(file.prompt.as_deref(), Some(FileOr::File(_)));
-        if prompt.0.trim().is_empty() && !is_in_file && role.is_none() && !matches!(agent.program, Program::Command { .. }) {
+        if prompt.0.trim().is_empty()
+            && !is_in_file
+            && role.is_none()
+            && !matches!(agent.program, Program::Command { .. })
+        {
             self.report.hinted(name.at, "the agent is told nothing to do", "give the node a `prompt`");
         }
         let fix = match file.fix.as_ref().map(|fix| (fix.at, &fix.0)) {

@@ -95,7 +95,10 @@ fn a_teams_configuration_is_honoured(kind: &str, args: Value, (spoiled, refusal)
     assert_has(&run.log("broken"), "MCP server docs: ls: ");
     assert_has(&format!("{}{}", nodes["spoiled"]["error"], run.log("spoiled")), refusal);
     run.verify();
-    local.baton(&["audit", &run.export()]).says("at most 4 turns").says("MCP servers docs, wiki, home home with 3 files");
+    local
+        .baton(&["audit", &run.export()])
+        .says("at most 4 turns")
+        .says("MCP servers docs, wiki, home home with 3 files");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod budget;
 mod configured;
 mod gate;
 mod handoffs;
+mod init;
 mod judges;
 pub mod model;
 mod network;

@@ -31,7 +31,8 @@ fn every_request_counts_once_under_its_model_its_plan_and_its_label() {
     assert_eq!(model.asked().len(), 5);
 
     let by = |key: &str| local.json(&["usage", "--since", "7d", "--by", key]);
-    let models = json!([["dear", 1, 1000, 100_000, true], ["cheap", 2, 3000, 3000, true], ["unpriced", 1, 1000, 0, false]]);
+    let models =
+        json!([["dear", 1, 1000, 100_000, true], ["cheap", 2, 3000, 3000, true], ["unpriced", 1, 1000, 0, false]]);
     assert_eq!(rows(&by("model")), models);
     assert_eq!(rows(&by("plan")), json!([["one", 2, 4000, 103_000, true], ["two", 1, 1000, 0, false]]));
     assert_eq!(rows(&by("label:team")), json!([["a", 2, 4000, 103_000, true], [null, 1, 1000, 0, false]]));

@@ -60,7 +60,8 @@ fn listing(report: &UsageReport, by: &UsageKey) -> String {
         UsageKey::Plan => ("PLAN".to_owned(), "(unknown)"),
         UsageKey::Label(key) => (text::line(&key.to_uppercase()), "(no such label)"),
     };
-    let heading = [title.as_str(), "RUNS", "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "TOKENS", "COST"];
+    let heading =
+        [title.as_str(), "RUNS", "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "TOKENS", "COST"];
     let mut rows = vec![heading.map(str::to_owned)];
     rows.extend(report.groups.iter().map(|group| row(group.key.as_deref().unwrap_or(no_key), &group.total)));
     rows.push(row("Total", &report.total));

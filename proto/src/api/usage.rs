@@ -127,7 +127,10 @@ mod tests {
     #[test]
     fn a_period_starts_a_while_ago_or_at_a_date() {
         let start = |text: &str| text.parse::<Since>().ok().map(|since| since.start(Time(10_000)).0);
-        assert_eq!(["4s", "9y", "1970-01-02", "1970-01-01T00:00:07Z"].map(start), [6000, 0, 86_400_000, 7000].map(Some));
+        assert_eq!(
+            ["4s", "9y", "1970-01-02", "1970-01-01T00:00:07Z"].map(start),
+            [6000, 0, 86_400_000, 7000].map(Some)
+        );
         assert_eq!(["", "7", "0", "-1d", "week", "2026-13-01", "31/01/2026"].map(start), [None; 7]);
     }
 }

@@ -234,7 +234,9 @@ impl Outcome {
     /// The lowest version whose format can hold this outcome.
     pub fn least_version(&self) -> Version {
         let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
-            && self.round().is_none_or(|round| round.gateway_allowed.is_empty() && round.home.is_none() && round.models.is_empty())
+            && self.round().is_none_or(|round| {
+                round.gateway_allowed.is_empty() && round.home.is_none() && round.models.is_empty()
+            })
             && self.merge().is_none_or(MergeReport::is_plain)
             && self.effect().is_none_or(EffectReport::is_plain);
         if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }

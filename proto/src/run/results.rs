@@ -8,8 +8,8 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, Usage, WorkOutcome,
-    WorkspaceOutcome, gate,
+    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, Usage,
+    WorkOutcome, WorkspaceOutcome, gate,
     handoff::Verdict,
     plan::{Command, Node, Verify, Work},
 };

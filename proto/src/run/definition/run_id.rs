@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::plan::{Agent, AgentWork, Command, McpServer, Node, Program, Template, TestList, Verify, Work, names_variable};
+use crate::plan::{
+    Agent, AgentWork, Command, McpServer, Node, Program, Template, TestList, Verify, Work, names_variable,
+};
 
 const VARIABLE: &str = "BATON_RUN_ID";
 

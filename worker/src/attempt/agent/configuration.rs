@@ -43,7 +43,10 @@ pub(super) async fn put_home_in(
     let files = agent.home.iter().flat_map(|home| &home.files);
     let files = files.map(|(path, file)| format!("{prefix}{path}").parse::<RelPath>().map(|path| (path, *file)));
     let files = files.collect::<Result<_, _>>().map_err(|bad| {
-        Failure::new(baton_proto::Code::MissingInput, format!("a file of the agent's `home` has too long a path: {bad}"))
+        Failure::new(
+            baton_proto::Code::MissingInput,
+            format!("a file of the agent's `home` has too long a path: {bad}"),
+        )
     })?;
     Ok(outage::retry(|| Box::pin(workspace::put_files(&context.blobs, sandbox, area, &files))).await?)
 }
