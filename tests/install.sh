@@ -147,6 +147,10 @@ provide_cosign() {
     conda_environment cosign cosign=3.0.4 jq || ! say "cosign: install micromamba"
 }
 
+provide_java() {
+    { have java && have javac; } || conda_environment java openjdk=17 || ! say "java: put a JDK's java and javac on the PATH"
+}
+
 provide_browser() {
     { [[ -x /usr/lib/chromium/chromium && -x /usr/bin/chromedriver || -x $cache/debian/usr/bin/chromedriver ]] ||
         { from_debian chromium && from_debian fonts-dejavu-core && from_debian chromium-driver; }; } &&

@@ -16,5 +16,6 @@ mod images;
 mod observe;
 mod release;
 mod secure;
+mod sidecars;
 mod spine;
 mod views;

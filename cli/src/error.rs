@@ -12,17 +12,33 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    Success = 0,
-    Failed = 1,
-    BadInput = 2,
-    Waiting = 3,
-    Unreachable = 4,
-    Interrupted = 130,
+    Success,
+    Failed,
+    BadInput,
+    Waiting,
+    Unreachable,
+    Interrupted,
+    /// The status of a person's own shell.
+    Shell(u8),
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::BadInput => 2,
+            Self::Waiting => 3,
+            Self::Unreachable => 4,
+            Self::Interrupted => 130,
+            Self::Shell(status) => status,
+        }
+    }
 }
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(exit.code())
     }
 }
 

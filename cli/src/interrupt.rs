@@ -35,7 +35,7 @@ impl Interrupts {
                 _ = terminate.recv() => {}
                 () = tokio::time::sleep(EXIT_TIMEOUT) => {}
             }
-            std::process::exit(Exit::Interrupted as i32);
+            std::process::exit(Exit::Interrupted.code().into());
         });
         Ok(Self { first, second, _listener: AbortOnDropHandle::new(listener) })
     }

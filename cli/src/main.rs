@@ -26,6 +26,7 @@ mod show;
 mod source_origin;
 mod starter;
 mod suggest;
+mod terminal;
 
 use std::{process::ExitCode, time::Duration};
 

@@ -144,6 +144,11 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         "lacks a tree or a patch": "tree" in outcome and "patch" in outcome,
         "has no sandbox": place or not (kind == "run" or "agent" in outcome),
         "ran on the host": place != "none" or "image" not in spec,
+        "ran with other services": all(
+            set(sandbox.get("services", ())) == set(spec.get("services", ()))
+            for sandbox in (outcome.get("sandbox"), at(outcome, "check", "sandbox"))
+            if sandbox
+        ),
         "lacks its kept paths": "kept" in outcome or "keep" not in spec,
         "has `cache`, and changed the tree": "cache" not in spec
         or not (at(outcome, "patch", "size") or at(outcome, "tree", "pack")),

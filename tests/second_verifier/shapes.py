@@ -31,7 +31,9 @@ SHAPES = {
     "tree": "id pack:blob",
     "amount": "tokens micro_usd",
     "error": "code message",
-    "sandbox": "isolation image_id +image_content +runtime +unenforced +project_copy",
+    "sandbox": """isolation image_id +image_content +runtime +unenforced +project_copy
+        +services:{service_image""",
+    "service_image": "image_id image_content",
     "source": """tree pack:blob commit commit_tree dirty +history:history
         +checkout:checkout""",
     "history": "pack:blob refs:blob",

@@ -90,6 +90,13 @@ pub struct WorkerSettings {
     pub secrets: BTreeMap<String, Secret>,
     /// The hosts that nodes may list, and the addresses that may be reached although they are not public.
     pub network: Vec<HostRule>,
+    /// A company's proxy, through which those hosts are reached.
+    pub proxy: Option<crate::ProxyUrl>,
+    /// The hosts that are reached without it.
+    pub no_proxy: Vec<HostRule>,
+    /// How long a service has to become ready.
+    #[serde(deserialize_with = "duration")]
+    pub service_wait: Duration,
     pub gateway: crate::GatewaySettings,
 }
 
@@ -135,6 +142,9 @@ impl Default for WorkerSettings {
             cache_mib: (Trees::DEFAULT_BYTES >> 20) as u32,
             secrets: BTreeMap::new(),
             network: Vec::new(),
+            proxy: None,
+            no_proxy: Vec::new(),
+            service_wait: Duration::from_secs(120),
             gateway: Default::default(),
         }
     }

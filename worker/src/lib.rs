@@ -19,10 +19,13 @@ mod sandbox;
 mod secret;
 mod workspace;
 
+pub use attempt::{OpenShell, Shell, ShellPlace};
 pub use config::{CACHE_FOLDER, WorkerCapacity, WorkerConfig, WorkerLimits, WorkerSettings};
 pub use error::Error;
 pub use fleet::{Vitals, Worker};
 pub use gateway::{AllowedName, BaseUrl, ExtraHeaders, GatewaySettings, Price};
 pub use probe::{Probe, ProbeError, probe};
+pub use proxy::{BadProxyUrl, ProxyUrl};
 pub use reservations::Reservations;
+pub use sandbox::{Terminal, WindowSize};
 pub use secret::Secret;

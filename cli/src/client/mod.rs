@@ -9,8 +9,8 @@ use std::{path::Path, time::Duration};
 use baton_proto::{
     Blob, NodeId, RunId, TokenName,
     api::{
-        Approval, Decision, NodeDetail, Problem, Resubmit, RunSummary, RunView, ServerInfo, SetAside, Submit,
-        Submitted, TestPage, UsageKey, UsageReport, Verb,
+        Approval, Decision, NodeDetail, NodeSandbox, Problem, Resubmit, RunSummary, RunView, ServerInfo, SetAside,
+        Submit, Submitted, TestPage, UsageKey, UsageReport, Verb,
     },
     effect::{Recovery, RecoveryRequest},
     gc::{Collect, Collected},
@@ -180,6 +180,10 @@ impl Client {
 
     pub async fn node(&self, run: &RunId, node: &NodeId) -> Result<NodeDetail> {
         self.json(self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str()])).await
+    }
+
+    pub async fn sandbox(&self, run: &RunId, node: &NodeId) -> Result<NodeSandbox> {
+        self.json(self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str(), "sandbox"])).await
     }
 
     /// The coordinator reads a push's whole patch before it answers.

@@ -24,6 +24,7 @@ mod recover;
 mod rerun;
 mod roles;
 mod run;
+mod shell;
 mod test_list;
 mod token;
 mod trust;
@@ -101,6 +102,8 @@ pub enum Command {
     Checkout(products::Checkout),
     /// Merge a node's change into your own files
     Apply(apply::Apply),
+    /// Open a shell in a node's image, with its files and services, on this machine's engine
+    Shell(shell::ShellArgs),
     /// Stop a run for good
     Cancel(RunName),
     /// Carry on a run whose process ended, and follow it
@@ -182,10 +185,10 @@ pub async fn run(cli: Cli) -> Result<Exit> {
         _ => {}
     }
     let interrupts = Interrupts::listen()?;
-    let is_service = cli.command.is_service();
+    let stops_itself = cli.command.is_service() || matches!(cli.command, Command::Shell(_));
     let ended = tokio::select! {
         result = dispatch(&mut cx, cli.command, &interrupts) => Some(result),
-        () = interrupts.first(), if !is_service => None,
+        () = interrupts.first(), if !stops_itself => None,
     };
     let result = ended.unwrap_or_else(|| {
         let about_run = cx.session.as_ref().and_then(Session::interrupted);
@@ -220,6 +223,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Diff(args) => products::diff(cx, &args).await,
         Command::Checkout(args) => products::checkout(cx, &args).await,
         Command::Apply(args) => apply::apply(cx, &args).await,
+        Command::Shell(args) => shell::shell(cx, &args, interrupts).await,
         Command::Cancel(run) => control::cancel(cx, &run).await,
         Command::Fix(args) => decide::decide(cx, &args.node, Verb::Fix, args.message, None).await,
         Command::Answer(args) => decide::decide(cx, &args.node, Verb::Answer, Some(args.message), None).await,

@@ -262,6 +262,10 @@ fn worker(from: &mut Reader) -> Result<(baton_worker::WorkerSettings, bool)> {
     worker.cache_mib = from.number("worker.cache_mib", 0..=u32::MAX)?.unwrap_or(worker.cache_mib);
     let hosts = "hosts, each NAME, *.NAME, an address or a range, with :PORT if it needs one";
     worker.network = from.list("worker.network", hosts)?.unwrap_or_default();
+    let proxy = "http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT with the password percent-encoded";
+    worker.proxy = from.parsed("worker.proxy", proxy)?;
+    worker.no_proxy = from.list("worker.no_proxy", hosts)?.unwrap_or_default();
+    worker.service_wait = from.duration("worker.service_wait", 1)?.unwrap_or(worker.service_wait);
     let url = "an http:// or https:// URL with no user or password";
     worker.gateway.anthropic_url = from.parsed("gateway.anthropic_url", url)?;
     worker.gateway.openai_url = from.parsed("gateway.openai_url", url)?;

@@ -73,6 +73,7 @@ fn a_bad_value_is_named_and_never_quoted() {
         ("worker.secrets = ['KEY=hunter2']", "worker.secrets"),
         ("worker.secrets.KEY = 'hunter2'", "worker.secrets"),
         ("database.uri = 'hunter2'", "database.url"),
+        ("worker.proxy = 'https://me:hunter2@proxy'", "worker.proxy"),
         ("worker.slots = 0", "from 1 to"),
         ("worker.slots = 1.5", "whole number"),
         ("coordinator.lease = 30", "unit"),

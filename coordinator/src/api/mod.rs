@@ -20,6 +20,7 @@ mod pools;
 mod problem;
 mod proof;
 mod runs;
+mod sandbox;
 mod scoped;
 mod session;
 mod state;
@@ -86,6 +87,7 @@ fn documented() -> ScopedRouter {
         .routes(Scope::Read, routes!(outline::attempts))
         .routes(Scope::Read, routes!(chain::brief))
         .routes(Scope::Read, routes!(chain::chain))
+        .routes(Scope::Read, routes!(sandbox::sandbox))
         .routes(Scope::Read, routes!(proof::proof))
         .routes(Scope::Read, routes!(proof::watch))
         .routes(Scope::Read, routes!(pools::pools))

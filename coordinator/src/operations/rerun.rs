@@ -301,10 +301,11 @@ fn has_agent(plan: &Plan, node: &NodeId) -> bool {
 
 /// What the plan says of how a node's tree is checked.
 fn check_of<'a>(plan: &'a Plan, node: &NodeId) -> Option<impl PartialEq + use<'a>> {
-    let plan::Node { verify, setup, env, needs, restore, .. } = plan.nodes.get(&node.plan_node())?;
-    Some((verify, setup, env, needs, restore, &plan.params, &plan.files))
+    let plan::Node { verify, setup, env, needs, restore, services, .. } = plan.nodes.get(&node.plan_node())?;
+    Some((verify, setup, env, needs, restore, services, &plan.params, &plan.files))
 }
 
 fn images_of(node: &plan::Node) -> impl Iterator<Item = &String> {
-    node.image.iter().chain(node.verify.as_ref().and_then(|verify| verify.image.as_ref()))
+    let of_check = node.verify.as_ref().and_then(|verify| verify.image.as_ref());
+    node.image.iter().chain(of_check).chain(node.services.values().map(|service| &service.image))
 }

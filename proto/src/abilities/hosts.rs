@@ -106,6 +106,11 @@ impl HostRule {
         self.hosts.cover(&HostSet::one(host))
     }
 
+    /// Whether the rule has this host and port. With no port, it names every port.
+    pub fn names(&self, host: &str, port: u16) -> bool {
+        self.matches_host(host) && self.port.is_none_or(|own| own == port)
+    }
+
     /// Whether the rule names the address itself, or a range with it. With no port, it names every port.
     pub fn names_address(&self, address: SocketAddr) -> bool {
         matches!(&self.hosts, HostSet::Addresses(range) if range.contains(&address.ip().to_canonical()))

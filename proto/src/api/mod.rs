@@ -4,6 +4,7 @@ mod approval;
 mod assessments;
 mod bodies;
 mod patch;
+mod sandbox;
 mod test_list;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ pub use approval::{Approval, PushSummary, PushedPatch};
 pub use assessments::{Assessment, AssessmentKind, GroupTests, NodeGroup, Tone};
 pub use bodies::*;
 pub use patch::{BadPatch, ChangedFile, ChangedFiles, FileMark, PatchReader};
+pub use sandbox::NodeSandbox;
 pub use test_list::{TestBlobs, TestComparison, TestList, TestPage, TestRemark, TestRow};
 pub use usage::{BadSince, BadUsageKey, Since, UsageDay, UsageGroup, UsageKey, UsageReport, UsageTotal};
 

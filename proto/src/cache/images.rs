@@ -34,6 +34,10 @@ fn containers<'a>(node: &'a Node, outcome: &Outcome) -> Vec<(&'a String, ImageId
         (node.verify.as_ref().and_then(|verify| verify.image.as_ref()), outcome.check().map(|check| &check.sandbox));
     let mut found = Vec::new();
     for (name, sandbox) in [of_work, of_check] {
+        for (service, ran) in sandbox.into_iter().flat_map(Isolation::services) {
+            let image = ImageIdentity { id: ran.image_id.clone(), content: ran.image_content };
+            found.extend(node.services.get(service).map(|service| (&service.image, image)));
+        }
         let (Some(name), Some(Isolation::Container { image_id, image_content, .. })) = (name, sandbox) else {
             continue;
         };

@@ -1,6 +1,10 @@
 //! Where commands ran.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 use utoipa::ToSchema;
@@ -27,7 +31,19 @@ pub enum Isolation {
         /// The folder in which the image holds its own copy of the project, outside the workspace.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         project_copy: Option<String>,
+        /// The node's services, by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        services: BTreeMap<String, ServiceImage>,
     },
+}
+
+/// The image that a service ran in, named as a container's is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ServiceImage {
+    pub image_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_content: Option<Digest>,
 }
 
 /// A limit that the container engine enforces.
@@ -48,7 +64,13 @@ impl Isolation {
             runtime: None,
             unenforced: BTreeSet::new(),
             project_copy: None,
+            services: BTreeMap::new(),
         }
+    }
+
+    /// In the order of their names.
+    pub fn services(&self) -> impl Iterator<Item = (&String, &ServiceImage)> {
+        if let Self::Container { services, .. } = self { services.iter() } else { Default::default() }
     }
 
     /// Only what version 1 can hold.
@@ -72,7 +94,10 @@ impl Isolation {
         let Self::Container { runtime, unenforced, .. } = self else { return String::new() };
         let runtime = runtime.iter().map(|runtime| format!(" under the runtime {}", crate::text::line(runtime)));
         let limits = unenforced.iter().map(ContainerLimit::to_string).reduce(|all, next| all + " or " + &next);
-        runtime.chain(limits.map(|limits| format!(" with no limit on {limits}"))).collect()
+        let services = self
+            .services()
+            .map(|(name, image)| crate::text::line(&format!(", beside service {name} in image {}", image.image_id)));
+        runtime.chain(limits.map(|limits| format!(" with no limit on {limits}"))).chain(services).collect()
     }
 }
 

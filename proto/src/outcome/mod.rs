@@ -9,7 +9,7 @@ mod typed;
 
 pub use change::{Change, ChangeCounter};
 pub use check::*;
-pub use isolation::{ContainerLimit, Isolation};
+pub use isolation::{ContainerLimit, Isolation, ServiceImage};
 pub use parts::*;
 pub use stored::{MixedOutcome, StoredOutcome};
 pub use typed::*;

@@ -97,14 +97,23 @@ impl RunState {
 
     /// What a worker of this level needs for the node's live attempt. The level must be [`Self::least_level`] or more.
     pub fn task(&self, node: NodeIx, level: Level) -> Option<Task> {
+        Some(self.task_with(node, self.task_version(level), self.live(node)?.start.manifest.clone()))
+    }
+
+    /// The task that the node would get now, whatever its phase. It is for looking at, and binds no attempt.
+    pub fn task_to_inspect(&self, node: NodeIx) -> Result<Task, Failure> {
+        Ok(self.task_with(node, self.version(), self.manifest(node)?))
+    }
+
+    fn task_with(&self, node: NodeIx, version: Version, manifest: Manifest) -> Task {
         let mut source = self.source().clone();
         let reads_checkout = matches!(self.spec(node).work, Work::Effect(_) | Work::Merge(_));
-        if !reads_checkout || self.task_version(level) == Version::V1 {
+        if !reads_checkout || version == Version::V1 {
             source.checkout = None;
         }
-        Some(Task {
-            version: self.task_version(level),
-            manifest: self.live(node)?.start.manifest.clone(),
+        Task {
+            version,
+            manifest,
             id: self.attempt_id(node),
             node: Node { for_each: None, ..self.spec(node).clone() },
             // A parameter that the key does not cover must not reach the work.
@@ -113,7 +122,7 @@ impl RunState {
                 None => self.plan().params.clone(),
             },
             source,
-        })
+        }
     }
 
     /// Holds a start's manifest against the one that the state gives.

@@ -54,10 +54,16 @@ impl RunState {
         }
         let Some(rerun) = self.rerun() else { return broken!("node {name} is reused, and the run is not a rerun") };
         require!(reuse.folders.is_empty(), "node {name} is reused with `folders`, and has no `cache`");
-        let same_image = |image: Option<&String>, ran_in: Option<&Isolation>| match (image, ran_in) {
-            (Some(image), Some(Isolation::Container { image_id, image_content, .. })) => {
-                rerun.images.get(image) == Some(image_id)
-                    || image_content.is_some_and(|content| rerun.image_contents.get(image) == Some(&content))
+        let is_current = |image: &String, id: &String, content: &Option<crate::Digest>| {
+            rerun.images.get(image) == Some(id)
+                || content.is_some_and(|content| rerun.image_contents.get(image) == Some(&content))
+        };
+        let same_image = |image: Option<&String>, ran_in: Option<&Isolation>| match ran_in {
+            Some(Isolation::Container { image_id, image_content, services, .. }) => {
+                // `check_success` has held the names against each other.
+                let mut services = spec.services.values().zip(services.values());
+                image.is_none_or(|image| is_current(image, image_id, image_content))
+                    && services.all(|(service, ran)| is_current(&service.image, &ran.image_id, &ran.image_content))
             }
             _ => true,
         };

@@ -163,6 +163,11 @@ fn check_workspace(
         spec.image.is_none() || workspace.sandbox != Some(Isolation::None),
         "it has an image, and ran on the host"
     );
+    let mut sandboxes = workspace.sandbox.iter().chain(workspace.check.as_ref().map(|check| &check.sandbox));
+    require!(
+        sandboxes.all(|sandbox| sandbox.services().map(|(name, _)| name).eq(spec.services.keys())),
+        "it ran with other services than the plan names"
+    );
     require!(spec.keep.is_empty() || workspace.kept.is_some(), "it lacks its kept paths");
     require!(
         spec.cache.is_none() || (workspace.patch.is_some_and(|patch| patch.size == 0) && tree.pack.is_none()),

@@ -87,6 +87,8 @@ pub(crate) struct Image {
     entries: BTreeMap<String, Entry>,
     /// Programs inside a tree, whose libraries are needed too.
     pub also_links: Vec<PathBuf>,
+    /// Further instructions, as in a Dockerfile.
+    pub changes: Vec<String>,
 }
 
 impl Image {
@@ -174,6 +176,7 @@ impl Image {
         self.add_libraries();
         let mut hasher = DefaultHasher::new();
         (PATH, &self.entries, run(Command::new("cksum").args(self.sources()))).hash(&mut hasher);
+        self.changes.iter().for_each(|change| change.hash(&mut hasher));
         let name = format!("baton-test-{kind}:{:016x}", hasher.finish());
         let _lock = programs::lock(kind);
         if !succeeds(Command::new("docker").args(["image", "inspect", &name])) {
@@ -184,7 +187,8 @@ impl Image {
             let start =
                 self.entries.contains_key(ENTRYPOINT).then(|| format!(r#"--change=ENTRYPOINT ["/{ENTRYPOINT}"]"#));
             let mut import = Command::new("docker");
-            run(import.current_dir(&scratch).args(["import", "--change", PATH]).args(start).args(["image.tar", &name]));
+            import.current_dir(&scratch).args(["import", "--change", PATH]).args(start);
+            run(import.args(self.changes.iter().map(|change| format!("--change={change}"))).args(["image.tar", &name]));
         }
         name
     }

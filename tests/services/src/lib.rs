@@ -16,6 +16,7 @@ mod programs;
 mod prometheus;
 mod registry;
 mod server;
+mod server_images;
 mod stand_ins;
 mod wall_clock;
 
@@ -32,9 +33,10 @@ pub use nats::Nats;
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
 pub use postgres::Postgres;
-pub use programs::{browser, busybox, cache, cosign_folder, deploy_tool, git_lfs, iproute2, python};
+pub use programs::{browser, busybox, cache, cosign_folder, deploy_tool, git_lfs, iproute2, java, python};
 pub use prometheus::Prometheus;
 pub use registry::Registry;
+pub use server_images::{postgres_image, server_image};
 pub use stand_ins::{StandIns, baton_image, dpkg_image};
 pub use wall_clock::WallClock;
 

@@ -99,6 +99,12 @@ pub fn git_lfs() -> PathBuf {
     find("git-lfs").unwrap_or_else(|| missing("lfs", "Debian's git-lfs"))
 }
 
+/// The `java` of a JDK.
+pub fn java() -> PathBuf {
+    let installed = Some(cache().join("java/bin/java")).filter(|path| path.is_file());
+    installed.or_else(|| find("javac").and(find("java"))).unwrap_or_else(|| missing("java", "a JDK"))
+}
+
 pub(crate) fn nats_server() -> PathBuf {
     find("nats-server").unwrap_or_else(|| missing("nats", "Debian's nats-server"))
 }

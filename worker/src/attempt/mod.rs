@@ -22,6 +22,7 @@ mod outage;
 mod read;
 mod room;
 mod run;
+mod shell;
 mod staged;
 mod stop;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 use baton_proto::{Code, Failure, Gate, Outcome};
 use futures::FutureExt;
 
+pub use self::shell::{OpenShell, Shell, ShellPlace};
 pub(crate) use self::{
     context::AttemptContext,
     coordinator::CoordinatorRequests,

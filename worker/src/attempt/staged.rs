@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use baton_proto::{Failure, File, Isolation, RelPath, leases};
+use baton_proto::{Failure, File, Isolation, RelPath, leases, plan::Service};
 use tokio::time::Instant;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     image_copy, outage,
 };
 use crate::{
-    sandbox::{Area, Sandbox, SandboxSpec, Sandboxes},
+    sandbox::{Area, Sandbox, SandboxSpec, Sandboxes, ServiceLogs, ServiceSpec},
     workspace::{self, StartFiles, Workspace},
 };
 
@@ -24,19 +24,61 @@ pub(super) struct StagedSandbox {
 }
 
 impl StagedSandbox {
-    /// Creates a sandbox and stages the files. With no image the sandbox is on the host, which [`super::grants::admit`]
-    /// must have allowed.
+    /// Creates a sandbox with its files and its services. With no image the sandbox is on the host, which
+    /// [`super::grants::admit`] must have allowed.
     pub async fn open(
         machine: &Machine,
         context: &AttemptContext,
         image: Option<&String>,
         content: StartFiles<'_>,
     ) -> Result<Self, Failure> {
-        Self::open_with_inputs(machine, context, image, content, &BTreeMap::new()).await
+        let staged = Self::stage(machine, context, image, content, &BTreeMap::new()).await?;
+        staged.with_services(machine, context, ServiceLogs::Quoted).await
     }
 
-    /// The same, with `inputs` beside the node's own.
+    /// The same for a check, with `inputs` beside the node's own.
     pub async fn open_with_inputs(
+        machine: &Machine,
+        context: &AttemptContext,
+        image: Option<&String>,
+        content: StartFiles<'_>,
+        inputs: &BTreeMap<RelPath, File>,
+    ) -> Result<Self, Failure> {
+        let is_hidden = context.task.node.verify.as_ref().is_some_and(|verify| verify.hidden);
+        let logs = if is_hidden { ServiceLogs::Withheld } else { ServiceLogs::Quoted };
+        Self::stage(machine, context, image, content, inputs).await?.with_services(machine, context, logs).await
+    }
+
+    async fn with_services(
+        mut self,
+        machine: &Machine,
+        context: &AttemptContext,
+        logs: ServiceLogs,
+    ) -> Result<Self, Failure> {
+        let task = &context.task;
+        let spec = |(name, Service { image, env, run, ready }): (&String, &Service)| ServiceSpec {
+            name: name.clone(),
+            image: image.clone(),
+            env: env.iter().map(|(name, value)| (name.clone(), value.fill(task.values()))).collect(),
+            run: run.clone(),
+            ready: ready.clone(),
+        };
+        let specs: Vec<_> = task.node.services.iter().map(spec).collect();
+        if specs.is_empty() {
+            return Ok(self);
+        }
+        let wait = machine.config.settings.service_wait;
+        let start = Box::pin(machine.sandboxes.start_services(&mut self.sandbox, &specs, wait, &context.log, logs));
+        match context.stop.unless_raised(start).await.and_then(|started| Ok(started?)) {
+            Ok(()) => Ok(self),
+            Err(failure) => {
+                self.close(context).await;
+                Err(failure)
+            }
+        }
+    }
+
+    async fn stage(
         machine: &Machine,
         context: &AttemptContext,
         image: Option<&String>,

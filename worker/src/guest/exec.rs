@@ -54,7 +54,7 @@ pub fn run(sandbox: &SandboxState, stream: &Stream, job: &CommandSpec) -> io::Re
     stream.send(&GuestReply::Ended { ending })
 }
 
-fn command(sandbox: &SandboxState, job: &CommandSpec) -> io::Result<Command> {
+pub fn command(sandbox: &SandboxState, job: &CommandSpec) -> io::Result<Command> {
     let mut command = match &job.program {
         CommandLine::Argv { argv } => {
             let (program, arguments) = argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
@@ -98,7 +98,7 @@ fn command(sandbox: &SandboxState, job: &CommandSpec) -> io::Result<Command> {
     Ok(command)
 }
 
-fn find(program: &str) -> Option<PathBuf> {
+pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(["/bin".into(), "/usr/bin".into()]);
     folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(program)).find(|candidate| {
@@ -257,7 +257,7 @@ fn relay(stream: &Stream, mut outputs: Vec<OutputPipe>, detached: &PipeReader) -
 }
 
 /// How many processes the kernel has killed for the container's memory limit, under cgroup v2 or v1.
-fn oom_kills() -> Option<u64> {
+pub fn oom_kills() -> Option<u64> {
     ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
         .iter()
         .find_map(|path| parse_oom_kills(&fs::read_to_string(path).ok()?))

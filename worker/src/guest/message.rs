@@ -229,6 +229,22 @@ wire_enums! {
         13 Search { sets: Vec<Vec<Vec<u8>>> },
         /// Answered by `Done` once no command is running.
         14 AwaitIdle,
+        /// In place of `Prepare`: runs a service as its image would. Answered by its log as `Stdout`, by why it is not
+        /// ready yet as `Stderr`, by `Done` once it is, and by `Ended`. With `others_ports`, it is not ready before a
+        /// TCP port listens that is none of those.
+        20 Serve {
+            entrypoint: Vec<String>, run: CommandLine, ready: Option<CommandLine>, env: Vec<(String, String)>,
+            user: String, folder: String, others_ports: Option<Vec<u16>>, disk_bytes: u64
+        },
+        /// Answered by `Done` if the service is running at a moment after the request.
+        21 CheckService,
+        /// Runs a command for a person, on a terminal of these rows and columns or else on pipes. Answered by `Done`
+        /// once it runs, then as `Exec` is.
+        22 Interact { job: CommandSpec, window: Option<(u16, u16)> },
+        /// The rest of the stream is the input of that command.
+        23 Input,
+        /// Answered by `Done`.
+        24 Resize { window: (u16, u16) },
     }
 
     /// What the commands' `HOME` starts as.

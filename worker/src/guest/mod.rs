@@ -15,9 +15,11 @@ pub mod message;
 mod moves;
 mod processes;
 mod search;
+mod service;
 mod stamps;
 mod state;
 mod sys;
+mod terminal;
 mod thread_pool;
 mod threads;
 mod tunnel;
@@ -103,6 +105,11 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
         (GuestRequest::Exec { job }, Some(sandbox)) => exec::run(sandbox, stream, &job),
         (GuestRequest::Listen, Some(sandbox)) => sandbox.tunnel.listen(stream),
         (GuestRequest::Accept { connection }, Some(sandbox)) => sandbox.tunnel.pipe(stream, connection),
+        (request @ GuestRequest::Serve { .. }, None) if scratch.is_none() => service::run(stream, request),
+        (GuestRequest::CheckService, None) => service::check(stream),
+        (GuestRequest::Interact { job, window }, Some(sandbox)) => terminal::run(sandbox, stream, &job, window),
+        (GuestRequest::Input, Some(_)) => terminal::feed(stream),
+        (GuestRequest::Resize { window }, Some(_)) => terminal::resize(stream, window),
         _ => Err(unexpected_request()),
     }
 }

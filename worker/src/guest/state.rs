@@ -139,7 +139,7 @@ fn adopt(volume: &Path) -> io::Result<()> {
     fs::set_permissions(volume, Permissions::from_mode(0o755))
 }
 
-fn read_text(path: &str) -> io::Result<String> {
+pub fn read_text(path: &str) -> io::Result<String> {
     match fs::read(path) {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
@@ -147,7 +147,7 @@ fn read_text(path: &str) -> io::Result<String> {
     }
 }
 
-fn add_line(path: &str, line: &str) -> io::Result<()> {
+pub fn add_line(path: &str, line: &str) -> io::Result<()> {
     let text = read_text(path)?;
     let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
     let file = File::options().append(true).create(true).open(path);

@@ -3,6 +3,7 @@
 mod grant;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::OnceLock, time::Duration};
 
@@ -23,16 +24,20 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::grant::Access;
+pub use self::upstream::{BadProxyUrl, ProxyUrl};
+pub(crate) use self::{grant::Access, upstream::Upstream};
 use crate::log::AttemptLog;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Behind a company's proxy, the worker's own resolver may never answer for a name outside.
+const LOOKUP_BEHIND_PROXY: Duration = Duration::from_secs(2);
 /// How long each address has to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 pub(crate) struct Proxy {
     access: Access,
+    upstream: Option<Upstream>,
     log: AttemptLog,
 }
 
@@ -50,8 +55,8 @@ struct ProxyRefusal(StatusCode, String);
 type TunnelEnds = OnceLock<(OnUpgrade, TcpStream)>;
 
 impl Proxy {
-    pub(crate) fn new(access: Access, log: AttemptLog) -> Self {
-        Self { access, log }
+    pub(crate) fn new(access: Access, upstream: Option<Upstream>, log: AttemptLog) -> Self {
+        Self { access, upstream, log }
     }
 
     /// The variables that send a program's requests to `port`. The sandbox's own loopback stays direct unless the
@@ -66,6 +71,16 @@ impl Proxy {
         let in_both_cases =
             |(name, value): (&str, &String)| [name.to_owned(), name.to_uppercase()].map(|it| (it, value.clone()));
         variables.flat_map(in_both_cases).chain([("NODE_USE_ENV_PROXY".into(), "1".into())]).collect()
+    }
+
+    /// The same as options of a JVM, which has all of loopback direct or none of it. Maven 3.9 heeds them only if told.
+    pub(crate) fn java_options(&self, port: u16, client: ProxyClient) -> String {
+        let lists_loopback = LOOPBACK.iter().any(|host| self.access.lists_on_any_port(host));
+        let direct = if lists_loopback && client == ProxyClient::Command { "" } else { "localhost" };
+        format!(
+            "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={port} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={port} \
+             -Dhttp.nonProxyHosts={direct} -Daether.connector.http.useSystemProperties=true"
+        )
     }
 
     /// Serves one connection. Dropping the future closes all that it opened.
@@ -109,7 +124,7 @@ impl Proxy {
             let why = "refused a request that is neither CONNECT HOST:PORT nor for an http:// URL";
             return Err(ProxyRefusal(StatusCode::BAD_REQUEST, why.into()));
         };
-        let server = self.connect(host, port).await?;
+        let (server, upstream) = self.connect(host, port, request.method()).await?;
         if is_tunnel {
             tunnel.get_or_init(|| (hyper::upgrade::on(&mut request), server));
             return Ok(Response::new(Body::empty()));
@@ -119,8 +134,11 @@ impl Proxy {
         drop_hop_headers(request.headers_mut());
         // The server must be asked for the host that was checked, and not for another at the same address.
         let named = if port == 80 { host.to_owned() } else { format!("{host}:{port}") };
-        request.headers_mut().insert(HOST, named.try_into().map_err(|error| failed(&error))?);
+        request.headers_mut().insert(HOST, named.as_str().try_into().map_err(|error| failed(&error))?);
         *request.uri_mut() = uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+        if let Some(upstream) = upstream {
+            upstream.address_request(&mut request, &named).map_err(|error| failed(&error))?;
+        }
         let mut client = hyper::client::conn::http1::Builder::new();
         let handshake = client.preserve_header_case(true).handshake(TokioIo::new(server));
         let (mut sender, driver) = handshake.await.map_err(|error| failed(&error))?;
@@ -131,11 +149,21 @@ impl Proxy {
             let _owned = &driver;
             frame
         };
-        Ok(response.map(|body| Body::new(body.map_frame(own_driver))))
+        let response = response.map(|body| Body::new(body.map_frame(own_driver)));
+        match upstream {
+            Some(upstream) => upstream.screen(response).await.map_err(|error| failed(&error)),
+            None => Ok(response),
+        }
     }
 
-    /// Resolves the name once, and connects only to addresses that it has checked.
-    async fn connect(&self, host: &str, port: u16) -> Result<TcpStream, ProxyRefusal> {
+    /// Resolves the name once, and connects only to addresses that it has checked, or else to the upstream proxy, which
+    /// it then gives too. For `CONNECT`, the stream is a tunnel through that.
+    async fn connect(
+        &self,
+        host: &str,
+        port: u16,
+        method: &Method,
+    ) -> Result<(TcpStream, Option<&Upstream>), ProxyRefusal> {
         let refused = |why: String| ProxyRefusal(StatusCode::FORBIDDEN, format!("refused {host:.260}:{port}: {why}"));
         let failed =
             |why: String| ProxyRefusal(StatusCode::BAD_GATEWAY, format!("cannot reach {host:.260}:{port}: {why}"));
@@ -143,14 +171,24 @@ impl Proxy {
             return Err(refused("the node's `network` does not list it".into()));
         }
         let connect = async {
-            let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await;
-            let found = found.map_err(|error| failed(error.to_string()))?;
-            let (open, closed): (Vec<_>, Vec<_>) = found.partition(|address| self.access.may_reach(*address));
-            if let ([], [address, ..]) = (&open[..], &closed[..]) {
+            let lookup = tokio::net::lookup_host((host.trim_matches(['[', ']']), port));
+            let upstream = self.upstream.as_ref().filter(|upstream| !upstream.is_bypassed_by_name(host, port));
+            let found: Vec<_> = match upstream {
+                None => lookup.await.map_err(|error| failed(error.to_string()))?.collect(),
+                Some(_) => timeout(LOOKUP_BEHIND_PROXY, lookup).await.into_iter().flatten().flatten().collect(),
+            };
+            let upstream = upstream.filter(|upstream| !upstream.is_bypassed_by_address(&found));
+            let (open, closed): (Vec<_>, Vec<_>) = found.into_iter().partition(|it| self.access.may_reach(*it));
+            // An upstream proxy picks the address itself, so all must be open.
+            if let Some(address) = closed.first().filter(|_| open.is_empty() || upstream.is_some()) {
                 let why = format!("{} is not a public address, and `worker.network` does not name it", address.ip());
                 return Err(refused(why));
             }
-            connect_to_first(open).await.map_err(|error| failed(error.to_string()))
+            let stream = match upstream {
+                None => connect_to_first(open).await.map_err(|error| error.to_string()),
+                Some(upstream) => upstream.connect(host, port, method).await.map_err(|error| error.to_string()),
+            };
+            Ok((stream.map_err(failed)?, upstream))
         };
         timeout(CONNECT_TIMEOUT, connect).await.map_err(|_| failed("no answer in 30 s".into()))?
     }

@@ -87,6 +87,18 @@ pub(super) fn keeps_file_times(config: &SandboxConfig, default_runtime: &str) ->
     NATIVE_RUNTIMES.contains(&config.runtime.as_deref().unwrap_or(default_runtime))
 }
 
+/// A runtime with a kernel of its own gives each container its own loopback, whatever the engine was asked.
+pub(super) fn check_shared_loopback(config: &SandboxConfig, default_runtime: &str) -> Result<(), Error> {
+    let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
+    if NATIVE_RUNTIMES.contains(&runtime) {
+        return Ok(());
+    }
+    Err(Error::Unavailable(format!(
+        "under the runtime {runtime}, containers cannot share localhost, so the node cannot have `services`; start the \
+         server in `setup`, or give the node a pool with another runtime"
+    )))
+}
+
 /// gVisor lets a command that is root open the guest's channel, on which it could then report any exit status.
 pub(super) fn check_user(config: &SandboxConfig, default_runtime: &str, user: Option<&str>) -> Result<(), Error> {
     let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
@@ -100,4 +112,18 @@ pub(super) fn check_user(config: &SandboxConfig, default_runtime: &str, user: Op
         )));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn services_are_refused_where_localhost_would_not_lead_to_them() {
+        let usual = SandboxConfig::new("", "");
+        assert!(check_shared_loopback(&usual, "runc").is_ok());
+        assert!(check_shared_loopback(&usual, "runsc").is_err());
+        let gvisor = SandboxConfig { runtime: Some("runsc".into()), ..usual };
+        assert!(check_shared_loopback(&gvisor, "runc").unwrap_err().to_string().contains("`services`"));
+    }
 }

@@ -30,6 +30,9 @@ use crate::guest::message::CONTAINER_ROOT;
 const OWNER_LABEL: &str = "baton.owner";
 /// What the guest needs to own files for the user, read them back, become the user and kill its processes.
 const CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
+/// What entrypoints use beyond those, to take a low port and to give up root. Raw sockets are not among them, as they
+/// would show a service all that passes over the sandbox's loopback.
+const SERVICE_CAPABILITIES: [&str; 4] = ["FSETID", "NET_BIND_SERVICE", "SETPCAP", "SYS_CHROOT"];
 /// No live worker takes this long between creating a container and starting it.
 const LONGEST_UNSTARTED: Duration = Duration::from_secs(15 * 60);
 /// A healthy guest exits well within this time after its channel is closed.
@@ -51,6 +54,8 @@ pub(super) struct ContainerSpec {
     pub volume: bool,
     pub workdir: Option<String>,
     pub image_home: bool,
+    /// For a service: the name of the container whose loopback it shares.
+    pub beside: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -60,6 +65,10 @@ pub(super) struct Container {
 }
 
 impl Container {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// `guest` is a mount that holds the guest. Without one, the guest is copied in.
     pub async fn start(
         engine: &DockerEngine,
@@ -234,15 +243,16 @@ fn owned_by(config: &SandboxConfig) -> HashMap<String, Vec<String>> {
 }
 
 fn definition(config: &SandboxConfig, spec: &ContainerSpec, guest: Option<Mount>) -> ContainerCreateBody {
-    let ContainerSpec { image, limits, silence, volume, .. } = spec;
+    let ContainerSpec { image, limits, silence, volume, beside, .. } = spec;
+    let capabilities = CAPABILITIES.iter().chain(SERVICE_CAPABILITIES.iter().filter(|_| beside.is_some()));
     let host_config = HostConfig {
         auto_remove: Some(true),
-        network_mode: Some("none".into()),
+        network_mode: Some(beside.as_ref().map_or("none".into(), |sandbox| format!("container:{sandbox}"))),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         init: Some(false),
         mounts: guest.map(|guest| vec![guest]),
         cap_drop: Some(vec!["ALL".into()]),
-        cap_add: Some(CAPABILITIES.map(String::from).into()),
+        cap_add: Some(capabilities.map(|name| name.to_string()).collect()),
         security_opt: Some(vec!["no-new-privileges".into()]),
         ..confinement::request(config, limits)
     };
@@ -253,11 +263,11 @@ fn definition(config: &SandboxConfig, spec: &ContainerSpec, guest: Option<Mount>
         cmd: Some(vec![silence.as_millis().to_string()]),
         user: Some("0:0".into()),
         working_dir: Some("/".into()),
-        hostname: Some("sandbox".into()),
+        hostname: beside.is_none().then(|| "sandbox".into()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(labels(config)),
         volumes: volume.then(|| vec![CONTAINER_ROOT.into()]),
-        network_disabled: Some(true),
+        network_disabled: Some(beside.is_none()),
         attach_stdin: Some(true),
         attach_stdout: Some(true),
         attach_stderr: Some(true),

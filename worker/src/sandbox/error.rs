@@ -36,6 +36,9 @@ pub enum Error {
     /// The request cannot be met, such as reading a link as a file. The sandbox is still usable.
     #[error("{0}")]
     Refused(String),
+    /// One of the sandbox's services did not become ready, or has ended.
+    #[error(transparent)]
+    Service(Failure),
 }
 
 impl Error {
@@ -49,6 +52,7 @@ impl Error {
             Error::OutOfMemory => Code::OutOfMemory,
             Error::OutOfDisk(_) => Code::OutOfDisk,
             Error::NotFound(_) | Error::Refused(_) => Code::CaptureFailed,
+            Error::Service(failure) => failure.code,
         }
     }
 

@@ -12,8 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::container::Container;
 use super::error::printable;
+use super::launch::command_line;
+use super::services::ServiceWatch;
 use super::{Error, GuestStream, Sandbox};
-use crate::guest::message::{CommandLine, CommandSpec, Ending, FaultKind, GuestReply, GuestRequest};
+use crate::guest::message::{CommandSpec, Ending, FaultKind, GuestReply, GuestRequest};
 
 /// How long the worker waits on a guest whose command should have been stopped.
 const GRACE: Duration = Duration::from_secs(120);
@@ -69,6 +71,7 @@ pub enum ProcessExit {
 pub struct GuestProcess {
     stream: GuestStream,
     container: Option<Container>,
+    services: ServiceWatch,
     /// Why the guest did not report the ending. It is kept here so that a call which is cancelled loses nothing.
     lost: Option<String>,
     /// Fires once the command should have been stopped.
@@ -87,10 +90,7 @@ impl Sandbox {
         let command_permit = Arc::clone(&self.command_permit)
             .try_acquire_owned()
             .map_err(|_| Error::Refused("the sandbox is already running a command".into()))?;
-        let program = match command {
-            Command::Script(text) => CommandLine::Script { text },
-            Command::Argv(argv) => CommandLine::Argv { argv },
-        };
+        let program = command_line(&command);
         let timeout_ms = timeout.as_millis().try_into().unwrap_or(u64::MAX);
         let grace_ms = self.stop_grace.as_millis() as u64;
         let job = CommandSpec { program, env, stdin, merge_output, timeout_ms, grace_ms, leave_running };
@@ -116,6 +116,7 @@ impl Sandbox {
         Ok(GuestProcess {
             stream,
             container: self.container.clone(),
+            services: self.services.watch(),
             lost: None,
             overdue,
             grace: GRACE,
@@ -149,7 +150,22 @@ impl GuestProcess {
     }
 
     /// The next output, or the exit. It is cancel safe, and repeats the exit once the command has ended.
+    ///
+    /// It fails if a service ends before the command does, as tests often skip themselves without their server.
     pub async fn next(&mut self) -> Result<ProcessEvent, Error> {
+        let services = self.services.clone();
+        let event = tokio::select! {
+            biased;
+            event = self.next_of_command() => event?,
+            error = services.failed() => return Err(error),
+        };
+        if matches!(event, ProcessEvent::Exit(_)) {
+            services.check().await?;
+        }
+        Ok(event)
+    }
+
+    async fn next_of_command(&mut self) -> Result<ProcessEvent, Error> {
         if let Some(exit) = &self.exit {
             return Ok(ProcessEvent::Exit(exit.clone()));
         }

@@ -11,6 +11,7 @@ use tokio_util::sync::DropGuard;
 use super::channel::GuestChannel;
 use super::container::Container;
 use super::layout::Layout;
+use super::services::Services;
 use super::{Area, Error};
 
 /// One sandbox. Dropping it ends it just as [`Sandbox::close`] does, but without waiting.
@@ -26,6 +27,7 @@ pub struct Sandbox {
     pub(super) stop_grace: Duration,
     /// One permit, which the running command holds.
     pub(super) command_permit: Arc<Semaphore>,
+    pub(super) services: Services,
     pub(super) stop: DropGuard,
     pub(super) supervisor: JoinHandle<Result<(), Error>>,
 }
@@ -47,7 +49,9 @@ impl Sandbox {
 
     /// Returns once no process, container or folder is left.
     pub async fn close(self) -> Result<(), Error> {
+        // Podman does not remove a container while another shares its network.
+        let services = self.services.close().await;
         drop(self.stop);
-        self.supervisor.await.map_err(|error| Error::Lost(error.to_string()))?
+        self.supervisor.await.map_err(|error| Error::Lost(error.to_string()))?.and(services)
     }
 }

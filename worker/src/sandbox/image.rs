@@ -7,6 +7,7 @@ use bollard::Docker;
 use bollard::models::{ImageConfig, ImageInspect};
 
 use super::engine::{call, fault, status};
+use super::launch::Launch;
 use super::{Error, PullPolicy, SandboxConfig, pull};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,9 +18,15 @@ pub struct Image {
     pub(super) user: String,
     /// The `HOME` that the image's configuration sets.
     pub(super) home: Option<String>,
+    pub(super) launch: Launch,
 }
 
 impl Image {
+    /// The value that the image's `ENV` gives.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.launch.variable(name)
+    }
+
     /// Pulls the image if it is missing and `config` allows that.
     pub(super) async fn find(docker: &Docker, config: &SandboxConfig, name: &str) -> Result<Self, Error> {
         // The name becomes part of a URL's path.
@@ -46,10 +53,11 @@ impl Image {
         let env = image.config.iter().flat_map(|config| config.env.iter().flatten());
         let home =
             env.filter_map(|entry| entry.strip_prefix("HOME=")).rfind(|home| !home.is_empty()).map(str::to_owned);
+        let launch = Launch::of(image.config.as_ref());
         let id = image
             .id
             .ok_or_else(|| Error::DockerEngine { action: "inspect the image", cause: "it gave no id".into() })?;
-        Ok(Image { id, content, home, user: image.config.and_then(|config| config.user).unwrap_or_default() })
+        Ok(Image { id, content, home, launch, user: image.config.and_then(|config| config.user).unwrap_or_default() })
     }
 }
 

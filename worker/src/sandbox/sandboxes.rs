@@ -19,8 +19,8 @@ use super::layout::Layout;
 use super::prepared::WarmPool;
 use super::scratch::Scratch;
 use super::{
-    EngineInfo, Error, Exec, GuestStream, Image, ProcessEvent, ProcessExit, STOP_GRACE, Sandbox, SandboxConfig,
-    SandboxSpec, confinement,
+    EngineInfo, Error, Exec, GuestStream, Image, ProcessEvent, ProcessExit, PullPolicy, STOP_GRACE, Sandbox,
+    SandboxConfig, SandboxSpec, confinement,
 };
 use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, HomeKind, VERSION};
 
@@ -115,6 +115,34 @@ impl Sandboxes {
         let sandbox = self.make(SandboxRequest::Container(container_spec.clone())).await?;
         self.refill_pool(&container_spec, Supply::KeepingUp);
         Ok(sandbox)
+    }
+
+    /// Creates the container of a service beside a sandbox, under the worker's own limits. Nothing runs in it yet.
+    pub(super) async fn create_beside(&self, sandbox: &Container, image: Image) -> Result<Sandbox, Error> {
+        let config = &self.0.config;
+        confinement::check_shared_loopback(config, &self.engine().await?.default_runtime)?;
+        let limits = confinement::limits(config.limits, &SandboxSpec::default())?;
+        let beside = Some(sandbox.name().to_owned());
+        let spec = ContainerSpec {
+            image,
+            user: None,
+            limits,
+            silence: config.silence,
+            volume: false,
+            workdir: None,
+            image_home: false,
+            beside,
+        };
+        self.make(SandboxRequest::Container(spec)).await
+    }
+
+    /// Whether the engine has the image with this id. Nothing is pulled.
+    pub async fn has_image(&self, id: &str) -> Result<bool, Error> {
+        let config = SandboxConfig { pull: PullPolicy::Never, ..self.0.config.clone() };
+        match Image::find(&self.engine().await?.docker, &config, id).await {
+            Err(Error::ImageMissing { .. }) => Ok(false),
+            found => found.map(|_| true),
+        }
     }
 
     /// Like [`Sandbox::close`], but does not wait for the removal of one in which every command has ended, unless too
@@ -221,6 +249,7 @@ impl Sandboxes {
             volume,
             workdir: spec.workdir.clone(),
             image_home: spec.image_home,
+            beside: None,
         })
     }
 
@@ -244,6 +273,7 @@ impl Sandboxes {
     }
 
     async fn make(&self, request: SandboxRequest) -> Result<Sandbox, Error> {
+        let is_service = matches!(&request, SandboxRequest::Container(spec) if spec.beside.is_some());
         let stop = self.0.closing.child_token();
         let (report, started) = oneshot::channel();
         let supervisor = self.0.tasks.spawn(self.clone().supervise(request, stop.clone(), report));
@@ -260,13 +290,16 @@ impl Sandboxes {
             // An attempt with a lock has a short silence, and its grace must be over well within that.
             stop_grace: STOP_GRACE.min(silence / 3),
             command_permit: Arc::new(Semaphore::new(1)),
+            services: Default::default(),
             stop,
             supervisor,
         };
 
         // The handshake's error comes first, because a guest of another version may misread the request.
-        let (handshaken, prepared) =
-            tokio::join!(handshake(&sandbox.channel), Layout::prepare(&sandbox.channel, prepare_request));
+        let preparing = async {
+            if is_service { Ok(Layout::default()) } else { Layout::prepare(&sandbox.channel, prepare_request).await }
+        };
+        let (handshaken, prepared) = tokio::join!(handshake(&sandbox.channel), preparing);
         match handshaken.and(prepared) {
             Ok(layout) => {
                 sandbox.layout = layout;
@@ -383,6 +416,7 @@ impl Sandboxes {
             runtime: config.runtime.clone(),
             unenforced: config.unenforced.clone(),
             project_copy: None,
+            services: Default::default(),
         };
         let started = StartedGuest {
             isolation,

@@ -46,6 +46,11 @@ function stepOf(
       Sandbox: sandbox && (sandbox.image_id ? h("code", sandbox.image_id) : "no isolation"),
       Runtime: sandbox?.runtime,
       "No limit on": sandbox?.unenforced?.join(", "),
+      Services:
+        sandbox?.services &&
+        Object.entries(sandbox.services)
+          .map(([name, image]) => `${name} in ${image.image_id}`)
+          .join(", "),
       "Left the tree": tree && h("code", tree),
     }),
     h(

@@ -206,6 +206,30 @@ fn a_result_is_reused_only_if_it_was_done_is_proved_and_nothing_it_covers_has_ch
 }
 
 #[test]
+fn a_result_names_just_its_nodes_services_and_is_reused_only_with_their_images() {
+    let mut first = Script::new("nodes: {a: {run: x, image: tool, services: {db: {image: pg}}}}");
+    first.start("a").unwrap();
+    let mut finish = |names: &[&str]| {
+        let mut sandbox = Isolation::container("one");
+        if let Isolation::Container { services, .. } = &mut sandbox {
+            let image = crate::ServiceImage { image_id: "old".into(), image_content: None };
+            services.extend(names.iter().map(|name| (name.to_string(), image.clone())));
+        }
+        first.finish("a", StoredOutcome { sandbox: Some(sandbox), ..first.success("a") })
+    };
+    for names in [&[][..], &["cache"], &["cache", "db"]] {
+        refused(finish(names), "other services");
+    }
+    finish(&["db"]).unwrap();
+    for (id, reused) in [("old", true), ("new", false)] {
+        let mut run = first.rerun(&[], |edited| {
+            edited.rerun.as_mut().unwrap().images = [("tool".into(), "one".into()), ("pg".into(), id.into())].into();
+        });
+        assert_eq!(run.apply(first.offer("a", 1)).is_ok(), reused, "{id}");
+    }
+}
+
+#[test]
 fn a_result_is_reused_only_if_its_image_has_the_same_id_or_the_same_content() {
     let [same, other] = [&b"same"[..], b"other"].map(|content| Some(crate::Digest::of(content)));
     for (content_then, id_now, content_now, reused) in [
@@ -224,6 +248,7 @@ fn a_result_is_reused_only_if_its_image_has_the_same_id_or_the_same_content() {
             image_content: content_then,
             runtime: None,
             unenforced: Default::default(),
+            services: Default::default(),
         });
         first.finish("a", StoredOutcome { sandbox, ..first.success("a") }).unwrap();
         let mut run = first.rerun(&[], |edited| {

@@ -14,7 +14,8 @@ use baton_proto::{
 };
 use serde::de::DeserializeOwned;
 
-use self::once::{CheckFiles, CheckRun, Sealing};
+pub(super) use self::once::{CheckFiles, environment};
+use self::once::{CheckRun, Sealing};
 use super::{AttemptContext, Machine, command::CommandPhase, grants};
 use crate::{
     agent::mission::{CheckFailure, check_feedback},

@@ -12,9 +12,9 @@ use bytes::Bytes;
 
 use super::{Checker, reports::ReportPaths};
 use crate::{
-    attempt::{AttemptContext, command, network, outage, staged::StagedSandbox},
+    attempt::{AttemptContext, Machine, command, network, outage, staged::StagedSandbox},
     log::AttemptLog,
-    sandbox::ProcessExit,
+    sandbox::{ProcessExit, Sandbox},
     workspace::StartFiles,
 };
 
@@ -23,7 +23,7 @@ const QUOTED_OUTPUT: u64 = 4 << 10;
 
 /// What the check sees, beside the node's inputs and restored paths.
 #[derive(Clone)]
-pub(super) struct CheckFiles {
+pub(in crate::attempt) struct CheckFiles {
     pub tree: Tree,
     outputs: BTreeMap<RelPath, File>,
     kept: Option<Blob>,
@@ -76,6 +76,17 @@ impl CheckFiles {
         Ok(files)
     }
 
+    pub async fn stage(
+        &self,
+        machine: &Machine,
+        context: &AttemptContext,
+        verify: &Verify,
+    ) -> Result<StagedSandbox, Failure> {
+        let image = verify.image.as_ref().or(context.task.node.image.as_ref());
+        let content = StartFiles { outputs: &self.outputs, kept: self.kept, ..StartFiles::tree(self.tree) };
+        StagedSandbox::open_with_inputs(machine, context, image, content, &self.inputs).await
+    }
+
     fn add_output(&mut self, name: &RelPath, wanted: &RelPath, work: &WorkspaceOutcome) {
         let place = |path: &RelPath| {
             if path == wanted { Some(Ok(name.clone())) } else { Some(name.join(&path.below(wanted)?)) }
@@ -98,9 +109,7 @@ impl Checker<'_> {
         sealing: Sealing,
     ) -> Result<CheckRun, Failure> {
         let Self { machine, context, verify, .. } = *self;
-        let image = verify.image.as_ref().or(context.task.node.image.as_ref());
-        let content = StartFiles { outputs: &files.outputs, kept: files.kept, ..StartFiles::tree(files.tree) };
-        let staged = StagedSandbox::open_with_inputs(machine, context, image, content, &files.inputs).await?;
+        let staged = files.stage(machine, context, verify).await?;
         let run = context.stop.unless_raised(self.run_in(&staged, script, files, log, sealing)).await;
         staged.close(context).await;
         run?
@@ -116,11 +125,7 @@ impl Checker<'_> {
     ) -> Result<CheckRun, Failure> {
         let Self { machine, context, verify, .. } = *self;
         let sandbox = &staged.sandbox;
-        let mut env = command::environment(&context.task, sandbox);
-        if verify.baseline.is_some() && !context.task.node.check_uses_item() {
-            // The items share a baseline, which is true only of a check that cannot tell them apart.
-            env.retain(|(name, _)| name != "BATON_ITEM");
-        }
+        let mut env = environment(context, verify, sandbox);
         let report = ReportPaths::new(&verify.report, context.task.values())?;
         report.clear(sandbox).await?;
         let before = log.size();
@@ -169,6 +174,15 @@ impl Checker<'_> {
         }
         Ok(run)
     }
+}
+
+pub(in crate::attempt) fn environment(context: &AttemptContext, verify: &Verify, sandbox: &Sandbox) -> command::Env {
+    let mut env = command::environment(&context.task, sandbox);
+    if verify.baseline.is_some() && !context.task.node.check_uses_item() {
+        // The items share a baseline, which is true only of a check that cannot tell them apart.
+        env.retain(|(name, _)| name != "BATON_ITEM");
+    }
+    env
 }
 
 impl CheckRun {

@@ -34,6 +34,7 @@ fn scripted(bytes: Vec<u8>, silence: Duration) -> Sandbox {
         disk_bytes: 0,
         stop_grace: Duration::ZERO,
         command_permit: Arc::new(Semaphore::new(1)),
+        services: Default::default(),
         stop,
         supervisor,
     }
