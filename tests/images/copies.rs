@@ -6,7 +6,8 @@ use super::*;
 const PYTHON: &str = r#"mkdir -p src/calc tests; echo 'from .core import add' > src/calc/__init__.py
     printf 'def add(a, b):\n    total = a + b\n    return total\n' > src/calc/core.py
     printf 'import calc\nassert calc.add(1, 1) == 2\n' > tests/test_calc.py
-    echo 'name = "calc"' > pyproject.toml; echo pytest > requirements.txt; echo 'pip install pytest' > install.sh"#;
+    echo .venv > .gitignore; echo 'name = "calc"' > pyproject.toml
+    echo pytest > requirements.txt; echo 'pip install pytest' > install.sh"#;
 const PACKAGES: &str = "/opt/env/lib/python3.12/site-packages";
 
 #[test]
@@ -46,14 +47,17 @@ fn an_older_or_installed_copy_is_found_and_an_ordinary_image_has_none() {
     let mut nodes = json!({
         "older": node("sed -i 's/a + b/a - b/' src/calc/core.py; mkdir /srv; cp -r . /srv/repo"),
         "installed": node(&format!("cp -r src/calc {PACKAGES}; cp -r . /testbed")),
+        "venv": node("mkdir -p .venv/site-packages; cp -r src/calc .venv/site-packages; cp -r . /testbed"),
         "renamed": node("cp -r src/calc /code"),
         "ordinary": node(&ordinary),
     });
     nodes["installed"]["workdir"] = json!("/testbed");
+    nodes["venv"]["workdir"] = json!("/testbed");
     let run = user_with(PYTHON).run(&plan(2, json!({}), nodes));
     assert_eq!(run.fails()["nodes"]["ordinary"]["status"], "done");
     for (node, folder) in [("older", "/srv/repo"), ("installed", &format!("{PACKAGES}/calc")), ("renamed", "/code")] {
         assert_has(&run.why(node), &format!("its own copy of the project at {folder},"));
     }
+    assert_has(&run.why("venv"), "at /testbed/.venv/site-packages/calc,");
     assert_has(&run.why("installed"), "pip install -e");
 }

@@ -15,6 +15,8 @@ const MOST_FOLDERS: usize = 100_000;
 const DEPTH: usize = 12;
 /// How far the search goes into a folder of installed packages. Below that lie a package's own parts.
 const DEPTH_IN_PACKAGES: usize = 2;
+/// In the workspace, only installed packages can be a copy, as in a virtual environment that the image made there.
+const DEPTH_IN_WORKSPACE: usize = 5;
 const PACKAGES: [&str; 3] = ["site-packages", "dist-packages", "lib/node_modules"];
 /// The ends of paths that hold documents, downloads or another program's private libraries. No command loads those in
 /// place of the project.
@@ -39,7 +41,9 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
                 && folder.join(path).symlink_metadata().is_ok_and(|stat| stat.is_file())
         };
         let is_standard_library = names.contains(OsStr::new("os.py")) && names.contains(OsStr::new("site.py"));
-        for (files, set) in sets.iter().zip(0..).filter(|_| !is_standard_library) {
+        let is_the_project =
+            workspace.is_some_and(|workspace| folder.starts_with(workspace)) && !folder.ancestors().any(has_packages);
+        for (files, set) in sets.iter().zip(0..).filter(|_| !is_standard_library && !is_the_project) {
             if 2 * files.iter().filter(has).count() >= files.len() {
                 stream.send(&GuestReply::Found { set, folder: folder.as_os_str().as_bytes()[1..].to_vec() })?;
             }
@@ -49,16 +53,23 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
             && fs::read_dir(folder.join("envs")).into_iter().flatten().flatten().any(|env| env.path().is_dir());
         for entry in entries.iter().filter(|entry| depth > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir())) {
             let path = entry.path();
-            let has_packages = PACKAGES.iter().any(|end| path.ends_with(end));
             let is_passed_over = PASSED_OVER.split(' ').chain(MOUNTED).any(|end| path.ends_with(end))
-                || workspace == Some(&path)
                 || (is_conda_alone && path.ends_with("lib"))
-                || (!has_packages && (is_standard_library || path.ends_with("node_modules")));
+                || (!has_packages(&path) && (is_standard_library || path.ends_with("node_modules")));
             queued += usize::from(!is_passed_over);
             if !is_passed_over && queued <= MOST_FOLDERS {
-                queue.push_back((path, if has_packages { DEPTH_IN_PACKAGES } else { depth - 1 }));
+                let depth = match () {
+                    () if has_packages(&path) => DEPTH_IN_PACKAGES,
+                    () if workspace == Some(&path) => DEPTH_IN_WORKSPACE,
+                    () => depth - 1,
+                };
+                queue.push_back((path, depth));
             }
         }
     }
     stream.send(&GuestReply::Searched { whole: queued <= MOST_FOLDERS })
+}
+
+fn has_packages(folder: &Path) -> bool {
+    PACKAGES.iter().any(|end| folder.ends_with(end))
 }

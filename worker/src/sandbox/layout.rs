@@ -71,7 +71,8 @@ impl Sandbox {
         }
     }
 
-    /// Finds the folders outside the workspace that have at least half of the paths of one of the sets.
+    /// Finds the folders that have at least half of the paths of one of the sets. In the workspace, it looks only at
+    /// installed packages.
     pub async fn search_image(&self, sets: Vec<Vec<Vec<u8>>>) -> Result<ImageSearch, Error> {
         let count = sets.len();
         let mut stream = GuestStream::request(&self.channel, &GuestRequest::Search { sets }).await?;

@@ -1,7 +1,7 @@
 //! Carries `HOME` from one round of an agent to the next, as a tar of what differs from the image's.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs::File,
     io::{Seek, SeekFrom, Write},
     path::PathBuf,
@@ -23,7 +23,15 @@ use crate::sandbox::{self, Area, Descend, FileKind, FolderListing, ListedPath, S
 const MOST_PATHS: usize = 500_000;
 const MOST_BYTES: u64 = 2 << 30;
 
-pub(super) type HomeListing = BTreeMap<Vec<u8>, FileKind>;
+type HomeListing = BTreeMap<Vec<u8>, FileKind>;
+
+/// `HOME` as the round found it.
+#[derive(Debug)]
+pub(super) struct StagedHome {
+    of_image: HomeListing,
+    /// What earlier rounds left. It differs from the image even if this round does not touch it.
+    restored: HashSet<Vec<u8>>,
+}
 
 /// What a sandbox's `HOME` has, beyond the image's.
 #[derive(Debug, Clone, Copy)]
@@ -49,7 +57,7 @@ impl PackedHome {
 impl Workspace {
     pub(super) async fn restore_home(&mut self, sandbox: &Sandbox, earlier: Option<Blob>) -> Result<(), Error> {
         match collect(sandbox.remember(Area::Home, workspace_in_home(sandbox)).await?).await {
-            Ok(listing) => self.home = Some(listing),
+            Ok(of_image) => self.home = Some(StagedHome { of_image, restored: HashSet::new() }),
             Err(Error::Sandbox(sandbox::Error::Refused(why))) => {
                 self.warnings.push(format!("HOME cannot carry over to a further round: {why}"))
             }
@@ -60,6 +68,9 @@ impl Workspace {
         let mut unpacker = Unpacker::new(sandbox, Area::Home)?;
         while let Some((at, member)) = tar.next().await? {
             unpacker.add(&mut tar, &at, member).await?;
+            if let Some(home) = &mut self.home {
+                home.restored.insert(at);
+            }
         }
         self.warnings.extend(unpacker.finish().await?);
         Ok(())
@@ -67,10 +78,10 @@ impl Workspace {
 
     /// Gives `None` if `HOME` is not carried, or is as the image has it. The sandbox's commands must have ended.
     pub async fn pack_home(&self, sandbox: &Sandbox, secrets: &Secrets) -> Result<Option<PackedHome>, Error> {
-        let Some(before) = &self.home else { return Ok(None) };
+        let Some(staged) = &self.home else { return Ok(None) };
         let packed = async {
             let listing = sandbox.list(Area::Home, b"", Descend::Except(workspace_in_home(sandbox))).await?;
-            let members = differences(before, &collect(listing).await?);
+            let members = differences(staged, &collect(listing).await?);
             if members.is_empty() {
                 return Ok(None);
             }
@@ -104,8 +115,9 @@ async fn collect(mut listing: FolderListing) -> Result<HomeListing, Error> {
     Ok(all)
 }
 
-/// The members that turn `before` into `now`. A socket or a pipe ends with its process, so it is not among them.
-fn differences(before: &HomeListing, now: &HomeListing) -> Vec<(Vec<u8>, TarMember)> {
+/// The members that turn the image's `HOME` into `now`. A socket or a pipe ends with its process, and is left out.
+fn differences(staged: &StagedHome, now: &HomeListing) -> Vec<(Vec<u8>, TarMember)> {
+    let StagedHome { of_image: before, restored } = staged;
     let is_folder = |kind: &FileKind| *kind == FileKind::Folder;
     let is_gone = |(at, kind): &(&Vec<u8>, &FileKind)| {
         now.get(*at).is_none_or(|new| is_folder(new) != is_folder(kind))
@@ -114,7 +126,8 @@ fn differences(before: &HomeListing, now: &HomeListing) -> Vec<(Vec<u8>, TarMemb
     let removed = before.iter().filter(is_gone).map(|(at, _)| (at.clone(), TarMember::Removed));
     let changed = now.iter().filter_map(|(at, kind)| {
         let member = match kind {
-            FileKind::File { unchanged: true, .. } | FileKind::Other => return None,
+            FileKind::Other => return None,
+            FileKind::File { unchanged: true, .. } if !restored.contains(at) => return None,
             &FileKind::File { size, executable, .. } => TarMember::File { size, executable },
             _ if before.get(at) == Some(kind) => return None,
             FileKind::Symlink { target } => TarMember::Link { target: target.clone() },

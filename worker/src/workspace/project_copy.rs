@@ -62,9 +62,14 @@ pub async fn find_project_copy(sandbox: &Sandbox, tree: &Snapshot) -> Result<Cop
             contents.insert(*number, part.read(tree).await?);
         }
         if part.is_copied_in(sandbox, folder, &contents[number]).await? {
-            let copy = if part.name.is_empty() { folder.clone() } else { path::join(folder, part.name) };
+            let has_packages = folder.ends_with(b"-packages");
+            let first = part.files.first().map(|file| part.place_of(file)).unwrap_or_default();
+            let copy = match path::names(&first).next().filter(|_| has_packages || !part.name.is_empty()) {
+                Some(package) => path::join(folder, package),
+                None => folder.clone(),
+            };
             let folder = format!("/{}", baton_proto::text::line(&String::from_utf8_lossy(&copy)));
-            let is_installed = folder.ends_with("-packages") || folder.contains("/node_modules/");
+            let is_installed = has_packages || folder.contains("/node_modules/");
             return Ok(CopySearch::Found { folder, is_whole: *number == 0 && !is_installed });
         }
     }

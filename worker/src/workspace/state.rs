@@ -6,7 +6,7 @@ use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
 use baton_trees::git::{Pack, Snapshot, Trees, history::SandboxRepo};
 
-use super::{home::HomeListing, roots::Roots};
+use super::{home::StagedHome, roots::Roots};
 
 /// What was put into one sandbox, which is what its files are later compared with.
 #[derive(Debug)]
@@ -26,8 +26,8 @@ pub struct Workspace {
     pub(super) writes: Option<Writes>,
     /// Whether `inputs` and `outputs` are links, where the tree lacks those names.
     pub(super) has_links: bool,
-    /// `HOME` as the image has it, if a further round is to get what changes there.
-    pub(super) home: Option<HomeListing>,
+    /// Present if a further round is to get what changes in `HOME`.
+    pub(super) home: Option<StagedHome>,
     pub(super) warnings: Vec<String>,
 }
 
