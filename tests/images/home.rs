@@ -10,6 +10,7 @@ const TOOLS: &str = r#"echo dev:x:1500:1500::/home/dev:/bin/bash >> /etc/passwd
         printf '#!/bin/sh\necho used >> %s/.tools/lock; cat %s/.tools/name\n' $home $home > .tools/bin/tool
         echo 'PATH=$HOME/.tools/bin:$PATH' > .profile; chmod -R u+x,go= .
     done
+    cd /root; touch shared; ln shared linked
     chown -R 1500 /home/dev"#;
 
 #[test]
@@ -18,7 +19,7 @@ fn home_is_the_one_that_docker_run_gives_and_its_tools_work_for_the_nodes_user()
     let of_root = image(TOOLS, &[]);
     let script = "bash -lc tool; test $HOME = $(grep ^$USER: /etc/passwd | cut -d: -f6); echo as $(id -u)";
     let nodes = json!({
-        "root": {"image": of_root, "run": script},
+        "root": {"image": of_root, "run": format!("{script}; cat ~/linked; test $(stat -c %u ~/linked) = 0; rm ~/linked")},
         "named": {"image": of_root, "user": "dev", "run": script},
         "images": {"image": image(TOOLS, &["USER dev"]), "run": script},
         "variable": {"image": image(TOOLS, &["ENV HOME=/opt/home"]), "run": script},

@@ -16,8 +16,7 @@ const SHARED: &str = "/ /bin /etc /home /lib /lib64 /run /sbin /tmp /usr /usr/bi
                       /usr/local/bin /usr/local/lib /usr/sbin /usr/share /var /var/lib";
 /// Folders that are not the image's, with all below them.
 pub const MOUNTED: [&str; 4] = ["/dev", "/proc", "/sys", CONTAINER_ROOT];
-/// A change of owner makes most engines copy the file. A larger one in `HOME` is a program, a library or an archive,
-/// which is replaced and not rewritten, so it keeps its owner if anyone may use it.
+/// A larger file in `HOME` is a program, a library or an archive.
 const LARGEST_OWNED_IN_HOME: u64 = 8 << 20;
 
 /// What the node and its image ask for.
@@ -133,10 +132,13 @@ fn own_home(home: &ImageFolder, account: &UnixUser, workspace: Option<&Path>) ->
     home.make_reachable()?;
     // Most of the workspace's files are about to be replaced.
     let workspace = workspace.map(fs::metadata).transpose()?.map(|stat| (stat.dev(), stat.ino()));
-    let is_left = |stat: &Metadata| {
+    // A change of owner makes most engines copy the file. So one that tools replace, and never rewrite, keeps its owner
+    // if anyone may use it. Hard links are most of a conda installation.
+    let is_left = |name: &[u8], stat: &Metadata| {
         let owners_use = (stat.mode() >> 6) & 0o5;
-        let is_large_and_public = stat.len() > LARGEST_OWNED_IN_HOME && stat.mode() & owners_use == owners_use;
-        (stat.is_file() && is_large_and_public) || workspace == Some((stat.dev(), stat.ino()))
+        let is_public = stat.is_file() && stat.mode() & owners_use == owners_use;
+        let is_never_rewritten = stat.len() > LARGEST_OWNED_IN_HOME || stat.nlink() > 1 || name.ends_with(b".pyc");
+        (is_public && is_never_rewritten) || workspace == Some((stat.dev(), stat.ino()))
     };
     own_all(&top, account, &is_left, 0)
 }
@@ -144,10 +146,15 @@ fn own_home(home: &ImageFolder, account: &UnixUser, workspace: Option<&Path>) ->
 pub fn own_workspace(sandbox: &SandboxState) -> io::Result<()> {
     let Some(account) = &sandbox.account else { return Ok(()) };
     // Root can use every file as it is, but git wants the repository's folder to be its user's.
-    own_all(&sandbox.area(Area::Workspace)?, account, &|_| account.uid == 0, 0)
+    own_all(&sandbox.area(Area::Workspace)?, account, &|_, _| account.uid == 0, 0)
 }
 
-fn own_all(folder: &Folder, account: &UnixUser, is_left: &dyn Fn(&Metadata) -> bool, depth: usize) -> io::Result<()> {
+fn own_all(
+    folder: &Folder,
+    account: &UnixUser,
+    is_left: &dyn Fn(&[u8], &Metadata) -> bool,
+    depth: usize,
+) -> io::Result<()> {
     if depth > DEEPEST {
         return Err(io::Error::other(format!("it is more than {DEEPEST} folders deep")));
     }
@@ -155,7 +162,7 @@ fn own_all(folder: &Folder, account: &UnixUser, is_left: &dyn Fn(&Metadata) -> b
         fchown(&folder.0, Some(account.uid), Some(account.gid))?;
     }
     for (name, stat) in folder.entries()?.collect::<io::Result<Vec<_>>>()? {
-        if is_left(&stat) {
+        if is_left(&name, &stat) {
             continue;
         } else if stat.is_dir() {
             own_all(&folder.child(&name)?, account, is_left, depth + 1)?;
