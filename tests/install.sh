@@ -127,6 +127,29 @@ provide_runners() {
     conda_environment node nodejs=24.16.0 make=4.4.1 || ! say "runners: install micromamba"
 }
 
+# Fetches the source packages of real projects, and all that they depend on. pip and cargo check each checksum.
+provide_projects() {
+    local folder=$cache/projects pins=(tests/projects/{wheels.txt,sources.txt,crates/Cargo.lock}) crate found
+    local download=("$cache/builders/bin/python" -m pip download -q --disable-pip-version-check --no-deps)
+    conda_environment nextest cargo-nextest=0.9.132 || { say "projects: install micromamba" && return 1; }
+    cat "${pins[@]}" | cmp -s - "$folder/pins" && return
+    say "Fetching source packages from PyPI and crates.io into $folder"
+    rm -rf "$folder"
+    # pip builds a source package's metadata, for which it gets the pinned tools.
+    if ! { python_environment builders tests/projects/wheels.txt --no-deps &&
+        "${download[@]}" -d "$folder/wheels" --only-binary :all: -r tests/projects/wheels.txt >&2 &&
+        "${download[@]}" -d "$folder" --no-binary :all: --no-build-isolation -r tests/projects/sources.txt >&2 &&
+        cargo fetch -q --locked --manifest-path tests/projects/crates/Cargo.toml; }; then
+        say "projects: install python3, and let pip and cargo reach their indexes"
+        return 1
+    fi
+    while read -r crate; do
+        found=("${CARGO_HOME:-$HOME/.cargo}"/registry/cache/*/"$crate.crate")
+        cp "${found[0]}" "$folder" || { say "projects: let cargo download $crate from a registry" && return 1; }
+    done < <(awk -F'"' '/^name/ { name = $2 } /^version/ { version = $2 } /^checksum/ { print name "-" version }' "${pins[2]}")
+    cat "${pins[@]}" >"$folder/pins"
+}
+
 provide_deploy() {
     local installer tool
     for tool in sqlite3:sqlite3 systemd-analyze:systemd dpkg-deb:dpkg objdump:binutils; do

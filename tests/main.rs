@@ -14,6 +14,7 @@ mod gates;
 pub mod harness;
 mod images;
 mod observe;
+mod projects;
 mod release;
 mod secure;
 mod sidecars;

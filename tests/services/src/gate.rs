@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::programs;
 
 /// Opens a test that needs any of `agents`, `browser`, `cosign`, `deploy`, `docker`, `java`, `lfs`, `minio`,
-/// `namespaces`, `nats`, `postgres`, `prometheus`, `python`, `registry` and `runners`.
+/// `namespaces`, `nats`, `postgres`, `projects`, `prometheus`, `python`, `registry` and `runners`.
 ///
 /// It returns from the test only if `BATON_TEST_SKIP` names one of them. A service that is merely missing fails it.
 #[macro_export]
@@ -40,6 +40,7 @@ pub fn admits(place: &str, services: &[&str]) -> bool {
             "nats" => drop(programs::nats_server()),
             "pgbouncer" => drop(programs::pgbouncer()),
             "postgres" => drop(programs::postgres_folder()),
+            "projects" => drop(programs::projects()),
             "prometheus" => drop(programs::prometheus("prometheus")),
             "python" => drop(programs::python()),
             "registry" => drop(programs::registry()),

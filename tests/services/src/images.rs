@@ -10,7 +10,12 @@ use std::{
     sync::LazyLock,
 };
 
-use crate::programs::{self, run, succeeds};
+use tempfile::TempDir;
+
+use crate::{
+    derived,
+    programs::{self, run, succeeds},
+};
 
 const PATH: &str = "ENV PATH=/usr/local/bin:/usr/bin:/bin";
 /// An image that has this file starts with it.
@@ -180,10 +185,7 @@ impl Image {
         let name = format!("baton-test-{kind}:{:016x}", hasher.finish());
         let _lock = programs::lock(kind);
         if !succeeds(Command::new("docker").args(["image", "inspect", &name])) {
-            let scratch = tempfile::tempdir().expect("make a folder");
-            self.write(&scratch.path().join("root")).expect("lay out an image's files");
-            let pack = ["-cf", "image.tar", "--owner=0", "--group=0", "--mode=a+rX", "-C", "root", "."];
-            run(Command::new("tar").current_dir(&scratch).args(pack));
+            let scratch = self.pack();
             let start =
                 self.entries.contains_key(ENTRYPOINT).then(|| format!(r#"--change=ENTRYPOINT ["/{ENTRYPOINT}"]"#));
             let mut import = Command::new("docker");
@@ -191,6 +193,32 @@ impl Image {
             run(import.args(self.changes.iter().map(|change| format!("--change={change}"))).args(["image.tar", &name]));
         }
         name
+    }
+
+    /// The name of `base` with these files in one more layer, after `script` has run there. Libraries below `moved`
+    /// are not added at their paths on this machine.
+    pub fn layer_on(mut self, base: &str, script: &str, moved: &[&Path]) -> String {
+        self.add_libraries();
+        self.entries.retain(|path, _| !moved.iter().any(|folder| Path::new("/").join(path).starts_with(folder)));
+        let mut hasher = DefaultHasher::new();
+        (&self.entries, run(Command::new("cksum").args(self.sources()))).hash(&mut hasher);
+        // The script is part of the name, so the files are too.
+        let script = format!("# {:016x}\n{script}", hasher.finish());
+        let changes: Vec<_> = self.changes.iter().map(String::as_str).collect();
+        derived::derive(base, &script, &changes, |container| {
+            let scratch = self.pack();
+            let tar = fs::File::open(scratch.path().join("image.tar")).expect("open an image's files");
+            run(Command::new("docker").args(["cp", "-", &format!("{container}:/")]).stdin(tar));
+        })
+    }
+
+    /// A folder that has the files as `image.tar`.
+    fn pack(&self) -> TempDir {
+        let scratch = tempfile::tempdir().expect("make a folder");
+        self.write(&scratch.path().join("root")).expect("lay out an image's files");
+        let pack = ["-cf", "image.tar", "--owner=0", "--group=0", "--mode=a+rX", "-C", "root", "."];
+        run(Command::new("tar").current_dir(&scratch).args(pack));
+        scratch
     }
 
     fn write(&self, root: &Path) -> std::io::Result<()> {

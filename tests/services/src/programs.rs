@@ -45,6 +45,14 @@ pub(crate) fn runners() -> (PathBuf, PathBuf) {
     (pytest, node)
 }
 
+/// The folder that has the source packages of real projects, and in `wheels` what the Python ones depend on.
+pub fn projects() -> PathBuf {
+    if !cache().join("projects/pins").exists() || !cache().join("nextest/pins").exists() {
+        missing("projects", "python3 and micromamba");
+    }
+    cache().join("projects")
+}
+
 /// The folder that has `cosign` and `jq`.
 pub fn cosign_folder() -> PathBuf {
     if !cache().join("cosign/pins").exists() {
