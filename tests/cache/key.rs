@@ -29,6 +29,7 @@ fn each_part_of_the_key_makes_a_miss() {
             "file": {"needs": {"it": {"file": "given.txt"}}},
             "image": {"image": tag.1},
             "check": {"verify": {"run": "true", "image": tag.1}},
+            "service": {"services": {"db": {"image": tag.1, "run": ["sleep", "600"], "ready": "true"}}},
             "pool": {"pool": round},
             "each": {"for_each": items},
             "steady": {"run": "true $BATON_PARAM_FIXED", "pool": "own", "needs": {"it": "maker.outputs/same"}},
@@ -54,7 +55,7 @@ fn each_part_of_the_key_makes_a_miss() {
 
     // So each miss came from its change.
     let third = run("two", &["a", "b"]);
-    assert_eq!(hits(&third).len(), 17);
+    assert_eq!(hits(&third).len(), 18);
     third.verify();
     second_opinion(&local, &third.export()).ok();
 }

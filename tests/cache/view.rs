@@ -36,6 +36,8 @@ fn the_node_sees_only_its_paths_and_parameters_and_must_change_nothing() {
     let cached = ["deps", "messy", "broken"].map(|node| view["nodes"][node]["cached"] == true);
     assert_eq!(cached, [true, false, false]);
     assert_eq!(view["nodes"]["after"]["tree"], view["nodes"]["edit"]["tree"]);
+    let shell = local.sh(&format!("echo 'cat lock; ls' | {} shell {} deps", binary(), again.id));
+    assert_eq!(shell, "two\nlock\npkg\n");
     for bundle in [run.export(), again.export()] {
         second_opinion(&local, &bundle).ok();
         let problems = local.baton(&["audit", &bundle, "--json"]).exits(1).json()["problems"].take();

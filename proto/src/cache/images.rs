@@ -38,10 +38,12 @@ fn containers<'a>(node: &'a Node, outcome: &Outcome) -> Vec<(&'a String, ImageId
             let image = ImageIdentity { id: ran.image_id.clone(), content: ran.image_content };
             found.extend(node.services.get(service).map(|service| (&service.image, image)));
         }
-        let (Some(name), Some(Isolation::Container { image_id, image_content, .. })) = (name, sandbox) else {
-            continue;
-        };
-        found.push((name, ImageIdentity { id: image_id.clone(), content: *image_content }));
+        let Some(Isolation::Container { image_id, image_content, services, .. }) = sandbox else { continue };
+        found.extend(name.map(|name| (name, ImageIdentity { id: image_id.clone(), content: *image_content })));
+        for (name, ran) in services {
+            let identity = ImageIdentity { id: ran.image_id.clone(), content: ran.image_content };
+            found.extend(node.services.get(name).map(|service| (&service.image, identity)));
+        }
     }
     found
 }

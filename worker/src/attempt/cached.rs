@@ -48,7 +48,8 @@ pub(super) async fn attempt(
     Err(Failure::new(Code::OutsideWrites, message))
 }
 
-fn starting_from(task: &Task, start: Tree) -> Task {
+/// The task as if `start` were all of its start tree.
+pub(super) fn starting_from(task: &Task, start: Tree) -> Task {
     let mut task = task.clone();
     task.manifest.start = start;
     task.node.writes = Some(Vec::new());

@@ -7,10 +7,11 @@ use baton_proto::{
     Amount, AttemptId, Code, Failure, Intent, Isolation, Outcome, Spend, Task, WorkspaceOutcome, abilities::HostRule,
     plan::Command,
 };
+use baton_trees::git::Snapshot;
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    AttemptContext, CoordinatorRequests, Machine, StopSignal,
+    AttemptContext, CoordinatorRequests, Machine, StopSignal, cached,
     check::{self, CheckFiles},
     command::{self, Env},
     network::{self, Egress},
@@ -66,6 +67,9 @@ impl Shell {
         // The person may have come to look at that very copy.
         task.node.refuse_image_copy = false;
         self.use_sealed_images(&mut task, left, place).await?;
+        let mut left = left.cloned();
+        let _narrowed = self.narrow(&mut task, left.as_mut()).await?;
+        let left = left.as_ref();
         let context = AttemptContext {
             task,
             allowance: Amount::default(),
@@ -139,6 +143,19 @@ impl Shell {
             ));
         }
         granted
+    }
+
+    /// A node with `cache` saw only its paths. They can be staged while the result is held.
+    async fn narrow(&self, task: &mut Task, left: Option<&mut WorkspaceOutcome>) -> Result<Option<Snapshot>, Failure> {
+        let Some(cache) = &task.node.cache else { return Ok(None) };
+        let whole = self.machine.load_tree(task, &task.manifest.start).await?;
+        let (start, seen) = Box::pin(self.machine.trees.narrow(&task.source, &whole, &cache.paths)).await?;
+        if let Some(tree) = left.and_then(|left| left.tree.as_mut()).filter(|tree| tree.id == whole.id()) {
+            *tree = start;
+        }
+        *task = cached::starting_from(task, start);
+        self.log.note("the node has `cache`, so only its `cache.paths` are here");
+        Ok(Some(seen))
     }
 
     /// Names each image by the id in the seal, as its tag may have moved.

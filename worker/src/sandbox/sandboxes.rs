@@ -138,8 +138,7 @@ impl Sandboxes {
 
     /// Whether the engine has the image with this id. Nothing is pulled.
     pub async fn has_image(&self, id: &str) -> Result<bool, Error> {
-        let config = SandboxConfig { pull: PullPolicy::Never, ..self.0.config.clone() };
-        match Image::find(&self.engine().await?.docker, &config, id).await {
+        match self.held_image(id).await {
             Err(Error::ImageMissing { .. }) => Ok(false),
             found => found.map(|_| true),
         }
@@ -165,7 +164,7 @@ impl Sandboxes {
 
     /// Like [`Self::image`], and it never pulls.
     pub async fn held_image(&self, name: &str) -> Result<Image, Error> {
-        let config = SandboxConfig { pull: super::PullPolicy::Never, ..self.0.config.clone() };
+        let config = SandboxConfig { pull: PullPolicy::Never, ..self.0.config.clone() };
         Image::find(&self.engine().await?.docker, &config, name).await
     }
 
