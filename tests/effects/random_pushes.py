@@ -240,7 +240,7 @@ class Case:
             mine = self.clone("mine", shared + own)
             source = str(mine)
             if "core.fileMode=false" in own:
-                self.sh("git config core.fileMode false; chmod -R +x ./*.own", mine)
+                self.sh("find . -name '*.txt' -type f -exec chmod +x {} +", mine)
             if self.maybe("new times"):
                 self.sh("find . -type f ! -name '*.rot' -exec touch {} +", mine)
             if self.maybe("plan in the clone"):
