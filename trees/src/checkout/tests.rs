@@ -83,8 +83,8 @@ async fn a_file_behind_a_filter_program_cannot_change() {
 #[tokio::test]
 async fn a_change_that_would_leave_a_clone_modified_is_refused() {
     let rig = Rig::new(
-        r"git init -q; printf '*.t text\n*.bin filter=lfs\n*.u working-tree-encoding=UTF-16\n' > .gitattributes
-        printf 'a\r\n' > dos; echo unix > unix; commit",
+        r"git init -q; printf '*.t text\n*.u working-tree-encoding=UTF-16\n' > .gitattributes
+        echo '*.bin filter=lfs' > .git/info/attributes; printf 'a\r\n' > dos; echo unix > unix; commit",
     )
     .await;
     assert_eq!(rig.stage("echo more >> unix; echo new > new.t").await.unwrap(), None);

@@ -31,7 +31,7 @@ impl Rig {
             let from = parents.first().map_or("source".into(), |parent| format!("n{parent}"));
             let id = test_folder.sh(&format!(
                 "git checkout -qf {from}; {script}; commit; git tag n{index}
-                 git rev-list --objects HEAD^{{tree}} | git pack-objects -q --stdout > ../part; git rev-parse HEAD^{{tree}}"
+                 git rev-list --objects HEAD^{{tree}} | git pack-objects -q --window=0 --stdout > ../part; git rev-parse HEAD^{{tree}}"
             ));
             let tree = Tree {
                 id: id.parse().unwrap(),
@@ -292,12 +292,13 @@ async fn built_in_merge_attributes_count_as_they_do_in_git_merge() {
         ([format!("{moved}; echo 'text merge=union' >> .gitattributes"), edited.clone()], true),
         ([moved, format!("{edited}; echo 'text merge=union' >> .gitattributes")], false),
     ];
-    let start = "seq 20 | tee 'é [x].u' a.b > a.m; seq 250200 | tee long.u > long.m";
-    let edits = cases.iter().flat_map(|(sides, _)| sides).map(|side| (side.as_str(), &[0][..]));
-    let rig = Rig::new(&[(start, &[][..])].into_iter().chain(edits).collect::<Vec<_>>()).await;
+    let starts = ["seq 20 | tee 'é [x].u' a.b > a.m", "seq 250200 | tee long.u > long.m"].map(|it| (it, &[][..]));
+    let edits = cases.iter().flat_map(|(sides, _)| sides);
+    let edits = edits.map(|side| (side.as_str(), if side.contains("long") { &[1][..] } else { &[0][..] }));
+    let rig = Rig::new(&starts.into_iter().chain(edits).collect::<Vec<_>>()).await;
     let merger = rig.open().await;
     for (index, (sides, is_clean)) in cases.iter().enumerate() {
-        let [ours, theirs] = [2 * index + 1, 2 * index + 2];
+        let [ours, theirs] = [2 * index + 2, 2 * index + 3];
         let merged = merger.merge(&[ours, theirs], OnConflict::Omit).await.unwrap();
         let by_git = rig.test_folder.sh(&format!(
             "git checkout -qf n{ours}; if git merge -q --no-edit n{theirs} >&2; then git rev-parse HEAD^{{tree}}; fi"
