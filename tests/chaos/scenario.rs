@@ -80,13 +80,13 @@ fn scenario() {
         tally.insert(name.into(), fleet.coordinators.iter().map(|member| member.stderr().matches(words).count()).sum());
     }
     assert!(fleet.coordinators.iter_mut().all(|member| member.is_running()), "a coordinator ended by itself");
-    fleet.assert_clean();
-    hosts.into_iter().chain([uploader]).for_each(Host::remove);
 
     let mut kinds = BTreeMap::<Fault, usize>::new();
     faults.iter().for_each(|(fault, _)| *kinds.entry(*fault).or_default() += 1);
     eprintln!("chaos: seed {seed}, {took:.0?}, {} faults {kinds:?}: {tally:?}, {:?}", faults.len(), s3_proxy.counts());
     assert!(tally.contains_key("lost"), "no fault met a running attempt");
+    fleet.assert_clean();
+    hosts.into_iter().chain([uploader]).for_each(Host::remove);
 }
 
 fn misconfigured_machines(fleet: &Fleet, shared: &Setup) -> Vec<Mutex<Site>> {

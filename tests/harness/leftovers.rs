@@ -41,7 +41,7 @@ impl Site {
     pub fn assert_clean(&self) {
         wait_until("the nodes' processes to end", || self.node_processes().is_empty());
         wait_until("the containers to go", || self.containers().is_empty());
-        wait_until("the scratch folders to go", || self.scratch().is_empty());
+        wait_until(&format!("these to go: {:?}", self.scratch()), || self.scratch().is_empty());
     }
 }
 

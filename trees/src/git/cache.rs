@@ -16,7 +16,7 @@ use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, Source, Tree, TreeId};
 
 use super::{
-    Error, Listing, Pack, Snapshot,
+    Error, Listing, Pack, Repo, Snapshot,
     cache_folder::CacheFolder,
     cached_pack::Comparison,
     lru::LruCache,
@@ -61,6 +61,12 @@ impl Trees {
         let unpacked = LruCache::new(most_bytes / 4);
         let listings = LruCache::new(MOST_LISTING_BYTES);
         Ok(Self(Arc::new(TreesInner { blobs, packs, listings, unpacked, folder, repairs: AtomicU64::new(0) })))
+    }
+
+    /// An empty repository in the cache's folder, so that it is swept if this process is killed.
+    pub fn empty_repo(&self) -> Result<Repo, Error> {
+        self.restore_folder()?;
+        Repo::new(self.0.folder.path(), [])
     }
 
     pub fn blobs(&self) -> &Blobs {

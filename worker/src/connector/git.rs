@@ -43,8 +43,8 @@ pub(crate) struct GitSession<'a> {
 }
 
 impl GitRemote {
-    /// Opens a session in a new, empty repository.
-    pub fn open(&self) -> Result<GitSession<'_>, Failure> {
+    /// Opens a session in a new, empty repository. Nothing sweeps that, so it is for a command and not for a worker.
+    pub(super) fn open(&self) -> Result<GitSession<'_>, Failure> {
         self.open_in(Repo::new(&std::env::temp_dir(), [])?)
     }
 

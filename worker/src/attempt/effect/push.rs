@@ -38,7 +38,7 @@ pub(super) async fn draft(
     let tree = task.manifest.start.id;
     // Nobody is asked to approve a tree that cannot be loaded.
     let checked = trees.load(&task.source, &task.manifest.start).await?;
-    let session = remote.open()?;
+    let session = remote.open_in(trees.empty_repo()?)?;
     let mut committed = None;
     // A log of version 1 has no place for a second tree.
     if task.version > Version::V1 {
@@ -126,7 +126,7 @@ impl StepWriter for PushWriter<'_> {
                                        was pushed; give the connector's workers one version of git";
                         return Err(Failure::new(Code::Refused, message));
                     }
-                    check_uploads(&remote.open()?, &staged).await?;
+                    check_uploads(&remote.open_in(trees.empty_repo()?)?, &staged).await?;
                     staged.export_uploads().await?;
                     self.uploads = staged.uploads.iter().map(|(_, content)| *content).collect();
                     staged.repo
@@ -162,8 +162,8 @@ impl StepWriter for PushWriter<'_> {
 
     fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {
         Box::pin(async move {
-            let Self { remote, branch, expected, .. } = *self;
-            let now = remote.open()?.branch(branch).await?;
+            let Self { trees, remote, branch, expected, .. } = *self;
+            let now = remote.open_in(trees.empty_repo()?)?.branch(branch).await?;
             let observed = now.map(|commit| commit.to_string()).unwrap_or_default();
             let mismatch =
                 (observed != expected).then(|| format!("branch {branch} is {}, not at {expected}", describe(now)));
