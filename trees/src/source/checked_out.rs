@@ -98,6 +98,7 @@ async fn fetch_contents(
     let folder = checkout.folder.as_ref().map(|folder| folder.as_str()).filter(is_plain);
     let include = format!("--include={}", folder.map(|folder| format!("/{folder}")).unwrap_or_default());
     let git = remote.git(repo, "lfs").setting("remote.origin.url", remote.absolute_url());
-    let git = git.setting("lfs.storage", repo.file("lfs")).setting("lfs.fetchrecentalways", "false");
+    // A remote on this machine is read with these settings too, so the store's path must be relative.
+    let git = git.setting("lfs.storage", "lfs").setting("lfs.fetchrecentalways", "false");
     git.args(["fetch", &include, "--exclude=", "origin", &commit.to_string()]).output().await.map(drop)
 }
