@@ -48,8 +48,8 @@ function stepOf(
       "No limit on": sandbox?.unenforced?.join(", "),
       Services:
         sandbox?.services &&
-        Object.entries(sandbox.services)
-          .map(([name, image]) => `${name} in ${image.image_id}`)
+        Object.keys(sandbox.services)
+          .map((name) => `${name} in ${sandbox.services[name].image_id}`)
           .join(", "),
       "Left the tree": tree && h("code", tree),
     }),
