@@ -33,8 +33,13 @@ fn the_work_the_check_and_blame_each_get_a_fresh_postgresql() {
         "bad": {"run": "echo 'insert into t values (null);' > bad.sql"},
         "both": {"merge": ["good", "bad"], "image": image, "services": database("0"), "verify": migrate},
     }});
-    let run = local.run(&plan.to_string());
-    assert_eq!(run.fails()["nodes"]["good"]["status"], "done", "{}", run.log("good"));
+    let run = local.start(&plan.to_string());
+    // Eight databases are set up in turn, which on a busy machine is too much for one wait.
+    run.wait_for("good", "done");
+    for step in ["service db is ready", "blame: it fails", "blame: it passes", "the source with bad"] {
+        run.wait_for_log("both", step);
+    }
+    run.fails();
     assert_has(&run.why("both"), "blame: bad breaks the check");
     assert_has(&run.log("both"), "violates not-null constraint");
     assert!(!run.log("both").contains("already exists"));
