@@ -3,6 +3,11 @@
 mod python;
 mod rust;
 
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
 use baton_test_services::projects;
 
 use crate::{
@@ -57,15 +62,12 @@ impl Project {
     /// The plan lies in the repository, untracked.
     fn run(&self, plan: &str) -> Run {
         let mut run = self.user.start_with(plan, &["--image", &self.image, "--param", "task=Make the tests pass."]);
-        // The limit on a wait holds for each node, and not for the whole run.
-        let count_done =
-            |view: &Value| view["nodes"].as_object().unwrap().values().filter(|node| node["status"] == "done").count();
-        let mut view = run.view();
-        while view["status"] == "running" {
-            let before = count_done(&view);
-            view = run.wait_until("a node to end", |view| view["status"] != "running" || count_done(view) > before);
+        // A run starts up to four sandboxes in turn, and installs or builds in each.
+        let start = Instant::now();
+        while run.process().is_running() {
+            assert!(start.elapsed() < 8 * PATIENCE, "the run does not stop: {:#}", run.view());
+            thread::sleep(Duration::from_millis(100));
         }
-        run.process().wait();
         run
     }
 
