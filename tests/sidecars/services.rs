@@ -37,7 +37,7 @@ fn the_work_the_check_and_blame_each_get_a_fresh_postgresql() {
     // Eight databases are set up in turn, which on a busy machine is too much for one wait.
     run.wait_for("good", "done");
     for step in ["service db is ready", "blame: it fails", "blame: it passes", "the source with bad"] {
-        run.wait_for_log("both", step);
+        run.wait_until(step, |_| run.baton("logs", &["both"]).stdout.contains(step));
     }
     run.fails();
     assert_has(&run.why("both"), "blame: bad breaks the check");
