@@ -57,9 +57,8 @@ fn version_2_resolves_each_default_into_a_key() {
         assert_eq!((work.require_change, work.require_verdict), expected, "{name}");
         assert!(work.fix_strays && node.harness == HARNESS && node.verify.iter().all(|it| it.tree_only), "{name}");
     }
-    for name in ["list", "inner"] {
-        assert_eq!(node(&plan, name).least_version(), baton_proto::Version::V1, "{name}");
-    }
+    // A merge with no sandbox uses none of them.
+    assert_eq!(node(&plan, "inner").least_version(), baton_proto::Version::V1);
     let each = node(&plan, "each").for_each.as_deref().unwrap();
     assert_eq!((each.min_items, each.require_done), (1, true));
     let ship = &resolved(&plan, "ship")["work"]["effect"];
