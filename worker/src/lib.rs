@@ -2,6 +2,9 @@
 //!
 //! This crate is internal to Baton, and has no stable interface.
 
+// Proving that an attempt's future is `Send` goes deeper than the default of 128.
+#![recursion_limit = "256"]
+
 mod agent;
 mod attempt;
 mod config;
