@@ -1,6 +1,6 @@
 //! `max_turns`, `args`, `mcp`, `home` and prompts in files.
 
-use baton_test_services::agents_image;
+use baton_test_services::{agents_image, python};
 
 use super::{
     budget::{ask, looping},
@@ -8,7 +8,7 @@ use super::{
     model::{Answer, Asked, Model},
     on_host,
 };
-use crate::harness::{Local, Setup, Value, assert_has, json, require, text};
+use crate::harness::{Local, Setup, Value, assert_has, json, repository, require, text};
 
 /// Calls both of the team's servers and closes, or goes on for ever if it is told to.
 fn look_and_close(asked: &Asked) -> Answer {
@@ -95,6 +95,8 @@ fn a_teams_configuration_is_honoured(kind: &str, args: Value, (spoiled, refusal)
     assert_has(&run.log("broken"), "MCP server docs: ls: ");
     assert_has(&format!("{}{}", nodes["spoiled"]["error"], run.log("spoiled")), refusal);
     run.verify();
+    let second_verifier = repository("tests/verify_bundle.py").display().to_string();
+    local.program(python(), &[&second_verifier, &run.export(), &local.key()]).run().ok();
     local
         .baton(&["audit", &run.export()])
         .says("at most 4 turns")
@@ -103,14 +105,14 @@ fn a_teams_configuration_is_honoured(kind: &str, args: Value, (spoiled, refusal)
 
 #[test]
 fn claude_code_works_and_judges_as_a_team_configured_it() {
-    require!(docker, agents);
+    require!(docker, agents, python);
     let spoiled = (json!(["--disallowedTools", "mcp__baton"]), "lacks the tool `handoff_submit`");
     a_teams_configuration_is_honoured("claude-code", json!(["--append-system-prompt", "FROM_ARGS"]), spoiled);
 }
 
 #[test]
 fn codex_works_and_judges_as_a_team_configured_it() {
-    require!(docker, agents);
+    require!(docker, agents, python);
     let spoiled = (json!(["-c", "model_reasoning_efort=high"]), "unknown configuration field");
     a_teams_configuration_is_honoured("codex", json!(["-c", "developer_instructions=FROM_ARGS"]), spoiled);
 }
