@@ -16,13 +16,13 @@ pub fn longest_unwatched(lease: Duration) -> Duration {
     lease / 4
 }
 
-/// How many ended attempts with a lock a worker knows again.
-const REMEMBERED_HOLDERS: usize = 1024;
+/// How many ended attempts a worker knows again.
+const REMEMBERED_ATTEMPTS: usize = 4096;
 
 pub struct Leases {
     lease: Duration,
     held: BTreeMap<AttemptId, Lease>,
-    former_holders: VecDeque<AttemptId>,
+    ended: VecDeque<AttemptId>,
     renew_at: Moment,
     /// When the coordinator last asked for a renewal.
     requested_at: Option<Moment>,
@@ -98,7 +98,7 @@ impl Leases {
         Self {
             lease,
             held: BTreeMap::new(),
-            former_holders: VecDeque::new(),
+            ended: VecDeque::new(),
             renew_at: now + lease / 6,
             requested_at: None,
             leaving: false,
@@ -119,7 +119,7 @@ impl Leases {
     pub fn granted(&mut self, id: AttemptId, holds_lock: bool, sent: Moment, now: Moment) -> LeaseActions {
         let (state, action) = if self.leaving {
             (LeaseState::Stopped, Some(LeaseAction::Stop(Halt::Interrupted)))
-        } else if holds_lock && self.former_holders.contains(&id) {
+        } else if holds_lock && self.ended.contains(&id) {
             (LeaseState::Stopped, Some(LeaseAction::Stop(Halt::NumberReused)))
         } else if now > sent + self.period() {
             (LeaseState::Unconfirmed, None)
@@ -136,9 +136,9 @@ impl Leases {
 
     /// The attempt's result is answered, or it has none to give.
     pub fn release(&mut self, id: &AttemptId) {
-        if self.held.remove(id).is_some_and(|held| held.holds_lock) {
-            self.former_holders.push_front(id.clone());
-            self.former_holders.truncate(REMEMBERED_HOLDERS);
+        if self.held.remove(id).is_some() {
+            self.ended.push_front(id.clone());
+            self.ended.truncate(REMEMBERED_ATTEMPTS);
         }
     }
 
@@ -308,12 +308,12 @@ mod tests {
     }
 
     #[test]
-    fn an_attempt_with_a_lock_never_starts_twice_under_one_number() {
+    fn an_attempt_with_a_lock_never_starts_under_the_number_of_an_earlier_one() {
         let mut leases = Leases::new(LEASE, at(0));
         for (node, holds_lock, again) in
             [("free", false, LeaseAction::Start), ("locked", true, LeaseAction::Stop(Halt::NumberReused))]
         {
-            assert_eq!(leases.granted(id(node), holds_lock, at(1), at(1)), [(id(node), LeaseAction::Start)]);
+            assert_eq!(leases.granted(id(node), false, at(1), at(1)), [(id(node), LeaseAction::Start)]);
             leases.release(&id(node));
             assert_eq!(leases.granted(id(node), holds_lock, at(2), at(2)), [(id(node), again)]);
         }

@@ -69,6 +69,11 @@ fn every_invariant_holds_and_every_kind_of_event_is_met() {
 }
 
 #[test]
+fn the_late_seal_of_a_lost_attempt_frees_no_lock() {
+    assert_eq!(World::new(406_383, None).run().err(), None);
+}
+
+#[test]
 fn one_seed_gives_one_history() {
     assert_eq!(World::new(7, None).run(), World::new(7, None).run());
 }
