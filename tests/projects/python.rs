@@ -41,8 +41,9 @@ fn a_project_that_takes_its_version_from_a_tag_is_mended_pushed_and_audited() {
         test: "PYTHONPATH=src .venv/bin/pytest -q",
         passed: "280 passed",
     };
-    // Only the tag is left to tell the version.
-    let unpacked = "rm -r PKG-INFO setup.cfg src/isodate.egg-info src/isodate/version.py";
+    // Only the tag is left to tell the version. One file has its cases in a set, which gives them new ids in each run.
+    let unpacked = "rm -r PKG-INFO setup.cfg src/isodate.egg-info src/isodate/version.py
+                    sed -i 's/^TEST_CASES = {/TEST_CASES = [/; s/^}$/]/' tests/test_date.py";
     let project = Project::new("isodate-0.7.2.tar.gz", unpacked, python_projects_image(), bug);
     let installed = project.install_and_plant_bug(ISODATE);
     let run = project.mend(ISODATE, &installed, 3, 280);
