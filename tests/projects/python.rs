@@ -21,6 +21,7 @@ nodes:
     role: implement
     prompt: "{{ params.task }}"
     restore: [deps]
+    setup: .venv/bin/python -m setuptools_scm --force-write-version-files
     writes: [src]
     verify:
       run: |
