@@ -196,11 +196,14 @@ def reads(last="echo after"):
 
 
 def prepare(baton):
-    """Makes the project, its remote and the catalogue. The remote refuses the branches below `baton/refused`."""
+    """Makes the project, its remote and the catalogue. A push below `baton/refused` gets no answer."""
     baton.sh("""
         git init -q --template= --bare -b main remote.git
         git -C remote.git config core.logAllRefUpdates true
-        git -C remote.git config receive.hideRefs refs/heads/baton/refused
+        mkdir remote.git/hooks
+        echo '#!/bin/sh' > remote.git/hooks/pre-receive
+        echo '! grep -q heads/baton/refused || kill -9 $PPID' >> remote.git/hooks/pre-receive
+        chmod +x remote.git/hooks/pre-receive
         git -C remote.git config user.name Test
         git -C remote.git config user.email test@example.com
         cd project
