@@ -25,11 +25,10 @@ pub fn submitted(id: &str, plan: &str, at: Time) -> (RunState, String) {
         .unwrap()
         .plan;
     let labels = BTreeMap::from([("id".to_owned(), id.to_owned())]);
-    RunState::submit(
-        Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source: Source::EMPTY, rerun: None, plan },
-        at,
-    )
-    .unwrap()
+    let commit = plan.nodes.values().find_map(|node| node.pushes()).map(|_| "1".repeat(40).parse().unwrap());
+    let source = Source { commit, commit_tree: commit.map(|_| Source::EMPTY.tree), ..Source::EMPTY };
+    RunState::submit(Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source, rerun: None, plan }, at)
+        .unwrap()
 }
 
 pub fn success() -> Outcome {
