@@ -84,5 +84,5 @@ fn a_cancel_does_not_wait_out_an_outage_of_the_blob_store() {
     run.wait_until_held("a");
     fleet.minio.kill();
     run.baton("cancel", &[]).ok();
-    assert_has(&run.node("a").to_string(), "log could not be stored");
+    assert_eq!(run.node("a")["status"], "cancelled");
 }

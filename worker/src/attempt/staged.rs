@@ -157,8 +157,9 @@ async fn close(context: &AttemptContext, sandboxes: &Sandboxes, sandbox: Sandbox
         () = context.stop.fenced(), if has_locks => {}
         () = sandbox.wait_out_grace() => {}
     }
-    // Only the guest says that nothing is running, and that is not enough to pass a lock on.
-    if let Err(error) = if has_locks { sandbox.close().await } else { sandboxes.close_in_background(sandbox).await } {
+    // Only the guest says that nothing is running, and that is not enough to pass a lock on or confirm a stop.
+    let must_wait = has_locks || context.stop.is_raised();
+    if let Err(error) = if must_wait { sandbox.close().await } else { sandboxes.close_in_background(sandbox).await } {
         context.log.note(format_args!("warning: the sandbox could not be removed: {error}"));
     }
 }

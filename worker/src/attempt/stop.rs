@@ -13,6 +13,10 @@ impl StopSignal {
         self.0.send_modify(|halt| *halt = halt.filter(|_| why != Halt::Fenced).or(Some(why)));
     }
 
+    pub fn is_raised(&self) -> bool {
+        self.0.borrow().is_some()
+    }
+
     pub async fn raised(&self) -> Failure {
         self.wait_for(|_| true).await.into()
     }
