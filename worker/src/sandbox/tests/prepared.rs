@@ -25,11 +25,14 @@ async fn warm(rig: &Rig, sandboxes: &Sandboxes) -> String {
 async fn container_of(rig: &Rig, sandbox: &Sandbox) -> String {
     let mark = format!("/baton/home/{}", unique_seconds());
     sh(sandbox, &format!("touch {mark}")).await;
-    let has_mark = |id: &String| {
-        let copy = process::Command::new("docker").args(["cp", &format!("{id}:{mark}"), "-"]).output();
-        copy.unwrap().status.success()
-    };
-    rig.containers().into_iter().find(has_mark).unwrap()
+    for id in rig.containers() {
+        // The engine answers only once the guest is copied in, which another task of this thread may be doing.
+        let copy = tokio::process::Command::new("docker").args(["cp", &format!("{id}:{mark}"), "-"]).output().await;
+        if copy.unwrap().status.success() {
+            return id;
+        }
+    }
+    panic!("no container has {mark}")
 }
 
 #[tokio::test]
