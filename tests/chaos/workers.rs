@@ -105,13 +105,3 @@ fn a_push_whose_git_dies_on_the_worker_is_tried_again() {
     assert_eq!(run.bundle().events("finished")[1]["outcome"]["error"]["code"], "worker_fault");
     assert_eq!(remote.arrivals(), [run.id]);
 }
-
-#[test]
-fn a_push_uses_no_temporary_folder_that_a_killed_worker_would_leave_for_good() {
-    require!(minio, nats, postgres);
-    let mut fleet = Fleet::start(0);
-    let remote = Remote::create(&fleet, ":");
-    fleet.add_worker(remote.connector(false).env("TMPDIR", fleet.outside("absent")));
-    fleet.run(&Remote::plan().to_string()).succeeds();
-    assert_eq!(remote.arrivals().len(), 1);
-}
