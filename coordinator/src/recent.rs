@@ -50,7 +50,9 @@ mod tests {
         let items: Vec<String> = (0..instances).map(|item| item.to_string()).collect();
         let plan = format!("nodes: {{each: {{run: x, for_each: {items:?}}}}}");
         let (mut state, _) = submitted(id, &plan, Time(0));
-        state.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items }, Time(0)).unwrap();
+        state
+            .apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items, records: Vec::new() }, Time(0))
+            .unwrap();
         Arc::new(state)
     }
 

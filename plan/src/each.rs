@@ -61,6 +61,7 @@ impl Resolver<'_> {
             min_items,
             require_done: self.version.has_gates(),
             items,
+            records: None,
             max_parallel: file.max_parallel.as_ref().map(|width| width.0),
             max_failures: file.max_failures.as_ref().map_or(0, |tolerance| tolerance.0),
         })

@@ -60,8 +60,8 @@ fn looks_like_test(name: &NodeId, node: &Node) -> bool {
 /// Whether the node's tree may differ from the source. `used` holds the nodes whose tree another takes.
 fn may_hold_change(name: &NodeId, node: &Node, used: &HashSet<&NodeId>) -> bool {
     match &node.work {
-        Work::Merge(_) => true,
-        Work::Read(_) | Work::Effect(_) | Work::Baseline => false,
+        Work::Merge(_) | Work::Plan(_) => true,
+        Work::Read(_) | Work::Effect(_) | Work::Baseline | Work::Fetch(_) => false,
         _ if node.base.is_some() => true,
         _ if node.writes.as_ref().is_some_and(Vec::is_empty) => false,
         Work::Agent(work) => !matches!(work.role, Some(Role::Explore | Role::Verify)),

@@ -279,6 +279,7 @@ mod tests {
             run: &"r".parse().unwrap(),
             params: &parsed.params,
             item: None,
+            fields: None,
         };
         let prompt = |index: usize| parsed.nodes[index].agent().unwrap().prompt.fill(values);
         assert_eq!((serde_json::from_str::<Value>(&prompt(0)).unwrap(), prompt(2)), (input, odd.to_owned()));

@@ -90,7 +90,13 @@ impl Params {
 
     /// The values that fill a template, with placeholders for the run and the item.
     pub fn as_values(&self) -> Values<'_> {
-        Values { version: baton_proto::Version::CURRENT, run: &self.run, params: &self.values, item: Some("item") }
+        Values {
+            version: baton_proto::Version::CURRENT,
+            run: &self.run,
+            params: &self.values,
+            item: Some("item"),
+            fields: None,
+        }
     }
 
     /// Checks a template's variables, and its length once filled. Returns whether all its values are known.

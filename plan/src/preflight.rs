@@ -32,7 +32,7 @@ impl ParsedPlan {
         run: &RunId,
         declared: impl Fn(&Pool) -> Vec<&'a Abilities>,
     ) -> Result<Vec<Diagnostic>, Diagnostics> {
-        let values = Values { version: Version::CURRENT, run, params: &self.plan.params, item: None };
+        let values = Values { version: Version::CURRENT, run, params: &self.plan.params, item: None, fields: None };
         let mut report = DiagnosticSink::default();
         for ConnectorUse { node: name, at, target_at } in &self.connector_uses {
             let node = &self.plan.nodes[name];

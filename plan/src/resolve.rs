@@ -139,6 +139,7 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
         budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
         params: params.values,
         files,
+        result: None,
         nodes,
     };
     Some(ParsedPlan { plan, source, attachments, warnings: Vec::new(), version, connector_uses })

@@ -259,7 +259,13 @@ impl Resolver<'_> {
         self.connector_uses.push(ConnectorUse { node: name.clone(), at: file.connector.at, target_at });
         let is_gated = self.version.has_gates() && file.push.is_some();
         let require_check = file.unchecked.as_ref().map_or(is_gated, |unchecked| !unchecked.0);
-        Some(Effect { connector: file.connector.0.clone(), action, skip_unchanged: is_gated, require_check })
+        Some(Effect {
+            connector: file.connector.0.clone(),
+            repo: None,
+            action,
+            skip_unchanged: is_gated,
+            require_check,
+        })
     }
 
     fn argument(

@@ -120,6 +120,8 @@ pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
     let runs_own_work = match &node.work {
         Work::Read(read) => return vec![Requirement::Connector(read.connector.clone())],
         Work::Effect(effect) => return vec![Requirement::Connector(effect.connector.clone())],
+        Work::Fetch(fetch) => return vec![Requirement::Connector(fetch.connector.clone())],
+        Work::Plan(_) => return Vec::new(),
         // A merge's first attempt only merges and checks. Its fixer runs in later rounds, if at all.
         Work::Merge(_) => matches!(step, Some(Step::Round(_))),
         Work::Baseline => node.setup.is_some(),

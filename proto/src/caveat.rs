@@ -23,6 +23,7 @@ pub enum CaveatCode {
     NoItems,
     LeftOut,
     NoHandoff,
+    FailureAllowed,
     HarnessChanged,
     NotShipped,
     // The check.

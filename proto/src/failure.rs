@@ -85,6 +85,8 @@ pub enum Code {
     BadItems,
     /// More items failed than `max_failures` allows.
     ItemsFailed,
+    /// The run that a `plan` node started did not succeed, or could not be started.
+    ChildFailed,
     /// A dependency is not done, so the node was skipped.
     DependencyFailed,
     /// The attempt's lease ran out.

@@ -14,7 +14,7 @@ pub fn decide(node: &Node, outcome: &Outcome) -> Option<Gate> {
         WorkOutcome::Run(workspace) => of_check(workspace),
         WorkOutcome::Agent(round) => of_round(node, round, None),
         WorkOutcome::Merge(merge) => of_round(node, &merge.round, Some(&merge.report)),
-        WorkOutcome::Nothing | WorkOutcome::Read { .. } | WorkOutcome::Effect(_) => None,
+        WorkOutcome::Nothing | WorkOutcome::Read { .. } | WorkOutcome::Effect(_) | WorkOutcome::Fetch(_) => None,
     }
 }
 

@@ -220,6 +220,35 @@ impl RunId {
         let digits: String = now.to_string().chars().filter(char::is_ascii_digit).collect();
         Self(format!("{}-{}-{}", &digits[..8], &digits[8..14], const_hex::encode(random)).into())
     }
+
+    /// The id of the child that a `plan` node starts: `RUN_3` for the third node, and `RUN_3-17` for its 17th item.
+    ///
+    /// It follows from the parent's log, so a child that is started again after the database has lost commits still
+    /// finds the marks of its writes.
+    pub(crate) fn child(&self, node: usize, item: Option<usize>) -> Result<Self, BadId> {
+        let item = item.map(|item| format!("-{}", item + 1)).unwrap_or_default();
+        format!("{self}_{}{item}", node + 1).parse()
+    }
+
+    /// The run that started this one.
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once('_').map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// The first run of the family. A run with no parent is its own root.
+    pub fn root(&self) -> Self {
+        self.0.split_once('_').map_or_else(|| self.clone(), |(root, _)| Self(root.into()))
+    }
+
+    /// How many runs are above this one.
+    pub fn depth(&self) -> usize {
+        self.0.matches('_').count()
+    }
+
+    /// Whether this is `other`, or a run below it.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.strip_prefix(other.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    }
 }
 
 impl NodeId {
@@ -368,6 +397,17 @@ mod tests {
         assert!(text.replace(":e3", ":0x").parse::<Digest>().is_err());
         assert!(text.replace('e', "E").parse::<Digest>().is_err());
         assert_eq!(TreeId::EMPTY.to_string(), "4b825dc642cb6eb9a060e54bf8d69288fbee4904");
+    }
+
+    #[test]
+    fn a_childs_id_names_its_family() {
+        let root: RunId = "r".parse().unwrap();
+        let child = root.child(0, Some(0)).unwrap();
+        let grandchild = child.child(2, None).unwrap();
+        assert_eq!((grandchild.as_str(), grandchild.depth()), ("r_1-1_3", 2));
+        assert_eq!((grandchild.root(), grandchild.parent(), root.parent()), (root.clone(), Some(child.clone()), None));
+        assert!(grandchild.is_within(&child) && child.is_within(&child) && !root.is_within(&child));
+        assert!(!root.child(0, Some(10)).unwrap().is_within(&child));
     }
 
     #[test]

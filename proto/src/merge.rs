@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, NodeId, RunId, SomePaths, Tree, text};
+use crate::{Blob, NodeId, RunId, SomePaths, Tree, records::Fields, text};
 
 /// The trees to merge, with all that they descend from, so that each pair has its true base.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Ancestor {
     /// Indexes into `trees`: the node's `base`, or what it merged. With none, its parent is the source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parents: Vec<usize>,
+    /// Since version 2: the fields that fill the node's `writes`, where those bound the merge's fixer.
+    #[serde(default, skip_serializing_if = "Fields::is_empty")]
+    pub fields: Fields,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -10,6 +10,7 @@ use crate::{
     cache::CacheKey,
     merge::{Blame, Conflict, Lineage},
     plan::{ListKey, Node, Values},
+    records::Item,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,7 +45,8 @@ pub struct Task {
 
 impl Task {
     pub fn values(&self) -> Values<'_> {
-        Values { version: self.version, run: &self.id.run, params: &self.params, item: self.id.node.item() }
+        let fields = self.manifest.item.as_ref().map(|item| &item.fields);
+        Values { version: self.version, run: &self.id.run, params: &self.params, item: self.id.node.item(), fields }
     }
 }
 
@@ -91,6 +93,9 @@ pub struct Manifest {
     /// Present if other runs may reuse the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache: Option<Box<CacheKey>>,
+    /// Since version 2: what an instance gets of its record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Box<Item>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +156,7 @@ impl Manifest {
             feedback: None,
             lists: None,
             cache: None,
+            item: None,
         }
     }
 }

@@ -29,6 +29,19 @@ impl Usage {
         Spend { tokens: self.tokens(), micro_usd: self.micro_usd }
     }
 
+    /// What was added since the sum was `earlier`, unless some count has gone down.
+    pub fn since(&self, earlier: &Usage) -> Option<Usage> {
+        Some(Usage {
+            requests: self.requests.checked_sub(earlier.requests)?,
+            input_tokens: self.input_tokens.checked_sub(earlier.input_tokens)?,
+            output_tokens: self.output_tokens.checked_sub(earlier.output_tokens)?,
+            cache_read_tokens: self.cache_read_tokens.checked_sub(earlier.cache_read_tokens)?,
+            cache_write_tokens: self.cache_write_tokens.checked_sub(earlier.cache_write_tokens)?,
+            micro_usd: self.micro_usd.checked_sub(earlier.micro_usd)?,
+            unpriced_requests: self.unpriced_requests.checked_sub(earlier.unpriced_requests)?,
+        })
+    }
+
     pub fn add(&mut self, more: &Usage) {
         self.requests = self.requests.saturating_add(more.requests);
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
@@ -99,6 +112,16 @@ impl Amount {
             tokens: self.tokens.map(|most| most.saturating_sub(spent.tokens)),
             micro_usd: self.micro_usd.map(|most| most.saturating_sub(spent.micro_usd)),
         }
+    }
+
+    /// `spend`, in the measures that this amount bounds.
+    pub fn set_to(self, spend: Spend) -> Amount {
+        Amount { tokens: self.tokens.map(|_| spend.tokens), micro_usd: self.micro_usd.map(|_| spend.micro_usd) }
+    }
+
+    /// Whether `spend` is within every bound.
+    pub fn covers(&self, spend: Spend) -> bool {
+        self.tokens.is_none_or(|most| spend.tokens <= most) && self.micro_usd.is_none_or(|most| spend.micro_usd <= most)
     }
 
     /// The tighter bound in each measure.

@@ -30,8 +30,15 @@ fn parts(version: u32) -> [Entry; 3] {
     let options = baton_plan::Options { name: "plan".into(), ..Default::default() };
     let plan = baton_plan::parse(b"nodes: {a: {run: ls}}", &options).unwrap().plan;
     let source = Source { pack: Some(Blob::of(PACK)), tree: TreeId([1; 20]), ..Source::EMPTY };
-    let submission =
-        Submission { rerun: None, run: "r".parse().unwrap(), by: "me".into(), labels: [].into(), source, plan };
+    let submission = Submission {
+        rerun: None,
+        run: "r".parse().unwrap(),
+        by: "me".into(),
+        labels: [].into(),
+        source,
+        plan,
+        parent: None,
+    };
     let (run, event) = (submission.run.clone(), Event::Submitted(Box::new(submission)));
     let line = to_json(&Record { version: Some(Version::CURRENT), seq: 0, prev: None, at: Time(1), event });
     let line = line.replacen(&VERSION.to_string(), &version.to_string(), 1);
@@ -97,7 +104,7 @@ fn long_run(nodes: usize, forged: &[usize]) -> Vec<Entry> {
     let options = baton_plan::Options { name: "plan".into(), ..Default::default() };
     let plan = baton_plan::parse(format!("nodes:{text}").as_bytes(), &options).unwrap().plan;
     let (run, source) = ("r".parse().unwrap(), Source::EMPTY);
-    let submission = Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan };
+    let submission = Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan, parent: None };
     let (mut state, first) = RunState::submit(submission, Time(1)).unwrap();
     let (mut log, mut blobs) = (first + "\n", vec![String::new()]);
     let [worker, stranger] = [1, 2].map(|seed| WorkerSigner::from_seed([seed; 32]));

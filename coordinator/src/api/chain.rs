@@ -103,6 +103,8 @@ fn brief_of(state: &RunState, node: NodeIx) -> Brief {
         Work::Run(Command::Argv(words)) => (Some(baton_proto::to_json(words)), None, None),
         Work::Agent(work) => (Some(work.prompt.fill(values)), None, None),
         Work::Merge(_) | Work::Baseline => (None, None, None),
+        Work::Plan(child) => (Some(child.path.clone()), None, None),
+        Work::Fetch(fetch) => (fetch.rev.clone(), Some(fetch.connector.clone()), fetch.repo.clone()),
         Work::Read(read) => (None, Some(read.connector.clone()), None),
         Work::Effect(effect) => {
             let (Action::Append { target, task } | Action::Push { branch: target, message: task }) = &effect.action;
@@ -160,7 +162,7 @@ fn origins(state: &RunState, node: NodeIx) -> Vec<(NodeIx, InputKind<'_>)> {
     let merged: &[NodeId] = if let Work::Merge(merge) = &spec.work { &merge.nodes } else { &[] };
     let items = spec.for_each.as_deref().and_then(|each| match &each.items {
         Items::Product(need) => Some(need),
-        Items::List(_) => None,
+        Items::List(_) | Items::File(_) | Items::Text(_) => None,
     });
     let trees = spec.base.iter().chain(merged).map(|from| (from, InputKind::Tree));
     let products = spec.needs.values().chain(items).map(|need| (&need.from, InputKind::Product(need)));

@@ -66,7 +66,7 @@ macro_rules! verb {
             PathParams((run, node)): PathParams<(RunId, NodeId)>,
             JsonBody(Decision { message, digest }): JsonBody<Decision>,
         ) -> Result<Json<RunSummary>, ApiError> {
-            let ruling = Ruling { node, verb: Verb::$verb, by: caller.name, proof: Some(caller.proof), message, digest };
+            let ruling = Ruling { node, verb: Verb::$verb, by: caller.name, proof: Some(caller.proof), message, digest, family: None };
             decide(&runs, &leader, self_approval, run, ruling).await
         }
     };

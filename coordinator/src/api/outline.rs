@@ -70,6 +70,8 @@ pub enum NodeKind {
     Effect,
     Merge,
     Baseline,
+    Plan,
+    Fetch,
 }
 
 impl NodeKind {
@@ -81,6 +83,8 @@ impl NodeKind {
             Work::Effect(_) => Self::Effect,
             Work::Merge(_) => Self::Merge,
             Work::Baseline => Self::Baseline,
+            Work::Plan(_) => Self::Plan,
+            Work::Fetch(_) => Self::Fetch,
         }
     }
 }

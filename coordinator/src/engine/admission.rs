@@ -103,7 +103,7 @@ impl Engine {
             self.resume_cache_search(&at);
             return refused(HELD);
         }
-        if state.is_out_of_budget(node, Spend::default()) {
+        if self.is_out_of_budget(&at, Spend::default()) {
             self.record(&at.0, Event::Exhausted { node: notice.node.clone() });
             return refused("the budget is used up");
         }
@@ -115,7 +115,7 @@ impl Engine {
             self.schedule.hold_for_lock(&at, lock.clone());
             return refused(HELD);
         }
-        let Some(allowance) = state.next_allowance(node, Spend::default()) else {
+        let Some(allowance) = self.next_allowance(&at, Spend::default()) else {
             self.schedule.hold_for_budget(&at);
             return refused(HELD);
         };
@@ -130,6 +130,7 @@ impl Engine {
             manifest,
         };
         tracing::debug!(run = %at.0, node = %start.node, attempt = start.attempt, worker = start.worker, "attempt started");
+        self.fund(&at, allowance);
         match self.append(&at.0, Event::Started(Box::new(start)), None) {
             Ok(()) => self.granted(&at),
             Err(violation) => refused(violation),
@@ -192,13 +193,13 @@ impl Engine {
         if let Some(live) = state.live(key.1).filter(|live| !live.allowance.is_used_up(used)) {
             return Reply::Allowance(live.allowance);
         }
-        let Some(allowance) = state.next_allowance(key.1, used) else {
+        let Some(allowance) = self.next_allowance(&key, used) else {
             // Once every holder has used all that it holds, nothing will be given back.
-            let all_are_starved = self.schedule.on_starved(&key);
-            let hopeless = all_are_starved || state.is_out_of_budget(key.1, used);
+            let all_are_starved = self.schedule.on_starved(&key, &self.starved_run(&key, used));
+            let hopeless = all_are_starved || self.is_out_of_budget(&key, used);
             return if hopeless { refused("the budget is used up") } else { Reply::Later };
         };
-        self.schedule.on_extended(&key);
+        self.fund(&key, allowance);
         let event = Event::Extended { node: attempt.node.clone(), attempt: attempt.number, used, allowance };
         self.append(&attempt.run, event, None).map_or_else(refused, |()| Reply::Allowance(allowance))
     }

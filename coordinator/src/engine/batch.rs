@@ -6,7 +6,7 @@ use baton_proto::{
     Blob, Digest, Intent, NodeId, Pool, RunId, Version, WorkerKey, log::Checkpoint, message::Notice, run::NodeIx,
 };
 
-use super::{cache::CacheLookup, report::Observations};
+use super::{cache::CacheLookup, family::ChildRequest, report::Observations};
 
 /// All that was decided since the last batch.
 #[derive(Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Batch {
     /// Workers that should renew now, because they have an attempt to stop or new directions.
     pub nudges: BTreeSet<WorkerKey>,
     pub item_files: Vec<ItemFile>,
+    pub tallies: Vec<Tally>,
+    pub child_requests: Vec<ChildRequest>,
     pub mark_lookups: Vec<MarkLookup>,
     pub cache_lookups: Vec<CacheLookup>,
     pub report: Observations,
@@ -57,6 +59,14 @@ pub struct ItemFile {
     pub blob: Blob,
     /// The version of the run, which decides how the file gives items.
     pub version: Version,
+}
+
+/// The `results` of a `for_each`. The engine's caller stores them, and calls `Engine::on_tally_stored`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tally {
+    pub run: RunId,
+    pub node: NodeIx,
+    pub text: String,
 }
 
 /// The intents that an adopted run's log does not hold. The engine's caller looks for their marks in the blob store,

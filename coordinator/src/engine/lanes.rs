@@ -2,25 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use baton_proto::{Pool, RunId, Time, run::NodeIx};
+use baton_proto::{Pool, RunId, Time};
 
 use super::node_key::NodeKey;
 
 #[derive(Debug, Default)]
 pub(super) struct Lanes {
+    /// By the root of each family.
     lanes: BTreeMap<RunId, BTreeMap<Pool, Lane>>,
     /// Lanes that may have room for more notices.
     to_fill: BTreeSet<(RunId, Pool)>,
 }
 
-/// One run's ready nodes in one pool. Only a window of them is on the bus at a time, so that a large run cannot put a
-/// small one far behind it.
+/// One family's ready nodes in one pool. Only a window of them is on the bus at a time, so that a large run cannot put
+/// a small one far behind it.
 #[derive(Debug, Default)]
 struct Lane {
     /// A node that has moved on stays here until it reaches the front, and is then skipped.
-    queued: VecDeque<NodeIx>,
+    queued: VecDeque<NodeKey>,
     /// When each node's notice went out.
-    noticed: BTreeMap<NodeIx, Time>,
+    noticed: BTreeMap<NodeKey, Time>,
 }
 
 /// Where a node joins those that wait.
@@ -40,16 +41,18 @@ impl QueueEnd {
 }
 
 impl Lanes {
-    pub fn push(&mut self, (run, node): &NodeKey, pool: &Pool, position: QueueEnd) {
-        position.push(&mut self.lanes.entry(run.clone()).or_default().entry(pool.clone()).or_default().queued, *node);
-        self.to_fill.insert((run.clone(), pool.clone()));
+    pub fn push(&mut self, node: &NodeKey, pool: &Pool, position: QueueEnd) {
+        let lane = self.lanes.entry(node.0.root()).or_default().entry(pool.clone()).or_default();
+        position.push(&mut lane.queued, node.clone());
+        self.to_fill.insert((node.0.root(), pool.clone()));
     }
 
     /// The node's notice no longer counts towards its lane's window.
-    pub fn on_notice_spent(&mut self, (run, node): &NodeKey, pool: &Pool) {
-        if let Some(lane) = self.lanes.get_mut(run).and_then(|lanes| lanes.get_mut(pool)) {
+    pub fn on_notice_spent(&mut self, node: &NodeKey, pool: &Pool) {
+        let root = node.0.root();
+        if let Some(lane) = self.lanes.get_mut(&root).and_then(|lanes| lanes.get_mut(pool)) {
             lane.noticed.remove(node);
-            self.to_fill.insert((run.clone(), pool.clone()));
+            self.to_fill.insert((root, pool.clone()));
         }
     }
 
@@ -79,10 +82,9 @@ impl Lanes {
             while (lane.noticed.len() as u64) < window
                 && let Some(node) = lane.queued.pop_front()
             {
-                let key = (run.clone(), node);
-                if take(&key) {
-                    lane.noticed.insert(node, now);
-                    notices.push((pool.clone(), key));
+                if take(&node) {
+                    lane.noticed.insert(node.clone(), now);
+                    notices.push((pool.clone(), node));
                 }
             }
         }
@@ -98,19 +100,19 @@ impl Lanes {
     /// are still unclaimed, the bus lost some. Nothing says which, so this gives them all; a repeat is only refused.
     pub fn poll_lost(&mut self, pool: &Pool, backlog: u64, sent_by: Time, now: Time) -> Vec<NodeKey> {
         let mut old = Vec::new();
-        for (run, lanes) in &mut self.lanes {
+        for lanes in self.lanes.values_mut() {
             let noticed = lanes.get_mut(pool).into_iter().flat_map(|lane| &mut lane.noticed);
             // A time ahead of now was taken before the clock was set back.
             let due = noticed.filter(|(_, sent)| **sent <= sent_by || **sent > now);
-            old.extend(due.map(|(node, sent)| (run, *node, sent)));
+            old.extend(due);
         }
         if old.len() as u64 <= backlog {
             return Vec::new();
         }
         tracing::warn!(%pool, backlog, expected = old.len(), "the bus lost notices; publishing them again");
-        let send_again = |(run, node, sent): (&RunId, NodeIx, &mut Time)| {
+        let send_again = |(node, sent): (&NodeKey, &mut Time)| {
             *sent = now;
-            (run.clone(), node)
+            node.clone()
         };
         old.into_iter().map(send_again).collect()
     }

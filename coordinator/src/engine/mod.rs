@@ -2,15 +2,18 @@
 //!
 //! Its decisions gather in a [`Batch`]. Its caller commits the batch, and only then lets any answer out.
 //!
-//! The state lies in five parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `timers` and
-//! `report`. The engine's methods, here and in `admission`, `cache`, `lease`, `lost_commits`, `shortcuts` and `views`, pass
-//! events among them.
+//! The state lies in six parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `child_queues`,
+//! `timers` and `report`. The engine's methods, here and in `admission`, `cache`, `family`, `grants`, `lease`,
+//! `lost_commits`, `shortcuts` and `views`, pass events among them.
 
 mod admission;
 mod batch;
 mod budget_waits;
 mod cache;
+mod child_queues;
 mod clock;
+mod family;
+mod grants;
 mod lanes;
 mod lease;
 mod load;
@@ -41,18 +44,19 @@ use baton_proto::{
     Blob, Pool, RunId, Time, Version,
     abilities::{Resources, requirements},
     log::{Event, Ruling},
-    run::{Phase, RunState, Violation},
+    run::{NodeIx, Phase, RunState, Violation},
 };
 
 pub use self::{
-    batch::{Batch, Idempotency, ItemFile, LogLine, MarkLookup},
+    batch::{Batch, Idempotency, ItemFile, LogLine, MarkLookup, Tally},
     cache::CacheLookup,
+    family::ChildRequest,
     report::{Fact, Gauge, GaugeChanges, Load, Observations, PoolView},
     reusable::{ResultCollector, Reusable},
 };
 use self::{
-    lost_commits::DeferredMarks, node_key::NodeKey, report::Reporter, routing::Demand, runs::LiveRuns,
-    schedule::Schedule, timers::Timers, workers::Workers,
+    child_queues::ChildQueues, lost_commits::DeferredMarks, node_key::NodeKey, report::Reporter, routing::Demand,
+    runs::LiveRuns, schedule::Schedule, timers::Timers, workers::Workers,
 };
 
 pub struct Engine {
@@ -68,6 +72,7 @@ pub struct Engine {
     runs: LiveRuns,
     workers: Workers,
     schedule: Schedule,
+    child_queues: ChildQueues,
     /// The end of each node's backoff, lease or contract, whichever comes first.
     timers: Timers,
     reporter: Reporter,
@@ -88,6 +93,7 @@ impl Engine {
             runs: LiveRuns::default(),
             workers: Workers::new(lease, now),
             schedule: Schedule::default(),
+            child_queues: ChildQueues::default(),
             timers: Timers::default(),
             reporter: Reporter::default(),
             batch: Batch::default(),
@@ -153,21 +159,34 @@ impl Engine {
         self.append(id, Event::Decided(Box::new(ruling)), None)
     }
 
-    /// The one way in which a run changes.
+    /// Logs an event, and all that follows from it in the run and its family.
     fn append(&mut self, id: &RunId, event: Event, seal: Option<String>) -> Result<(), Violation> {
+        let frees_budget = matches!(
+            event,
+            Event::Finished { .. } | Event::Lost { .. } | Event::ChildEnded { .. } | Event::ChildLost { .. }
+        );
+        let changed = self.log(id, event, seal)?;
+        if frees_budget {
+            self.return_budget(id);
+        }
+        self.cancel_children(id, changed);
+        if let Some(status) = self.run(id).and_then(RunState::due_end) {
+            tracing::info!(run = %id, %status, "run ended");
+            self.log(id, Event::Ended { status }, None)?;
+        }
+        self.report_to_parent(id);
+        Ok(())
+    }
+
+    /// The one way in which a run changes. It gives the nodes that the event touched.
+    fn log(&mut self, id: &RunId, event: Event, seal: Option<String>) -> Result<BTreeSet<NodeIx>, Violation> {
         let fact = self.run(id).and_then(|state| Fact::of(&event, state));
         let changed = self.runs.apply(id, event, seal, self.now)?;
         fact.into_iter().for_each(|fact| self.reporter.on_fact(id, fact));
-        for node in changed {
+        for &node in &changed {
             self.place(&(id.clone(), node));
         }
-        match self.run(id).and_then(RunState::due_end) {
-            Some(status) => {
-                tracing::info!(run = %id, %status, "run ended");
-                self.append(id, Event::Ended { status }, None)
-            }
-            None => Ok(()),
-        }
+        Ok(changed)
     }
 
     /// Appends an event that the engine's own bookkeeping calls for. A refusal is a bug, and must not stop other runs.
@@ -183,7 +202,16 @@ impl Engine {
         let Some(state) = self.runs.get(id) else { return };
         let mut deadline = state.expires_at(*node).map(|end| self.runs.clock(id).to_engine(end));
         self.schedule.remove(key);
+        let mut released = Vec::new();
         match state.phase(*node) {
+            Phase::Delegated => released.extend(state.open_child(*node).map(|run| self.child_queues.release(run))),
+            Phase::Ready { .. } if self.held_by_parent(id).is_some() => self.child_queues.hold(key),
+            Phase::Ready { .. } if state.awaits_child(*node) => {
+                self.child_queues.push((id.clone(), state.parent(*node).unwrap_or(*node)), *node);
+            }
+            _ if state.awaits_tally(*node) => {
+                self.batch.tallies.push(Tally { run: id.clone(), node: *node, text: state.results_text(*node) });
+            }
             Phase::Running(live) => {
                 let has_agent = state.spec(*node).agent().is_some();
                 let manifest = &live.start.manifest;
@@ -206,6 +234,12 @@ impl Engine {
         }
         self.timers.set(key, deadline);
         self.reporter.recount(state, key, self.schedule.placement(key));
+        for held in released.into_iter().flatten() {
+            // Placing a running node again would lengthen its lease.
+            if self.runs.live(&held).is_none() {
+                self.place(&held);
+            }
+        }
     }
 
     /// Brings the routes up to date with the workers. It costs nothing unless the workers have changed.
@@ -230,6 +264,7 @@ impl Engine {
     pub fn take_batch(&mut self) -> Batch {
         self.update_routes();
         self.settle_without_workers();
+        self.request_children();
         let dispatched = self.schedule.poll_dispatch(&self.workers, self.now);
         let notices = dispatched.notices.into_iter().filter_map(|(pool, node)| Some((pool, self.runs.notice(&node)?)));
         self.batch.notices.extend(notices);
@@ -248,6 +283,7 @@ impl Engine {
     pub fn retire(&mut self, id: &RunId) -> Option<RunState> {
         let state = self.runs.remove_ended(id)?;
         self.schedule.forget_run(id);
+        self.child_queues.forget_run(id);
         Some(state)
     }
 }

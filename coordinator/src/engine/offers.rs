@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use baton_proto::{RunId, Time, WorkerKey, abilities::Resources, run::NodeIx};
+use baton_proto::{RunId, Time, WorkerKey, abilities::Resources};
 
 use super::{lanes::QueueEnd, node_key::NodeKey, routing::Demand, timers::Timers};
 
@@ -25,18 +25,17 @@ pub(super) struct Offers {
     expiries: Timers,
 }
 
-/// The nodes of one demand. Their runs take turns, so that a small run never waits behind the whole of a large one.
+/// The nodes of one demand. Their families take turns, so that a small run never waits behind the whole of a large one.
 #[derive(Debug, Default)]
 struct RunQueues {
     /// A node that has moved on stays here until it reaches the front, and is then skipped.
-    nodes: HashMap<RunId, VecDeque<NodeIx>>,
+    nodes: HashMap<RunId, VecDeque<NodeKey>>,
     order: VecDeque<RunId>,
 }
 
 impl RunQueues {
     fn peek(&self) -> Option<NodeKey> {
-        let run = self.order.front()?;
-        Some((run.clone(), *self.nodes.get(run)?.front()?))
+        self.nodes.get(self.order.front()?)?.front().cloned()
     }
 
     fn pop(&mut self) -> Option<NodeKey> {
@@ -46,23 +45,23 @@ impl RunQueues {
         if nodes.is_empty() {
             self.nodes.remove(&run);
         } else {
-            self.order.push_back(run.clone());
+            self.order.push_back(run);
         }
-        Some((run, node))
+        Some(node)
     }
 }
 
 impl Offers {
-    pub fn push(&mut self, (run, node): &NodeKey, demand: &Arc<Demand>, position: QueueEnd) {
+    pub fn push(&mut self, node: &NodeKey, demand: &Arc<Demand>, position: QueueEnd) {
         let queues = self.waiting.entry(demand.clone()).or_insert_with(|| {
             self.order.push_back(demand.clone());
             RunQueues::default()
         });
-        let nodes = queues.nodes.entry(run.clone()).or_insert_with(|| {
-            queues.order.push_back(run.clone());
+        let nodes = queues.nodes.entry(node.0.root()).or_insert_with(|| {
+            queues.order.push_back(node.0.root());
             VecDeque::new()
         });
-        position.push(nodes, *node);
+        position.push(nodes, node.clone());
     }
 
     /// Drops the nodes of demands whose route has changed.

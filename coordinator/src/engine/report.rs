@@ -150,6 +150,8 @@ impl Reporter {
     pub fn recount(&mut self, state: &RunState, key: &NodeKey, placement: Option<&Placement>) {
         let node = key.1;
         let gauge = match state.phase(node) {
+            // The child's own nodes are counted.
+            _ if state.child(node).is_some() => None,
             Phase::Waiting(reason) => Some(Gauge::Waiting(*reason)),
             _ => placement.and_then(Load::of).map(|load| Gauge::Pool(state.spec(node).pool.clone(), load)),
         };

@@ -30,6 +30,8 @@ struct LiveRun {
     lookups: BTreeMap<NodeIx, LookupStage>,
     /// The clock by which the run's latest event was timed.
     clock: ClockOffset,
+    /// An earlier term began the run.
+    was_adopted: bool,
 }
 
 impl LiveRuns {
@@ -70,7 +72,12 @@ impl LiveRuns {
 
     pub fn insert(&mut self, state: RunState, reusable: Reusable, now: Time) {
         let clock = ClockOffset::between(now, state.time_at(self.wall_clock.to_other(now)));
-        self.runs.insert(state.id().clone(), LiveRun { state, reusable, lookups: BTreeMap::new(), clock });
+        let was_adopted = !self.changes.contains_key(state.id());
+        self.runs.insert(state.id().clone(), LiveRun { state, reusable, lookups: BTreeMap::new(), clock, was_adopted });
+    }
+
+    pub fn was_adopted(&self, id: &RunId) -> bool {
+        self.runs.get(id).is_some_and(|run| run.was_adopted)
     }
 
     /// The first line of a new run's log is yet to be stored.

@@ -173,7 +173,7 @@ impl Schedule {
         self.locks.acquire(&locks, node);
         self.loads.on_started(worker, size);
         if has_agent {
-            self.budget.on_agent_started(node);
+            self.budget.on_funded(node);
         }
         self.nodes.insert(node.clone(), Placement::Leased { worker, locks, has_agent, size });
     }
@@ -196,13 +196,9 @@ impl Schedule {
         }
     }
 
-    /// A live attempt has no more allowance. Says whether that is so for every live agent of its run.
-    pub fn on_starved(&mut self, node: &NodeKey) -> bool {
-        self.budget.on_starved(node)
-    }
-
-    pub fn on_extended(&mut self, node: &NodeKey) {
-        self.budget.on_extended(node);
+    /// A live attempt has no more allowance. Says whether that is so for every live agent in `run` and below it.
+    pub fn on_starved(&mut self, node: &NodeKey, run: &RunId) -> bool {
+        self.budget.on_starved(node, run)
     }
 
     /// Moves the ready nodes whose route has changed with the workers of these pools.

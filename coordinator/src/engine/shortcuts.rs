@@ -55,11 +55,20 @@ impl Engine {
         }
     }
 
+    /// Does nothing if the run was cancelled meanwhile.
+    pub fn on_tally_stored(&mut self, id: &RunId, node: NodeIx, results: Blob) {
+        if let Some(state) = self.run(id).filter(|state| state.awaits_tally(node)) {
+            self.record(id, Event::Tallied { node: state.name(node).clone(), results });
+        }
+    }
+
     /// Does nothing if the node was expanded or cancelled meanwhile.
     pub fn expand(&mut self, id: &RunId, node: NodeIx, from: Option<Blob>, items: Result<Vec<String>, impl Display>) {
         let is_waiting = matches!(self.schedule.placement(&(id.clone(), node)), Some(Placement::Shortcut));
         let Some(node) = self.run(id).filter(|_| is_waiting).map(|state| state.name(node).clone()) else { return };
-        let why = match items.map(|items| self.append(id, Event::Expanded { node: node.clone(), from, items }, None)) {
+        let why = match items.map(|items| {
+            self.append(id, Event::Expanded { node: node.clone(), from, items, records: Vec::new() }, None)
+        }) {
             Ok(Ok(())) => return,
             Ok(Err(violation)) => violation.to_string(),
             Err(error) => error.to_string(),

@@ -27,8 +27,11 @@ pub fn submitted(id: &str, plan: &str, at: Time) -> (RunState, String) {
     let labels = BTreeMap::from([("id".to_owned(), id.to_owned())]);
     let commit = plan.nodes.values().find_map(|node| node.pushes()).map(|_| "1".repeat(40).parse().unwrap());
     let source = Source { commit, commit_tree: commit.map(|_| Source::EMPTY.tree), ..Source::EMPTY };
-    RunState::submit(Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source, rerun: None, plan }, at)
-        .unwrap()
+    RunState::submit(
+        Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source, rerun: None, plan, parent: None },
+        at,
+    )
+    .unwrap()
 }
 
 pub fn success() -> Outcome {

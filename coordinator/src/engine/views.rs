@@ -76,6 +76,9 @@ impl Engine {
         if state.for_each(node).is_some() {
             return Cause::Items;
         }
+        if let Some(run) = self.held_by_parent(state.id()) {
+            return Cause::Parent { run };
+        }
         if let Phase::Ready { not_before } = state.phase(node)
             && let Some(until) = self.held_until(&(state.id().clone(), node), *not_before)
         {
@@ -90,7 +93,7 @@ impl Engine {
         if pool_slots == 0 {
             return Cause::NoWorker { pool };
         }
-        if state.next_allowance(node, Spend::default()).is_none() {
+        if self.next_allowance(&(state.id().clone(), node), Spend::default()).is_none() {
             return Cause::Budget;
         }
         let routed = self.schedule.route(&(state.id().clone(), node));

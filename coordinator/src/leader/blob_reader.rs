@@ -10,7 +10,7 @@ use baton_proto::items;
 
 use super::handle::LeaderHandle;
 use crate::{
-    engine::{ItemFile, MarkLookup},
+    engine::{ChildRequest, ItemFile, MarkLookup, Tally},
     write_marks::{WriteMarks, Writers},
 };
 
@@ -36,6 +36,21 @@ impl BlobReader {
         if let Ok(marked) = find.await {
             let _ = self.leader.call(move |term| term.engine.on_marks_read(lookup, marked)).await;
         }
+    }
+
+    pub(super) async fn store_tally(self, Tally { run, node, text }: Tally) {
+        let text = bytes::Bytes::from(text);
+        let store = (|| self.blobs.put_bytes(text.clone()))
+            .retry(BACKOFF)
+            .notify(|error, _| tracing::warn!(%run, %error, "cannot store a node's results; trying on"));
+        if let Ok(results) = store.await {
+            let _ = self.leader.call(move |term| term.engine.on_tally_stored(&run, node, results)).await;
+        }
+    }
+
+    pub(super) async fn prepare_child(self, ChildRequest { node, terms }: ChildRequest) {
+        let error = baton_proto::Failure::new(baton_proto::Code::ChildFailed, "UNBUILT");
+        let _ = self.leader.call(move |term| term.engine.start_child(&terms.parent.run, node, Err(error))).await;
     }
 
     pub(super) async fn read_items(self, ItemFile { run, node, blob, version }: ItemFile) {

@@ -120,7 +120,9 @@ mod tests {
         let items: Vec<String> = (0..ITEMS).map(|item| item.to_string()).collect();
         let plan = format!("nodes: {{each: {{run: x, for_each: {items:?}, max_failures: {ITEMS}}}}}");
         let (mut state, _) = submitted("r", &plan, Time(0));
-        state.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items }, Time(0)).unwrap();
+        state
+            .apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items, records: Vec::new() }, Time(0))
+            .unwrap();
         state
     }
 

@@ -259,12 +259,29 @@ impl Term<'_> {
     }
 
     fn publish(&mut self, batch: Batch) {
-        let Batch { runs, notices, pools, nudges, item_files, mark_lookups, cache_lookups, report } = batch;
+        let Batch {
+            runs,
+            notices,
+            pools,
+            nudges,
+            item_files,
+            tallies,
+            child_requests,
+            mark_lookups,
+            cache_lookups,
+            report,
+        } = batch;
         let safe_until = self.confirmed.filter(|_| self.has_standbys()).map(|confirmed| confirmed + TAKEOVER_AFTER);
         self.observer.publish(report, &self.state.engine, safe_until);
         while self.readers.try_join_next().is_some() {}
         for file in item_files {
             self.readers.spawn(self.leader.blob_reader.clone().read_items(file));
+        }
+        for tally in tallies {
+            self.readers.spawn(self.leader.blob_reader.clone().store_tally(tally));
+        }
+        for request in child_requests {
+            self.readers.spawn(self.leader.blob_reader.clone().prepare_child(request));
         }
         for lookup in mark_lookups {
             self.readers.spawn(self.leader.blob_reader.clone().read_marks(lookup));

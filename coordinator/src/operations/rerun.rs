@@ -163,11 +163,13 @@ impl Rerunner {
             message,
             blamed: earlier.blamed.into_iter().filter(|(node, _)| has_agent(&plan, node)).collect(),
             rejected: earlier.rejected,
+            children: earlier.children,
             source_now: source_now.filter(|tree| *tree != source.tree),
         };
         let labels = earlier.labels.into_iter().chain(labels).collect();
         let at = now();
-        let submission = Submission { run: RunId::new(at, random()), by, labels, source, rerun: Some(rerun), plan };
+        let submission =
+            Submission { run: RunId::new(at, random()), by, labels, source, rerun: Some(rerun), plan, parent: None };
         Ok(Submitted { warnings, ..self.submitter.start(submission, at, idempotency_key).await? })
     }
 
@@ -222,6 +224,7 @@ struct EarlierRun {
     unfinished: BTreeSet<NodeId>,
     blamed: BTreeMap<NodeId, Blob>,
     rejected: Vec<Rejection>,
+    children: BTreeMap<NodeId, RunId>,
     failed: BTreeMap<NodeId, BTreeSet<TreeId>>,
     /// Those of the nodes that are done, and that the rerun does not start from.
     products: Products,
@@ -256,6 +259,7 @@ impl EarlierRun {
             unfinished: unfinished.map(|node| state.name(node).plan_node()).collect(),
             blamed: blamed(state),
             rejected: state.rejections(),
+            children: state.latest_children(),
             failed: state.failed_checks(),
             images: succeeded.flat_map(|node| images_of(state.spec(node))).cloned().collect(),
             plan: state.plan().clone(),

@@ -136,7 +136,12 @@ async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
     let names: Vec<_> = (0..4500).map(|number| format!("n{number}")).collect();
     let nodes: String = names.iter().map(|name| format!("\n  {name}: {{run: x, for_each: [a]}}")).collect();
     let (mut state, first) = submitted("r", &format!("nodes:{nodes}"), Time(1));
-    let expand = |name: &String| Event::Expanded { node: name.parse().unwrap(), from: None, items: vec!["a".into()] };
+    let expand = |name: &String| Event::Expanded {
+        node: name.parse().unwrap(),
+        from: None,
+        items: vec!["a".into()],
+        records: Vec::new(),
+    };
     let texts = [first].into_iter().chain(names.iter().map(|name| state.apply(expand(name), Time(1)).unwrap()));
     let lines = (0..).zip(texts).map(|(seq, text)| LogLine { seq, text, seal: None }).collect();
     let checkpoint = signer().sign(&state.checkpoint());

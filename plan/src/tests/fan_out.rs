@@ -89,6 +89,7 @@ fn no_item_widens_writes() {
         let values = Values {
             version: baton_proto::Version::CURRENT,
             item: Some(item),
+            fields: None,
             run: &"r1".parse().unwrap(),
             params: &Default::default(),
         };

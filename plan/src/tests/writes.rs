@@ -9,6 +9,7 @@ fn compile(entries: &[&str], value: &str) -> Result<Writes, BadGlob> {
         Values {
             version: baton_proto::Version::CURRENT,
             item: None,
+            fields: None,
             run: &"r1".parse().unwrap(),
             params: &with_params(&[("v", value)]).params,
         },

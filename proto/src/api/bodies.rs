@@ -88,6 +88,11 @@ pub struct RunSummary {
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun_of: Option<RunId>,
+    /// The run whose `plan` node started this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_node: Option<NodeId>,
     pub submitted_at: Time,
     pub ended_at: Option<Time>,
     /// How many nodes have each status.
@@ -175,6 +180,15 @@ pub struct NodeView {
     /// The tests of the latest check that left a report.
     #[serde(default)]
     pub tests: Option<TestCounts>,
+    /// The child that a `plan` node started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    /// The codes of that child's caveats, as of its latest wait or its end.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub caveat_codes: BTreeSet<CaveatCode>,
+    /// Why there was nothing to do, for a node that is skipped with no error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
     /// The latest sealed attempt ran a check. The gate of an agent with no role can close without one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checked: bool,
@@ -294,6 +308,14 @@ pub enum Cause {
     },
     /// The node's instances have not all ended.
     Items,
+    /// The node's child has not ended. It has no `run` until it starts.
+    Child {
+        run: Option<RunId>,
+    },
+    /// The run has waited for a person, and that run has no place for it again yet.
+    Parent {
+        run: RunId,
+    },
     /// Running nodes hold what is left of the run's budget.
     Budget,
     NoWorker {

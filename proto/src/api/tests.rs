@@ -124,7 +124,8 @@ fn items_are_summed_up_and_the_one_that_differs_stands_alone() {
     let items: Vec<String> = (0..12).map(|item| item.to_string()).collect();
     let mut run =
         script(&format!("each: {{for_each: {items:?}, run: x, verify: t}}\nlast: {{merge: [each], verify: t}}"));
-    run.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items: items.clone() }).unwrap();
+    run.apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items: items.clone(), records: Vec::new() })
+        .unwrap();
     for item in items {
         let name = format!("each[{item}]");
         run.start(&name).unwrap();

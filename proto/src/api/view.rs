@@ -17,6 +17,8 @@ impl RunState {
             name: self.plan().name.clone(),
             labels: self.labels().clone(),
             rerun_of: self.rerun().map(|rerun| rerun.of.clone()),
+            parent: self.started_by().map(|parent| parent.run.clone()),
+            parent_node: self.started_by().map(|parent| parent.node.clone()),
             submitted_at: self.submitted_at(),
             ended_at: self.ended_at(),
             counts: self.counts().clone(),
@@ -44,13 +46,17 @@ impl RunState {
         let sealed = self.latest(node);
         let patches = self.spec(node).needs.values().filter(|need| need.select == Product::Patch);
         let result = sealed.filter(|_| *self.phase(node) == Phase::Done);
+        let (change, tests) = self.change_and_tests(node);
         NodeView {
             status,
             attempts: self.attempts(node),
             result_ref: result.and_then(Outcome::patch).map(|patch| patch.digest),
             tree: result.and_then(Outcome::tree).map(|tree| tree.id),
-            change: sealed.and_then(|outcome| outcome.workspace()?.change()),
-            tests: sealed.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.counts)),
+            change,
+            tests,
+            run: self.child(node).map(|child| child.run.clone()),
+            caveat_codes: if self.child(node).is_some() { self.caveat_codes_of(node) } else { Default::default() },
+            skipped: self.needless(node).map(str::to_owned),
             checked: sealed.and_then(Outcome::check).is_some(),
             baseline: self.spec(node).work == Work::Baseline,
             patches_from: patches.map(|need| need.from.clone()).collect(),
@@ -75,6 +81,7 @@ impl RunState {
     fn waiting(&self, node: NodeIx) -> Option<Waiting> {
         let Phase::Waiting(reason) = *self.phase(node) else { return None };
         let message = match reason {
+            _ if self.child(node).is_some() => None,
             WaitReason::Question => self.sealed(node)?.handoff()?.document.question.clone(),
             _ => self.error(node).map(|error| error.message.clone()),
         };
@@ -117,6 +124,8 @@ impl RunState {
                 Cause::Width { max_parallel: each.and_then(|each| each.max_parallel).unwrap_or(u32::MAX) }
             }
             Phase::FanningOut => Cause::Items,
+            Phase::Delegated => Cause::Child { run: self.open_child(node).cloned() },
+            Phase::Ready { .. } if self.awaits_child(node) && held_back != Cause::Dormant => Cause::Child { run: None },
             Phase::Pending => {
                 let open = self.dependencies(node).iter().filter(|&&other| *self.phase(other) != Phase::Done);
                 Cause::Dependencies { nodes: open.map(|&other| self.name(other).clone()).collect() }
@@ -166,6 +175,12 @@ impl RunState {
                     counts.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
                 )
             }
+            Cause::Child { run: Some(run) } => format!("ends when run {run} does"),
+            Cause::Child { run: None } => "is ready, and starts its run when fewer of the others are under way".into(),
+            Cause::Parent { run } => format!("is ready, and waits its turn by the max_parallel of run {run}"),
+            Cause::Person { .. } if let Some(run) = self.open_child(node) => {
+                format!("waits for a person, in run {run}")
+            }
             Cause::Budget => "waits for budget: running nodes hold all that is left of it".to_owned(),
             Cause::NoWorker { pool } => format!("is ready, but pool {pool} has no worker"),
             Cause::Queued { pool, slots, excluded, awaited } => {
@@ -195,9 +210,7 @@ impl RunState {
             Cause::Person { reason: WaitReason::Fix } => format!("waits for a person to start a fix{error}"),
             Cause::Person { reason: WaitReason::Unknown } => format!("waits for a person to resolve its write{error}"),
             Cause::Ended if *self.phase(node) == Phase::Failed => format!("failed{error}"),
-            Cause::Ended if *self.phase(node) == Phase::Skipped && error.is_empty() => {
-                "is skipped, as there was no change to push".into()
-            }
+            Cause::Ended if let Some(why) = self.needless(node) => format!("is skipped, as {why}"),
             Cause::Ended => format!("is {}{error}", self.phase(node).status()),
         }
     }

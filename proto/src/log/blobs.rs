@@ -1,7 +1,7 @@
 //! The blobs that an event brings into its run.
 
 use super::event::Event;
-use crate::{Blob, History};
+use crate::{Blob, History, records::Item};
 
 impl Event {
     /// The seal of the result that this event brings, if it brings one.
@@ -35,6 +35,17 @@ impl Event {
                 let (node, attempt) = (reuse.node.clone(), origin.start.attempt);
                 Self::Finished { node, attempt, seal: origin.seal, outcome: origin.outcome }.blobs()
             }),
+            Self::Expanded { node, items, records, .. } => {
+                let named = |(key, item): (&String, &Item)| {
+                    item.blobs().map(|blob| (format!("the record of {node}[{key}]"), blob)).collect::<Vec<_>>()
+                };
+                items.iter().zip(records).flat_map(named).collect()
+            }
+            Self::Tallied { node, results } => vec![(format!("results of node {node}"), *results)],
+            Self::ChildEnded { node, ending } => {
+                let products = ending.result.iter().flat_map(|outcome| outcome.products());
+                products.map(|(name, blob)| (format!("{name} of node {node}"), blob)).collect()
+            }
             _ => Vec::new(),
         }
     }

@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Amount, Blob, Digest, Failure, Intent, Manifest, NameProof, NodeId, Nonce, Outcome, RunId, RunStatus, Source,
-    Spend, Time, TreeId, UnsupportedVersion, Verb, Version, WorkerKey, cache::Folder, plan::Plan,
+    Spend, Time, TreeId, UnsupportedVersion, Verb, Version, WaitReason, WorkerKey,
+    cache::Folder,
+    family::{Charges, Ending, Overview, Parent},
+    plan::Plan,
+    records::Item,
 };
 
 /// The longest line of a log.
@@ -68,6 +72,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         from: Option<Blob>,
         items: Vec<String>,
+        /// Since version 2: one for each item, if the items are records.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        records: Vec<Item>,
+    },
+    /// Since version 2: the `results` of a `for_each` that has ended are stored, for the nodes that need them.
+    Tallied {
+        node: NodeId,
+        results: Blob,
     },
     /// A `for_each` fails, because its items cannot be used.
     Unexpanded {
@@ -126,6 +138,45 @@ pub enum Event {
         node: NodeId,
     },
     Decided(Box<Ruling>),
+    /// Since version 2, as are the six that follow: a `plan` node starts the run that has this submission.
+    ChildStarted {
+        node: NodeId,
+        child: Box<Submission>,
+    },
+    /// A `plan` node ends with no run, as its child cannot be started or a person has rejected the same work before.
+    ChildRefused {
+        node: NodeId,
+        error: Failure,
+    },
+    /// The node's child may spend `grant` in all, and has been charged this much so far.
+    Granted {
+        node: NodeId,
+        #[serde(default, skip_serializing_if = "Amount::is_unlimited")]
+        grant: Amount,
+        charges: Charges,
+    },
+    /// The same grant, in the child's log.
+    Funded {
+        grant: Amount,
+    },
+    /// Nothing in the node's child can go on until a person decides.
+    ChildWaits {
+        node: NodeId,
+        reason: WaitReason,
+        overview: Overview,
+    },
+    ChildResumed {
+        node: NodeId,
+    },
+    ChildEnded {
+        node: NodeId,
+        ending: Box<Ending>,
+    },
+    /// Since version 2: the log of the node's child cannot be used, so nobody can tell what the child did.
+    ChildLost {
+        node: NodeId,
+        reason: String,
+    },
     Cancelled {
         by: String,
     },
@@ -144,6 +195,8 @@ pub struct Submission {
     pub source: Source,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<Rerun>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
     pub plan: Plan,
 }
 
@@ -158,7 +211,7 @@ pub struct Rerun {
     /// The digest of each image's layers and configuration at submit, where the worker gave it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub image_contents: BTreeMap<String, crate::Digest>,
-    /// The effects whose write an earlier run began.
+    /// The effects whose write an earlier run began, and the `plan` nodes whose child did.
     pub written: BTreeSet<NodeId>,
     /// A person's words for the agents in `from`, or for all agents that run again if `from` is empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -175,13 +228,28 @@ pub struct Rerun {
     /// The tree that the source had at submit, if that is not the tree that the run uses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_now: Option<TreeId>,
+    /// The latest child of each `plan` node, in the runs before this one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub children: BTreeMap<NodeId, RunId>,
 }
 
 impl Rerun {
     /// A rerun that forces nothing, and knows nothing of the earlier run.
     pub fn of(of: RunId) -> Self {
-        let (from, images, image_contents, written, blamed, rejected, failed) = Default::default();
-        Self { of, from, images, image_contents, written, message: None, blamed, rejected, failed, source_now: None }
+        let (from, images, image_contents, written, blamed, rejected, failed, children) = Default::default();
+        Self {
+            of,
+            from,
+            images,
+            image_contents,
+            written,
+            message: None,
+            blamed,
+            rejected,
+            failed,
+            source_now: None,
+            children,
+        }
     }
 }
 
@@ -225,6 +293,9 @@ pub struct Ruling {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
+    /// Since version 2: the digest of all the contracts of a family that the person approved at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub family: Option<Digest>,
 }
 
 /// A result from an earlier run, with the proof that that run's log holds it.

@@ -53,7 +53,7 @@ impl From<SubmissionWithoutNodes> for Event {
     fn from(SubmissionWithoutNodes { run, source, rerun, plan }: SubmissionWithoutNodes) -> Self {
         let PlanWithoutNodes { version, files } = plan;
         let (name, params, budget, nodes, by, labels) = Default::default();
-        let plan = Plan { version, name, params, budget, files, nodes };
-        Self::Submitted(Box::new(Submission { run, by, labels, source, rerun, plan }))
+        let plan = Plan { version, name, params, budget, files, result: None, nodes };
+        Self::Submitted(Box::new(Submission { run, by, labels, source, rerun, parent: None, plan }))
     }
 }

@@ -11,7 +11,7 @@ use super::{
     parts::{EffectReport, FixPrompt, Gate, Given, Log, Session, SomePaths},
     typed::{AgentOutcome, MergeOutcome, Outcome, WorkOutcome, WorkspaceOutcome},
 };
-use crate::{Blob, Failure, File, RelPath, Tree, Usage, merge::MergeReport};
+use crate::{Blob, Failure, File, RelPath, Source, Tree, Usage, merge::MergeReport};
 
 /// The fields are those of [`Outcome`] and its parts.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -66,6 +66,8 @@ pub struct StoredOutcome {
     pub effect: Option<Box<EffectReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge: Option<MergeReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Source>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fixture: bool,
 }
@@ -104,6 +106,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             home,
             effect,
             merge,
+            source,
             fixture,
         } = stored;
         let workspace =
@@ -123,6 +126,8 @@ impl TryFrom<StoredOutcome> for Outcome {
         let has_files = has_agent || workspace != WorkspaceOutcome::default();
         round.workspace = workspace;
         let work = match (merge, evidence, effect) {
+            (None, None, None) if !has_files && let Some(source) = source => WorkOutcome::Fetch(source),
+            _ if source.is_some() => return Err(MixedOutcome),
             (None, None, None) if has_agent => WorkOutcome::Agent(Box::new(round)),
             (None, None, None) if has_files => WorkOutcome::Run(Box::new(round.workspace)),
             (None, None, None) => WorkOutcome::Nothing,
@@ -142,6 +147,7 @@ impl From<Outcome> for StoredOutcome {
             WorkOutcome::Nothing => return common,
             WorkOutcome::Read { evidence } => return Self { evidence: Some(evidence), ..common },
             WorkOutcome::Effect(report) => return Self { effect: Some(report), ..common },
+            WorkOutcome::Fetch(source) => return Self { source: Some(source), ..common },
             WorkOutcome::Run(workspace) => (AgentOutcome { workspace: *workspace, ..Default::default() }, None),
             WorkOutcome::Agent(round) => (*round, None),
             WorkOutcome::Merge(merge) => (merge.round, Some(merge.report)),

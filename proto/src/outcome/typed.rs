@@ -8,7 +8,7 @@ use super::{
     isolation::Isolation,
     parts::{EffectReport, FixPrompt, Gate, Given, Log, SealedHandoff, Session, SomePaths},
 };
-use crate::{Blob, Failure, File, RelPath, Tree, Usage, Version, merge::MergeReport, plan::Product};
+use crate::{Blob, Failure, File, RelPath, Source, Tree, Usage, Version, merge::MergeReport, plan::Product};
 
 /// What an attempt did. With no `error`, it holds every product that the node's kind must have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub enum WorkOutcome {
         evidence: Blob,
     },
     Effect(Box<EffectReport>),
+    Fetch(Box<Source>),
 }
 
 /// What any work on files leaves.
@@ -141,7 +142,7 @@ impl WorkOutcome {
             Self::Run(workspace) => Some(workspace),
             Self::Agent(round) => Some(&mut round.workspace),
             Self::Merge(merge) => Some(&mut merge.round.workspace),
-            Self::Nothing | Self::Read { .. } | Self::Effect(_) => None,
+            Self::Nothing | Self::Read { .. } | Self::Effect(_) | Self::Fetch(_) => None,
         }
     }
 }
@@ -185,6 +186,11 @@ impl Outcome {
 
     pub fn evidence(&self) -> Option<Blob> {
         if let WorkOutcome::Read { evidence } = self.work { Some(evidence) } else { None }
+    }
+
+    /// What a fetch sealed.
+    pub fn source(&self) -> Option<&Source> {
+        if let WorkOutcome::Fetch(source) = &self.work { Some(source) } else { None }
     }
 
     pub fn tree(&self) -> Option<Tree> {
@@ -238,7 +244,8 @@ impl Outcome {
                 round.gateway_allowed.is_empty() && round.home.is_none() && round.models.is_empty()
             })
             && self.merge().is_none_or(MergeReport::is_plain)
-            && self.effect().is_none_or(EffectReport::is_plain);
+            && self.effect().is_none_or(EffectReport::is_plain)
+            && self.source().is_none();
         if is_plain { self.fix_prompt().map_or(Version::V1, FixPrompt::least_version) } else { Version::V2 }
     }
 
@@ -249,6 +256,7 @@ impl Outcome {
             Product::Handoff => self.handoff().map(|handoff| handoff.blob),
             Product::Evidence => self.evidence(),
             Product::Log => Some(self.log.blob),
+            Product::Results => None,
             Product::Output { path } => return self.workspace()?.outputs.get(path).copied(),
         };
         blob.map(|blob| File { blob, executable: false })
@@ -292,6 +300,11 @@ impl Outcome {
         ]);
         if let Some(EffectReport::Proposed(offer)) = self.effect() {
             named.push(("change", offer.change));
+        }
+        if let Some(Source { pack, history, .. }) = self.source() {
+            named.push(("source", *pack));
+            named.push(("history", history.map(|history| history.pack)));
+            named.push(("history/refs", history.map(|history| history.refs)));
         }
         let named = named.into_iter().filter_map(|(name, blob)| Some((name.to_owned(), blob?)));
         let others = self.merge().into_iter().flat_map(|merge| &merge.blame).flat_map(|blame| &blame.others);

@@ -22,6 +22,8 @@ impl Node {
         });
         let mut baseline = Node {
             for_each,
+            when: self.when.clone(),
+            allow_failure: self.allow_failure,
             needs: self.needs.clone(),
             files: self.files.clone(),
             depends_on: self.depends_on.clone(),

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{BadGlob, HARNESS, Harness, Node, ProtectedFiles, Values, Work, Writes};
-use crate::{SomePaths, merge::Lineage};
+use crate::{
+    SomePaths,
+    merge::{Ancestor, Lineage},
+};
 
 /// The paths in which an agent's result differs from two earlier trees. Each list is sorted.
 #[derive(Debug, Clone, Copy)]
@@ -30,8 +33,11 @@ impl Bounds {
         let member_writes = if let Work::Merge(merge) = &node.work { merge.member_writes.as_ref() } else { None };
         let members = member_writes.map(|writes| {
             let trees = lineage.iter().flat_map(|lineage| &lineage.trees);
-            let entries = trees.filter_map(|tree| Some((writes.get(&tree.node.plan_node())?, tree.node.item())));
-            entries.map(|(entries, item)| Writes::new(entries, Values { item, ..values })).collect::<Result<_, _>>()
+            let entries = trees.filter_map(|tree| Some((writes.get(&tree.node.plan_node())?, tree)));
+            let compile = |(entries, tree): (&Vec<_>, &Ancestor)| {
+                Writes::new(entries, Values { item: tree.node.item(), fields: Some(&tree.fields), ..values })
+            };
+            entries.map(compile).collect::<Result<_, _>>()
         });
         let entries = node.writes.iter().chain(member_writes.into_iter().flat_map(|writes| writes.values())).flatten();
         Ok(Self {
@@ -65,17 +71,22 @@ impl Bounds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Source, Version, merge::Ancestor, plan::Merge};
+    use crate::{Source, Version, plan::Merge};
 
     #[test]
     fn a_fixer_may_change_what_a_member_may_and_what_the_merge_changed() {
         let member_writes = Some([("each".parse().unwrap(), vec!["src/{{ item }}".into()])].into());
         let mut node = Node::new(Work::Merge(Box::new(Merge { member_writes, ..Merge::default() })));
         node.harness = HARNESS.map(String::from).into();
-        let member = Ancestor { node: "each[a]".parse().unwrap(), tree: Source::EMPTY.as_tree(), parents: Vec::new() };
+        let member = Ancestor {
+            node: "each[a]".parse().unwrap(),
+            tree: Source::EMPTY.as_tree(),
+            parents: Vec::new(),
+            fields: [].into(),
+        };
         let lineage = Lineage { trees: vec![member], heads: vec![0] };
         let (run, params) = ("r".parse().unwrap(), Default::default());
-        let values = Values { version: Version::CURRENT, run: &run, params: &params, item: None };
+        let values = Values { version: Version::CURRENT, run: &run, params: &params, item: None, fields: None };
         let bounds = Bounds::new(&node, values, Some(&lineage)).unwrap();
 
         let own = ["Makefile", "src/a/conftest.py", "src/a/x.py", "src/b/x.py"].map(Vec::from);

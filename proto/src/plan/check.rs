@@ -110,16 +110,16 @@ impl Verify {
         !self.report.is_empty() || self.must_fix_command
     }
 
-    /// The other nodes that the check needs.
-    pub fn references(&self) -> impl Iterator<Item = &NodeId> {
+    /// The products of other nodes that the check needs.
+    pub fn needed_products(&self) -> impl Iterator<Item = &Need> {
         let inputs = self.needs.values().filter_map(|input| match input {
-            CheckInput::Product(need) => Some(&need.from),
+            CheckInput::Product(need) => Some(need),
             _ => None,
         });
         let lists = self.lists.values().filter_map(|list| match list {
-            TestList::Product(need) => Some(&need.from),
+            TestList::Product(need) => Some(need),
             _ => None,
         });
-        inputs.chain(lists).chain(&self.baseline)
+        inputs.chain(lists)
     }
 }

@@ -1,9 +1,28 @@
-//! The work that goes through a connector, as the plan describes it: reads and effects.
+//! The work that goes through a connector, as the plan describes it: fetches, reads and effects.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Template;
+use crate::{HistoryDepth, RelPath};
+
+/// Seals the run's source on a worker. Its parameters are filled in already.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fetch {
+    pub connector: String,
+    /// Absent for a connector that has one repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// Absent for the repository's `HEAD`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rev: Option<String>,
+    /// The part of the revision that is the source, if not all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<RelPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryDepth>,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +44,9 @@ pub struct Call {
 #[serde(deny_unknown_fields)]
 pub struct Effect {
     pub connector: String,
+    /// For a connector that has several repositories: the one to write to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
     pub action: Action,
     /// A push of the source's own tree is skipped, and the run can still succeed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -37,7 +59,7 @@ pub struct Effect {
 impl Effect {
     /// An effect with the gates of version 1.
     pub fn new(connector: String, action: Action) -> Self {
-        Self { connector, action, skip_unchanged: false, require_check: false }
+        Self { connector, repo: None, action, skip_unchanged: false, require_check: false }
     }
 }
 

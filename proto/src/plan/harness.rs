@@ -90,7 +90,8 @@ mod tests {
     #[test]
     fn only_an_entry_that_names_a_harness_file_lets_it_change() {
         let (run, params) = ("r".parse().unwrap(), Default::default());
-        let values = Values { version: Version::CURRENT, run: &run, params: &params, item: Some("Makefile") };
+        let values =
+            Values { version: Version::CURRENT, run: &run, params: &params, item: Some("Makefile"), fields: None };
         let writes =
             [".", "src", "*.json", "web/package.json", "**/tox.ini", "{{ item }}", ".github"].map(Template::from);
         let protected = ProtectedFiles::new(&HARNESS.map(String::from), &writes, values).unwrap();

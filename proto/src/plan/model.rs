@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Action, Agent, AgentWork, Cache, Effect, Read, Service, Template, Verify};
-use crate::{Amount, Blob, File, NodeId, Pool, RelPath, Version};
+use super::{Action, Agent, AgentWork, Cache, ChildPlan, Effect, Fetch, Read, Service, Template, Verify, When};
+use crate::{Amount, Blob, File, NodeId, Pool, RelPath, Version, records::Records};
 
 /// The least `memory` that a container can start with.
 pub const MIN_MEMORY_BYTES: u64 = 16 << 20;
@@ -25,7 +25,17 @@ pub struct Plan {
     /// What each `{file: PATH}` held at submit, by the path as the plan writes it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, PlanFile>,
+    /// The node whose products a parent's `plan` node takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<NodeId>,
     pub nodes: IndexMap<NodeId, Node>,
+}
+
+impl Plan {
+    /// What a worker fetches as the source, before all else. Only the first node can be a fetch.
+    pub fn fetch(&self) -> Option<&Fetch> {
+        if let Work::Fetch(fetch) = &self.nodes.first()?.1.work { Some(fetch) } else { None }
+    }
 }
 
 /// A file or a folder beside the plan, which the submitter has sealed.
@@ -53,6 +63,11 @@ pub struct Node {
     /// A task's node has no `for_each`: the task's id holds its item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub for_each: Option<Arc<ForEach>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<When>,
+    /// The run can succeed, and the nodes after this one go on, though it fails.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_failure: bool,
     /// Keyed by the path below `inputs/`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub needs: BTreeMap<RelPath, Need>,
@@ -134,6 +149,8 @@ impl Work {
             Self::Effect(_) => "effect",
             Self::Merge(_) => "merge",
             Self::Baseline => "baseline",
+            Self::Plan(_) => "plan",
+            Self::Fetch(_) => "fetch",
         }
     }
 }
@@ -144,6 +161,8 @@ impl Node {
         Self {
             work,
             for_each: None,
+            when: None,
+            allow_failure: false,
             needs: BTreeMap::new(),
             files: BTreeMap::new(),
             depends_on: Vec::new(),
@@ -178,14 +197,26 @@ impl Node {
 
     /// Every node that this one refers to, and so depends on. A node may come more than once.
     pub fn references(&self) -> impl Iterator<Item = &NodeId> {
-        let needs = self.needs.values().map(|need| &need.from);
-        let items = self.for_each.as_deref().and_then(|each| match &each.items {
-            Items::Product(need) => Some(&need.from),
-            Items::List(_) => None,
-        });
         let merged: &[NodeId] = if let Work::Merge(merge) = &self.work { &merge.nodes } else { &[] };
-        let needs = needs.chain(self.verify.iter().flat_map(Verify::references));
-        needs.chain(&self.depends_on).chain(&self.base).chain(&self.restore).chain(items).chain(merged)
+        let baseline = self.verify.iter().flat_map(|verify| &verify.baseline);
+        let needed = self.needed_products().map(|need| &need.from).chain(baseline);
+        let ordered = self.depends_on.iter().chain(self.when.as_ref().map(When::node));
+        needed.chain(ordered).chain(&self.base).chain(&self.restore).chain(merged)
+    }
+
+    /// Every product of another node that this one, its check or its child gets.
+    pub fn needed_products(&self) -> impl Iterator<Item = &Need> {
+        let items = self.for_each.as_deref().and_then(|each| match &each.items {
+            Items::Product(need) => Some(need),
+            Items::List(_) | Items::File(_) | Items::Text(_) => None,
+        });
+        let checked = self.verify.iter().flat_map(Verify::needed_products);
+        self.needs.values().chain(checked).chain(items).chain(self.child().into_iter().flat_map(ChildPlan::needs))
+    }
+
+    /// The plan that this node starts a run of.
+    pub fn child(&self) -> Option<&ChildPlan> {
+        if let Work::Plan(child) = &self.work { Some(child) } else { None }
     }
 
     /// The nodes whose trees this one starts from or joins.
@@ -205,19 +236,20 @@ impl Node {
         self.base.iter().chain(patches).filter(|_| matches!(self.work, Work::Run(_) | Work::Agent(_)))
     }
 
-    /// The lowest version whose tasks can hold this node. A task has no `for_each`.
+    /// The lowest version whose tasks can hold this node. A task has no `for_each`, `when` or `allow_failure`.
     pub fn least_version(&self) -> Version {
         let is_new_work = match &self.work {
             Work::Run(_) | Work::Agent(_) | Work::Read(_) => false,
-            Work::Effect(effect) => effect.skip_unchanged || effect.require_check,
+            Work::Effect(effect) => effect.skip_unchanged || effect.require_check || effect.repo.is_some(),
             Work::Merge(merge) => merge.max_failures > 0 || merge.member_writes.is_some() || merge.refuse_dropped,
-            Work::Baseline => true,
+            Work::Baseline | Work::Plan(_) | Work::Fetch(_) => true,
         };
         let is_new_agent = |work: &AgentWork| {
             work.require_change || work.require_verdict || work.fix_strays || work.agents().any(Agent::is_configured)
         };
         let is_new = is_new_work
             || !self.files.is_empty()
+            || self.needs.values().any(|need| need.select == Product::Results)
             || !self.harness.is_empty()
             || self.workdir.is_some()
             || !self.services.is_empty()
@@ -251,12 +283,18 @@ pub enum Work {
     Merge(Box<Merge>),
     /// Runs `setup` and another node's check on that node's start tree. It is done however the check ends.
     Baseline,
+    /// Starts a run, and ends as that does. No worker gets it.
+    Plan(Box<ChildPlan>),
+    Fetch(Box<Fetch>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ForEach {
     pub items: Items,
+    /// Present if the items are records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<Records>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<u32>,
     pub max_failures: u32,
@@ -274,6 +312,10 @@ pub enum Items {
     List(Vec<String>),
     /// One file, of a node that has no `for_each` itself.
     Product(Need),
+    /// An entry of the plan's `files`.
+    File(String),
+    /// Records that the plan lists, as a JSON array.
+    Text(String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -318,6 +360,8 @@ pub enum Product {
     Handoff,
     Evidence,
     Log,
+    /// Of a node with a `for_each`: a line of JSON for each item.
+    Results,
     /// A file, or a folder with all below it.
     Output {
         path: RelPath,
@@ -331,6 +375,7 @@ impl std::fmt::Display for Product {
             Self::Handoff => f.write_str("handoff"),
             Self::Evidence => f.write_str("evidence"),
             Self::Log => f.write_str("log"),
+            Self::Results => f.write_str("results"),
             Self::Output { path } => write!(f, "outputs/{path}"),
         }
     }

@@ -1,10 +1,13 @@
-//! Text with `{{ params.X }}`, `{{ item }}` and `{{ run.id }}` in it. Values are filled in one pass, so they stay text.
+//! Text with `{{ params.X }}`, `{{ item }}`, `{{ item.FIELD }}` and `{{ run.id }}` in it. Values are filled in one pass, so they stay text.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RunId, Version};
+use crate::{
+    RunId, Version,
+    records::{Field, Fields},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -18,6 +21,8 @@ pub struct Values<'a> {
     pub run: &'a RunId,
     pub params: &'a BTreeMap<String, String>,
     pub item: Option<&'a str>,
+    /// Present if the item is a record.
+    pub fields: Option<&'a Fields>,
 }
 
 /// The environment variable in which scripts find a parameter: `dry-run` is `BATON_PARAM_DRY_RUN`.
@@ -26,14 +31,18 @@ pub fn param_variable(name: &str) -> String {
 }
 
 impl Values<'_> {
-    fn get(&self, name: &str) -> Option<&str> {
-        match self.version {
-            Version::V1 | Version::V2 => match name {
-                "item" => self.item,
-                "run.id" => Some(self.run.as_str()),
-                _ => self.params.get(name.strip_prefix("params.")?).map(String::as_str),
-            },
+    fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        match (self.version, name) {
+            (Version::V1 | Version::V2, "item") => self.item.map(Cow::from),
+            (Version::V1 | Version::V2, "run.id") => Some(self.run.as_str().into()),
+            (Version::V2, _) if let Some(field) = self.field(name) => Some(field.text()),
+            (Version::V1 | Version::V2, _) => self.params.get(name.strip_prefix("params.")?).map(Cow::from),
         }
+    }
+
+    /// The field that the variable `item.FIELD` stands for.
+    pub fn field(&self, variable: &str) -> Option<&Field> {
+        self.fields?.get(variable.strip_prefix("item.")?)
     }
 }
 
@@ -44,7 +53,7 @@ impl Template {
     }
 
     pub fn has_item(&self) -> bool {
-        self.variables().any(|name| name == "item")
+        self.variables().any(|name| name == "item" || name.starts_with("item."))
     }
 
     pub fn fill(&self, values: Values<'_>) -> String {
@@ -55,8 +64,8 @@ impl Template {
     pub fn fill_with(&self, values: Values<'_>, escape: impl Fn(&str) -> String) -> String {
         let mut filled = String::with_capacity(self.0.len());
         for (text, variable) in self.pieces() {
-            match variable.and_then(|name| if name == Self::BRACES { Some("{{") } else { values.get(name) }) {
-                Some(value) => filled.push_str(&escape(value)),
+            match variable.and_then(|name| if name == Self::BRACES { Some("{{".into()) } else { values.get(name) }) {
+                Some(value) => filled.push_str(&escape(&value)),
                 None => filled.push_str(text),
             }
         }
@@ -96,7 +105,13 @@ mod tests {
     #[test]
     fn a_value_is_never_filled_again() {
         let params = BTreeMap::from([("a".to_owned(), "{{ run.id }}".to_owned())]);
-        let values = Values { version: Version::CURRENT, run: &"r1".parse().unwrap(), params: &params, item: None };
+        let values = Values {
+            version: Version::CURRENT,
+            run: &"r1".parse().unwrap(),
+            params: &params,
+            item: None,
+            fields: None,
+        };
         let template = Template::from("é{{params.a}}/{{ run.id }} {{ \"{{\" }} x }} {{ open");
         assert_eq!(template.fill(values), "é{{ run.id }}/r1 {{ x }} {{ open");
         assert_eq!(template.variables().collect::<Vec<_>>(), ["params.a", "run.id", Template::BRACES]);

@@ -1,19 +1,20 @@
 //! What follows from a legal event. Work is proportional to the edges that the event touches.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     nodes::{Live, NodeIx, Phase},
     results::makes_done,
     retry::{Class, RetryRules},
     rounds::AfterRound,
-    state::RunState,
+    state::{RunState, draws_on_budget},
 };
 use crate::{
     Approver, Code, Digest, EffectReport, Failure, Intent, NodeId, NodeStatus, Note, Offer, Outcome, Step, Verb,
     Version, WaitReason,
     log::{Event, Origin, Record, Ruling, Start},
     plan::{Node, Work},
+    records::Item,
     text::some_of,
 };
 
@@ -32,7 +33,12 @@ impl RunState {
         let index = |state: &Self, node: &NodeId| state.find(node).expect("the rules know the node");
         match record.event {
             Event::Submitted(_) => {}
-            Event::Expanded { node, items, .. } => self.expand(index(self, &node), &items),
+            Event::Expanded { node, items, records, .. } => self.expand(index(self, &node), &items, records),
+            Event::Tallied { node, results } => {
+                let node = index(self, &node);
+                self.fan_outs.on_tally(node, results);
+                self.tell_dependents(node);
+            }
             Event::Unexpanded { node, reason } => self.fail(index(self, &node), Failure::new(Code::BadItems, reason)),
             Event::Reused(reuse) => {
                 if let Some(Origin { run, start, mut outcome, finished_at, .. }) = reuse.origin() {
@@ -68,7 +74,15 @@ impl RunState {
             }
             Event::Expired { node } => self.expire(index(self, &node)),
             Event::Decided(ruling) => self.apply_ruling(index(self, &ruling.node), *ruling),
-            Event::Cancelled { .. } => self.cancel(),
+            Event::ChildStarted { node, child } => self.start_child(index(self, &node), *child),
+            Event::ChildRefused { node, error } => self.end_without_child(index(self, &node), error),
+            Event::Granted { node, grant, charges } => self.grant_child(index(self, &node), grant, charges),
+            Event::Funded { grant } => self.grants.push(grant),
+            Event::ChildWaits { node, reason, overview } => self.suspend_child(index(self, &node), reason, overview),
+            Event::ChildResumed { node } => self.resume_child(index(self, &node)),
+            Event::ChildEnded { node, ending } => self.end_child(index(self, &node), *ending),
+            Event::ChildLost { node, reason } => self.lose_child(index(self, &node), reason),
+            Event::Cancelled { by } => self.cancel(by),
             Event::Ended { status } => self.on_end(status),
         }
         while let Some(parent) = self.fan_outs.pop_touched() {
@@ -237,23 +251,27 @@ impl RunState {
         self.ready(node, Duration::ZERO);
     }
 
-    fn cancel(&mut self) {
-        self.on_cancel();
+    fn cancel(&mut self, by: String) {
+        self.on_cancel(by);
+        self.fan_outs.forget_tallies();
         for node in self.nodes() {
-            if self.phase(node).is_idle() && self.must_stop(node) {
+            if self.open_child(node).is_some() {
+                // It ends when its child does.
+                self.nodes.touch(node);
+            } else if self.phase(node).is_idle() && self.must_stop(node) {
                 self.end_cancelled(node);
             }
         }
     }
 
-    fn expand(&mut self, node: NodeIx, items: &[String]) {
+    fn expand(&mut self, node: NodeIx, items: &[String], records: Vec<Item>) {
         let name = self.name(node).clone();
         let instances = self.nodes.add(items.iter().map(|item| name.instance(item)), Some(node), self.now());
         self.attempts.grow(self.nodes.len());
-        if self.spec(node).agent().is_some() {
+        if draws_on_budget(self.spec(node)) {
             self.ledger.add_agents(instances.len());
         }
-        self.fan_outs.on_expansion(node, instances);
+        self.fan_outs.on_expansion(node, instances, records);
         let least = self.for_each(node).map_or(0, |each| each.min_items);
         if items.len() < least as usize {
             let message = match items.len() {
@@ -285,6 +303,7 @@ impl RunState {
             match has_baselines.then(|| self.check_bindings(next, None).err()).flatten() {
                 // The failure touches the parent, which then comes here again.
                 Some(unbound) => return self.enter(next, Phase::Failed, Some(unbound)),
+                None if self.open_child(next).is_some() => self.enter(next, Phase::Delegated, None),
                 None => self.enter(next, Phase::Ready { not_before: self.now() }, None),
             }
         }
@@ -293,38 +312,54 @@ impl RunState {
             return self.end_cancelled(node);
         }
         let failed = counts.of(NodeStatus::Failed);
-        let none_is_done = failed > 0 && counts.of(NodeStatus::Done) == 0;
-        let failures = self.instances_of(node).filter(|&instance| *self.phase(instance) == Phase::Failed);
-        let failures: Vec<NodeId> = failures.map(|instance| self.name(instance).clone()).collect();
+        let left_out = self.items_not_done(node);
+        let none_is_done = !left_out.is_empty() && counts.of(NodeStatus::Done) == 0;
         if failed > tolerated || (require_done && none_is_done) {
-            let named = some_of(failures.iter().map(NodeId::to_string));
-            let message = match failed > tolerated {
-                true => format!("{failed} of its items failed, and max_failures is {tolerated}: {named}"),
-                false => format!("every one of its items failed: {named}"),
+            let failures = self.instances_of(node).filter(|&instance| *self.phase(instance) == Phase::Failed);
+            let named =
+                some_of(failures.map(|instance| self.name(instance).to_string()).collect::<Vec<_>>().into_iter());
+            let message = if failed > tolerated {
+                format!("{failed} of its items failed, and max_failures is {tolerated}: {named}")
+            } else if failed == left_out.len() as u64 {
+                format!("every one of its items failed: {named}")
+            } else {
+                format!("none of its items is done: {failed} failed, and the others were rejected")
             };
             return self.fail(node, Failure::new(Code::ItemsFailed, message));
         }
         // An item whose baseline failed fails too, and is left out then.
         if self.spec(node).work != Work::Baseline {
-            self.graph.leave_out(node, failures);
+            self.graph.leave_out(node, left_out);
         }
         self.end(node, Phase::Done, None);
+    }
+
+    fn items_not_done(&self, node: NodeIx) -> Vec<NodeId> {
+        let instances = self.instances_of(node).filter(|&instance| *self.phase(instance) != Phase::Done);
+        instances.map(|instance| self.name(instance).clone()).collect()
+    }
+
+    pub(super) fn too_many_failed(&self, parent: NodeIx) -> Failure {
+        Failure::new(Code::ItemsFailed, format!("too many other items of {} failed", self.name(parent)))
     }
 
     fn skip_idle_instances(&mut self, parent: NodeIx) {
         // Once all have been looked at, only an instance that this event changed can be idle.
         let was_stopped = self.fan_outs.stop(parent);
         let instances = if was_stopped { self.changed().to_vec() } else { self.instances_of(parent).collect() };
-        let why = Failure::new(Code::ItemsFailed, format!("too many other items of {} failed", self.name(parent)));
+        let why = self.too_many_failed(parent);
         for instance in instances {
             if self.parent(instance) == Some(parent) && self.phase(instance).is_idle() {
-                self.enter(instance, Phase::Skipped, Some(why.clone()));
+                match self.open_child(instance) {
+                    Some(_) => self.nodes.touch(instance),
+                    None => self.enter(instance, Phase::Skipped, Some(why.clone())),
+                }
             }
         }
     }
 
     /// A cancel ends every pending node at once, so there is no dependent to tell.
-    fn end_cancelled(&mut self, node: NodeIx) {
+    pub(super) fn end_cancelled(&mut self, node: NodeIx) {
         self.enter(node, Phase::Cancelled, Some(Failure::new(Code::Cancelled, "the run was cancelled")));
     }
 
@@ -352,7 +387,7 @@ impl RunState {
     }
 
     /// Ends a node, and readies or skips all that follows from that.
-    fn end(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
+    pub(super) fn end(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
         if let Some(outcome) = self.attempts.sealed(node).filter(|_| phase == Phase::Done) {
             if let Some(report) = outcome.merge() {
                 self.graph.leave_out(self.planned(node), report.left_out.clone());
@@ -364,8 +399,17 @@ impl RunState {
             }
         }
         self.enter(node, phase, error);
+        self.tell_dependents(node);
+    }
+
+    fn tell_dependents(&mut self, node: NodeIx) {
         let mut ended = vec![node];
         while let Some(node) = ended.pop() {
+            let is_tallied = self.tree_uses().tallied.get(node.0) == Some(&true);
+            if is_tallied && self.fan_outs.results(node).is_none() && !self.is_cancelled() {
+                self.fan_outs.await_tally(node);
+                continue;
+            }
             for edge in 0..self.graph.dependents(node).len() {
                 let dependent = self.graph.dependents(node)[edge];
                 if *self.phase(dependent) == Phase::Pending {
@@ -378,25 +422,43 @@ impl RunState {
 
     /// Tells a pending node that one of its dependencies has ended.
     fn after_dependency(&mut self, dependency: NodeIx, node: NodeIx) {
-        match self.nodes.phase(dependency) {
-            Phase::Done if self.graph.on_dependency_done(dependency, node) => self.after_dependencies(node),
-            Phase::Done => {}
-            // With no error there was nothing for it to do, and so there is nothing for this node.
-            Phase::Skipped => self.enter(node, Phase::Skipped, self.error(dependency).cloned()),
-            _ => {
-                let why = Failure::new(Code::DependencyFailed, format!("node {} failed", self.name(dependency)));
-                self.enter(node, Phase::Skipped, Some(why));
+        let is_done = *self.phase(dependency) == Phase::Done;
+        if is_done || self.goes_on_without(node, dependency) {
+            if !is_done && self.spec(dependency).work != Work::Baseline {
+                self.graph.leave_out(node, self.items_not_done(dependency));
             }
+            if self.graph.on_dependency_done(dependency, node) {
+                self.after_dependencies(node);
+            }
+        } else if let Some(why) = self.nodes.needless(dependency) {
+            self.skip_as_needless(node, why.clone());
+        } else if self.is_allowed_failure(dependency) {
+            self.skip_as_needless(node, format!("{} failed, which is allowed", self.name(dependency)).into());
+        } else if *self.phase(dependency) == Phase::Skipped {
+            self.enter(node, Phase::Skipped, self.error(dependency).cloned());
+        } else {
+            let why = Failure::new(Code::DependencyFailed, format!("node {} failed", self.name(dependency)));
+            self.enter(node, Phase::Skipped, Some(why));
         }
     }
 
+    /// There is nothing for the node to do, and the run can still succeed.
+    fn skip_as_needless(&mut self, node: NodeIx, why: Arc<str>) {
+        self.enter(node, Phase::Skipped, None);
+        self.nodes.set_needless(node, why);
+        self.note_needless(node);
+    }
+
     fn after_dependencies(&mut self, node: NodeIx) {
+        if let Some(why) = self.unmet_condition(node) {
+            return self.skip_as_needless(node, why.into());
+        }
         if let (Node { work: Work::Effect(effect), base: Some(from), .. }, Some(tree)) =
             (self.spec(node), self.pushed_tree(node))
         {
             if effect.skip_unchanged && tree == self.source().tree {
                 self.note_skipped_push(node);
-                return self.enter(node, Phase::Skipped, None);
+                return self.skip_as_needless(node, "there was no change to push".into());
             }
             if effect.require_check && !self.checks.has_passed(tree) {
                 let message = format!(
@@ -411,9 +473,9 @@ impl RunState {
         }
     }
 
-    fn enter(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
+    pub(super) fn enter(&mut self, node: NodeIx, phase: Phase, error: Option<Failure>) {
         let has_ended = phase.status().has_ended();
-        if has_ended && self.spec(node).agent().is_some() {
+        if has_ended && draws_on_budget(self.spec(node)) {
             self.ledger.on_agent_end();
         }
         if let Some(parent) = self.parent(node) {

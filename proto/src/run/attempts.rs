@@ -64,6 +64,14 @@ impl Attempts {
         self.seal(node, outcome);
     }
 
+    pub fn on_child_result(&mut self, node: NodeIx, outcome: Box<Outcome>) {
+        self.seal(node, outcome);
+    }
+
+    pub fn on_child_fixture(&mut self) {
+        self.fixture = true;
+    }
+
     pub fn on_cached(&mut self, node: NodeIx, entry: CacheEntry) {
         self.cached.insert(node, entry);
     }

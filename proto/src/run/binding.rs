@@ -60,7 +60,7 @@ impl RunState {
         let too_many = || missing(format!("the node needs more than {input_files} files; pass them as an archive"));
         let mut inputs = BTreeMap::new();
         for (name, need) in &spec.needs {
-            self.bind_each(name, need, &mut inputs)?;
+            self.bind_each(node, name, need, &mut inputs)?;
             if inputs.len() > input_files {
                 return Err(too_many());
             }
@@ -83,11 +83,33 @@ impl RunState {
 
     /// The blob that holds a ready node's items, unless the plan lists them.
     pub fn item_file(&self, node: NodeIx) -> Result<Option<Blob>, Failure> {
-        let Some(Items::Product(Need { from, select })) = self.for_each(node).map(|each| &each.items) else {
-            return Ok(None);
-        };
-        let absent = || missing(format!("`for_each` needs the file {select} of node {from}, which did not leave it"));
-        Ok(Some(self.result_of(from)?.product(select).ok_or_else(absent)?.blob))
+        match self.for_each(node).map(|each| &each.items) {
+            None | Some(Items::List(_) | Items::Text(_)) => Ok(None),
+            Some(Items::File(path)) => match self.plan().files.get(path) {
+                Some(PlanFile::File(file)) => Ok(Some(file.blob)),
+                _ => Err(missing(format!("`for_each` needs one file, and {path:?} was not sealed as one"))),
+            },
+            Some(Items::Product(Need { from, select })) => {
+                let absent =
+                    || missing(format!("`for_each` needs the file {select} of node {from}, which did not leave it"));
+                Ok(Some(self.product_file(from, select)?.ok_or_else(absent)?.blob))
+            }
+        }
+    }
+
+    /// The product, if it is one file.
+    pub(super) fn product_file(&self, from: &NodeId, select: &Product) -> Result<Option<File>, Failure> {
+        if *select != Product::Results {
+            return Ok(self.products_of(from)?.product(select));
+        }
+        Ok(self.find(from).and_then(|node| self.fan_outs.results(node)).map(|blob| File { blob, executable: false }))
+    }
+
+    /// What the node sealed. Only a node that may run after a failure gets here if it failed.
+    fn products_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
+        let ended = self.find(name).filter(|&node| matches!(self.phase(node), Phase::Done | Phase::Failed));
+        let why = || if ended.is_some() { "sealed nothing" } else { "is not done" };
+        ended.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} {}", why())))
     }
 
     pub(super) fn tree_of(&self, name: &NodeId) -> Result<Tree, Failure> {
@@ -99,26 +121,38 @@ impl RunState {
         done.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} is not done")))
     }
 
-    /// The product of a node with a `for_each` is a folder, with an entry for each instance that is done.
+    /// The product of a node with a `for_each` is a folder, with an entry for each instance that is done. A `node`
+    /// that runs after its failure also gets the product of each failed instance that has it.
     pub(super) fn bind_each(
         &self,
+        node: NodeIx,
         name: &RelPath,
         need: &Need,
         inputs: &mut BTreeMap<RelPath, File>,
     ) -> Result<(), Failure> {
-        let Some(parent) = self.find(&need.from).filter(|&node| self.for_each(node).is_some()) else {
+        let fans_out = |&from: &NodeIx| self.for_each(from).is_some() && need.select != Product::Results;
+        let Some(parent) = self.find(&need.from).filter(fans_out) else {
             return self.bind(name, need, inputs);
         };
         let all: HashSet<&str> = self.instances_of(parent).filter_map(|node| self.name(node).item()).collect();
         let mut taken = HashSet::new();
-        for from in self.members(parent).into_iter().map(|node| self.name(node)) {
+        let wants_failed = self.outlasts(node, parent);
+        for instance in self.instances_of(parent) {
+            let is_done = *self.phase(instance) == Phase::Done;
+            if !(is_done || wants_failed && *self.phase(instance) == Phase::Failed) {
+                continue;
+            }
+            let from = self.name(instance);
             let item = items::input_name(from.item().unwrap_or_default(), &all);
             let fits = item.split('/').all(|part| part.len() <= 255) && taken.insert(item.clone());
             let path = format!("{name}/{item}").parse().ok().filter(|_| fits);
             let path = path.ok_or_else(|| {
                 missing(format!("the item of {from} gives no file name of its own below inputs/{name}"))
             })?;
-            self.bind(&path, &Need { from: from.clone(), select: need.select.clone() }, inputs)?;
+            let bound = self.bind(&path, &Need { from: from.clone(), select: need.select.clone() }, inputs);
+            if is_done {
+                bound?;
+            }
         }
         Ok(())
     }
@@ -141,11 +175,11 @@ impl RunState {
     }
 
     fn bind(&self, name: &RelPath, need: &Need, inputs: &mut BTreeMap<RelPath, File>) -> Result<(), Failure> {
-        let outcome = self.result_of(&need.from)?;
-        if let Some(file) = outcome.product(&need.select) {
+        if let Some(file) = self.product_file(&need.from, &need.select)? {
             inputs.insert(name.clone(), file);
             return Ok(());
         }
+        let outcome = self.products_of(&need.from)?;
         let before = inputs.len();
         if let (Product::Output { path: folder }, Some(workspace)) = (&need.select, outcome.workspace()) {
             let after = workspace.outputs.range((Bound::Excluded(folder), Bound::Unbounded));
@@ -157,9 +191,8 @@ impl RunState {
         }
         if inputs.len() == before {
             let Need { from, select } = need;
-            return Err(missing(format!(
-                "input {name} needs {select} of node {from}, which is done but did not leave it"
-            )));
+            let ended = if self.result_of(from).is_ok() { "is done but" } else { "failed and" };
+            return Err(missing(format!("input {name} needs {select} of node {from}, which {ended} did not leave it")));
         }
         Ok(())
     }

@@ -3,25 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::nodes::NodeIx;
-use crate::{Amount, Spend, Usage};
+use crate::{Amount, Spend, Usage, family::Charges};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Ledger {
     run: Charges,
     /// Only the nodes that were charged something.
     nodes: BTreeMap<NodeIx, Charges>,
-    /// The allowances of live attempts.
+    /// The allowances of live attempts, and what children hold of their grants.
     reserved: Spend,
-    /// Agent nodes that have not ended, and so may still draw on the budget.
+    /// Agent nodes and `plan` nodes that have not ended, and so may still draw on the budget.
     open_agents: u64,
-}
-
-/// The charges for attempts that are over.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Charges {
-    pub spent: Spend,
-    /// Absent until a model is used. A lost attempt adds to `spent` only.
-    pub usage: Option<Usage>,
 }
 
 impl Ledger {
@@ -55,6 +47,19 @@ impl Ledger {
         self.release(held);
         for charges in [&mut self.run, self.nodes.entry(node).or_default()] {
             charges.spent = charges.spent.plus(held.whole());
+        }
+    }
+
+    /// `total` takes the place of the child's earlier charges.
+    pub fn on_child_charges(&mut self, node: NodeIx, held: Amount, total: Charges) {
+        self.release(held);
+        if total == Charges::default() {
+            return;
+        }
+        let earlier = self.nodes.insert(node, total).unwrap_or_default();
+        self.run.spent = self.run.spent.plus(total.spent.minus(earlier.spent));
+        if let Some(more) = total.usage.and_then(|usage| usage.since(&earlier.usage.unwrap_or_default())) {
+            self.run.usage.get_or_insert_default().add(&more);
         }
     }
 

@@ -6,10 +6,11 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    NodeId, Outcome, Time,
+    Digest, NodeId, Outcome, Time,
     cache::{self, CacheEntry, CacheKey, Folder},
     log::Origin,
     plan::{Cache, Node, Work},
+    to_json,
 };
 
 /// A baseline sees the whole tree, so it says nothing of a check that does not.
@@ -29,7 +30,9 @@ impl RunState {
     /// The key of a ready node that has `cache`.
     pub fn cache_key(&self, node: NodeIx) -> Option<CacheKey> {
         self.spec(node).cache.as_ref()?;
-        let key = self.definition(node).cache_key(self.manifest_lists(node).ok()?.blob.digest)?;
+        let lists = self.manifest_lists(node).ok()?.blob.digest;
+        let inputs = self.item(node).map_or(lists, |item| Digest::of(format!("{lists}{}", to_json(item)).as_bytes()));
+        let key = self.definition(node).cache_key(inputs)?;
         Some(CacheKey { key, by: self.submitted_by().to_owned() })
     }
 

@@ -9,6 +9,9 @@ use crate::{Caveat, CaveatCode};
 pub(super) struct Caveats {
     /// By code, and then by the node of the plan.
     groups: BTreeMap<CaveatCode, BTreeMap<NodeIx, Group>>,
+    by_node: BTreeSet<(NodeIx, CaveatCode)>,
+    /// The pushes and the nodes with a check that were skipped with no error.
+    pub skipped: Vec<NodeIx>,
     /// What any attempt at a node that has not ended needed of `gateway.allow`. A later round builds on its work.
     pub gateway_allowed: BTreeMap<NodeIx, BTreeSet<String>>,
 }
@@ -21,8 +24,15 @@ struct Group {
 }
 
 impl Caveats {
-    /// Call it at most once for a node and a code. `planned` is the node itself, or its parent.
+    pub fn codes_of(&self, node: NodeIx) -> impl Iterator<Item = CaveatCode> {
+        self.groups.keys().copied().filter(move |code| self.by_node.contains(&(node, *code)))
+    }
+
+    /// A node counts once for each code. `planned` is the node itself, or its parent.
     pub fn add(&mut self, code: CaveatCode, planned: NodeIx, node: NodeIx, message: String) {
+        if !self.by_node.insert((node, code)) {
+            return;
+        }
         self.groups
             .entry(code)
             .or_default()

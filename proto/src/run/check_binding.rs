@@ -28,7 +28,7 @@ impl RunState {
         let mut inputs = BTreeMap::new();
         for (name, input) in self.spec(node).verify.iter().flat_map(|verify| &verify.needs) {
             match input {
-                CheckInput::Product(need) => self.bind_each(name, need, &mut inputs)?,
+                CheckInput::Product(need) => self.bind_each(node, name, need, &mut inputs)?,
                 CheckInput::File(path) => self.bind_file(name, path, &mut inputs)?,
                 CheckInput::OwnOutput(_) | CheckInput::OwnKept => {}
             }
@@ -50,7 +50,7 @@ impl RunState {
                 TestList::Product(Need { from, select }) => {
                     let absent =
                         || missing(format!("`{key}` needs the file {select} of node {from}, which did not leave it"));
-                    self.result_of(from)?.product(select).ok_or_else(absent)?.blob
+                    self.product_file(from, select)?.ok_or_else(absent)?.blob
                 }
                 TestList::File(path) => match self.plan().files.get(path) {
                     Some(PlanFile::File(file)) => file.blob,

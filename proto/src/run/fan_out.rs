@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::nodes::{Counts, NodeIx};
-use crate::NodeStatus;
+use crate::{Blob, NodeStatus, records::Item};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct FanOuts {
@@ -14,11 +14,16 @@ pub(super) struct FanOuts {
     parents: BTreeMap<NodeIx, FanOut>,
     /// The parents whose instances the current event has changed.
     touched: BTreeSet<NodeIx>,
+    /// The nodes that have ended, and whose `results` are yet to be stored.
+    untallied: BTreeSet<NodeIx>,
+    results: BTreeMap<NodeIx, Blob>,
 }
 
 #[derive(Debug, Clone)]
 struct FanOut {
     instances: Range<usize>,
+    /// One for each instance, if the items are records.
+    records: Vec<Item>,
     /// Instances that wait for `max_parallel` to let them be ready.
     queue: VecDeque<NodeIx>,
     counts: Counts,
@@ -27,11 +32,11 @@ struct FanOut {
 }
 
 impl FanOuts {
-    pub fn on_expansion(&mut self, parent: NodeIx, instances: Range<usize>) {
+    pub fn on_expansion(&mut self, parent: NodeIx, instances: Range<usize>, records: Vec<Item>) {
         let mut counts = Counts::default();
         counts.add_pending(instances.len());
         let queue = instances.clone().map(NodeIx).collect();
-        self.parents.insert(parent, FanOut { instances, queue, counts, stopped: false });
+        self.parents.insert(parent, FanOut { instances, records, queue, counts, stopped: false });
         self.touched.insert(parent);
     }
 
@@ -52,6 +57,45 @@ impl FanOuts {
     /// Stops the fan-out, and says whether it was stopped already.
     pub fn stop(&mut self, parent: NodeIx) -> bool {
         self.parents.get_mut(&parent).is_some_and(|fan_out| std::mem::replace(&mut fan_out.stopped, true))
+    }
+
+    pub fn is_stopped(&self, parent: NodeIx) -> bool {
+        self.parents.get(&parent).is_some_and(|fan_out| fan_out.stopped)
+    }
+
+    /// How many of the parent's instances come before this one.
+    pub fn place(&self, parent: NodeIx, instance: NodeIx) -> Option<usize> {
+        instance.0.checked_sub(self.parents.get(&parent)?.instances.start)
+    }
+
+    pub fn item(&self, parent: NodeIx, instance: NodeIx) -> Option<&Item> {
+        self.parents.get(&parent)?.records.get(self.place(parent, instance)?)
+    }
+
+    pub fn await_tally(&mut self, parent: NodeIx) {
+        self.untallied.insert(parent);
+    }
+
+    pub fn awaits_tally(&self, parent: NodeIx) -> bool {
+        self.untallied.contains(&parent)
+    }
+
+    pub fn awaits_any_tally(&self) -> bool {
+        !self.untallied.is_empty()
+    }
+
+    pub fn on_tally(&mut self, parent: NodeIx, results: Blob) {
+        self.untallied.remove(&parent);
+        self.results.insert(parent, results);
+    }
+
+    /// No node will need them now.
+    pub fn forget_tallies(&mut self) {
+        self.untallied.clear();
+    }
+
+    pub fn results(&self, parent: NodeIx) -> Option<Blob> {
+        self.results.get(&parent).copied()
     }
 
     /// Takes a parent that must be brought up to date with its instances.

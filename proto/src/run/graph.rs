@@ -35,6 +35,10 @@ impl Graph {
                 None => broken!("node {name} refers to {other}, which the plan does not have"),
             };
             let mut dependencies = node.references().map(find).collect::<Result<Vec<_>, _>>()?;
+            // Every other node comes after the fetch by way of a dependency that must be done.
+            if index > 0 && plan.fetch().is_some() && (dependencies.is_empty() || node.when.is_some()) {
+                dependencies.push(NodeIx(0));
+            }
             dependencies.sort_unstable();
             dependencies.dedup();
             for dependency in &dependencies {

@@ -10,15 +10,15 @@ use super::{
 use crate::{
     Code, Failure, NodeId, Outcome,
     merge::{Ancestor, Lineage},
-    plan::Work,
+    plan::{Template, Work},
+    records::{Fields, Item},
 };
 
 impl RunState {
     /// Only a merge has a lineage.
     pub(super) fn lineage(&self, node: NodeIx) -> Result<Option<Box<Lineage>>, Failure> {
-        if !matches!(self.spec(node).work, Work::Merge(_)) {
-            return Ok(None);
-        }
+        let Work::Merge(merge) = &self.spec(node).work else { return Ok(None) };
+        let bounds_fixer = merge.member_writes.is_some();
         let most = RunLimits::of(self.version()).merge_trees;
         let heads = self.tree_parents(node);
         let mut trees = Vec::new();
@@ -47,9 +47,21 @@ impl RunState {
                 node: name.clone(),
                 tree: self.tree_of(name)?,
                 parents: parents.iter().map(|parent| placed[parent]).collect(),
+                fields: self
+                    .item(next)
+                    .filter(|_| bounds_fixer)
+                    .map(|item| self.written_fields(next, item))
+                    .unwrap_or_default(),
             });
         }
         Ok(Some(Box::new(Lineage { heads: heads.iter().map(|head| placed[head]).collect(), trees })))
+    }
+
+    /// The fields that the node's `writes` name.
+    fn written_fields(&self, node: NodeIx, item: &Item) -> Fields {
+        let variables = self.spec(node).writes.iter().flatten().flat_map(Template::variables);
+        let fields = variables.filter_map(|name| item.fields.get_key_value(name.strip_prefix("item.")?));
+        fields.map(|(name, field)| (name.clone(), field.clone())).collect()
     }
 
     /// The nodes whose trees this one starts from or joins. A merge that is done lacks those that it left out.

@@ -51,6 +51,7 @@ impl RunState {
             feedback: self.feedback(node).map(Box::new),
             lists: Some(lists.blob),
             cache: self.cache_key(node).map(Box::new),
+            item: self.item(node).cloned().map(Box::new),
             ..Manifest::new(self.plan_digest(), start)
         };
         if in_full(&lists) {
@@ -87,11 +88,17 @@ impl RunState {
         let is_too_long = self.manifest_lists(node).is_ok_and(|bound| bound.blob.size > LONGEST_FULL_LISTS);
         let digest = is_too_long.then_some(self.version());
         let history = self.source().history.map(|_| Version::V2);
+        let record = self.item(node).map(|_| Version::V2);
         let converts = self.spec(node).pushes().is_some()
             && (self.source().commit_tree != Some(self.source().tree)
                 || self.offer(node).is_some_and(|offer| offer.committed_tree.is_some()));
-        let needed =
-            round.into_iter().chain(feedback).chain(digest).chain(history).chain(converts.then_some(Version::V2));
+        let needed = round
+            .into_iter()
+            .chain(feedback)
+            .chain(digest)
+            .chain(history)
+            .chain(record)
+            .chain(converts.then_some(Version::V2));
         Level::reading(needed.fold(self.spec(node).least_version(), Version::max))
     }
 
@@ -115,7 +122,7 @@ impl RunState {
             version,
             manifest,
             id: self.attempt_id(node),
-            node: Node { for_each: None, ..self.spec(node).clone() },
+            node: Node { for_each: None, when: None, allow_failure: false, ..self.spec(node).clone() },
             // A parameter that the key does not cover must not reach the work.
             params: match self.spec(node).cache {
                 Some(_) => self.definition(node).named_params(),
@@ -145,6 +152,7 @@ impl RunState {
             feedback,
             lists,
             cache,
+            item,
         } = given;
         let is_defined = *definition == bound.definition || self.definition(node).has(self.version(), *definition);
         let is_told = (step, feedback) == (&bound.step, &bound.feedback);
@@ -178,6 +186,9 @@ impl RunState {
         }
         if *restore != bound.restore {
             return unbound("what it restores is not what the nodes in its `restore` kept".into());
+        }
+        if *item != bound.item {
+            return unbound("its record is not the one that its list gives".into());
         }
         if *cache != bound.cache {
             return unbound("its cache key is not the one that the log gives it".into());

@@ -1,6 +1,6 @@
 //! Every node of a run with its phase, and how many nodes have each status.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use indexmap::IndexMap;
 
@@ -27,6 +27,8 @@ pub enum Phase {
     Running(Box<Live>),
     /// The node's instances are under way. It counts as running, though they may be waiting for people only.
     FanningOut,
+    /// The node's child is under way.
+    Delegated,
     Waiting(WaitReason),
     Done,
     Failed,
@@ -51,7 +53,7 @@ impl Phase {
         match self {
             Self::Pending => NodeStatus::Pending,
             Self::Ready { .. } => NodeStatus::Ready,
-            Self::Running(_) | Self::FanningOut => NodeStatus::Running,
+            Self::Running(_) | Self::FanningOut | Self::Delegated => NodeStatus::Running,
             Self::Waiting(_) => NodeStatus::Waiting,
             Self::Done => NodeStatus::Done,
             Self::Failed => NodeStatus::Failed,
@@ -115,6 +117,8 @@ struct NodeRow {
     /// When the node entered its phase.
     since: Time,
     error: Option<Failure>,
+    /// Why there was nothing for it to do, if it is skipped with no error.
+    needless: Option<Arc<str>>,
 }
 
 impl Nodes {
@@ -132,8 +136,21 @@ impl Nodes {
         self.counts.shift(row.phase.status(), phase.status());
         self.fanning_out += u64::from(phase == Phase::FanningOut);
         self.fanning_out -= u64::from(row.phase == Phase::FanningOut);
-        *row = NodeRow { parent: row.parent, phase, since: now, error };
+        *row = NodeRow { parent: row.parent, phase, since: now, error, needless: None };
         self.changed.extend(row.parent.into_iter().chain([node]));
+    }
+
+    /// Counts the node among those that the event has changed.
+    pub fn touch(&mut self, node: NodeIx) {
+        self.changed.push(node);
+    }
+
+    pub fn set_needless(&mut self, node: NodeIx, why: Arc<str>) {
+        self.rows[node.0].needless = Some(why);
+    }
+
+    pub fn needless(&self, node: NodeIx) -> Option<&Arc<str>> {
+        self.rows[node.0].needless.as_ref()
     }
 
     /// Keeps the last attempt's error on a node that will be tried again.

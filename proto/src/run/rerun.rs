@@ -22,7 +22,7 @@ impl RunState {
             && self.rerun().is_some_and(|rerun| rerun.written.contains(self.name(node)))
     }
 
-    fn is_forced(&self, node: NodeIx, rerun: &Rerun) -> bool {
+    pub(super) fn is_forced(&self, node: NodeIx, rerun: &Rerun) -> bool {
         let forced = |node| self.follows_rerun_start(node) || rerun.from.contains(self.name(node));
         !self.was_written(node) && (forced(node) || self.parent(node).is_some_and(forced))
     }
@@ -84,11 +84,15 @@ impl RunState {
     /// What the rerun tells the node's agent.
     pub(super) fn feedback(&self, node: NodeIx) -> Option<Feedback> {
         let rerun = self.rerun().filter(|_| self.spec(node).agent().is_some())?;
-        let is_named = |node| rerun.from.contains(self.name(node));
-        let is_addressed = rerun.from.is_empty() || is_named(node) || is_named(self.planned(node));
-        let message = rerun.message.clone().filter(|_| is_addressed);
+        let message = self.message_for(node);
         let blame = rerun.blamed.get(self.name(node)).copied();
         (message.is_some() || blame.is_some()).then_some(Feedback { message, blame })
+    }
+
+    pub(super) fn message_for(&self, node: NodeIx) -> Option<String> {
+        let rerun = self.rerun()?;
+        let is_named = |node| rerun.from.contains(self.name(node));
+        rerun.message.clone().filter(|_| rerun.from.is_empty() || is_named(node) || is_named(self.planned(node)))
     }
 
     /// The trees that a person or an agent rejected in this run, or in one that it reruns. The oldest come first.
@@ -131,6 +135,7 @@ impl RunState {
         let here = self
             .nodes()
             .filter(move |&node| self.contracts.has_begun_write(node) || (is_effect(node) && is_unverified(node)));
+        let here = here.chain(self.children().filter(|(_, child)| child.wrote).map(|(node, _)| node));
         here.map(|node| self.name(node)).chain(self.rerun().into_iter().flat_map(|rerun| &rerun.written))
     }
 }
@@ -153,6 +158,7 @@ fn same_bindings(ours: &Manifest, theirs: &Manifest) -> bool {
         feedback: _,
         lists,
         cache: _,
+        item,
     } = ours;
     let shape = |lineage: &Lineage| {
         let trees = lineage.trees.iter().map(|tree| (tree.node.clone(), tree.tree.id, tree.parents.clone()));
@@ -160,6 +166,6 @@ fn same_bindings(ours: &Manifest, theirs: &Manifest) -> bool {
     };
     (start.id, inputs, restore, secrets, left_out, check)
         == (theirs.start.id, &theirs.inputs, &theirs.restore, &theirs.secrets, &theirs.left_out, &theirs.check)
-        && *lists == theirs.lists
+        && (lists, item) == (&theirs.lists, &theirs.item)
         && merge.as_deref().map(shape) == theirs.merge.as_deref().map(shape)
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{
     nodes::{Live, NodeIx},
+    rules::check_source,
     state::RunState,
     violation::{Violation, broken, require},
 };
@@ -23,6 +24,7 @@ impl RunState {
             None => {
                 check_success(self.spec(node), live.start.manifest.step.as_deref(), outcome)?;
                 check_members(live, outcome)?;
+                outcome.source().map_or(Ok(()), |source| check_source(source, self.plan()))?;
                 let reports_write = !matches!(outcome.effect(), None | Some(EffectReport::Proposed(_)));
                 require!(
                     !reports_write || self.contracts.has_begun_write(node),
@@ -87,6 +89,13 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
             require!(spec.verify.is_none() || gate.is_some() || step.is_some(), "its check did not run");
         }
         (Work::Read(_), WorkOutcome::Read { .. }) => {}
+        (Work::Fetch(fetch), WorkOutcome::Fetch(source)) => {
+            require!(source.commit.is_some() && !source.dirty, "its source is not a commit");
+            require!(
+                source.history.is_some() == fetch.history.is_some(),
+                "its source has `history` only if asked, and must"
+            );
+        }
         (Work::Effect(_), WorkOutcome::Effect(report)) => {
             let approved = matches!(step, Some(Step::Write(_) | Step::Settle(_)));
             require!(!approved || !matches!(**report, EffectReport::Proposed(_)), "it has a contract already");

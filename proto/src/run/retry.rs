@@ -57,7 +57,9 @@ fn first_class_of(code: Code) -> Class {
         ImageMissing => Class::Image,
         Cancelled | SandboxUnavailable | NotGranted | MissingInput | CorruptArtifact | SecretLeaked | ModelAuth
         | Budget | Unverified | ReviewFailed | Verdict | Refused | NeedsHuman | Drifted | Rejected | Expired
-        | WriteUnverified | Conflict | BadItems | NoChange | ItemsFailed | DependencyFailed => Class::Final,
+        | WriteUnverified | Conflict | BadItems | NoChange | ItemsFailed | ChildFailed | DependencyFailed => {
+            Class::Final
+        }
     }
 }
 

@@ -8,9 +8,10 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    Blob, Code, Failure, Intent, NodeId, Spend, Step, Time, Verb, Version, WaitReason, items,
+    Blob, Code, Failure, Intent, NodeId, Source, Spend, Step, Time, Verb, Version, WaitReason, items,
     log::{Event, Record, Rerun, Ruling, Start, Submission},
-    plan::{Action, ForEach, Items, Node, PlanFile, Work},
+    plan::{Action, ForEach, Items, Node, Plan, PlanFile, Product, Work},
+    records::Item,
 };
 
 pub(super) fn check_submission(submission: &Submission, version: Version) -> Result<(), Violation> {
@@ -18,10 +19,23 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
         version > Version::V1 || is_of_first_version(submission),
         "it has keys that a log of version 1 cannot hold"
     );
-    let source = &submission.source;
-    require!(source.pack.is_some() || source.tree == crate::TreeId::EMPTY, "the source has a tree and no pack");
-    require!(source.history.is_none() || source.commit.is_some(), "the source has a history and no commit");
-    for (name, node) in &submission.plan.nodes {
+    let Submission { run, source, parent, plan, .. } = submission;
+    require!(
+        version == Version::V1 || run.parent().as_ref() == parent.as_ref().map(|parent| &parent.run),
+        "its id is not that of a child of its parent"
+    );
+    let is_one_node = |name| plan.nodes.get(name).is_some_and(|node: &Node| node.for_each.is_none());
+    require!(plan.result.iter().all(is_one_node), "its `result` is not a node that runs once");
+    match plan.fetch() {
+        Some(_) => require!(*source == Source::EMPTY, "it has a source, and fetches another"),
+        None => check_source(source, plan)?,
+    }
+    for (index, (name, node)) in plan.nodes.iter().enumerate() {
+        let is_unconditional = node.for_each.is_none() && !node.allow_failure && node.references().next().is_none();
+        require!(
+            !matches!(node.work, Work::Fetch(_)) || (index == 0 && is_unconditional),
+            "node {name} fetches the source, and does not come before all else"
+        );
         check_cacheable(name, node)?;
         let named = node.verify.as_ref().and_then(|verify| verify.baseline.as_ref());
         let baseline = named.and_then(|baseline| submission.plan.nodes.get(baseline));
@@ -35,6 +49,14 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
                 "an agent of node {name} has a home that is not among the plan's files"
             );
         }
+    }
+    Ok(())
+}
+
+pub(super) fn check_source(source: &Source, plan: &Plan) -> Result<(), Violation> {
+    require!(source.pack.is_some() || source.tree == crate::TreeId::EMPTY, "the source has a tree and no pack");
+    require!(source.history.is_none() || source.commit.is_some(), "the source has a history and no commit");
+    for (name, node) in &plan.nodes {
         if matches!(&node.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. })) {
             require!(source.commit.is_some(), "node {name} pushes, so the plan's source must be a git commit");
             require!(!source.dirty, "node {name} pushes, and the source has uncommitted changes; commit them first");
@@ -48,10 +70,16 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
     Ok(())
 }
 
-fn is_of_first_version(Submission { plan, rerun, source, .. }: &Submission) -> bool {
+fn is_of_first_version(Submission { plan, rerun, source, parent, .. }: &Submission) -> bool {
     let is_old = |node: &Node| {
         node.least_version() == Version::V1
-            && node.for_each.iter().all(|each| each.min_items == 0 && !each.require_done)
+            && node.when.is_none()
+            && !node.allow_failure
+            && node.needed_products().all(|need| need.select != Product::Results)
+            && node.for_each.as_deref().is_none_or(|each| {
+                let is_plain = each.records.is_none() && matches!(each.items, Items::List(_) | Items::Product(_));
+                is_plain && each.min_items == 0 && !each.require_done
+            })
     };
     let is_silent = |it: &Rerun| {
         it.message.is_none()
@@ -60,10 +88,13 @@ fn is_of_first_version(Submission { plan, rerun, source, .. }: &Submission) -> b
             && it.rejected.is_empty()
             && it.failed.is_empty()
             && it.source_now.is_none()
+            && it.children.is_empty()
     };
     source.checkout.is_none()
         && source.history.is_none()
         && plan.files.is_empty()
+        && plan.result.is_none()
+        && parent.is_none()
         && plan.nodes.values().all(is_old)
         && rerun.iter().all(is_silent)
 }
@@ -77,7 +108,12 @@ impl RunState {
         require!(self.ended_at().is_none(), "the run has ended");
         match event {
             Event::Submitted(_) => return broken!("the run is submitted twice"),
-            Event::Expanded { node, from, items } => self.check_expansion(self.known(node)?, *from, items)?,
+            Event::Expanded { node, from, items, records } => {
+                self.check_expansion(self.known(node)?, *from, items, records)?
+            }
+            Event::Tallied { node, .. } => {
+                require!(self.awaits_tally(self.known(node)?), "no node waits for the results of node {node}");
+            }
             Event::Unexpanded { node, .. } => drop(self.check_expandable(self.known(node)?)?),
             Event::Reused(reuse) => self.check_reuse(self.known(&reuse.node)?, reuse, *at)?,
             Event::Barred { node } => {
@@ -103,7 +139,7 @@ impl RunState {
                 let index = self.known(node)?;
                 let ready = matches!(self.phase(index), Phase::Ready { .. });
                 require!(
-                    ready && self.for_each(index).is_none() && self.is_out_of_budget(index, Spend::default()),
+                    ready && self.for_each(index).is_none() && self.may_be_exhausted(index),
                     "node {node} is not out of budget"
                 );
             }
@@ -113,6 +149,19 @@ impl RunState {
                 require!(due && self.live(index).is_none(), "node {node} has no contract that ran out");
             }
             Event::Decided(ruling) => self.check_ruling(ruling, *at)?,
+            Event::ChildStarted { node, child } => self.check_child_start(self.known(node)?, child)?,
+            Event::ChildRefused { node, error } => self.check_child_refusal(self.known(node)?, error)?,
+            Event::Granted { node, grant, charges } => self.check_grant(self.known(node)?, *grant, *charges)?,
+            Event::Funded { grant } => self.check_funding(*grant)?,
+            Event::ChildWaits { node, .. } | Event::ChildLost { node, .. } => {
+                drop(self.check_open_child(self.known(node)?)?)
+            }
+            Event::ChildResumed { node } => {
+                let index = self.known(node)?;
+                self.check_open_child(index)?;
+                require!(matches!(self.phase(index), Phase::Waiting(_)), "the child of node {node} does not wait");
+            }
+            Event::ChildEnded { node, ending } => self.check_child_end(self.known(node)?, ending)?,
             Event::Cancelled { .. } => require!(!self.is_cancelled(), "the run is cancelled already"),
             Event::Ended { status } => {
                 require!(self.due_end() == Some(*status), "the run ends as {status}, which its nodes do not bear out");
@@ -141,8 +190,19 @@ impl RunState {
     }
 
     /// The verifier, which has the file, checks that the items are those in it.
-    fn check_expansion(&self, node: NodeIx, from: Option<Blob>, given: &[String]) -> Result<(), Violation> {
+    fn check_expansion(
+        &self,
+        node: NodeIx,
+        from: Option<Blob>,
+        given: &[String],
+        records: &[Item],
+    ) -> Result<(), Violation> {
         let each = self.check_expandable(node)?;
+        let fit = match &each.records {
+            Some(wanted) => records.len() == given.len() && records.iter().all(|item| item.fits(wanted)),
+            None => records.is_empty(),
+        };
+        require!(fit, "the items of node {} do not each have just the fields that it takes", self.name(node));
         items::check(given, |index| format!("item {}", index + 1)).map_err(|error| Violation::Rule(error.0))?;
         let most = RunLimits::of(self.version()).nodes;
         require!(self.nodes.len() + given.len() <= most, "with these items the run would have over {most} nodes");
@@ -162,7 +222,7 @@ impl RunState {
         require!(self.version() >= Version::V2, "a log of version 1 has no event `unrunnable`");
         let ready = matches!(self.phase(node), Phase::Ready { .. });
         require!(
-            ready && self.for_each(node).is_none() && !self.was_written(node),
+            ready && self.for_each(node).is_none() && !self.was_written(node) && !self.awaits_child(node),
             "node {name} is not ready for a worker"
         );
         require!(
@@ -187,6 +247,7 @@ impl RunState {
             other => return broken!("node {node} starts while it is {}", other.status()),
         }
         require!(self.for_each(index).is_none(), "node {node} starts, and only its instances may");
+        require!(!self.awaits_child(index), "node {node} starts on a worker, and only its child may run");
         require!(!self.was_written(index), "node {node} repeats an effect that an earlier run began");
         require!(*attempt == self.attempts(index) + 1, "node {node} starts attempt {attempt} out of turn");
         let fits = self.allowance_fits(index, *allowance) && !allowance.is_used_up(Spend::default());
@@ -224,9 +285,14 @@ impl RunState {
     }
 
     fn check_ruling(&self, ruling: &Ruling, at: Time) -> Result<(), Violation> {
-        let Ruling { node, verb, proof, message, digest, .. } = ruling;
+        let Ruling { node, verb, proof, message, digest, family, .. } = ruling;
         require!(proof.is_none() || self.version() > Version::V1, "a log of version 1 has no key `proof`");
+        let is_of_family = *verb == Verb::Approve && self.version() > Version::V1;
+        require!(family.is_none() || is_of_family, "only an approval in a log of version 2 has the key `family`");
         let index = self.known(node)?;
+        if let Some(child) = self.child(index) {
+            return broken!("node {node} stands for run {}; decide on a node of that run", child.run);
+        }
         let &Phase::Waiting(reason) = self.phase(index) else {
             return broken!("node {node} is {}, not waiting for a person", self.phase(index).status());
         };

@@ -7,9 +7,11 @@ use super::{
     budget::Ledger,
     caveats::Caveats,
     checks::Checks,
+    children::Children,
     contracts::Contracts,
     definition::{Definition, Definitions},
     fan_out::FanOuts,
+    grants::Grants,
     graph::Graph,
     nodes::{Counts, Live, NodeIx, Nodes, Phase},
     rounds::Rounds,
@@ -20,8 +22,10 @@ use super::{
 use crate::{
     Amount, Approver, AttemptId, Digest, Failure, Intent, Mandate, NodeId, NodeStatus, Offer, Outcome, RunId,
     RunStatus, Source, Time, TreeId, Usage, Version,
+    family::Parent,
     log::{Checkpoint, Merkle, Rerun, Submission},
     plan::{ForEach, Node, Plan, Values, Work},
+    records::Item,
 };
 
 /// Each part keeps its own fields private, and changes only through `advance`.
@@ -39,6 +43,8 @@ pub struct RunState {
     pub(super) checks: Checks,
     pub(super) caveats: Caveats,
     pub(super) shared_lists: SharedLists,
+    pub(super) children: Children,
+    pub(super) grants: Grants,
 }
 
 /// What the log's first line fixes.
@@ -61,8 +67,12 @@ struct Progress {
     log: Merkle,
     /// The time of the latest event.
     now: Time,
-    cancelled: bool,
+    cancelled_by: Option<String>,
     ended: Option<RunStatus>,
+}
+
+pub(super) fn draws_on_budget(node: &Node) -> bool {
+    node.agent().is_some() || node.child().is_some()
 }
 
 impl RunState {
@@ -77,7 +87,7 @@ impl RunState {
         let mut attempts = Attempts::default();
         attempts.grow(nodes.len());
         let mut ledger = Ledger::default();
-        ledger.add_agents(plan.nodes.values().filter(|node| node.agent().is_some()).count());
+        ledger.add_agents(plan.nodes.values().filter(|node| draws_on_budget(node)).count());
         let find = |name: &NodeId| match nodes.find(&name.plan_node()) {
             Some(node) => Ok(node),
             None => broken!("the plan has no node {name} to rerun from"),
@@ -85,6 +95,7 @@ impl RunState {
         let from: Vec<_> = submission.rerun.iter().flat_map(|rerun| &rerun.from).map(find).collect::<Result<_, _>>()?;
         let forced = graph.descendants(&from);
         let tree_uses = TreeUses::new(plan);
+        let grants = Grants::new(submission.parent.as_ref().map(|parent| parent.grant).unwrap_or_default());
         Ok(Self {
             header: Header {
                 version,
@@ -106,6 +117,8 @@ impl RunState {
             checks: Checks::default(),
             caveats: Caveats::default(),
             shared_lists: SharedLists::default(),
+            children: Children::default(),
+            grants,
         })
     }
 
@@ -115,8 +128,8 @@ impl RunState {
         self.nodes.clear_changed();
     }
 
-    pub(super) fn on_cancel(&mut self) {
-        self.progress.cancelled = true;
+    pub(super) fn on_cancel(&mut self, by: String) {
+        self.progress.cancelled_by = Some(by);
     }
 
     pub(super) fn on_end(&mut self, status: RunStatus) {
@@ -151,8 +164,19 @@ impl RunState {
         &self.header.tree_uses
     }
 
+    /// The files that the nodes start from. A source that a worker fetches is empty until that is done.
     pub fn source(&self) -> &Source {
-        &self.header.submission.source
+        let fetched = self.sealed(NodeIx(0)).filter(|_| *self.phase(NodeIx(0)) == Phase::Done);
+        fetched.and_then(Outcome::source).unwrap_or(&self.header.submission.source)
+    }
+
+    pub fn submission(&self) -> &Submission {
+        &self.header.submission
+    }
+
+    /// The node of another run that started this one.
+    pub fn started_by(&self) -> Option<&Parent> {
+        self.header.submission.parent.as_ref()
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {
@@ -199,11 +223,16 @@ impl RunState {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.progress.cancelled
+        self.progress.cancelled_by.is_some()
+    }
+
+    pub fn cancelled_by(&self) -> Option<&str> {
+        self.progress.cancelled_by.as_deref()
     }
 
     pub fn status(&self) -> RunStatus {
-        let unfinished = if self.nodes.only_wait_for_people() { RunStatus::Waiting } else { RunStatus::Running };
+        let only_waits = self.nodes.only_wait_for_people() && !self.fan_outs.awaits_any_tally();
+        let unfinished = if only_waits { RunStatus::Waiting } else { RunStatus::Running };
         self.progress.ended.unwrap_or(unfinished)
     }
 
@@ -278,7 +307,7 @@ impl RunState {
     }
 
     pub(super) fn definition(&self, node: NodeIx) -> Definition<'_> {
-        self.header.definitions.of(&self.header.submission, self.planned(node).0, self.name(node))
+        self.header.definitions.of(&self.header.submission, self.source(), self.planned(node).0, self.name(node))
     }
 
     pub(super) fn follows_rerun_start(&self, node: NodeIx) -> bool {
@@ -287,7 +316,19 @@ impl RunState {
 
     /// What fills the node's templates.
     pub fn values(&self, node: NodeIx) -> Values<'_> {
-        Values { version: self.version(), run: self.id(), params: &self.plan().params, item: self.name(node).item() }
+        let fields = self.item(node).map(|item| &item.fields);
+        Values {
+            version: self.version(),
+            run: self.id(),
+            params: &self.plan().params,
+            item: self.name(node).item(),
+            fields,
+        }
+    }
+
+    /// What an instance gets of its record.
+    pub fn item(&self, node: NodeIx) -> Option<&Item> {
+        self.fan_outs.item(self.parent(node)?, node)
     }
 
     /// A node that has a `for_each` runs nothing itself: when it is ready, it is expanded.
@@ -325,9 +366,14 @@ impl RunState {
         self.nodes.phase(node)
     }
 
-    /// Whether the node is done, or was skipped because there was nothing for it to do.
+    /// Whether the node has ended in a way that lets the run succeed.
     fn is_settled(&self, node: NodeIx) -> bool {
-        *self.phase(node) == Phase::Done || (*self.phase(node) == Phase::Skipped && self.error(node).is_none())
+        *self.phase(node) == Phase::Done || self.needless(node).is_some() || self.is_allowed_failure(node)
+    }
+
+    /// Why there was nothing for the node to do, if it was skipped with no error.
+    pub fn needless(&self, node: NodeIx) -> Option<&str> {
+        self.nodes.needless(node).map(|why| &**why)
     }
 
     /// The tree that the node pushes, once the node that makes it is done.
@@ -363,9 +409,12 @@ impl RunState {
         }
     }
 
-    /// The allowance of the node's live attempt, if it has one.
+    /// The allowance of the node's live attempt, or what its child has left of its grant.
     pub(super) fn held(&self, node: NodeIx) -> Amount {
-        self.live(node).map(|live| live.allowance).unwrap_or_default()
+        match self.child(node).filter(|child| child.is_open) {
+            Some(child) => child.grants.latest().less(self.ledger.of_node(node).spent),
+            None => self.live(node).map(|live| live.allowance).unwrap_or_default(),
+        }
     }
 
     pub fn usage_of(&self, node: NodeIx) -> Option<Usage> {

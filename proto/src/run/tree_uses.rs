@@ -1,8 +1,8 @@
-//! What the plan does later with each node's tree.
+//! What the plan does later with each node's tree and results.
 
 use crate::{
     NodeId,
-    plan::{Node, Plan, Work},
+    plan::{Node, Plan, Product, Work},
 };
 
 /// Each list has an entry for each of the plan's nodes.
@@ -14,6 +14,8 @@ pub(super) struct TreeUses {
     pub shipped: Vec<bool>,
     /// A push holds just the node's tree.
     pub pushed: Vec<bool>,
+    /// Another node needs its `results`.
+    pub tallied: Vec<bool>,
 }
 
 impl TreeUses {
@@ -22,6 +24,7 @@ impl TreeUses {
         // The check of a node with `cache` sees only a part of the tree.
         let checks_tree = |node: &Node| node.verify.is_some() && node.work != Work::Baseline && node.cache.is_none();
         let checked = plan.nodes.iter().filter(|(_, node)| checks_tree(node));
+        let results = plan.nodes.values().flat_map(Node::needed_products).filter(|it| it.select == Product::Results);
         Self {
             checked: reach(plan, checked.map(|(name, _)| name).collect(), |node| node.tree_parents().iter().collect()),
             shipped: match pushed() {
@@ -30,6 +33,7 @@ impl TreeUses {
                 pushed => reach(plan, pushed, |node| node.tree_parents().iter().chain(node.tested()).collect()),
             },
             pushed: reach(plan, pushed(), |_| Vec::new()),
+            tallied: reach(plan, results.map(|need| &need.from).collect(), |_| Vec::new()),
         }
     }
 }

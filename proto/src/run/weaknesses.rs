@@ -31,6 +31,7 @@ impl RunState {
 
     fn list_caveats(&self, most: usize) -> Vec<Caveat> {
         let mut list = self.caveats.list(&self.nodes, most);
+        list.extend(self.caveats.skipped.iter().filter_map(|&node| self.skipped_over(node)).take(most));
         let mut of_run = |code, message| list.push(Caveat { code, node: None, message });
         if let Some((of, now)) = self.rerun().and_then(|rerun| Some((&rerun.of, rerun.source_now?))) {
             let message = format!("the source has moved on to the tree {now}, and this run has the files of run {of}");
@@ -58,12 +59,24 @@ impl RunState {
         let mut found = Found::new();
         match (self.phase(node), self.sealed(node), &self.spec(node).work) {
             (Phase::Done, _, Work::Baseline) => {}
+            (Phase::Done, outcome, Work::Plan(_)) if self.for_each(node).is_none() => {
+                let has_change =
+                    outcome.and_then(Outcome::workspace).is_some_and(|it| it.tree.is_some() && it.has_own_change());
+                let wrote = self.child(node).is_some_and(|child| child.wrote);
+                if has_change && !wrote && !self.tree_uses().shipped[self.planned(node).0] {
+                    found.push((CaveatCode::NotShipped, "it changed files, and no push holds that change".into()));
+                }
+            }
             (Phase::Done, None, _) => self.find_in_items(node, &mut found),
             (Phase::Done, Some(outcome), _) => self.find_in_result(node, outcome, &mut found),
             (Phase::Failed, ..) if self.for_each(node).is_none() && self.tests_pushed_tree(node) => {
                 found.push((CaveatCode::CheckFailed, "it works on a tree that the plan pushes, and it failed".into()));
             }
             _ => {}
+        }
+        let is_planned = self.parent(node).is_none() && self.spec(node).work != Work::Baseline;
+        if let Some(error) = self.error(node).filter(|_| is_planned && self.is_allowed_failure(node)) {
+            found.push((CaveatCode::FailureAllowed, format!("it failed ({}), and has `allow_failure`", error.code)));
         }
         if let Some(names) = self.caveats.gateway_allowed.remove(&node).filter(|_| *self.phase(node) == Phase::Done) {
             let names = some_of(names.iter().map(|name| quoted(name)));
@@ -83,6 +96,41 @@ impl RunState {
 
     pub(super) fn note_skipped_push(&mut self, node: NodeIx) {
         self.note(node, vec![(CaveatCode::NoChange, "nothing has changed, so nothing was pushed".into())]);
+    }
+
+    /// A condition can skip the check or the push of a change. The change may be made only later, so this is worked
+    /// out when it is asked for.
+    fn skipped_over(&self, node: NodeIx) -> Option<Caveat> {
+        let spec = self.spec(node);
+        let why = self.needless(node)?;
+        let trees = self.tree_parents(node).into_iter().filter(|&parent| *self.phase(parent) == Phase::Done);
+        let mut changed =
+            trees.filter_map(|parent| self.sealed(parent)?.tree()).filter(|it| it.id != self.source().tree);
+        let (code, what) = if spec.pushes().is_some() {
+            changed.next().map(|_| (CaveatCode::NotShipped, "its change was not pushed"))?
+        } else {
+            let is_unchecked = spec.verify.is_some() && changed.any(|tree| !self.checks.has_passed(tree.id));
+            is_unchecked.then_some((CaveatCode::NoCheck, "its check did not run on the change"))?
+        };
+        Some(Caveat { code, node: Some(self.name(node).clone()), message: format!("{why}, so {what}") })
+    }
+
+    pub(super) fn note_needless(&mut self, node: NodeIx) {
+        let spec = self.spec(node);
+        if spec.pushes().is_some() || (spec.verify.is_some() && spec.work != Work::Baseline) {
+            self.caveats.skipped.push(node);
+        }
+    }
+
+    /// Counts a child's caveats as the node's. The verifier adds those that it finds in the child's own log.
+    pub fn count_child_caveats(&mut self, node: NodeIx, codes: impl IntoIterator<Item = CaveatCode>) {
+        let Some(run) = self.child(node).map(|child| child.run.clone()) else { return };
+        for code in codes {
+            match code {
+                CaveatCode::Fixture => self.attempts.on_child_fixture(),
+                _ => self.note(node, vec![(code, format!("its run {run} has this caveat"))]),
+            }
+        }
     }
 
     /// Call it once, when an effect has its contract.
@@ -148,7 +196,13 @@ impl RunState {
             found.push((CaveatCode::NoItems, "its list is empty, so nothing ran".into()));
         } else if !failed.is_empty() {
             let named = some_of(failed.iter().map(|&item| self.name(item).to_string()));
-            found.push((CaveatCode::LeftOut, format!("{} of its {all} items failed: {named}", failed.len())));
+            let rejected = failed.iter().filter(|&&item| *self.phase(item) == Phase::Skipped).count();
+            let how = match rejected {
+                0 => "failed",
+                _ if rejected == failed.len() => "were rejected",
+                _ => "failed or were rejected",
+            };
+            found.push((CaveatCode::LeftOut, format!("{} of its {all} items {how}: {named}", failed.len())));
         }
     }
 

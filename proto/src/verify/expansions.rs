@@ -24,7 +24,7 @@ fn of_items(items: &[String]) -> Digest {
 impl Expansions {
     pub fn record(&mut self, record: &Record) {
         self.version = self.version.or(record.version);
-        if let Event::Expanded { node, from: Some(file), items } = &record.event {
+        if let Event::Expanded { node, from: Some(file), items, .. } = &record.event {
             self.files.entry(file.digest).or_default().push((node.clone(), of_items(items)));
         }
     }

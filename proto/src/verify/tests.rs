@@ -210,7 +210,10 @@ fn a_signed_expansion_that_drops_an_item_of_its_file_fails_handoff() {
         run.start("first").unwrap();
         run.finish("first", StoredOutcome { patch: Some(blob("a")), ..run.success("first") }).unwrap();
         let items = items.iter().map(|item| (*item).to_owned()).collect();
-        Bundle::of(run, [Event::Expanded { node: "each".parse().unwrap(), from: Some(blob("a")), items }])
+        Bundle::of(
+            run,
+            [Event::Expanded { node: "each".parse().unwrap(), from: Some(blob("a")), items, records: Vec::new() }],
+        )
     };
     assert!(expand(&["a"]).verify().unwrap().intact);
     expand(&[]).fails(&["handoff"], "node each: its items are not those in the file");

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Blob, Digest, FixPrompt, History, Outcome, log::Event};
+use crate::{Blob, Digest, FixPrompt, History, Outcome, Source, log::Event};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -71,15 +71,19 @@ fn withholdable_products(outcome: &Outcome) -> Vec<(Withhold, Blob)> {
     let logs = transcripts.chain(fix_prompt).chain(check).chain([outcome.log.blob]);
     let kept = outcome.kept().into_iter().chain(outcome.workspace().and_then(|workspace| workspace.given?.kept));
     let kept = kept.chain(outcome.round().and_then(|round| round.home));
-    logs.map(|blob| (Withhold::Logs, blob)).chain(kept.map(|blob| (Withhold::Kept, blob))).collect()
+    let logs = logs.map(|blob| (Withhold::Logs, blob));
+    let source = outcome.source().into_iter().flat_map(withholdable_source);
+    logs.chain(kept.map(|blob| (Withhold::Kept, blob))).chain(source).collect()
+}
+
+fn withholdable_source(source: &Source) -> impl Iterator<Item = (Withhold, Blob)> {
+    source.history.iter().flat_map(History::blobs).chain(source.pack).map(|blob| (Withhold::Source, blob))
 }
 
 fn withholdable(event: &Event) -> Vec<(Withhold, Blob)> {
     match event {
-        Event::Submitted(submission) => {
-            let history = submission.source.history.iter().flat_map(History::blobs);
-            history.chain(submission.source.pack).map(|blob| (Withhold::Source, blob)).collect()
-        }
+        Event::Submitted(submission) => withholdable_source(&submission.source).collect(),
+        Event::ChildEnded { ending, .. } => ending.result.as_deref().map_or_else(Vec::new, withholdable_products),
         Event::Finished { outcome, .. } => withholdable_products(outcome),
         Event::Reused(reuse) => reuse.origin().map_or_else(Vec::new, |origin| withholdable_products(&origin.outcome)),
         _ => Vec::new(),

@@ -28,6 +28,8 @@ impl Executor for Machine {
             Work::Agent(work) => super::agent::attempt(self, context, work, done.begin_agent(), None).boxed(),
             Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
             Work::Baseline => super::baseline::attempt(self, context, done.begin_run()).boxed(),
+            Work::Plan(_) => return async { Err(Failure::new(Code::Refused, "no worker runs a `plan` node")) }.boxed(),
+            Work::Fetch(_) => return async { Err(Failure::new(Code::Refused, "UNBUILT")) }.boxed(),
             Work::Read(work) => {
                 let read = super::read::perform(self, context, work, fixture);
                 read.map_ok(|evidence| *done = WorkOutcome::Read { evidence }).boxed()

@@ -83,6 +83,7 @@ pub fn task(name: &str, script: &str) -> Task {
             feedback: None,
             lists: None,
             cache: None,
+            item: None,
         },
     }
 }

@@ -324,8 +324,15 @@ impl World {
             None => (plans::plan(&mut self.dice), None),
         };
         let run = format!("r{:07}", self.now.0).parse().unwrap();
-        let submission =
-            Submission { run, by: "ops".into(), labels: BTreeMap::new(), source: Source::EMPTY, rerun, plan };
+        let submission = Submission {
+            run,
+            by: "ops".into(),
+            labels: BTreeMap::new(),
+            source: Source::EMPTY,
+            rerun,
+            plan,
+            parent: None,
+        };
         let version = if self.dice.one_in(3) { Version::V1 } else { Version::V2 };
         self.checks.kinds.push(format!("{version:?}"));
         let (state, line) = RunState::submit_as(version, submission, self.wall_clock()).map_err(Broken::of)?;
@@ -362,6 +369,7 @@ impl World {
                     by: "ops".into(),
                     message: Some("yes".into()),
                     digest: waiting.digest,
+                    family: None,
                 };
                 let _ = [engine.decide(&id, ruling.clone()), engine.decide(&id, ruling)];
             }

@@ -19,6 +19,7 @@ pub fn plan(dice: &mut Dice) -> Plan {
     let mut plan = Plan {
         files: Default::default(),
         version: 1,
+        result: None,
         name: "p".into(),
         params: Default::default(),
         budget: Amount::default(),
@@ -35,6 +36,7 @@ pub fn plan(dice: &mut Dice) -> Plan {
                 skip_unchanged: false,
                 require_check: false,
                 connector: "c".into(),
+                repo: None,
                 action: Action::Append { target: "t".into(), task: "".into() },
             })),
             2 => Work::Agent(Box::new(agent(dice))),
@@ -48,8 +50,14 @@ pub fn plan(dice: &mut Dice) -> Plan {
             let items =
                 file.map_or_else(|| Items::List(items()), |from| Items::Product(Need { from, select: Product::Patch }));
             let (max_parallel, max_failures) = (dice.one_in(2).then_some(2), dice.below(2) as u32);
-            node.for_each =
-                Some(Arc::new(ForEach { items, max_parallel, max_failures, min_items: 0, require_done: false }));
+            node.for_each = Some(Arc::new(ForEach {
+                items,
+                records: None,
+                max_parallel,
+                max_failures,
+                min_items: 0,
+                require_done: false,
+            }));
         }
         if matches!(node.work, Work::Run(_) | Work::Agent(_)) {
             node.image = dice.one_in(4).then(|| "image".into());

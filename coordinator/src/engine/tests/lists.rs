@@ -53,7 +53,9 @@ fn lists_that_might_not_fit_a_message_need_level_two() {
     let items: Vec<String> = (0..33_000).map(|n| format!("{n:0510}")).collect();
     let instance = |item: &str| format!("a[{item}]").parse::<NodeId>().unwrap();
     let from = state.item_file(state.find(&a).unwrap()).unwrap();
-    state.apply(log::Event::Expanded { node: a.clone(), from, items: items.clone() }, Time(0)).unwrap();
+    state
+        .apply(log::Event::Expanded { node: a.clone(), from, items: items.clone(), records: Vec::new() }, Time(0))
+        .unwrap();
     assert_eq!(state.least_level(state.find(&instance(&items[0])).unwrap()), Level::RELEASED);
     for item in &items {
         let error = Failure::new(Code::Refused, "");

@@ -47,6 +47,7 @@ impl Rig {
             source: Source::EMPTY,
             rerun: None,
             plan: submitted(id, plan, self.now).0.plan().clone(),
+            parent: None,
         };
         let (state, line) = RunState::submit_as(version, submission, self.now).unwrap();
         self.engine.submit(state, line, None, Reusable::new());

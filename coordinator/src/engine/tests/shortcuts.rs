@@ -118,6 +118,7 @@ fn rerun(plan: &str, from: &[&str], reusable: Reusable) -> Rig {
         source: Source::EMPTY,
         rerun: Some(rerun),
         plan,
+        parent: None,
     };
     let ((state, line), mut rig) = (RunState::submit(submission, Time(0)).unwrap(), Rig::new(&[]));
     rig.engine.submit(state, line, None, reusable);

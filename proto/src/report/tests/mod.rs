@@ -44,7 +44,13 @@ fn results(tests: &str) -> TestResults {
 }
 
 fn with_values<T>(item: Option<&str>, work: impl FnOnce(Values<'_>) -> T) -> T {
-    work(Values { version: Version::CURRENT, run: &"r".parse().unwrap(), params: &Default::default(), item })
+    work(Values {
+        version: Version::CURRENT,
+        run: &"r".parse().unwrap(),
+        params: &Default::default(),
+        item,
+        fields: None,
+    })
 }
 
 fn with_lists(lists: &[(ListKey, &str)]) -> Verify {

@@ -1,8 +1,8 @@
 //! A node's definition: a digest of all that the plan and the source say of its work.
 //!
 //! It is taken over the bytes of the log's first line, never over a value that was parsed and written again, so no
-//! change to a type or a library can alter it. It leaves out only where the node runs, how often it is tried, and which
-//! other items there are.
+//! change to a type or a library can alter it. It leaves out only where the node runs, whether and how often it is
+//! tried, and which other items there are.
 
 mod inexact;
 mod run_id;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    Digest, NodeId, Version,
+    Digest, NodeId, Source, Version,
     log::Submission,
     plan::{Work, param_variable},
     to_json,
@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub(super) struct Definitions {
-    /// The stored JSON of each of the plan's nodes, less `for_each` and `retries`, and with the default `pool`.
+    /// The stored JSON of each of the plan's nodes, less the keys that say whether it runs, and with the default `pool`.
     nodes: Vec<Box<str>>,
     params: Box<str>,
 }
@@ -54,7 +54,7 @@ fn work_of(node: &RawValue) -> serde_json::Result<Box<str>> {
     let mut text = String::with_capacity(node.get().len());
     for (key, value) in members {
         let value = match key {
-            "for_each" | "retries" => continue,
+            "for_each" | "retries" | "when" | "allow_failure" => continue,
             "pool" => r#""default""#,
             _ => value.get(),
         };
@@ -71,14 +71,26 @@ impl Definitions {
     }
 
     /// The definition of `name`, which is the plan's node at `index` or one of its instances.
-    pub fn of<'a>(&'a self, submission: &'a Submission, index: usize, name: &'a NodeId) -> Definition<'a> {
-        Definition { submission, index, name, node: &self.nodes[index], params: &self.params }
+    pub fn of<'a>(
+        &'a self,
+        submission: &'a Submission,
+        source: &'a Source,
+        index: usize,
+        name: &'a NodeId,
+    ) -> Definition<'a> {
+        let node = &self.nodes[index];
+        match submission.plan.nodes[index].work {
+            // A fetch fixes the commit for every rerun that names the same repository and revision.
+            Work::Fetch(_) => Definition { submission, source: &submission.source, index, name, node, params: "{}" },
+            _ => Definition { submission, source, index, name, node, params: &self.params },
+        }
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Definition<'a> {
     submission: &'a Submission,
+    source: &'a Source,
     index: usize,
     name: &'a NodeId,
     node: &'a str,
@@ -87,7 +99,7 @@ pub(super) struct Definition<'a> {
 
 impl Definition<'_> {
     pub fn digest(self, version: Version) -> Digest {
-        let Self { submission: Submission { run, source, plan, .. }, node, params, .. } = self;
+        let Self { submission: Submission { run, plan, .. }, source, node, params, .. } = self;
         let spec = &plan.nodes[self.index];
         let uses_run = match version {
             Version::V1 => node.contains("run.id") || node.contains("BATON_RUN_ID"),

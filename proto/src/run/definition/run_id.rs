@@ -20,6 +20,8 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         services,
         // None of these is filled or run.
         for_each: _,
+        when: _,
+        allow_failure: _,
         needs: _,
         files: _,
         harness: _,
@@ -49,7 +51,8 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         Work::Agent(work) => in_agent_work(work),
         Work::Merge(merge) => merge.fix.as_ref().is_some_and(in_agent_work),
         Work::Read(read) => read.calls.values().flat_map(|call| call.args.values()).any(in_argument),
-        Work::Effect(_) | Work::Baseline => false,
+        Work::Plan(child) => child.params.values().any(in_template),
+        Work::Effect(_) | Work::Baseline | Work::Fetch(_) => false,
     };
     in_work
         || setup.iter().any(in_command)

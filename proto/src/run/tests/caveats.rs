@@ -117,7 +117,7 @@ fn only_another_persons_own_token_approves_with_no_caveat_and_a_rerun_recalls_a_
     ] {
         let mut run = waiting(fresh());
         let (node, digest) = ("ship".parse().unwrap(), Some(blob("contract").digest));
-        let ruling = Ruling { node, verb: Verb::Approve, by: by.into(), proof, message: None, digest };
+        let ruling = Ruling { node, verb: Verb::Approve, by: by.into(), proof, message: None, digest, family: None };
         run.apply(Event::Decided(Box::new(ruling))).unwrap();
         assert_eq!(run.caveats(), caveats);
         assert_eq!(run.view("ship").approver.as_deref(), Some(&crate::Approver { by: by.into(), proof }));

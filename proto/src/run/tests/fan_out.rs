@@ -18,7 +18,7 @@ pub(crate) fn job(items: Items, max_parallel: Option<u32>, max_failures: u32) ->
     let plan = "nodes: {first: {run: x}, each: {run: x, base: first}, side: {run: x}, all: {run: x}, sum: {run: x, needs: {p: each.patch}}}";
     let mut submission = submission(plan, Source::EMPTY);
     submission.plan.nodes[1].for_each =
-        Some(Arc::new(ForEach { items, max_parallel, max_failures, min_items: 0, require_done: false }));
+        Some(Arc::new(ForEach { items, records: None, max_parallel, max_failures, min_items: 0, require_done: false }));
     submission.plan.nodes[3].work =
         Work::Merge(Box::new(Merge { nodes: vec![id("each"), id("side")], ..Merge::default() }));
     submission
@@ -29,7 +29,7 @@ fn strings(items: &[&str]) -> Vec<String> {
 }
 
 fn expansion(items: &[&str]) -> Event {
-    Event::Expanded { node: id("each"), from: None, items: strings(items) }
+    Event::Expanded { node: id("each"), from: None, items: strings(items), records: Vec::new() }
 }
 
 fn expanded(items: &[&str], max_parallel: Option<u32>, max_failures: u32) -> Script {
@@ -94,8 +94,12 @@ fn no_items_is_done_and_a_cancel_ends_every_instance() {
 fn items_come_only_from_the_bound_file_and_never_twice() {
     let mut run = Script::of(job(Items::Product(Need { from: id("first"), select: Product::Patch }), None, 0));
     run.succeed("first");
-    let from =
-        |file, items: &[&str]| Event::Expanded { node: id("each"), from: Some(blob(file)), items: strings(items) };
+    let from = |file, items: &[&str]| Event::Expanded {
+        node: id("each"),
+        from: Some(blob(file)),
+        items: strings(items),
+        records: Vec::new(),
+    };
     refused(run.apply(from("other", &["a"])), "not from the list or product");
     refused(run.apply(from("first", &["a", "a"])), "repeats");
     run.apply(from("first", &["a"])).unwrap();

@@ -43,7 +43,7 @@ impl Script {
 
     pub(super) fn expand(&mut self, name: &str, items: &[&str]) {
         let items = items.iter().map(|item| (*item).to_owned()).collect();
-        self.apply(Event::Expanded { node: name.parse().unwrap(), from: None, items }).unwrap();
+        self.apply(Event::Expanded { node: name.parse().unwrap(), from: None, items, records: Vec::new() }).unwrap();
     }
 }
 
@@ -140,7 +140,13 @@ fn a_list_with_too_few_items_or_none_done_fails() {
         let file = File { blob: blob("list"), executable: false };
         run.succeed_with("list", |outcome| outcome.outputs = [("l".parse().unwrap(), file)].into());
         let names = items.iter().map(|item| (*item).to_owned()).collect();
-        run.apply(Event::Expanded { node: "each".parse().unwrap(), from: Some(blob("list")), items: names }).unwrap();
+        run.apply(Event::Expanded {
+            node: "each".parse().unwrap(),
+            from: Some(blob("list")),
+            items: names,
+            records: Vec::new(),
+        })
+        .unwrap();
         for name in items.iter().map(|item| format!("each[{item}]")) {
             if run.at(&name) == "ready" {
                 run.fail(&name, Code::Exit);

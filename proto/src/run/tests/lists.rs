@@ -21,7 +21,13 @@ fn fanned_out(version: Version, count: usize) -> Script {
 
 impl Script {
     fn expand_to(&mut self, name: &str, items: &[String]) {
-        self.apply(Event::Expanded { node: name.parse().unwrap(), from: None, items: items.to_vec() }).unwrap();
+        self.apply(Event::Expanded {
+            node: name.parse().unwrap(),
+            from: None,
+            items: items.to_vec(),
+            records: Vec::new(),
+        })
+        .unwrap();
     }
 
     fn manifest_for(&self, name: &str, level: Level) -> Manifest {

@@ -47,7 +47,15 @@ pub(crate) fn submission(plan: &str, source: Source) -> Submission {
     let options = baton_plan::Options { name: "test".into(), ..Default::default() };
     let plan =
         serde_json::from_str(&crate::to_json(&baton_plan::parse(plan.as_bytes(), &options).unwrap().plan)).unwrap();
-    Submission { run: "r1".parse().unwrap(), by: "admin".into(), labels: BTreeMap::new(), source, rerun: None, plan }
+    Submission {
+        run: "r1".parse().unwrap(),
+        by: "admin".into(),
+        labels: BTreeMap::new(),
+        source,
+        rerun: None,
+        plan,
+        parent: None,
+    }
 }
 
 impl Script {
@@ -196,6 +204,7 @@ impl Script {
             proof: None,
             message: message.map(Into::into),
             digest,
+            family: None,
         };
         self.apply(Event::Decided(Box::new(ruling)))
     }

@@ -38,6 +38,7 @@ impl Rig {
                 pack: Some(trees.blobs().put_file(test_folder.at("part")).await.unwrap()),
             };
             lineage.trees.push(Ancestor {
+                fields: Default::default(),
                 node: format!("n{index}").parse().unwrap(),
                 tree,
                 parents: parents.to_vec(),

@@ -127,6 +127,7 @@ mod tests {
     /// Heads `1..=count` all have the base 0, if `based`. Gives the finding and the number of trials.
     fn search(count: usize, based: bool, fails: impl Fn(&[usize]) -> bool) -> (Suspects, usize) {
         let ancestor = |index: usize| Ancestor {
+            fields: Default::default(),
             node: format!("n{index}").parse().unwrap(),
             tree: Source::EMPTY.as_tree(),
             parents: if based && index > 0 { vec![0] } else { vec![] },

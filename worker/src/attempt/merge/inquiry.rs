@@ -201,6 +201,7 @@ mod tests {
     /// Forty heads, of which the last builds on the one before. Gives the conclusion and the number of checks.
     fn hold(most_left_out: usize, fails: impl Fn(&[usize], usize) -> Option<bool>) -> (Conclusion, usize) {
         let ancestor = |index: usize| Ancestor {
+            fields: Default::default(),
             node: format!("n{index}").parse().unwrap(),
             tree: Source::EMPTY.as_tree(),
             parents: if index == 39 { vec![38] } else { vec![] },

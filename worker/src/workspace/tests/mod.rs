@@ -59,6 +59,7 @@ impl Rig {
             feedback: None,
             lists: None,
             cache: None,
+            item: None,
         };
         let id = AttemptId { run: "run".parse().unwrap(), node: "node".parse().unwrap(), number: 1 };
         let node = Node::new(Work::Run(Command::Script(String::new())));
