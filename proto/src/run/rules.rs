@@ -154,7 +154,7 @@ impl RunState {
             Event::Granted { node, grant, charges } => self.check_grant(self.known(node)?, *grant, *charges)?,
             Event::Funded { grant } => self.check_funding(*grant)?,
             Event::ChildWaits { node, .. } | Event::ChildLost { node, .. } => {
-                drop(self.check_open_child(self.known(node)?)?)
+                self.check_open_child(self.known(node)?)?;
             }
             Event::ChildResumed { node } => {
                 let index = self.known(node)?;

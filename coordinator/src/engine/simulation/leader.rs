@@ -307,6 +307,7 @@ impl World {
                 (
                     first.plan().clone(),
                     Some(Rerun {
+                        children: Default::default(),
                         image_contents: Default::default(),
                         message: None,
                         blamed: Default::default(),
