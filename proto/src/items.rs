@@ -13,6 +13,10 @@ pub const LARGEST_FILE: u64 = 16 << 20;
 #[error("{0}")]
 pub struct BadItems(pub String);
 
+pub fn too_large(limit: u64) -> BadItems {
+    BadItems(format!("it has more than {} MiB", limit >> 20))
+}
+
 /// Reads a JSON array of strings or numbers, or one item a line. Lines are trimmed, and blank ones passed over.
 pub fn parse(version: Version, bytes: &[u8]) -> Result<Vec<String>, BadItems> {
     let is_allowed = match version {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Command, Template};
-use crate::{File, RelPath};
+use crate::{File, RelPath, records::Records};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +29,21 @@ pub struct AgentWork {
     /// A change outside `writes` has the gate `outside_writes`, and does not fail the attempt.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fix_strays: bool,
+    /// The outputs from which other nodes take their items. A round that leaves one bad has the gate `bad_list`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lists: Vec<ListRule>,
+}
+
+/// What a `for_each` asks of an agent's output.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListRule {
+    /// Below `outputs/`.
+    pub path: RelPath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<Records>,
+    #[serde(default, skip_serializing_if = "crate::is_zero")]
+    pub min_items: u32,
 }
 
 impl AgentWork {
@@ -44,6 +59,7 @@ impl AgentWork {
             require_change: false,
             require_verdict: false,
             fix_strays: false,
+            lists: Vec::new(),
         }
     }
 

@@ -245,7 +245,8 @@ impl Node {
             Work::Baseline | Work::Plan(_) | Work::Fetch(_) => true,
         };
         let is_new_agent = |work: &AgentWork| {
-            work.require_change || work.require_verdict || work.fix_strays || work.agents().any(Agent::is_configured)
+            let has_gates = work.require_change || work.require_verdict || work.fix_strays || !work.lists.is_empty();
+            has_gates || work.agents().any(Agent::is_configured)
         };
         let is_new = is_new_work
             || !self.files.is_empty()

@@ -82,6 +82,7 @@ fn agent(dice: &mut Dice) -> AgentWork {
         require_change: false,
         require_verdict: false,
         fix_strays: false,
+        lists: Vec::new(),
         agent: Agent::new("bot", Program::Codex),
         role: Some(Role::Explore),
         prompt: "p".into(),

@@ -1,5 +1,10 @@
 //! The items of a `for_each` that has a `key`: records, of which each instance gets only what its node names.
 
+mod csv;
+mod json;
+mod read;
+mod row;
+
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
@@ -7,6 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::read::{Expansion, LARGEST_FILE, read};
 use crate::{Blob, to_json};
 
 /// How a list gives records, and what the node takes from each.
@@ -50,6 +56,14 @@ impl Field {
         match self {
             Self::Text(text) => text.into(),
             Self::List(entries) => to_json(entries).into(),
+        }
+    }
+
+    /// The entries, if it is a list. CSV has no lists, so text that is a JSON array of strings counts as one.
+    pub fn entries(&self) -> Option<Cow<'_, [String]>> {
+        match self {
+            Self::Text(text) => serde_json::from_str::<Vec<String>>(text).ok().map(Cow::from),
+            Self::List(entries) => Some(entries.into()),
         }
     }
 }
