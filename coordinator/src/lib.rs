@@ -9,6 +9,7 @@ mod keys;
 mod leader;
 mod mode;
 mod observe;
+mod once_cache;
 mod operations;
 mod probe;
 mod recent;
@@ -35,7 +36,10 @@ pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
 use futures::{FutureExt as _, TryFutureExt as _};
 pub use keys::Keys;
 pub use leader::Unavailable;
-use leader::{BlobReader, CacheFinder, Dispatcher, Leader, LeaderHandle, Responder};
+use leader::{
+    BlobReader, CacheFinder, CarryOver, ChildStarter, Dispatcher, ImageLookup, Leader, LeaderHandle, Predecessors,
+    Responder,
+};
 pub use mode::Mode;
 use observe::{Gauges, ReadinessChecks};
 use operations::{Collector, RemovalLock, Rerunner, Submitter};
@@ -128,6 +132,7 @@ impl Coordinator {
         let gauges = Gauges::new(mode);
         let recent = Arc::new(RecentRuns::default());
         let (leader, jobs) = leader::channel();
+        let carry_over = CarryOver::new(&blobs, ImageLookup::new(mode, &workers, &leader));
 
         let mut duties = Duties::default();
         if let Some(anchors) = &anchors {
@@ -152,6 +157,7 @@ impl Coordinator {
                 dispatcher: Dispatcher::new(&bus, &workers, &leader),
                 blob_reader: BlobReader::new(&blobs, &leader),
                 cache_finder: CacheFinder::new(&store, &blobs, &workers, &leader),
+                child_starter: ChildStarter::new(&blobs, &leader, Predecessors::new(&store, &carry_over)),
                 duties: duties.clone(),
             };
             tasks.spawn(leader::run(leading, jobs, stopping.clone()).err_into());
@@ -166,7 +172,7 @@ impl Coordinator {
         let submitter = Arc::new(Submitter::new(&store, &blobs, &leader, &removal));
         let checks = ReadinessChecks { store: store.clone(), bus, blobs: blobs.clone(), probe, gauges };
         let state = ApiState {
-            rerunner: Arc::new(Rerunner::new(mode, &runs, &submitter, &workers, &blobs, &leader)),
+            rerunner: Arc::new(Rerunner::new(&runs, &submitter, carry_over)),
             collector: Arc::new(Collector::new(mode, &store, &blobs, &leader, removal, probe, anchors.as_ref())),
             self_approval: if forbid_self_approval { SelfApproval::Forbidden } else { SelfApproval::Allowed },
             store: store.clone(),

@@ -14,6 +14,7 @@ use super::{
     problem::{ApiError, ErrorResponses},
 };
 use crate::{
+    leader::{CarryOverError, ImageError},
     operations::{Collector, GcError, RerunError, Rerunner, SubmitError, Submitter},
     runs::{Runs, SetAsideError},
     tokens::Principal,
@@ -106,15 +107,25 @@ impl From<RerunError> for ApiError {
             RerunError::NoInstance { .. }
             | RerunError::OptionsWithoutPlan
             | RerunError::SourceWithoutPlan
+            | RerunError::FamilySourceWithoutPlan
+            | RerunError::IsChild { .. }
             | RerunError::Message(_) => Self::bad(error),
-            RerunError::NotEnded { .. }
-            | RerunError::DamagedProducts(_)
-            | RerunError::NoWorker { .. }
-            | RerunError::UnknownImage { .. } => Self::conflict(error),
-            RerunError::NoAnswer { .. } => Self::unavailable(error),
+            RerunError::NotEnded { .. } => Self::conflict(error),
+            RerunError::CarryOver(error) => error.into(),
             RerunError::Lookup(error) => error.into(),
             RerunError::Submit(error) => error.into(),
-            RerunError::Unavailable(error) => error.into(),
+        }
+    }
+}
+
+impl From<CarryOverError> for ApiError {
+    fn from(error: CarryOverError) -> Self {
+        match error {
+            CarryOverError::DamagedProducts(_)
+            | CarryOverError::Image(ImageError::NoWorker { .. } | ImageError::Unknown { .. }) => Self::conflict(error),
+            CarryOverError::Image(ImageError::NoAnswer { .. }) => Self::unavailable(error),
+            CarryOverError::Image(ImageError::Unavailable(error)) => error.into(),
+            CarryOverError::Blobs(error) => error.into(),
         }
     }
 }

@@ -10,11 +10,12 @@ use baton_proto::items;
 
 use super::handle::LeaderHandle;
 use crate::{
-    engine::{ChildRequest, ItemFile, MarkLookup, Tally},
+    engine::{ItemFile, MarkLookup, Tally},
     write_marks::{WriteMarks, Writers},
 };
 
-const BACKOFF: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(2)).without_max_times();
+pub(super) const BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(2)).without_max_times();
 
 #[derive(Clone)]
 pub struct BlobReader {
@@ -46,11 +47,6 @@ impl BlobReader {
         if let Ok(results) = store.await {
             let _ = self.leader.call(move |term| term.engine.on_tally_stored(&run, node, results)).await;
         }
-    }
-
-    pub(super) async fn prepare_child(self, ChildRequest { node, terms }: ChildRequest) {
-        let error = baton_proto::Failure::new(baton_proto::Code::ChildFailed, "UNBUILT");
-        let _ = self.leader.call(move |term| term.engine.start_child(&terms.parent.run, node, Err(error))).await;
     }
 
     pub(super) async fn read_items(self, ItemFile { run, node, blob, version }: ItemFile) {

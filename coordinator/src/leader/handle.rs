@@ -18,7 +18,7 @@ pub(super) type AfterCommit = Box<dyn FnOnce(Result<(), Arc<[RefusedWrite]>>) + 
 pub type JobQueue = mpsc::Receiver<LeaderJob>;
 
 /// This coordinator does not lead, or could not commit. What was asked may or may not have happened.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[error("this coordinator is standing by, or cannot reach its database; try again")]
 pub struct Unavailable;
 

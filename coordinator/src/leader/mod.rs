@@ -2,14 +2,18 @@
 
 mod blob_reader;
 mod cache_finder;
+mod child_starter;
 mod clock;
 mod dispatch;
+mod earlier_run;
 mod election;
 mod feed;
 mod handle;
+mod images;
 mod intake;
 mod journal;
 mod loading;
+mod predecessor;
 mod refusals;
 mod requests;
 mod roster;
@@ -19,10 +23,14 @@ mod tickets;
 
 pub use blob_reader::BlobReader;
 pub use cache_finder::CacheFinder;
+pub use child_starter::ChildStarter;
 pub use dispatch::Dispatcher;
+pub use earlier_run::{CarryOver, CarryOverError, EarlierRun};
 pub use election::is_alive;
 pub use feed::{NoUpdate, Updates};
 pub use handle::{JobQueue, LeaderHandle, Unavailable, channel};
+pub use images::{ImageError, ImageLookup};
+pub use predecessor::Predecessors;
 pub use requests::Responder;
 pub use state::TermState;
 pub use term::Leader;

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     blob_reader::BlobReader,
     cache_finder::CacheFinder,
+    child_starter::ChildStarter,
     clock::{self, steady_now},
     dispatch::{Dispatcher, Outgoing},
     election::{HEARTBEAT_INTERVAL, LEAD_IS_CERTAIN_FOR, TAKEOVER_AFTER},
@@ -70,6 +71,7 @@ pub struct Leader {
     pub dispatcher: Dispatcher,
     pub blob_reader: BlobReader,
     pub cache_finder: Arc<CacheFinder>,
+    pub child_starter: Arc<ChildStarter>,
     pub duties: Duties,
 }
 
@@ -280,8 +282,8 @@ impl Term<'_> {
         for tally in tallies {
             self.readers.spawn(self.leader.blob_reader.clone().store_tally(tally));
         }
-        for request in child_requests {
-            self.readers.spawn(self.leader.blob_reader.clone().prepare_child(request));
+        if !child_requests.is_empty() {
+            self.readers.spawn(self.leader.child_starter.clone().start(child_requests, &self.state.engine));
         }
         for lookup in mark_lookups {
             self.readers.spawn(self.leader.blob_reader.clone().read_marks(lookup));

@@ -96,7 +96,12 @@ impl Store {
     /// The results that a rerun may reuse. There are none for any other run, or if the earlier run is gone.
     pub async fn reusable(&self, state: &RunState) -> Result<Reusable, StoreError> {
         let Some(rerun) = state.rerun() else { return Ok(Reusable::new()) };
-        let (note, checkpoint) = match self.checkpoint(&rerun.of).await {
+        self.results_of(&rerun.of).await
+    }
+
+    /// The results that a rerun of this run may reuse.
+    pub async fn results_of(&self, run: &RunId) -> Result<Reusable, StoreError> {
+        let (note, checkpoint) = match self.checkpoint(run).await {
             Ok(Some(found)) => found,
             Ok(None) | Err(StoreError::SetAside { .. }) => return Ok(Reusable::new()),
             Err(error) => return Err(error),
@@ -104,8 +109,8 @@ impl Store {
         let mut results = ResultCollector::default();
         let mut seals = Vec::new();
         for page in self.pages(&checkpoint).await? {
-            self.lines(&rerun.of, page.clone()).await?.into_iter().for_each(|line| results.push(line));
-            seals.extend(self.seals(&rerun.of, page).await?);
+            self.lines(run, page.clone()).await?.into_iter().for_each(|line| results.push(line));
+            seals.extend(self.seals(run, page).await?);
         }
         Ok(results.finish(&note, seals))
     }

@@ -1,0 +1,123 @@
+//! Prepares the children that the engine asks for, away from its task, and hands them to it in the order asked.
+//!
+//! A store that is down is waited for. The work ends with the term, and the next term asks again.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use backon::Retryable as _;
+use baton_backends::{BlobError, Blobs};
+use baton_plan::{MAX_FILE_BYTES, Options, ParsedPlan};
+use baton_proto::{Blob, Code, Failure, family::ChildTerms, log::Submission, plan::Plan};
+use bytes::Bytes;
+use futures::{StreamExt as _, stream};
+use tokio::task::spawn_blocking;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    blob_reader::BACKOFF,
+    handle::LeaderHandle,
+    predecessor::{Ancestry, Predecessors},
+};
+use crate::{
+    engine::{ChildRequest, Engine, Reusable},
+    once_cache::OnceCache,
+};
+
+const PREPARED_AT_ONCE: usize = 32;
+/// The children of a node mostly read the same few texts.
+const KEPT_TEXTS: usize = 128;
+const LARGEST_KEPT_TEXT: u64 = 256 << 10;
+
+pub struct ChildStarter {
+    blobs: Blobs,
+    leader: LeaderHandle,
+    predecessors: Predecessors,
+    texts: OnceCache<Blob, Bytes>,
+}
+
+impl ChildStarter {
+    pub fn new(blobs: &Blobs, leader: &LeaderHandle, predecessors: Predecessors) -> Arc<Self> {
+        Arc::new(Self { blobs: blobs.clone(), leader: leader.clone(), predecessors, texts: OnceCache::new(KEPT_TEXTS) })
+    }
+
+    /// The task that starts the children. Those that are ready together share a commit.
+    pub(super) fn start(
+        self: Arc<Self>,
+        requests: Vec<ChildRequest>,
+        engine: &Engine,
+    ) -> impl Future<Output = ()> + use<> {
+        let jobs: Vec<_> = requests.into_iter().map(|it| (Ancestry::of(&it.terms, engine), it)).collect();
+        let leader = self.leader.clone();
+        // Each has a task of its own, so that it goes on while the leader commits the ones before it.
+        let prepare = move |(ancestry, ChildRequest { node, terms }): (Ancestry, ChildRequest)| {
+            let starter = self.clone();
+            let parent = terms.parent.run.clone();
+            let task = AbortOnDropHandle::new(tokio::spawn(async move { starter.prepare(&terms, &ancestry).await }));
+            async move { (parent, node, task.await.unwrap_or_else(|panic| Err(failed(panic)))) }
+        };
+        let mut prepared =
+            stream::iter(jobs).map(prepare).buffered(PREPARED_AT_ONCE).ready_chunks(PREPARED_AT_ONCE).boxed();
+        async move {
+            while let Some(children) = prepared.next().await {
+                let start = leader.call(move |term| {
+                    children.into_iter().for_each(|(run, node, child)| term.engine.start_child(&run, node, child));
+                });
+                if start.await.is_err() {
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn prepare(&self, terms: &ChildTerms, ancestry: &Ancestry) -> Result<(Submission, Reusable), Failure> {
+        let first_run = terms.submission(self.resolve(terms).await?);
+        self.predecessors.follow(first_run, terms, ancestry).await
+    }
+
+    async fn resolve(&self, terms: &ChildTerms) -> Result<Plan, Failure> {
+        let path = &terms.path;
+        if terms.text.size > MAX_FILE_BYTES as u64 {
+            return Err(failed(format!("the plan {path} has more than {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        let text = self.read(terms.text).await?;
+        let options = Options {
+            name: path.clone(),
+            params: terms.params.clone(),
+            files: Some(terms.files.clone()),
+            ..Options::default()
+        };
+        let (parsed, mut options) = parse(path, text.clone(), options).await?;
+        let Some(wanted) = parsed.texts(&terms.files) else { return Ok(parsed.plan) };
+        drop(parsed);
+        let mut texts = BTreeMap::new();
+        for blob in wanted {
+            texts.insert(blob, self.read(blob).await?.to_vec());
+        }
+        options.texts = Some(texts);
+        Ok(parse(path, text, options).await?.0.plan)
+    }
+
+    async fn read(&self, blob: Blob) -> Result<Bytes, Failure> {
+        let read = async {
+            (|| self.blobs.get_bytes(blob))
+                .retry(BACKOFF)
+                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
+                .notify(|error, _| tracing::warn!(%error, "cannot read a child's plan; trying on"))
+                .await
+        };
+        let text = if blob.size > LARGEST_KEPT_TEXT { read.await } else { self.texts.get_or(blob, read).await };
+        text.map_err(|error| failed(format!("its plan cannot be read: {error}")))
+    }
+}
+
+async fn parse(path: &str, text: Bytes, options: Options) -> Result<(ParsedPlan, Options), Failure> {
+    let parsed = spawn_blocking(move || baton_plan::parse(&text, &options).map(|parsed| (parsed, options)));
+    parsed.await.map_err(failed)?.map_err(|faults| {
+        let faults: Vec<_> = faults.0.iter().map(|fault| format!("{path}:{fault}")).collect();
+        failed(format!("its plan does not resolve: {}", faults.join("; ")))
+    })
+}
+
+fn failed(why: impl ToString) -> Failure {
+    Failure::new(Code::ChildFailed, why.to_string())
+}
