@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Code, Failure, Level, Step,
-    effect::check_write,
+    effect::{check_repo, check_write},
     plan::{Action, Node, Program, Values, Work},
     text,
 };
@@ -55,6 +55,9 @@ pub struct Abilities {
     pub connectors: BTreeSet<String>,
     /// The `targets` of each connector that may write.
     pub writes: BTreeMap<String, Vec<String>>,
+    /// The `repos` of each connector that has several repositories.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub repos: BTreeMap<String, Vec<String>>,
     /// The providers that the worker has a key for: `anthropic` and `openai`.
     pub models: BTreeSet<String>,
     /// Why the engine, a connector or a model key cannot be used, by the name of what is missing.
@@ -76,10 +79,22 @@ pub enum Requirement {
     Secret(String),
     Model(ModelProvider),
     Connector(String),
-    Write { connector: String, target: String },
+    /// With no `repo`, the connector must have a single repository.
+    Repo {
+        connector: String,
+        repo: Option<String>,
+    },
+    Write {
+        connector: String,
+        target: String,
+    },
     Engine,
-    Cpus { millicpus: u64 },
-    Memory { bytes: u64 },
+    Cpus {
+        millicpus: u64,
+    },
+    Memory {
+        bytes: u64,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -119,8 +134,8 @@ impl ModelProvider {
 pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
     let runs_own_work = match &node.work {
         Work::Read(read) => return vec![Requirement::Connector(read.connector.clone())],
-        Work::Effect(effect) => return vec![Requirement::Connector(effect.connector.clone())],
-        Work::Fetch(fetch) => return vec![Requirement::Connector(fetch.connector.clone())],
+        Work::Effect(effect) => return repository(&effect.connector, effect.repo.as_ref()),
+        Work::Fetch(fetch) => return repository(&fetch.connector, fetch.repo.as_ref()),
         Work::Plan(_) => return Vec::new(),
         // A merge's first attempt only merges and checks. Its fixer runs in later rounds, if at all.
         Work::Merge(_) => matches!(step, Some(Step::Round(_))),
@@ -153,6 +168,11 @@ pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
     required
 }
 
+fn repository(connector: &str, repo: Option<&String>) -> Vec<Requirement> {
+    let repo = Requirement::Repo { connector: connector.to_owned(), repo: repo.cloned() };
+    vec![Requirement::Connector(connector.to_owned()), repo]
+}
+
 /// What an effect also requires until its write has begun. After that it only re-reads.
 pub fn write_requirement(node: &Node, values: Values<'_>) -> Option<Requirement> {
     let Work::Effect(effect) = &node.work else { return None };
@@ -178,6 +198,7 @@ impl Abilities {
             hosts: Vec::new(),
             connectors: BTreeSet::new(),
             writes: BTreeMap::new(),
+            repos: BTreeMap::new(),
             models: BTreeSet::new(),
             faults: BTreeMap::new(),
         }
@@ -211,22 +232,29 @@ impl Abilities {
             Requirement::Secret(name) => secret_spellings(name).iter().any(|name| self.secrets.contains(name)),
             Requirement::Model(provider) => self.models.contains(provider.name()),
             Requirement::Connector(name) => self.connectors.contains(name),
-            Requirement::Write { connector, target } => self.check_write(connector, target).is_ok(),
+            Requirement::Repo { .. } | Requirement::Write { .. } => self.check_bounds(requirement).is_ok(),
             Requirement::Engine => self.engine,
             Requirement::Cpus { millicpus } => self.capacity.is_none_or(|it| *millicpus <= it.per_node.millicpus),
             Requirement::Memory { bytes } => self.capacity.is_none_or(|it| *bytes <= it.per_node.memory_bytes),
         }
     }
 
-    fn check_write(&self, connector: &str, target: &str) -> Result<(), Failure> {
-        check_write(connector, self.writes.get(connector).map(Vec::as_slice), target)
+    /// Holds a requirement against the `repos` and the `targets` of its connector.
+    fn check_bounds(&self, requirement: &Requirement) -> Result<(), Failure> {
+        match requirement {
+            Requirement::Repo { connector, repo } => {
+                check_repo(connector, self.repos.get(connector).map(Vec::as_slice), repo.as_deref())
+            }
+            Requirement::Write { connector, target } => {
+                check_write(connector, self.writes.get(connector).map(Vec::as_slice), target)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// How a node fails on this worker for lack of `requirement`, and how to mend that.
     pub fn refusal(&self, requirement: &Requirement) -> Failure {
-        if let Requirement::Write { connector, target } = requirement
-            && let Err(refusal) = self.check_write(connector, target)
-        {
+        if let Err(refusal) = self.check_bounds(requirement) {
             return refusal;
         }
         let code = match requirement {
@@ -286,6 +314,7 @@ impl Requirement {
                 "this worker has no connector {name:?}; add [connectors.{name}] to its settings, or set the node's \
                  `pool` to one whose workers have it"
             ),
+            Self::Repo { connector, .. } => format!("check `url` and `repos` in [connectors.{connector}]"),
             Self::Write { connector, .. } => {
                 format!("check `allow_mutations` and `targets` in [connectors.{connector}]")
             }
@@ -305,6 +334,12 @@ impl fmt::Display for Requirement {
             Self::Secret(name) => write!(f, "secret {}", text::line(name)),
             Self::Model(provider) => write!(f, "{} key", provider.name()),
             Self::Connector(name) => write!(f, "connector {}", text::line(name)),
+            Self::Repo { connector, repo: Some(repo) } => {
+                write!(f, "repository {repo:?} in connector {}", text::line(connector))
+            }
+            Self::Repo { connector, repo: None } => {
+                write!(f, "single repository in connector {}", text::line(connector))
+            }
             Self::Write { connector, target } => {
                 write!(f, "right to write {target:?} through {}", text::line(connector))
             }

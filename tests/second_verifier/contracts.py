@@ -33,6 +33,11 @@ def check_contract(
         "valid_for_ms": offer["valid_for_ms"],
     }
     needs = {key: contract[key] == value for key, value in wanted.items()}
+    repo = effect.get("repo")
+    needs["repo"] = (
+        contract.get("repo") == repo and (repo or "") in contract["endpoint"]
+    )
+    record = (f"Baton-Repo: {repo}\n" if repo else "") + f"Baton-Run: {run}"
     needs["kind"] = change["kind"] == action["kind"]
     if change["kind"] == "push":
         tree, parent = (
@@ -51,7 +56,7 @@ def check_contract(
         tree = committed or tree
         needs["commit"] = (
             change["commit"].startswith(f"tree {tree}\nparent {parent}\nauthor ")
-            and change["commit"].endswith(f"\n\nBaton-Run: {run}\n")
+            and change["commit"].endswith(f"\n\n{record}\n")
             and contract["expected"] == offer.get("commit") == commit
         )
         target += f" of {contract['endpoint']}"

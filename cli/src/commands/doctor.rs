@@ -159,9 +159,15 @@ fn connector(name: &str, found: &Readiness) -> [Diagnosis; 2] {
     let check = |what: &str, ok, needed: bool, detail: &str| Diagnosis {
         name: format!("{name} {what}"),
         ok,
-        needed,
-        detail: format!("{}{what}-ready: {detail}", if ok { "" } else { "not " }),
-        fix: (!ok && needed).then(|| format!("check [connectors.{name}] in the settings")),
+        needed: needed && !found.untried,
+        detail: match found.untried {
+            true => detail.to_owned(),
+            false => format!("{}{what}-ready: {detail}", if ok { "" } else { "not " }),
+        },
+        fix: (!ok && needed).then(|| match found.untried {
+            true => format!("to have one tried, add its whole name to `repos` in [connectors.{name}]"),
+            false => format!("check [connectors.{name}] in the settings"),
+        }),
     };
     [
         check("read", found.read_ready, true, &found.read),

@@ -17,9 +17,8 @@ pub(super) fn check_locally(cx: &mut Context, plan: &PlanFile) -> Result<Option<
     }
     let mut abilities = Abilities::none();
     for connector in settings.connectors.iter() {
-        let name = connector.name().to_owned();
-        abilities.writes.extend(connector.writable_targets().map(|targets| (name.clone(), targets.to_vec())));
-        abilities.connectors.insert(name);
+        connector.declare_bounds(&mut abilities);
+        abilities.connectors.insert(connector.name().to_owned());
     }
     let run = RunId::new(baton_backends::now(), baton_backends::random());
     let warnings = plan.parsed.preflight(&run, |_| vec![&abilities]).map_err(|faults| plan.refusal(faults.0))?;

@@ -22,13 +22,16 @@ pub struct Recover {
     /// A connector in these settings or, with a server, in one of its workers'
     #[arg(long, value_name = "NAME")]
     connector: String,
+    /// The repository, if the connector has several
+    #[arg(long, value_name = "NAME")]
+    repo: Option<String>,
     /// The URN or the branch that the run wrote to
     #[arg(long)]
     target: String,
 }
 
-pub(super) async fn recover(cx: &mut Context, Recover { run, connector, target }: Recover) -> Result<Exit> {
-    let request = RecoveryRequest { run, connector, target };
+pub(super) async fn recover(cx: &mut Context, Recover { run, connector, repo, target }: Recover) -> Result<Exit> {
+    let request = RecoveryRequest { run, connector, repo, target };
     let settings = cx.settings()?;
     let found = if settings.servers.is_empty() || settings.connectors.get(&request.connector).is_some() {
         let found = settings.connectors.recover(&request).await.map_err(|failure| match failure.code {
@@ -54,7 +57,8 @@ pub(super) async fn recover(cx: &mut Context, Recover { run, connector, target }
 
 fn render(found: &Recovery) -> String {
     let label = if found.fixture { "FIXTURE: " } else { "" };
-    let mut lines = text::line(&format!("{label}{} holds this of run {}", found.target, found.run)) + "\n";
+    let repo = found.repo.as_ref().map(|repo| format!(" of {repo}")).unwrap_or_default();
+    let mut lines = text::line(&format!("{label}{}{repo} holds this of run {}", found.target, found.run)) + "\n";
     for RecoveredRecord { place, location, text: note, record, .. } in &found.records {
         let evidence: Vec<_> =
             record.evidence.iter().map(|source| format!("{} ({})", source.id, source.tool)).collect();

@@ -66,16 +66,18 @@ fn abilities(abilities: &Abilities) -> String {
         hosts,
         connectors,
         writes,
+        repos,
         models,
         faults: _,
     } = abilities;
     let runs = [(engine, "containers"), (host_commands, "host commands"), (host_agents, "host agents")];
-    let lists: [(&str, Vec<String>); 6] = [
+    let lists: [(&str, Vec<String>); 7] = [
         ("runs", runs.iter().filter(|(can, _)| **can).map(|(_, what)| (*what).to_owned()).collect()),
         ("secrets", secrets.iter().cloned().collect()),
         ("hosts", hosts.iter().cloned().map(String::from).collect()),
         ("connectors", connectors.iter().cloned().collect()),
         ("writes through", writes.keys().cloned().collect()),
+        ("repos", repos.iter().flat_map(|(name, repos)| repos.iter().map(move |it| format!("{name}:{it}"))).collect()),
         ("models", models.iter().cloned().collect()),
     ];
     let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());

@@ -29,7 +29,9 @@ pub fn render(
     if contract.fixture {
         lines += &format!("{}\n\n", style("FIXTURE: this connector only pretends").for_stderr().yellow().bold());
     }
-    let mut rows = vec![("Connector", format!("{connector}, at {endpoint}")), ("Target", target.clone())];
+    let mut rows = vec![("Connector", format!("{connector}, at {endpoint}"))];
+    rows.extend(contract.repo.clone().map(|repo| ("Repository", repo)));
+    rows.push(("Target", target.clone()));
     let mut commit = String::new();
     for step in &contract.steps {
         let tool = &step.call.tool;

@@ -60,6 +60,7 @@ fn each_missing_requirement_has_its_code_and_its_fix() {
         hosts: vec!["*.example".parse().unwrap()],
         connectors: ["hub".into()].into(),
         writes: [("hub".into(), vec!["baton/*".into()])].into(),
+        repos: [("hub".into(), vec!["acme/*".into()])].into(),
         models: ["openai".into()].into(),
         ..Abilities::none()
     };
@@ -71,6 +72,7 @@ fn each_missing_requirement_has_its_code_and_its_fix() {
         (Requirement::Model(ModelProvider::OpenAi), Code::ModelAuth, "OPENAI_API_KEY"),
         (Requirement::Connector("hub".into()), Code::NotGranted, "[connectors.hub]"),
         (Requirement::Write { connector: "hub".into(), target: "baton/a".into() }, Code::Refused, "`allow_mutations`"),
+        (Requirement::Repo { connector: "hub".into(), repo: Some("acme/a".into()) }, Code::Refused, "set `repos`"),
         (Requirement::Engine, Code::SandboxUnavailable, "DOCKER_HOST"),
     ] {
         assert!(all.meets(&requirement) && !Abilities::none().meets(&requirement), "{requirement}");

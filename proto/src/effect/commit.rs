@@ -21,8 +21,21 @@ impl Commit {
         Ok(Self(format!("tree {tree}\nparent {parent}\nauthor {stamp}\ncommitter {stamp}\n\n{message}\n\n{trailer}\n")))
     }
 
+    /// Names the repository in the commit's record, for a connector that has several.
+    pub fn in_repo(mut self, repo: Option<&str>) -> Self {
+        let last_line = self.0.trim_end().rfind('\n').map_or(0, |end| end + 1);
+        self.0.insert_str(last_line, &repo_line(repo));
+        self
+    }
+
+    /// The commit's last line.
     pub fn trailer(run: &RunId) -> String {
         format!("{MARKER}{run}")
+    }
+
+    /// The continuity record, which is the commit's last paragraph.
+    pub fn record(run: &RunId, repo: Option<&str>) -> String {
+        repo_line(repo) + &Self::trailer(run)
     }
 
     pub fn id(&self) -> CommitId {
@@ -33,11 +46,15 @@ impl Commit {
         &self.0
     }
 
-    /// Whether the commit holds exactly `tree`, has `parent` as its only parent, and ends with the run's trailer.
-    pub fn is_of(&self, run: &RunId, tree: TreeId, parent: CommitId) -> bool {
+    /// Whether the commit holds exactly `tree`, has `parent` as its only parent, and ends with its [`Self::record`].
+    pub fn is_of(&self, run: &RunId, repo: Option<&str>, tree: TreeId, parent: CommitId) -> bool {
         self.0.starts_with(&format!("tree {tree}\nparent {parent}\nauthor "))
-            && self.0.ends_with(&format!("\n\n{}\n", Self::trailer(run)))
+            && self.0.ends_with(&format!("\n\n{}\n", Self::record(run, repo)))
     }
+}
+
+fn repo_line(repo: Option<&str>) -> String {
+    repo.map(|repo| format!("Baton-Repo: {repo}\n")).unwrap_or_default()
 }
 
 /// When the run was submitted, in Unix seconds, if its id says.

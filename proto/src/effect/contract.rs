@@ -16,6 +16,8 @@ pub struct Contract {
     pub run: RunId,
     pub node: NodeId,
     pub connector: String,
+    /// The repository, if the connector has several. `endpoint` is then that repository's URL.
+    pub repo: Option<String>,
     /// Where the connector leads. A worker whose connector of that name leads elsewhere does not write.
     pub endpoint: String,
     /// The connector is a fixture, and reaches no real system.
@@ -43,12 +45,13 @@ impl Contract {
         record: String,
         evidence: Vec<Citation>,
     ) -> Self {
-        let WriteScope { run, node, connector, endpoint, fixture, target } = scope;
+        let WriteScope { run, node, connector, repo, endpoint, fixture, target } = scope;
         let valid_for_ms = u64::try_from(policy.valid_for.as_millis()).unwrap_or(u64::MAX);
         Self {
             run,
             node,
             connector,
+            repo,
             endpoint,
             fixture,
             target,

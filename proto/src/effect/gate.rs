@@ -140,7 +140,7 @@ impl Policy {
     }
 }
 
-fn matches(pattern: &str, target: &str) -> bool {
+pub(super) fn matches(pattern: &str, target: &str) -> bool {
     let Some((first, after)) = pattern.split_once('*') else { return pattern == target };
     let (middle, last) = after.rsplit_once('*').unwrap_or(("", after));
     let inner = target.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));

@@ -8,6 +8,7 @@ mod format;
 mod gate;
 mod record;
 mod recovery;
+mod repos;
 mod scope;
 mod step;
 mod stored;
@@ -24,6 +25,7 @@ pub use record::{
     ContinuityRecord, EvidenceSource, FoundRecord, RecordPlace, document_title, marked_note, marker, recorded_note,
 };
 pub use recovery::{RecoveredCommit, RecoveredRecord, Recovery, RecoveryRequest};
+pub use repos::{check_repo, is_repo_name};
 pub use scope::WriteScope;
 pub use step::{Append, Operation, Push, WriteCall, WriteStep, shows_append};
 pub use stored::StoredContract;

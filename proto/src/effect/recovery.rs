@@ -11,6 +11,9 @@ use crate::{CommitId, RunId, TreeId};
 pub struct RecoveryRequest {
     pub run: RunId,
     pub connector: String,
+    /// The repository, for a connector that has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
     /// A URN or a branch.
     pub target: String,
 }
@@ -20,6 +23,9 @@ pub struct RecoveryRequest {
 pub struct Recovery {
     pub run: RunId,
     pub connector: String,
+    /// The repository, for a connector that has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
     pub target: String,
     pub fixture: bool,
     /// The records found in a catalogue.

@@ -7,7 +7,9 @@ pub struct WriteScope {
     pub run: RunId,
     pub node: NodeId,
     pub connector: String,
-    /// Where the connector leads.
+    /// The repository, if the connector has several.
+    pub repo: Option<String>,
+    /// Where the connector leads, with that repository.
     pub endpoint: String,
     /// The connector is a fixture, and reaches no real system.
     pub fixture: bool,

@@ -25,6 +25,9 @@ pub struct StoredContract {
     run: RunId,
     node: NodeId,
     connector: String,
+    /// The repository, if the connector has several. `endpoint` is then that repository's URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repo: Option<String>,
     /// Where the connector leads. A worker whose connector of that name leads elsewhere does not write.
     endpoint: String,
     /// The connector is a fixture, and reaches no real system.
@@ -131,6 +134,7 @@ impl TryFrom<StoredContract> for Contract {
             run,
             node,
             connector: stored.connector,
+            repo: stored.repo,
             endpoint: stored.endpoint,
             fixture: stored.fixture,
             target: stored.target,
@@ -154,6 +158,7 @@ impl TryFrom<Contract> for StoredContract {
             run,
             node,
             connector,
+            repo,
             endpoint,
             fixture,
             target,
@@ -192,6 +197,7 @@ impl TryFrom<Contract> for StoredContract {
             run,
             node,
             connector,
+            repo,
             endpoint,
             fixture,
             target,

@@ -24,6 +24,7 @@ fn scope() -> WriteScope {
         run: RUN.parse().unwrap(),
         node: "write".parse().unwrap(),
         connector: "catalogue".into(),
+        repo: None,
         endpoint: "http://catalogue".into(),
         fixture: false,
         target: ORDERS.into(),
@@ -305,7 +306,13 @@ fn a_push_is_one_fixed_commit_and_never_forces() {
     fails(commit("Tidy\n\nBaton-Run: other"), Code::Refused, "only Baton");
     let commit = commit("Tidy").unwrap();
     assert!(commit.as_str().ends_with(&format!("1767323045 +0000\n\nTidy\n\nBaton-Run: {RUN}\n")));
-    assert!(commit.is_of(&run, TreeId::EMPTY, parent) && !commit.is_of(&run, TreeId([2; 20]), parent));
+    assert!(commit.is_of(&run, None, TreeId::EMPTY, parent) && !commit.is_of(&run, None, TreeId([2; 20]), parent));
+    assert_eq!(commit.clone().in_repo(None), commit);
+    let named = commit.clone().in_repo(Some("acme/a"));
+    assert!(named.as_str().ends_with(&format!("\n\nBaton-Repo: acme/a\nBaton-Run: {run}\n")));
+    let fits =
+        |commit: &Commit| [None, Some("acme/a"), Some("a")].map(|repo| commit.is_of(&run, repo, TreeId::EMPTY, parent));
+    assert_eq!([fits(&commit), fits(&named)], [[true, false, false], [false, true, false]]);
     assert_eq!(push(None).unwrap().offer(Blob::of(b"")).commit, Some(commit.id()));
     assert_eq!(push(Some(parent)).unwrap().steps[0].call.arguments["old"], parent.to_string());
     fails(push(Some(CommitId([3; 20]))), Code::Refused, "never forces");

@@ -22,6 +22,7 @@ struct ExpectedContract {
     offer: Offer,
     fixture: bool,
     connector: String,
+    repo: Option<String>,
     target: String,
     base: Option<NodeId>,
     parent: Option<CommitId>,
@@ -48,6 +49,8 @@ enum ContractFault {
     Offer,
     #[error("it has another connector or target than the plan")]
     Target,
+    #[error("it writes to another repository than the plan")]
+    Repo,
     #[error("it makes another kind of change than the plan")]
     Action,
     #[error("it does not push the tree that the plan binds")]
@@ -94,7 +97,7 @@ impl Effects {
             return;
         };
         let (Work::Effect(effect), Some(live)) = (&state.spec(index).work, state.live(index)) else { return };
-        let Effect { connector, action, .. } = &**effect;
+        let Effect { connector, repo, action, .. } = &**effect;
         let (action, target) = match action {
             Action::Append { target, .. } => (ActionKind::Append, target),
             Action::Push { branch, .. } => (ActionKind::Push, branch),
@@ -105,6 +108,7 @@ impl Effects {
             offer: offer.clone(),
             fixture: outcome.fixture,
             connector: connector.clone(),
+            repo: repo.clone(),
             target: target.fill(state.values(index)),
             base: state.spec(index).base.clone(),
             parent: state.source().commit,
@@ -123,7 +127,9 @@ impl Effects {
             rules.checked += 1;
             match expected.check(bytes) {
                 Ok(()) => {
-                    self.pushes.extend(expected.offer.commit.map(|commit| (commit, (expected.node, expected.target))))
+                    let ExpectedContract { node, offer, repo, target, .. } = expected;
+                    let branch = repo.map(|repo| format!("{target} of {repo}")).unwrap_or(target);
+                    self.pushes.extend(offer.commit.map(|commit| (commit, (node, branch))))
                 }
                 Err(fault) => rules.fault(format!("the contract of node {}: {fault}", expected.node)),
             }
@@ -192,6 +198,9 @@ impl ExpectedContract {
             ContractFault::Offer,
         )?;
         require(contract.connector == self.connector && contract.target == self.target, ContractFault::Target)?;
+        // Only the worker knows the rest of the URL.
+        let leads_there = self.repo.iter().all(|repo| contract.endpoint.contains(repo));
+        require(contract.repo == self.repo && leads_there, ContractFault::Repo)?;
         contract.steps.iter().try_for_each(|step| self.check_step(&contract, step))
     }
 
@@ -202,7 +211,8 @@ impl ExpectedContract {
                 require(planned, ContractFault::Tree)?;
                 require(self.parent == Some(push.parent), ContractFault::Parent)?;
                 require(self.is_whole || push.committed.is_some(), ContractFault::Uncommitted)?;
-                require(push.commit.is_of(&self.run, push.committed_tree(), push.parent), ContractFault::CommitText)?;
+                let is_ours = push.commit.is_of(&self.run, self.repo.as_deref(), push.committed_tree(), push.parent);
+                require(is_ours, ContractFault::CommitText)?;
                 require(step.expected == push.commit.id().to_string(), ContractFault::CommitId)
             }
             (Operation::Append(_), ActionKind::Append) => {

@@ -13,5 +13,6 @@ mod tests;
 
 pub(crate) use commit_tree::{CommitEntry, CommitTree};
 pub use error::Error;
+pub(crate) use stage::lfs_urls;
 pub use stage::{Staged, stage};
 pub(crate) use work_tree::{ATTRIBUTES, Filter, WorkTree, import_files, is_named};

@@ -355,7 +355,8 @@ async fn without_returns(contents: &mut ContentReader, file: &TreeEntry) -> Resu
     Ok(hasher.finish())
 }
 
-async fn lfs_urls(repo: &Repo, settings: ObjectId) -> Result<Vec<String>, Error> {
+/// The servers that an `.lfsconfig` names.
+pub(crate) async fn lfs_urls(repo: &Repo, settings: ObjectId) -> Result<Vec<String>, git::Error> {
     let git = repo.git("config").args(["-z", "--no-includes", &format!("--blob={settings}")]);
     let found = git.args(["--get-regexp", r"^(lfs\.(push)?url|remote\..*\.lfsurl)$"]).matches().await?;
     let found = String::from_utf8_lossy(&found);

@@ -11,6 +11,7 @@ use std::{
 };
 
 use baton_proto::text;
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{Child, ChildStdin, ChildStdout, Command},
@@ -50,6 +51,7 @@ pub struct Git {
     /// What follows the verb. Settings go before it, so it is added last.
     arguments: Vec<OsString>,
     input: Option<Vec<u8>>,
+    leads_group: bool,
 }
 
 impl Git {
@@ -82,7 +84,7 @@ impl Git {
         command.envs(["GIT_ATTR_NOSYSTEM", "GIT_NO_REPLACE_OBJECTS", "GIT_NO_LAZY_FETCH"].map(|name| (name, "1")));
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
-        Self { command, verb, arguments: Vec::new(), input: None }
+        Self { command, verb, arguments: Vec::new(), input: None, leads_group: false }
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -115,6 +117,12 @@ impl Git {
         self.env("GIT_WORK_TREE", root).within(root)
     }
 
+    /// Dropping the call then also kills git's helpers, which would go on waiting for a remote. They lose the terminal.
+    pub fn in_own_group(mut self) -> Self {
+        self.command.process_group(0);
+        Self { leads_group: true, ..self }
+    }
+
     pub fn input(mut self, bytes: Vec<u8>) -> Self {
         self.input = Some(bytes);
         self
@@ -142,7 +150,8 @@ impl Git {
         tracing::trace!(verb = self.verb, "starting git");
         let mut child = self.command.arg(self.verb).args(&self.arguments).spawn().map_err(Error::NoGit)?;
         let stdout = child.stdout.take().ok_or_else(|| Error::unreadable(self.verb))?;
-        Ok(GitProcess { child, stdout: BufReader::with_capacity(128 * 1024, stdout), stderr, verb: self.verb })
+        let stdout = BufReader::with_capacity(128 * 1024, stdout);
+        Ok(GitProcess { child, stdout, stderr, verb: self.verb, leads_group: self.leads_group })
     }
 
     pub async fn output(self) -> Result<Vec<u8>, Error> {
@@ -182,6 +191,17 @@ pub(crate) struct GitProcess {
     stdout: BufReader<ChildStdout>,
     stderr: File,
     verb: &'static str,
+    leads_group: bool,
+}
+
+impl Drop for GitProcess {
+    fn drop(&mut self) {
+        // A child has an id only until it is reaped, so the group cannot be another's.
+        let leader = self.child.id().filter(|_| self.leads_group).and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(leader) = leader {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
 }
 
 impl GitProcess {

@@ -43,7 +43,7 @@ impl Repo {
         make().map_err(Error::io(format_args!("make a scratch folder in {}", parent.display())))
     }
 
-    pub(crate) fn root(&self) -> &Path {
+    pub fn root(&self) -> &Path {
         self.folder.path()
     }
 

@@ -4,9 +4,9 @@ use std::fs;
 
 use baton_proto::{Blob, Checkout};
 
-use super::{Error, fetch::Fetched};
+use super::{Error, access::Access, fetch::Fetched};
 use crate::{
-    checkout::{ATTRIBUTES, CommitEntry, CommitTree, Filter, WorkTree, import_files, is_named, lfs},
+    checkout::{ATTRIBUTES, CommitEntry, CommitTree, Filter, WorkTree, import_files, is_named, lfs, lfs_urls},
     git::{self, ContentReader, FileMode, Listing, Paths, TreeEntry, entries, path},
 };
 
@@ -47,7 +47,7 @@ pub(super) async fn files(
         (file.id, file.size) = (id, size);
     }
     if !small_in_lfs.is_empty() {
-        replace_pointers(fetched, checkout, small_in_lfs, mount).await?;
+        replace_pointers(fetched, checkout, tree, small_in_lfs, mount).await?;
     }
     Ok(files)
 }
@@ -56,6 +56,7 @@ pub(super) async fn files(
 async fn replace_pointers(
     fetched: &Fetched<'_>,
     checkout: &Checkout,
+    tree: &CommitTree,
     files: Vec<&mut TreeEntry>,
     mount: &[u8],
 ) -> Result<(), Error> {
@@ -74,6 +75,15 @@ async fn replace_pointers(
     contents.finish().await?;
     if missing.is_empty() && !pointers.is_empty() {
         let named: Paths = pointers.iter().map(|(file, _)| path::join(mount, &file.path)).collect();
+        if let (Access::Connector { connector, .. }, Some(settings)) =
+            (fetched.remote.access, tree.root_file(b".lfsconfig"))
+            && !lfs_urls(repo, settings)
+                .await?
+                .iter()
+                .all(|server| connector.is_lfs_server(&fetched.remote.url, server))
+        {
+            return Err(Error::LfsOutside(named));
+        }
         match fetch_contents(fetched, checkout).await {
             Err(git::Error::Git { message, .. }) => return Err(Error::LfsFetch(named, fetched.remote.scrub(&message))),
             fetched => fetched?,
@@ -91,8 +101,10 @@ async fn fetch_contents(
     Fetched { remote, repo, commit, .. }: &Fetched<'_>,
     checkout: &Checkout,
 ) -> Result<(), git::Error> {
-    // Git LFS reads `.lfsconfig` from there, as it does in a clone.
-    fs::write(repo.file("HEAD"), format!("{commit}\n")).map_err(git::Error::io("name a commit"))?;
+    // Git LFS reads `.lfsconfig` from there, as it does in a clone. With a connector, the source gets no such say.
+    if matches!(remote.access, Access::User { .. }) {
+        fs::write(repo.file("HEAD"), format!("{commit}\n")).map_err(git::Error::io("name a commit"))?;
+    }
     // A name that would be read as a pattern costs only the download of the other folders' files.
     let is_plain = |folder: &&str| folder.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
     let folder = checkout.folder.as_ref().map(|folder| folder.as_str()).filter(is_plain);

@@ -14,6 +14,14 @@ pub enum Error {
     Submodules(Paths),
     #[error("`.gitmodules` gives no URL for the submodule {0}; add it, or remove the submodule with `git rm`")]
     NoSubmoduleUrl(String),
+    #[error(
+        "the submodule {path} is at {url:?}, and {why}. Or leave it out with the source's `path`, or submit from a clone"
+    )]
+    SubmoduleOutside { path: String, url: String, why: String },
+    #[error(
+        "these files are in Git LFS: {0}. But `.lfsconfig` names another server than the connector's; leave them out with the source's `path`, or submit from a clone"
+    )]
+    LfsOutside(Paths),
     #[error("the revision has more than {0} submodules, counting those inside others; clone it, and name the folder")]
     TooManySubmodules(usize),
     #[error(

@@ -1,19 +1,21 @@
 //! Seals one revision of a local or remote repository, as a clone with its submodules would have it.
 
-use std::{
-    env,
-    path::{self as file_path, Path, PathBuf},
+use std::path::{self as file_path, Path, PathBuf};
+
+use baton_proto::{Checkout, CommitId, RelPath, Source, TreeId, plan::Fetch};
+
+use super::{
+    ConnectorAccess, Error, Purpose, Sealed, access::Access, checked_out, history::add_fetched_history,
+    sealed::commit_objects, shadowed, submodules,
 };
-
-use baton_proto::{Checkout, CommitId, RelPath, Source, TreeId};
-
-use super::{Error, Purpose, Sealed, checked_out, sealed::commit_objects, shadowed, submodules};
 use crate::{
     checkout::CommitTree,
     git::{self, Git, Listing, Paths, Repo, Stored, TreeEntry, path},
 };
 
 const MOST_SUBMODULES: usize = 1000;
+const NO_SUCH_REVISION: &str = "it has no such branch, tag or commit";
+const NO_REMOTE_REF: &str = "couldn't find remote ref";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Revision<'a> {
@@ -29,9 +31,7 @@ pub struct Revision<'a> {
 /// A repository to fetch from.
 pub(super) struct Remote<'a> {
     pub url: String,
-    pub base: &'a Path,
-    /// False for a submodule of a repository on another machine, which must not lead to this machine's files.
-    pub may_be_local: bool,
+    pub access: Access<'a>,
 }
 
 /// A commit in a scratch repository of its own.
@@ -47,17 +47,50 @@ pub(super) struct Fetched<'a> {
 #[tracing::instrument(skip_all)]
 pub async fn seal_revision(revision: &Revision<'_>, purpose: &Purpose, pack: &Path) -> Result<Sealed, Error> {
     let Revision { url, rev, base, folder } = *revision;
+    if !base.as_os_str().is_empty() && !base.is_dir() {
+        return Err(Error::NotAFolder(base.into()));
+    }
+    seal_remote(Remote { url: url.to_owned(), access: Access::user(base) }, rev, folder, purpose, pack).await
+}
+
+/// Seals what a plan's `source` asks a worker for, from the connector's repository `url`. All files go below the
+/// folder of `pack`, and the history to [`super::history_files`].
+#[tracing::instrument(skip_all)]
+pub async fn seal_fetch(
+    connector: &dyn ConnectorAccess,
+    url: &str,
+    fetch: &Fetch,
+    pack: &Path,
+) -> Result<Sealed, Error> {
+    let scratch = pack.parent().ok_or_else(|| Error::NotAFolder(pack.into()))?;
+    let remote = || Remote { url: url.to_owned(), access: Access::Connector { connector, scratch } };
+    let rev = fetch.rev.as_deref();
+    let folder = fetch.folder.as_ref();
+    // A rerun or a child run keeps this source, and may push or merge though this plan does neither.
+    let purpose = Purpose::Push { plan_files: Vec::new() };
+    let mut sealed = Box::pin(seal_remote(remote(), rev, folder, &purpose, pack)).await?;
+    if let Some(depth) = fetch.history {
+        let folder = folder.map_or("", RelPath::as_str).as_bytes();
+        Box::pin(add_fetched_history(&mut sealed, &remote(), rev, folder, depth, pack)).await?;
+    }
+    Ok(sealed)
+}
+
+async fn seal_remote(
+    remote: Remote<'_>,
+    rev: Option<&str>,
+    folder: Option<&RelPath>,
+    purpose: &Purpose,
+    pack: &Path,
+) -> Result<Sealed, Error> {
     let rev = rev.unwrap_or("HEAD");
     // Each of these characters would make the revision an option or a refspec.
     if rev.is_empty() || rev.starts_with(['-', '+', '^']) || rev.contains(|c: char| c.is_control() || ":* ".contains(c))
     {
         return Err(Error::BadRevision(rev.into()));
     }
-    let base = if base.as_os_str().is_empty() { Path::new(".") } else { base };
-    if !base.is_dir() {
-        return Err(Error::NotAFolder(base.into()));
-    }
-    let top = Remote { url: url.to_owned(), base, may_be_local: true }.fetch(rev).await?;
+    let scratch = remote.access.scratch();
+    let top = remote.fetch(rev).await?;
     let (commit, commit_tree) = (top.commit, top.tree);
     let checkout = Checkout { folder: folder.cloned(), ..Checkout::default() };
 
@@ -83,7 +116,7 @@ pub async fn seal_revision(revision: &Revision<'_>, purpose: &Purpose, pack: &Pa
 
     let listing = Listing::new(files)?;
     let objects: Vec<_> = repos.iter().map(|repo| repo.file("objects")).collect();
-    let joint = Repo::new(&env::temp_dir(), objects.iter().map(PathBuf::as_path))?;
+    let joint = Repo::new(&scratch, objects.iter().map(PathBuf::as_path))?;
     let mut source =
         Source { tree: listing.id(), commit: Some(commit), commit_tree: Some(commit_tree), ..Source::EMPTY };
     let more = commit_objects(&joint, (&source, &listing), &checkout, purpose).await?;
@@ -94,20 +127,22 @@ pub async fn seal_revision(revision: &Revision<'_>, purpose: &Purpose, pack: &Pa
 
 impl<'a> Remote<'a> {
     pub async fn fetch(self, rev: &str) -> Result<Fetched<'a>, Error> {
-        let repo = Repo::new(&env::temp_dir(), [])?;
+        let repo = Repo::new(&self.access.scratch(), [])?;
         let reason = match fetch_commit(&repo, &self, rev).await {
             Ok(Some((commit, tree))) => return Ok(Fetched { remote: self, repo, commit, tree }),
-            Ok(None) => "it has no such branch, tag or commit".to_owned(),
+            Ok(None) => NO_SUCH_REVISION.to_owned(),
+            Err(git::Error::Git { message, .. }) if message.contains(NO_REMOTE_REF) => {
+                format!("{NO_SUCH_REVISION}; git says: {}", self.scrub(&message))
+            }
             Err(git::Error::Git { message, .. }) => self.scrub(&message),
             Err(error) => return Err(error.into()),
         };
         Err(Error::Fetch { url: without_credentials(&self.url).0, rev: rev.into(), reason })
     }
 
-    /// Git with the user's credentials, in the scratch repository.
+    /// Git with the credentials, in the scratch repository.
     pub fn git(&self, repo: &Repo, verb: &'static str) -> Git {
-        let git = Git::as_user(repo.root(), verb).env("GIT_IMPLICIT_WORK_TREE", "0").within(self.base);
-        if self.may_be_local { git } else { git.env("GIT_ALLOW_PROTOCOL", "git:http:https:ssh") }
+        self.access.git(repo, verb)
     }
 
     /// Git's words, less the credentials in the URL.
@@ -116,14 +151,15 @@ impl<'a> Remote<'a> {
         credentials.iter().fold(message.replace(&self.url, &shown), |message, secret| message.replace(secret, "***"))
     }
 
-    /// The repository's absolute path, if it is on this machine.
+    /// The repository's absolute path, if it is on the user's machine. A connector's URL is used only as it is.
     pub fn local_path(&self) -> Option<PathBuf> {
+        let Access::User { base, .. } = self.access else { return None };
         if self.url.starts_with("file://") {
             return url::Url::parse(&self.url).ok()?.to_file_path().ok();
         }
         // To git, a colon before the first slash marks a scheme or a host.
         let has_host = self.url.split('/').next().is_some_and(|start| start.contains(':'));
-        let path = self.base.join(&self.url);
+        let path = base.join(&self.url);
         path.canonicalize().or_else(|_| file_path::absolute(&path)).ok().filter(|_| !has_host)
     }
 
@@ -138,6 +174,9 @@ async fn fetch_commit(repo: &Repo, remote: &Remote<'_>, rev: &str) -> Result<Opt
     let git = || remote.git(repo, "fetch").args(["--quiet", "--no-tags", "--no-recurse-submodules"]);
     let name = match git().args(["--depth=1", "--", url, rev]).output().await {
         Ok(_) => "FETCH_HEAD".to_owned(),
+        Err(git::Error::Git { verb, message, refused }) if message.contains(NO_REMOTE_REF) && is_only_a_name(rev) => {
+            return Err(git::Error::Git { verb, message, refused });
+        }
         // A short id, `main~2`, or a server that gives no single commit, needs the whole history.
         Err(git::Error::Git { message, .. })
             if ["remote ref", "refspec", "not our ref", "unadvertised", "shallow"]
@@ -164,6 +203,14 @@ async fn fetch_commit(repo: &Repo, remote: &Remote<'_>, rev: &str) -> Result<Opt
     };
     let Ok(commit) = resolve(format!("{name}^{{commit}}")).await?.parse::<CommitId>() else { return Ok(None) };
     Ok(resolve(format!("{commit}^{{tree}}")).await?.parse().ok().map(|tree| (commit, tree)))
+}
+
+/// Whether only a ref could answer to `rev`, so that the whole history would not help to find it.
+fn is_only_a_name(rev: &str) -> bool {
+    // `git describe` puts `-g` before an id.
+    let id = rev.rsplit_once("-g").map_or(rev, |(_, id)| id);
+    let may_be_id = id.len() >= 4 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    !may_be_id && !rev.contains(['~', '^', '@'])
 }
 
 /// The URL as it may be shown, and the secret that it held: a password, or a token in place of a user name.

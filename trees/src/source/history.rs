@@ -9,9 +9,16 @@ use std::{
 
 use baton_proto::{Blob, History, HistoryDepth, Source};
 
-use super::{Error, Packs, Sealed, fetch::without_credentials, hash, repository::Repository, view::open};
+use super::{
+    Error, Packs, Sealed,
+    access::Access,
+    fetch::{Remote, without_credentials},
+    hash,
+    repository::Repository,
+    view::{open, open_in},
+};
 use crate::git::{
-    self, Git, ObjectId, Repo,
+    self, ObjectId, Repo,
     history::{Origin, seal},
 };
 
@@ -41,29 +48,57 @@ pub async fn add_history(
     depth: HistoryDepth,
     pack: &Path,
 ) -> Result<(), Error> {
-    let source = &sealed.source;
-    let commit = ObjectId(source.commit.ok_or(Error::NoHistory)?.0);
-    let fetched = Repo::new(&env::temp_dir(), [])?;
-    let (git_dir, root, folder) = match from {
+    match from {
         HistoryOrigin::Folder(folder) => {
+            let commit = commit_of(sealed)?;
             let folder = fs::canonicalize(folder).map_err(|_| Error::NotAFolder(folder.into()))?;
             let root = folder.ancestors().find_map(Repository::at).ok_or(Error::NoHistory)?.root;
-            let within = folder.strip_prefix(&root).unwrap_or(&folder).as_os_str().as_bytes().to_vec();
-            (root.join(".git"), root, within)
+            let folder = folder.strip_prefix(&root).unwrap_or(&folder).as_os_str().as_bytes().to_vec();
+            let origin = Origin { git_dir: root.join(".git"), root, folder, commit, is_dirty: sealed.source.dirty };
+            add_from(sealed, &origin, depth, &env::temp_dir(), pack).await
         }
         HistoryOrigin::Git { url, rev, base, folder } => {
-            fetch(&fetched, url, rev, base, commit, depth).await?;
-            (fetched.root().to_owned(), fetched.root().to_owned(), folder.to_vec())
+            let remote = Remote { url: url.to_owned(), access: Access::user(base) };
+            add_fetched_history(sealed, &remote, rev, folder, depth, pack).await
         }
-    };
-    let origin = Origin { git_dir, root, folder, commit, is_dirty: source.dirty };
+    }
+}
 
+pub(super) async fn add_fetched_history(
+    sealed: &mut Sealed,
+    remote: &Remote<'_>,
+    rev: Option<&str>,
+    folder: &[u8],
+    depth: HistoryDepth,
+    pack: &Path,
+) -> Result<(), Error> {
+    let commit = commit_of(sealed)?;
+    let scratch = remote.access.scratch();
+    let fetched = Repo::new(&scratch, [])?;
+    fetch(&fetched, remote, rev, commit, depth).await?;
+    let root = fetched.root().to_owned();
+    let origin = Origin { git_dir: root.clone(), root, folder: folder.to_vec(), commit, is_dirty: sealed.source.dirty };
+    Box::pin(add_from(sealed, &origin, depth, &scratch, pack)).await
+}
+
+fn commit_of(sealed: &Sealed) -> Result<ObjectId, Error> {
+    Ok(ObjectId(sealed.source.commit.ok_or(Error::NoHistory)?.0))
+}
+
+async fn add_from(
+    sealed: &mut Sealed,
+    origin: &Origin,
+    depth: HistoryDepth,
+    scratch: &Path,
+    pack: &Path,
+) -> Result<(), Error> {
+    let source = &sealed.source;
     let files = match source.commit_tree == Some(source.tree) {
         true => None,
-        false => Some(open(source, &source.as_tree(), Packs { source: Some(pack), tree: None }).await?),
+        false => Some(open_in(scratch, source, &source.as_tree(), Packs { source: Some(pack), tree: None }).await?),
     };
-    let repo = files.as_ref().map_or_else(|| Repo::new(&env::temp_dir(), []), |files| files.repo())?;
-    let history = seal(&repo, &origin, files.as_ref().map(|files| &*files.listing), depth).await;
+    let repo = files.as_ref().map_or_else(|| Repo::new(scratch, []), |files| files.repo())?;
+    let history = seal(&repo, origin, files.as_ref().map(|files| &*files.listing), depth).await;
     let history = history.map_err(|error| match error {
         git::Error::Git { message, refused: true, .. } | git::Error::Corrupt(message) => Error::History(message),
         other => other.into(),
@@ -84,17 +119,13 @@ pub async fn add_history(
 /// Fetches `commit` with its ancestors and their tags. More may come, which sealing leaves out.
 async fn fetch(
     repo: &Repo,
-    url: &str,
+    remote: &Remote<'_>,
     rev: Option<&str>,
-    base: &Path,
     commit: ObjectId,
     depth: HistoryDepth,
 ) -> Result<(), Error> {
-    let base = if base.as_os_str().is_empty() { Path::new(".") } else { base };
-    let git = || {
-        let git = Git::as_user(repo.root(), "fetch").env("GIT_IMPLICIT_WORK_TREE", "0").within(base);
-        git.args(["--quiet", "--no-recurse-submodules", "--update-shallow"])
-    };
+    let url = remote.url.as_str();
+    let git = || remote.git(repo, "fetch").args(["--quiet", "--no-recurse-submodules", "--update-shallow"]);
     let alone = match depth {
         HistoryDepth::Commits(count) => git().arg(format!("--depth={count}")),
         HistoryDepth::All => git(),
@@ -109,10 +140,8 @@ async fn fetch(
         fetched = if is_ref { all.arg(rev) } else { all }.output().await;
     }
     fetched.map(drop).map_err(|error| {
-        let (shown, credentials) = without_credentials(url);
-        let reason = error.to_string().replace(url, &shown);
-        let reason = credentials.iter().fold(reason, |reason, secret| reason.replace(secret, "***"));
-        Error::Fetch { url: shown, rev: commit.to_string(), reason }
+        let reason = remote.scrub(&error.to_string());
+        Error::Fetch { url: without_credentials(url).0, rev: commit.to_string(), reason }
     })
 }
 

@@ -1,7 +1,8 @@
-//! Trees on the user's machine: sealing a run's source, and reading back what a node left.
+//! Sealing a run's source, on the user's machine or on a worker, and reading back what a node left.
 //!
 //! Packs are local files here, because the command line moves them over HTTP.
 
+mod access;
 mod apply;
 mod checked_out;
 mod error;
@@ -20,9 +21,10 @@ mod walk;
 #[cfg(test)]
 mod tests;
 
+pub use access::ConnectorAccess;
 pub use apply::{Applied, Conflict, NodeChange};
 pub use error::Error;
-pub use fetch::{Revision, seal_revision};
+pub use fetch::{Revision, seal_fetch, seal_revision};
 pub use folder::seal_folder;
 pub use history::{HistoryOrigin, add_history, history_files, in_history};
 pub use revision::find_commit;

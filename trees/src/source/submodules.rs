@@ -6,7 +6,8 @@ use baton_proto::Checkout;
 
 use super::{
     Error,
-    fetch::{Fetched, Remote},
+    access::Access,
+    fetch::{Fetched, Remote, without_credentials},
 };
 use crate::{
     checkout::{CommitEntry, CommitTree},
@@ -46,7 +47,11 @@ pub(super) async fn list<'a>(
         .collect();
 
     let parent_path = parent.remote.local_path();
-    let remote = |url| Remote { url, base: parent.remote.base, may_be_local: parent_path.is_some() };
+    let access = match parent.remote.access {
+        Access::User { base, .. } => Access::User { base, may_be_local: parent_path.is_some() },
+        connector @ Access::Connector { .. } => connector,
+    };
+    let remote = |url| Remote { url, access };
     let submodule = |(at, commit): (&[u8], ObjectId)| {
         let rooted = path::join(checkout.prefix(), at);
         let local = parent_path.as_ref().map(|parent| parent.join(path::native(&rooted)));
@@ -70,7 +75,14 @@ impl<'a> Submodule<'a> {
         {
             return Ok(fetched);
         }
-        let remote = self.named.ok_or_else(|| Error::NoSubmoduleUrl(path::show(mount)))?;
+        let mut remote = self.named.ok_or_else(|| Error::NoSubmoduleUrl(path::show(mount)))?;
+        if let Access::Connector { connector, .. } = remote.access {
+            remote.url = connector.submodule_url(&remote.url).map_err(|why| Error::SubmoduleOutside {
+                path: path::show(mount),
+                url: without_credentials(&remote.url).0,
+                why,
+            })?;
+        }
         remote.fetch(&commit).await.map_err(|error| match error {
             Error::Fetch { url, rev, reason } => {
                 Error::Fetch { url, rev, reason: format!("it is the submodule {}, and {reason}", path::show(mount)) }

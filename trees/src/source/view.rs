@@ -86,7 +86,16 @@ pub async fn checkout(source: &Source, tree: &Tree, packs: Packs<'_>, folder: &P
 }
 
 pub(super) async fn open(source: &Source, tree: &Tree, files: Packs<'_>) -> Result<Snapshot, git::Error> {
-    let scratch = env::temp_dir();
+    open_in(&env::temp_dir(), source, tree, files).await
+}
+
+pub(super) async fn open_in(
+    scratch: &Path,
+    source: &Source,
+    tree: &Tree,
+    files: Packs<'_>,
+) -> Result<Snapshot, git::Error> {
+    let scratch = scratch.to_owned();
     let mut packs = Vec::from_iter(adopt(&scratch, source.pack, files.source).await?);
     let source_listing = Arc::new(Pack::list(&scratch, &packs, source.tree).await?);
     packs.extend(adopt(&scratch, tree.pack, files.tree).await?);

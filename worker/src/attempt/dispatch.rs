@@ -29,7 +29,10 @@ impl Executor for Machine {
             Work::Merge(work) => super::merge::attempt(self, context, work, done.begin_merge()).boxed(),
             Work::Baseline => super::baseline::attempt(self, context, done.begin_run()).boxed(),
             Work::Plan(_) => return async { Err(Failure::new(Code::Refused, "no worker runs a `plan` node")) }.boxed(),
-            Work::Fetch(_) => return async { Err(Failure::new(Code::Refused, "UNBUILT")) }.boxed(),
+            Work::Fetch(work) => {
+                let fetch = super::fetch::perform(self, context, work, fixture);
+                fetch.map_ok(|source| *done = WorkOutcome::Fetch(Box::new(source))).boxed()
+            }
             Work::Read(work) => {
                 let read = super::read::perform(self, context, work, fixture);
                 read.map_ok(|evidence| *done = WorkOutcome::Read { evidence }).boxed()

@@ -12,6 +12,7 @@ mod coordinator;
 mod dispatch;
 mod effect;
 mod executor;
+mod fetch;
 mod grants;
 mod home;
 mod image_copy;

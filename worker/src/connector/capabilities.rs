@@ -1,6 +1,6 @@
 //! What a connector can do. Code that uses a connector asks for one of these, and never for the connector's kind.
 
-use super::{datahub::Catalogue, git::GitRemote, session::ToolServer};
+use super::{datahub::Catalogue, repositories::GitHost, session::ToolServer};
 
 #[derive(Clone, Default)]
 pub(super) struct Capabilities {
@@ -8,6 +8,6 @@ pub(super) struct Capabilities {
     pub tools: Option<ToolServer>,
     /// Descriptions to append to.
     pub catalogue: Option<Catalogue>,
-    /// Branches to push to.
-    pub remote: Option<GitRemote>,
+    /// Repositories to fetch from and push to.
+    pub git: Option<GitHost>,
 }

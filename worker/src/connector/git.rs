@@ -1,6 +1,6 @@
 //! A git remote: where its branches are, and one push by compare-and-swap.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use baton_proto::{
     Blob, Code, CommitId, Failure, RunId, TreeId,
@@ -10,9 +10,8 @@ use baton_proto::{
 use baton_trees::git::{self, Git, Paths, Repo};
 
 use super::{
-    failure::connector_failed,
-    git_refusal::refusal,
-    secrets::{ConnectorSecrets, Credentials},
+    failure::connector_failed, git_refusal::refusal, kind::without_credentials, repositories::GitHost,
+    secrets::ConnectorSecrets,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(120);
@@ -25,32 +24,63 @@ const UPLOADS_PER_CALL: usize = 1000;
 const PASSWORD_HELPER: &str =
     r#"!f() { test "$1" = get && printf 'username=%s\npassword=%s\n' "$BATON_GIT_USER" "$BATON_GIT_PASSWORD"; }; f"#;
 
+/// A redirect could lead outside `repos`, or take a header from the connector's `env` to another host.
+pub(super) const NO_REDIRECTS: (&str, &str) = ("http.followRedirects", "false");
+
+/// One repository that a connector may reach.
 #[derive(Clone)]
-pub(crate) struct GitRemote {
-    pub(super) connector: String,
+pub(crate) struct GitRemote<'a> {
+    pub(super) host: &'a GitHost,
+    /// Its name, if the connector has several.
+    pub(super) repo: Option<String>,
     pub(super) url: String,
-    pub(super) env: BTreeMap<String, String>,
-    pub(super) credentials: Credentials,
-    /// The author of pushed commits, as `NAME <EMAIL>`.
-    pub author: String,
 }
 
 /// A local repository from which git talks to the remote.
 pub(crate) struct GitSession<'a> {
-    remote: &'a GitRemote,
+    remote: GitRemote<'a>,
     secrets: ConnectorSecrets,
     repo: Repo,
 }
 
-impl GitRemote {
+impl<'a> GitRemote<'a> {
+    /// The author of pushed commits, as `NAME <EMAIL>`.
+    pub fn author(&self) -> &str {
+        &self.host.author
+    }
+
+    /// The repository's URL, in words that are the same on every worker and hold no credential.
+    pub fn endpoint(&self) -> String {
+        without_credentials(&self.url)
+    }
+
     /// Opens a session in a new, empty repository. Nothing sweeps that, so it is for a command and not for a worker.
-    pub(super) fn open(&self) -> Result<GitSession<'_>, Failure> {
+    pub(super) fn open(&self) -> Result<GitSession<'a>, Failure> {
         self.open_in(Repo::new(&std::env::temp_dir(), [])?)
     }
 
     /// For a push, `repo` must hold the commit's tree.
-    pub fn open_in(&self, repo: Repo) -> Result<GitSession<'_>, Failure> {
-        Ok(GitSession { remote: self, secrets: self.credentials.load()?, repo })
+    pub fn open_in(&self, repo: Repo) -> Result<GitSession<'a>, Failure> {
+        Ok(GitSession { remote: self.clone(), secrets: self.host.credentials.load()?, repo })
+    }
+
+    /// Git with the network, the connector's `env` and its secrets, and nothing else of the worker's.
+    pub(super) fn networked(&self, repo: &Repo, verb: &'static str, secrets: &ConnectorSecrets) -> Git {
+        let mut git = repo.git(verb).env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
+        git = git.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
+        if self.repo.is_some() {
+            git = git.setting(NO_REDIRECTS.0, NO_REDIRECTS.1);
+        }
+        let http = url::Url::parse(&self.url).ok().filter(|url| url.scheme().starts_with("http"));
+        if let (Some(url), [(_, password)]) = (http, &secrets.named[..]) {
+            let user = if url.username().is_empty() { "x-access-token" } else { url.username() };
+            // Git asks the helper only for this host, wherever a server or a repository points it.
+            let helper = format!("credential.{}.helper", url.origin().ascii_serialization());
+            git = git.env("BATON_GIT_USER", user).env("BATON_GIT_PASSWORD", password).env("GIT_CONFIG_COUNT", "1");
+            git = git.env("GIT_CONFIG_KEY_0", helper).env("GIT_CONFIG_VALUE_0", PASSWORD_HELPER);
+        }
+        let secrets = secrets.named.iter().map(|(name, value)| (name, value));
+        self.host.env.iter().chain(secrets).fold(git, |git, (name, value)| git.env(name, value))
     }
 }
 
@@ -59,22 +89,18 @@ impl GitSession<'_> {
         &self.remote.url
     }
 
-    fn failure(&self, error: &str) -> Failure {
-        connector_failed(&self.remote.connector, self.secrets.scrub(error))
+    /// The remote, for a message.
+    fn name(&self) -> String {
+        let connector = &self.remote.host.connector;
+        self.remote.repo.as_ref().map_or_else(|| connector.clone(), |repo| format!("{repo} of {connector}"))
     }
 
-    /// Git with the network, the connector's `env` and its secrets, and nothing else of the worker's.
+    fn failure(&self, error: &str) -> Failure {
+        connector_failed(&self.remote.host.connector, self.secrets.scrub(error))
+    }
+
     fn networked(&self, verb: &'static str) -> Git {
-        let mut git = self.repo.git(verb).env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
-        git = git.env("GIT_TERMINAL_PROMPT", "0").env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
-        let http = url::Url::parse(self.url()).ok().filter(|url| url.scheme().starts_with("http"));
-        if let (Some(url), [(_, password)]) = (http, &self.secrets.named[..]) {
-            let user = if url.username().is_empty() { "x-access-token" } else { url.username() };
-            git = git.env("BATON_GIT_USER", user).env("BATON_GIT_PASSWORD", password).env("GIT_CONFIG_COUNT", "1");
-            git = git.env("GIT_CONFIG_KEY_0", "credential.helper").env("GIT_CONFIG_VALUE_0", PASSWORD_HELPER);
-        }
-        let secrets = self.secrets.named.iter().map(|(name, value)| (name, value));
-        self.remote.env.iter().chain(secrets).fold(git, |git, (name, value)| git.env(name, value))
+        self.remote.networked(&self.repo, verb, &self.secrets)
     }
 
     async fn run(&self, git: Git) -> Result<String, Failure> {
@@ -130,7 +156,7 @@ impl GitSession<'_> {
         } else if !refs.is_empty() {
             self.fetch(None, &["refs/heads/*:refs/remote/heads/*", "refs/tags/*:refs/remote/tags/*"]).await?;
         }
-        let name = &self.remote.connector;
+        let name = self.name();
         let message = match self.tree_of(parent).await {
             Some(found) if found == tree => return Ok(()),
             Some(found) => format!("the source's commit {parent} has the tree {found} on remote {name}, not {tree}"),
@@ -168,7 +194,7 @@ impl GitSession<'_> {
     }
 
     fn refused(&self, what: &str, words: &str) -> Failure {
-        let name = &self.remote.connector;
+        let name = self.name();
         Failure::new(Code::Refused, format!("remote {name} did not take {what}: {}", self.secrets.scrub(words)))
     }
 
@@ -221,7 +247,7 @@ impl GitSession<'_> {
 }
 
 /// Whether `server` is where Git LFS goes for this remote by default.
-fn is_lfs_server_of(remote: &str, server: &str) -> bool {
+pub(super) fn is_lfs_server_of(remote: &str, server: &str) -> bool {
     let place = |url: &str| {
         let url = url::Url::parse(url).ok()?;
         let path = url.path().trim_end_matches('/').trim_end_matches("/info/lfs").trim_end_matches(".git");

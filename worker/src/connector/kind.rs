@@ -7,7 +7,7 @@ use url::Url;
 use super::{
     capabilities::Capabilities,
     datahub::{self, Catalogue, DescriptionLimit},
-    git::GitRemote,
+    repositories::{GitHost, Repositories},
     secrets::Credentials,
     session::{ListEntries, ToolServer, ToolTransport},
     settings::{ConnectorKind, ConnectorSettings, SettingsError},
@@ -47,7 +47,7 @@ pub(super) fn build(setup: &ConnectorSetup<'_>) -> Built {
             mcp_server(setup)
         }
         ConnectorKind::Git => {
-            settings.check(&[POLICY_KEYS, &["url", "env", "secrets", "author"]])?;
+            settings.check(&[POLICY_KEYS, &["url", "env", "secrets", "author", "repos"]])?;
             git_remote(setup)
         }
         ConnectorKind::Fixture => {
@@ -69,18 +69,19 @@ fn mcp_server(setup: &ConnectorSetup<'_>) -> Built {
 }
 
 fn git_remote(setup: &ConnectorSetup<'_>) -> Built {
-    let ConnectorSettings { url, env, author, .. } = setup.settings;
+    let ConnectorSettings { url, repos, env, author, .. } = setup.settings;
     let url = url.as_ref().ok_or(SettingsError::NoRepository)?;
-    // Git takes `host:path` and `scheme://` for remote, and anything else for a folder.
-    let is_folder = !url.split('/').next().unwrap_or_default().contains(':');
-    let remote = GitRemote {
+    let host = GitHost {
         connector: setup.name.to_owned(),
-        url: if is_folder { setup.rooted(url.trim_start_matches("./")) } else { url.clone() },
+        repositories: Repositories::new(url, repos.as_deref(), setup.base)?,
         env: env.clone(),
         author: author.as_deref().unwrap_or(DEFAULT_AUTHOR).to_owned(),
         credentials: setup.credentials.clone(),
     };
-    Ok((without_credentials(&remote.url), Capabilities { remote: Some(remote), ..Capabilities::default() }))
+    Ok((
+        without_credentials(&host.repositories.template()),
+        Capabilities { git: Some(host), ..Capabilities::default() },
+    ))
 }
 
 fn fixture(setup: &ConnectorSetup<'_>) -> Built {
@@ -91,7 +92,7 @@ fn fixture(setup: &ConnectorSetup<'_>) -> Built {
 }
 
 fn catalogue(server: ToolServer, limit: DescriptionLimit) -> Capabilities {
-    Capabilities { tools: Some(server.clone()), catalogue: Some(Catalogue { server, limit }), remote: None }
+    Capabilities { tools: Some(server.clone()), catalogue: Some(Catalogue { server, limit }), git: None }
 }
 
 impl ConnectorSetup<'_> {
@@ -144,7 +145,7 @@ impl ConnectorSetup<'_> {
 }
 
 /// A token can stand in a URL as its user, its password or its query.
-fn without_credentials(address: &str) -> String {
+pub(super) fn without_credentials(address: &str) -> String {
     match Url::parse(address) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => {
             format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))

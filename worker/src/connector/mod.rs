@@ -12,9 +12,11 @@ mod read;
 mod readiness;
 mod recover;
 mod registry;
+mod repositories;
 mod secrets;
 mod session;
 mod settings;
+mod source;
 pub(crate) mod writer;
 
 pub use readiness::Readiness;

@@ -25,6 +25,7 @@ const MAX_PAGES: usize = 100;
 #[serde(deny_unknown_fields)]
 struct RecoverArguments {
     run: RunId,
+    repo: Option<String>,
     target: String,
 }
 
@@ -63,10 +64,13 @@ impl Connector {
     }
 
     async fn recovered(&self, args: Arguments) -> Result<EvidenceItem, Failure> {
-        let RecoverArguments { run, target } = serde_json::from_value(json!(args)).map_err(|error| {
-            Failure::new(Code::Refused, format!("{RECOVER_TOOL} takes `run` and `target`: {error}"))
+        let RecoverArguments { run, repo, target } = serde_json::from_value(json!(args)).map_err(|error| {
+            Failure::new(
+                Code::Refused,
+                format!("{RECOVER_TOOL} takes `run` and `target`, and may take `repo`: {error}"),
+            )
         })?;
-        let found = self.recover(&run, &target).await?;
+        let found = self.recover(&run, repo.as_deref(), &target).await?;
         let found =
             found.ok_or_else(|| connector_failed(self.name(), format!("{target:?} holds no record of run {run}")))?;
         let changed = found.records.iter().filter(|record| !record.in_target);

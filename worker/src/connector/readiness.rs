@@ -1,9 +1,15 @@
 //! Finds out whether a connector can read and write, without writing.
 
 use baton_proto::Failure;
+use futures::{StreamExt as _, stream};
 use serde::Serialize;
 
-use super::{datahub::Catalogue, git::GitRemote, registry::Connector, session::ToolServer, settings::ConnectorKind};
+use super::{
+    datahub::Catalogue, failure::connector_failed, registry::Connector, repositories::GitHost, session::ToolServer,
+    settings::ConnectorKind,
+};
+
+const REPOS_AT_ONCE: usize = 8;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Readiness {
@@ -11,6 +17,9 @@ pub struct Readiness {
     pub fixture: bool,
     pub read_ready: bool,
     pub write_ready: bool,
+    /// Nothing could be tried, as the settings name no whole repository. So the connector may yet work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub untried: bool,
     /// The operator means the connector to write.
     pub allow_mutations: bool,
     /// What the connector can read, or what it lacks.
@@ -41,7 +50,9 @@ struct ProbedAccess {
 
 impl Connector {
     pub async fn readiness(&self) -> Readiness {
-        let ProbedAccess { read, mut write, tools } = self.probe().await.unwrap_or_else(|failure| ProbedAccess {
+        let probed = self.probe().await;
+        let untried = self.capabilities.git.is_some() && probed.as_ref().is_ok_and(|probed| !probed.read.ready);
+        let ProbedAccess { read, mut write, tools } = probed.unwrap_or_else(|failure| ProbedAccess {
             read: not_ready(failure),
             write: not_ready("the connector cannot be reached"),
             tools: Vec::new(),
@@ -56,6 +67,7 @@ impl Connector {
             fixture: self.is_fixture(),
             read_ready: read.ready,
             write_ready: write.ready,
+            untried,
             allow_mutations,
             read: format!("{label}{}", read.detail),
             write: format!("{label}{}", write.detail),
@@ -66,20 +78,47 @@ impl Connector {
     async fn probe(&self) -> Result<ProbedAccess, Failure> {
         if let Some(catalogue) = &self.capabilities.catalogue {
             probe_catalogue(catalogue).await
-        } else if let Some(remote) = &self.capabilities.remote {
-            probe_remote(remote).await
+        } else if let Some(host) = &self.capabilities.git {
+            probe_git(host).await
         } else {
             probe_tools(self.tools()?, self.kind).await
         }
     }
 }
 
-async fn probe_remote(remote: &GitRemote) -> Result<ProbedAccess, Failure> {
-    let count = remote.open()?.refs().await?.len();
-    Ok(ProbedAccess {
-        read: ready(format!("the remote lists {count} refs")),
-        write: ready("pushes are allowed here; only a push shows whether the remote takes it"),
-        tools: Vec::new(),
+async fn probe_git(host: &GitHost) -> Result<ProbedAccess, Failure> {
+    let read = match host.repositories.patterns() {
+        None => ready(format!("the remote lists {} refs", count_refs(host, None).await?)),
+        Some(patterns) => probe_repos(host, patterns).await?,
+    };
+    let write = match read.ready {
+        true => ready("pushes are allowed here; only a push shows whether the remote takes it"),
+        false => not_ready("no repository was tried"),
+    };
+    Ok(ProbedAccess { read, write, tools: Vec::new() })
+}
+
+async fn count_refs(host: &GitHost, repo: Option<&str>) -> Result<usize, Failure> {
+    Ok(host.remote(repo)?.open()?.refs().await?.len())
+}
+
+/// Tries each of the `repos` that is a whole name. Git cannot ask a server which repositories it has.
+async fn probe_repos(host: &GitHost, patterns: &[String]) -> Result<Ability, Failure> {
+    host.credentials.load()?;
+    if let Some(folder) = host.repositories.folder().filter(|folder| !folder.is_dir()) {
+        return Err(connector_failed(&host.connector, format!("there is no folder {}", folder.display())));
+    }
+    let (untried, names): (Vec<_>, Vec<_>) = patterns.iter().map(String::as_str).partition(|it| it.contains('*'));
+    let probes: Vec<_> = names.iter().map(|name| count_refs(host, Some(name))).collect();
+    let mut probes = stream::iter(probes).buffered(REPOS_AT_ONCE).zip(stream::iter(&names));
+    while let Some((listed, name)) = probes.next().await {
+        listed.map_err(|failure| Failure::new(failure.code, format!("{name}: {}", failure.message)))?;
+    }
+    let list = |names: &[&str]| baton_proto::text::some_of(names.iter().map(|name| (*name).to_owned()));
+    Ok(match (names.is_empty(), untried.is_empty()) {
+        (true, _) => not_ready(format!("no repository was tried, as `repos` has only patterns: {}", list(&untried))),
+        (false, true) => ready(format!("these answer: {}", list(&names))),
+        (false, false) => ready(format!("these answer: {}; not tried: {}", list(&names), list(&untried))),
     })
 }
 

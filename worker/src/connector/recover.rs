@@ -18,12 +18,12 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(170);
 impl Connectors {
     /// Gives `None` if the target holds nothing of the run.
     pub async fn recover(&self, request: &RecoveryRequest) -> Result<Option<Recovery>, Failure> {
-        let RecoveryRequest { run, connector: name, target } = request;
+        let RecoveryRequest { run, connector: name, repo, target } = request;
         let connector = self.get(name).ok_or_else(|| {
             let known: Vec<_> = self.iter().map(Connector::name).collect();
             Failure::new(Code::NotGranted, format!("the settings have no connector {name:?}, only {known:?}"))
         })?;
-        let found = tokio::time::timeout(RECOVERY_TIMEOUT, connector.recover(run, target)).await;
+        let found = tokio::time::timeout(RECOVERY_TIMEOUT, connector.recover(run, repo.as_deref(), target)).await;
         found.unwrap_or_else(|_| {
             Err(connector_failed(name, format!("no answer came within {} seconds", RECOVERY_TIMEOUT.as_secs())))
         })
@@ -32,10 +32,17 @@ impl Connectors {
 
 impl Connector {
     #[tracing::instrument(skip_all, fields(connector = %self.name(), %run))]
-    pub(super) async fn recover(&self, run: &RunId, target: &str) -> Result<Option<Recovery>, Failure> {
+    pub(super) async fn recover(
+        &self,
+        run: &RunId,
+        repo: Option<&str>,
+        target: &str,
+    ) -> Result<Option<Recovery>, Failure> {
+        self.check_repo(repo)?;
         let mut found = Recovery {
             run: run.clone(),
             connector: self.name().to_owned(),
+            repo: repo.map(str::to_owned),
             target: target.to_owned(),
             fixture: self.is_fixture(),
             records: Vec::new(),
@@ -43,9 +50,9 @@ impl Connector {
         };
         if let Some(catalogue) = &self.capabilities.catalogue {
             found.records = catalogue.records(run, target).await?;
-        } else if let Some(remote) = &self.capabilities.remote {
+        } else if let Some(host) = &self.capabilities.git {
             check_branch(target)?;
-            found.commits = remote.open()?.commits_of(target, run).await?;
+            found.commits = host.remote(repo)?.open()?.commits_of(target, run).await?;
         } else {
             let message = format!("connector {} only reads, so no run has left a record through it", self.name());
             return Err(Failure::new(Code::Refused, message));

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, fmt, path::Path};
 
 use baton_proto::{
     AttemptId, Code, Failure,
-    effect::{Policy, WriteScope},
+    abilities::Abilities,
+    effect::{Policy, WriteScope, check_repo},
 };
 
 use super::{
@@ -84,9 +85,20 @@ impl Connector {
         self.credentials.load().map(drop)
     }
 
-    /// Its `targets`, if it may write.
-    pub fn writable_targets(&self) -> Option<&[String]> {
-        self.policy.writable_targets()
+    /// Adds its `repos`, and its `targets` if it may write, to what a worker declares.
+    pub fn declare_bounds(&self, abilities: &mut Abilities) {
+        let entry = |patterns: &[String]| (self.name.clone(), patterns.to_vec());
+        abilities.writes.extend(self.policy.writable_targets().map(entry));
+        abilities.repos.extend(self.repos().map(entry));
+    }
+
+    fn repos(&self) -> Option<&[String]> {
+        self.capabilities.git.as_ref()?.repositories.patterns()
+    }
+
+    /// Refuses a repository that the connector does not have, and the lack of one where it has several.
+    pub(crate) fn check_repo(&self, repo: Option<&str>) -> Result<(), Failure> {
+        check_repo(&self.name, self.repos(), repo)
     }
 
     pub(crate) fn policy(&self) -> &Policy {
@@ -107,6 +119,7 @@ impl Connector {
             run: attempt.run.clone(),
             node: attempt.node.clone(),
             connector: self.name.clone(),
+            repo: None,
             endpoint: self.endpoint.clone(),
             fixture: self.is_fixture(),
             target,
@@ -126,8 +139,9 @@ impl Connector {
         self.capabilities.catalogue.as_ref().ok_or_else(|| self.cannot("append", ConnectorKind::Datahub))
     }
 
-    pub(crate) fn remote(&self) -> Result<&GitRemote, Failure> {
-        self.capabilities.remote.as_ref().ok_or_else(|| self.cannot("push", ConnectorKind::Git))
+    /// One of its repositories. `key` is the key of the plan that asks for it.
+    pub(crate) fn remote(&self, key: &str, repo: Option<&str>) -> Result<GitRemote<'_>, Failure> {
+        self.capabilities.git.as_ref().ok_or_else(|| self.cannot(key, ConnectorKind::Git))?.remote(repo)
     }
 
     fn cannot(&self, action: &str, suggested: ConnectorKind) -> Failure {

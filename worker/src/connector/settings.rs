@@ -31,6 +31,8 @@ pub struct ConnectorSettings {
     #[serde(default)]
     pub(super) command: Vec<String>,
     pub(super) url: Option<String>,
+    /// The repositories that may stand for `{repo}` in `url`.
+    pub(super) repos: Option<Vec<String>>,
     #[serde(default)]
     pub(super) env: BTreeMap<String, String>,
     /// Names of variables in the worker's own environment.
@@ -79,6 +81,14 @@ pub(super) enum SettingsError {
     NoData,
     #[error("set `url` to the repository")]
     NoRepository,
+    #[error("{{repo}} in `url` needs `repos`: list the repositories that may be read and written, such as \"acme/*\"")]
+    NoRepos,
+    #[error("`repos` needs {{repo}} in `url`, where the repository's name goes")]
+    ReposWithoutPlace,
+    #[error("`url` may hold {{repo}} once, in its path, as in \"https://example.com/{{repo}}.git\"")]
+    RepoPlace,
+    #[error("each of the `repos` is a repository's name, in which `*` stands for any text, such as \"acme/*\"")]
+    RepoPattern,
     #[error("set one of `command` and `url`")]
     CommandOrUrl,
     #[error("`env` needs `command`: a remote server has its own")]
@@ -123,6 +133,7 @@ impl ConnectorSettings {
         let keys = [
             ("command", !self.command.is_empty()),
             ("url", self.url.is_some()),
+            ("repos", self.repos.is_some()),
             ("env", !self.env.is_empty()),
             ("secrets", !self.secrets.is_empty()),
             ("read_tools", !self.read_tools.is_empty()),

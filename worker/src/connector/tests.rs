@@ -34,6 +34,17 @@ fn settings_that_cannot_be_meant_are_refused_without_showing_a_credential() {
         (json!({"kind": "git", "url": "r", "ambiguous_terms": ["x"]}), "does not apply"),
         (json!({"kind": "git", "url": "r", "target": ["x"]}), "unknown field"),
         (json!({"kind": "mcp", "command": ["x"], "allow_mutations": true}), "does not apply"),
+        (json!({"kind": "git", "url": "https://h/{repo}"}), "needs `repos`"),
+        (json!({"kind": "git", "url": "https://h/{repo}", "repos": []}), "needs `repos`"),
+        (json!({"kind": "git", "url": "https://h/r", "repos": ["*"]}), "needs {repo}"),
+        (json!({"kind": "git", "url": "https://{repo}.h/r", "repos": ["*"]}), "once, in its path"),
+        (json!({"kind": "git", "url": "https://h{repo}", "repos": ["*"]}), "once, in its path"),
+        (json!({"kind": "git", "url": "https://h/r?a={repo}", "repos": ["*"]}), "once, in its path"),
+        (json!({"kind": "git", "url": "git@{repo}:r", "repos": ["*"]}), "once, in its path"),
+        (json!({"kind": "git", "url": "{repo}/{repo}", "repos": ["*"]}), "once, in its path"),
+        (json!({"kind": "git", "url": "https://u:hunter2@h/{repo}", "repos": ["*"]}), "holds a password"),
+        (json!({"kind": "git", "url": "{repo}", "repos": ["acme/[ab]"]}), "stands for any text"),
+        (json!({"kind": "mcp", "command": ["x"], "repos": ["*"]}), "does not apply"),
         (json!({"kind": "mcp"}), "one of `command` and `url`"),
         (json!({"kind": "mcp", "command": ["x"], "url": "http://h"}), "one of `command` and `url`"),
         (json!({"kind": "mcp", "url": "ftp://h"}), "http://"),
@@ -103,9 +114,12 @@ fn each_kind_has_only_its_own_capabilities() {
         (json!({"kind": "git", "url": "r"}), [false, false, true]),
     ] {
         let connector = connector(settings).unwrap();
-        assert_eq!([connector.tools().is_ok(), connector.catalogue().is_ok(), connector.remote().is_ok()], expected);
+        assert_eq!(
+            [connector.tools().is_ok(), connector.catalogue().is_ok(), connector.remote("push", None).is_ok()],
+            expected
+        );
     }
-    let refusal = connector(json!({"kind": "mcp", "command": ["x"]})).unwrap().remote().err().unwrap();
+    let refusal = connector(json!({"kind": "mcp", "command": ["x"]})).unwrap().remote("push", None).err().unwrap();
     assert_eq!(refusal.message, r#"`push` needs a connector of kind "git", and c is "mcp""#);
 }
 

@@ -8,8 +8,7 @@ pub(super) async fn discover(config: &WorkerConfig, sandboxes: &Sandboxes) -> Re
     let mut abilities = granted_abilities(config);
     for connector in config.connectors.iter() {
         let name = connector.name().to_owned();
-        let targets = connector.policy().writable_targets();
-        abilities.writes.extend(targets.map(|targets| (name.clone(), targets.to_vec())));
+        connector.declare_bounds(&mut abilities);
         match connector.check_secrets() {
             Ok(()) => drop(abilities.connectors.insert(name)),
             Err(fault) => drop(abilities.faults.insert(Requirement::Connector(name).to_string(), fault.message)),

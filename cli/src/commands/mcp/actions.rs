@@ -50,7 +50,7 @@ impl<'a> ToolRunner<'a> {
                 Ok(json!({"valid": true, "nodes": file.parsed.plan.nodes.len(), "warnings": warnings}))
             }
             ToolRequest::SubmitPlan(plan) => self.submit(plan).await,
-            ToolRequest::StartAgent(agent) => self.submit(one_node(*agent)).await,
+            ToolRequest::StartAgent(agent) => self.submit(one_node(*agent)?).await,
             ToolRequest::GetRun(run) => self.run(&run).await,
             ToolRequest::GetNode(node) => Ok(json!(self.node(&node.run, &node.node).await?)),
             ToolRequest::GetTests(page) => self.tests(&page).await,
@@ -182,16 +182,19 @@ fn load(plan: &PlanArguments, purpose: PlanUse) -> Result<PlanFile> {
     }
 }
 
-fn one_node(mut asked: AgentArguments) -> PlanArguments {
+fn one_node(mut asked: AgentArguments) -> Result<PlanArguments> {
     asked.prompt = asked.prompt.replace("{{", &format!("{{{{ {} }}}}", Template::BRACES));
     let mut node = json!(asked);
     node["agent"] = json!("agent");
     let mut plan =
         json!({"version": 1, "name": asked.role, "agents": {"agent": asked.agent}, "nodes": {"agent": node}});
-    if let Some(source) = asked.source {
-        plan["source"] = json!(source);
+    match (asked.source, asked.repository) {
+        (Some(_), Some(_)) => return Err(Error::input("give one of `source` and `repository`")),
+        (Some(folder), None) => plan["source"] = json!(folder),
+        (None, Some(repository)) => plan["source"] = json!(repository),
+        (None, None) => {}
     }
-    PlanArguments { path: None, text: Some(format!("{plan:#}")), params: Default::default(), image: None }
+    Ok(PlanArguments { path: None, text: Some(format!("{plan:#}")), params: Default::default(), image: None })
 }
 
 /// Keeps one page of all that is written to it.

@@ -48,6 +48,9 @@ pub struct AgentArguments {
     /// The folder to work on, as it stands. Without it the workspace is empty.
     #[serde(skip_serializing)]
     pub source: Option<String>,
+    /// In place of `source`: a repository that a worker fetches, so that no clone is needed here.
+    #[serde(skip_serializing)]
+    pub repository: Option<RepositoryArguments>,
     /// Files that the agent should read first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumes: Option<Vec<Artifact>>,
@@ -65,6 +68,23 @@ pub struct AgentArguments {
     /// Such as {"usd": 2} or {"tokens": 100000}.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<JsonObject>,
+}
+
+/// The fields become the keys of the plan's `source`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename = "Repository", deny_unknown_fields)]
+pub struct RepositoryArguments {
+    /// A `git` connector in the worker's settings.
+    pub connector: String,
+    /// Such as acme/app, if the connector has several repositories.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// A branch, a tag or a commit; by default the repository's HEAD.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rev: Option<String>,
+    /// The folder to work on, if not all of the repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ mod whole_change;
 use baton_proto::{
     Code, EffectReport, Failure, Mandate, Offer, Step,
     effect::Contract,
-    plan::{Action, Effect},
+    plan::{Action, Effect, Work},
 };
 use baton_trees::git::Trees;
 
@@ -26,22 +26,31 @@ pub(super) async fn perform(
     fixture: &mut bool,
 ) -> Result<EffectReport, Failure> {
     let connector = connector(machine, context, &effect.connector, fixture)?;
-    check_capable(connector, &effect.action)?;
+    let endpoint = endpoint(connector, effect)?;
     let trees = &machine.trees;
     let work = async {
         match context.task.manifest.step.as_deref() {
-            Some(Step::Write(mandate)) => carry_out(context, trees, connector, mandate, IntentState::Unspent).await,
-            Some(Step::Settle(mandate)) => carry_out(context, trees, connector, mandate, IntentState::Spent).await,
-            Some(Step::Round(_)) | None => propose(context, trees, connector, &effect.action).await,
+            Some(Step::Write(mandate)) => {
+                carry_out(context, trees, connector, &endpoint, mandate, IntentState::Unspent).await
+            }
+            Some(Step::Settle(mandate)) => {
+                carry_out(context, trees, connector, &endpoint, mandate, IntentState::Spent).await
+            }
+            Some(Step::Round(_)) | None => propose(context, trees, connector, effect).await,
         }
     };
     in_time(context, work).await
 }
 
-fn check_capable(connector: &Connector, action: &Action) -> Result<(), Failure> {
-    match action {
-        Action::Append { .. } => connector.catalogue().map(drop),
-        Action::Push { .. } => connector.remote().map(drop),
+/// Where this worker would write. Fails if its connector cannot do such an effect, or may not reach the repository.
+fn endpoint(connector: &Connector, effect: &Effect) -> Result<String, Failure> {
+    let repo = effect.repo.as_deref();
+    match effect.action {
+        Action::Append { .. } => {
+            connector.catalogue()?;
+            connector.check_repo(repo).map(|()| connector.endpoint().to_owned())
+        }
+        Action::Push { .. } => Ok(connector.remote("push", repo)?.endpoint()),
     }
 }
 
@@ -49,7 +58,7 @@ async fn propose(
     context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
-    action: &Action,
+    Effect { repo, action, .. }: &Effect,
 ) -> Result<EffectReport, Failure> {
     let values = context.task.values();
     let contract = match action {
@@ -57,7 +66,7 @@ async fn propose(
             append::draft(context, connector, target.fill(values), &task.fill(values)).await?
         }
         Action::Push { branch, message } => {
-            push::draft(context, trees, connector, branch.fill(values), &message.fill(values)).await?
+            push::draft(context, trees, connector, repo.as_deref(), branch.fill(values), &message.fill(values)).await?
         }
     };
     let contract = Contract { left_out: context.task.manifest.left_out.clone(), ..contract };
@@ -78,18 +87,21 @@ async fn carry_out(
     context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
+    endpoint: &str,
     mandate: &Mandate,
     write_intent: IntentState,
 ) -> Result<EffectReport, Failure> {
     let contract = Contract::parse(&context.load(mandate.contract).await?)
         .map_err(|error| Failure::new(Code::CorruptArtifact, format!("the contract cannot be used: {error}")))?
         .with_approval(mandate);
-    let endpoint = connector.endpoint();
     if endpoint != contract.endpoint {
         let name = connector.name();
         let agreed = &contract.endpoint;
         let message = format!("the contract is for {agreed}, and this worker's connector {name} leads to {endpoint}");
         return Err(Failure::new(Code::Refused, message));
+    }
+    if !matches!(&context.task.node.work, Work::Effect(effect) if effect.repo == contract.repo) {
+        return Err(Failure::new(Code::Refused, "the contract is for another repository than its node"));
     }
     let attempt = ContractAttempt { context, trees, connector, contract: &contract, mandate, write_intent };
     let Verification { observed, unverified, was_refused } = attempt.carry_out().await?;

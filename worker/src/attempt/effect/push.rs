@@ -2,7 +2,7 @@
 
 use baton_proto::{
     Blob, Code, CommitId, Failure, Task, TreeId, Version,
-    effect::{Commit, Contract, Push, WriteStep, check_branch},
+    effect::{Commit, Contract, Push, WriteScope, WriteStep, check_branch},
     plan::Work,
 };
 use baton_trees::{
@@ -24,11 +24,12 @@ pub(super) async fn draft(
     context: &AttemptContext,
     trees: &Trees,
     connector: &Connector,
+    repo: Option<&str>,
     branch: String,
     message: &str,
 ) -> Result<Contract, Failure> {
     let task = &context.task;
-    let remote = connector.remote()?;
+    let remote = connector.remote("push", repo)?;
     let policy = connector.policy();
     policy.allows(connector.name(), &branch)?;
     check_branch(&branch)?;
@@ -57,11 +58,13 @@ pub(super) async fn draft(
         return Err(Failure::new(Code::Refused, message));
     }
     committed.iter().flat_map(|committed| &committed.remarks).for_each(|remark| context.log.note(remark));
-    let commit = Commit::new(&task.id.run, committed_tree, parent, &remote.author, message)?;
+    let commit = Commit::new(&task.id.run, committed_tree, parent, remote.author(), message)?.in_repo(repo);
     let before = session.branch(&branch).await?;
     session.fetch_parent(parent, parent_tree(task)).await?;
     let step = WriteStep::push(&branch, Push { before, from, tree, committed, parent, commit })?;
-    Ok(Contract::new(connector.scope(&task.id, branch), policy, vec![step], Commit::trailer(&task.id.run), Vec::new()))
+    let scope =
+        WriteScope { repo: repo.map(str::to_owned), endpoint: remote.endpoint(), ..connector.scope(&task.id, branch) };
+    Ok(Contract::new(scope, policy, vec![step], Commit::record(&task.id.run, repo), Vec::new()))
 }
 
 fn parent_tree(task: &Task) -> TreeId {
@@ -80,7 +83,7 @@ fn describe(position: Option<CommitId>) -> String {
 pub(super) struct PushWriter<'a> {
     task: &'a Task,
     trees: &'a Trees,
-    remote: &'a GitRemote,
+    remote: GitRemote<'a>,
     branch: &'a str,
     expected: &'a str,
     push: &'a Push,
@@ -94,7 +97,7 @@ impl<'a> PushWriter<'a> {
     pub fn new(
         task: &'a Task,
         trees: &'a Trees,
-        remote: &'a GitRemote,
+        remote: GitRemote<'a>,
         contract: &'a Contract,
         step: &'a WriteStep,
         push: &'a Push,
@@ -115,7 +118,7 @@ impl<'a> PushWriter<'a> {
 impl StepWriter for PushWriter<'_> {
     fn prepare(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async move {
-            let Self { task, trees, remote, branch, push, .. } = *self;
+            let Self { task, trees, ref remote, branch, push, .. } = *self;
             let tree = trees.load(&task.source, &task.manifest.start).await?;
             let repo = match push.committed {
                 None => tree.repo()?,
@@ -162,7 +165,7 @@ impl StepWriter for PushWriter<'_> {
 
     fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {
         Box::pin(async move {
-            let Self { trees, remote, branch, expected, .. } = *self;
+            let Self { trees, ref remote, branch, expected, .. } = *self;
             let now = remote.open_in(trees.empty_repo()?)?.branch(branch).await?;
             let observed = now.map(|commit| commit.to_string()).unwrap_or_default();
             let mismatch =

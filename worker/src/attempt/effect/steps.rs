@@ -62,7 +62,8 @@ impl ContractAttempt<'_> {
                 Operation::Append(append) => sessions.append(connector.catalogue()?, contract, step, append),
                 Operation::SaveRecord => sessions.save_record(connector.catalogue()?, contract, step),
                 Operation::Push(push) => {
-                    Box::new(PushWriter::new(&context.task, trees, connector.remote()?, contract, step, push))
+                    let remote = connector.remote("push", contract.repo.as_deref())?;
+                    Box::new(PushWriter::new(&context.task, trees, remote, contract, step, push))
                 }
             };
             let sent = match self.state_of(step.intent()) {

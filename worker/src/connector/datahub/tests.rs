@@ -38,6 +38,7 @@ fn scope() -> WriteScope {
         run: RUN.parse().unwrap(),
         node: "write".parse().unwrap(),
         connector: "catalogue".into(),
+        repo: None,
         endpoint: "http://catalogue".into(),
         fixture: false,
         target: ORDERS.into(),
