@@ -42,6 +42,9 @@ pub fn of_round(node: &Node, round: &AgentOutcome, merge: Option<&MergeReport>) 
     if work.require_change && !round.workspace.has_own_change() {
         return Some(Gate::NoChange);
     }
+    if round.bad_list.is_some() {
+        return Some(Gate::BadList);
+    }
     // A plan that asks for the agent's check and gets none has no proof, whatever the role.
     let check_is_missing = check.is_none() && node.verify.is_some();
     let review = round.review.as_ref().and_then(|review| review.handoff.as_ref()?.document.verdict);

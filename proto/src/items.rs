@@ -4,17 +4,36 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::value::RawValue;
 
-use crate::{LONGEST_ITEM, RelPath, Version, text};
+use crate::{
+    Blob, LONGEST_ITEM, RelPath, Version,
+    records::{self, Expansion, Records},
+    text,
+};
 
 pub const MOST_ITEMS: usize = 100_000;
-pub const LARGEST_FILE: u64 = 16 << 20;
+const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadItems(pub String);
 
-pub fn too_large(limit: u64) -> BadItems {
-    BadItems(format!("it has more than {} MiB", limit >> 20))
+/// Call it before a list is fetched.
+pub fn check_size(records: Option<&Records>, size: u64) -> Result<(), BadItems> {
+    let limit = if records.is_some() { records::LARGEST_FILE } else { LARGEST_FILE };
+    if size > limit { Err(BadItems(format!("it has more than {} MiB", limit >> 20))) } else { Ok(()) }
+}
+
+/// Reads a list of either kind. `store` is as for [`records::read`].
+pub fn read(
+    version: Version,
+    records: Option<&Records>,
+    bytes: &[u8],
+    store: impl FnMut(Blob, Vec<u8>),
+) -> Result<Expansion, BadItems> {
+    match records {
+        Some(records) => records::read(records, bytes, store),
+        None => parse(version, bytes).map(Expansion::from),
+    }
 }
 
 /// Reads a JSON array of strings or numbers, or one item a line. Lines are trimmed, and blank ones passed over.

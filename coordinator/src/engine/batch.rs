@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use baton_proto::{
-    Blob, Digest, Intent, NodeId, Pool, RunId, Version, WorkerKey, log::Checkpoint, message::Notice, run::NodeIx,
+    Blob, Digest, Intent, NodeId, Pool, RunId, Version, WorkerKey, log::Checkpoint, message::Notice, records::Records,
+    run::NodeIx,
 };
 
 use super::{cache::CacheLookup, family::ChildRequest, report::Observations};
@@ -51,12 +52,16 @@ pub struct Idempotency {
     pub fingerprint: Digest,
 }
 
-/// The file of a `for_each`. The engine reads no blobs, so its caller reads this one and calls `Engine::expand`.
+/// The list of a `for_each`. The engine touches no blobs, so its caller reads this one, stores the blobs of its
+/// records, and calls `Engine::expand`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ItemFile {
     pub run: RunId,
     pub node: NodeIx,
     pub blob: Blob,
+    /// The content of `blob`, if the plan itself holds the list. No store has it then.
+    pub inline: Option<String>,
+    pub records: Option<Records>,
     /// The version of the run, which decides how the file gives items.
     pub version: Version,
 }

@@ -3,7 +3,7 @@
 
 use std::{convert::Infallible, fmt::Display};
 
-use baton_proto::{Blob, RunId, log::Event, plan::Items, run::NodeIx};
+use baton_proto::{Blob, RunId, log::Event, plan::Items, records::Expansion, run::NodeIx};
 
 use super::{
     Engine,
@@ -33,11 +33,17 @@ impl Engine {
     fn take_shortcut(&mut self, key: &NodeKey) {
         let &(ref id, node) = key;
         let Some(state) = self.runs.get(id) else { return };
-        match (state.for_each(node).map(|each| &each.items), state.item_file(node)) {
+        let each = state.for_each(node);
+        let list = |blob, inline| {
+            let records = each.and_then(|each| each.records.clone());
+            ItemFile { run: id.clone(), node, blob, inline, records, version: state.version() }
+        };
+        match (each.map(|each| &each.items), state.item_file(node)) {
             (Some(Items::List(items)), _) => return self.expand(id, node, None, Ok::<_, Infallible>(items.clone())),
-            (Some(_), Ok(Some(blob))) => {
-                return self.batch.item_files.push(ItemFile { run: id.clone(), node, blob, version: state.version() });
+            (Some(Items::Text(text)), _) => {
+                return self.batch.item_files.push(list(Blob::of(text.as_bytes()), Some(text.clone())));
             }
+            (Some(_), Ok(Some(blob))) => return self.batch.item_files.push(list(blob, None)),
             _ if state.spec(node).cache.is_some() => return self.search_cache(key),
             _ => {}
         }
@@ -63,11 +69,17 @@ impl Engine {
     }
 
     /// Does nothing if the node was expanded or cancelled meanwhile.
-    pub fn expand(&mut self, id: &RunId, node: NodeIx, from: Option<Blob>, items: Result<Vec<String>, impl Display>) {
+    pub fn expand(
+        &mut self,
+        id: &RunId,
+        node: NodeIx,
+        from: Option<Blob>,
+        list: Result<impl Into<Expansion>, impl Display>,
+    ) {
         let is_waiting = matches!(self.schedule.placement(&(id.clone(), node)), Some(Placement::Shortcut));
         let Some(node) = self.run(id).filter(|_| is_waiting).map(|state| state.name(node).clone()) else { return };
-        let why = match items.map(|items| {
-            self.append(id, Event::Expanded { node: node.clone(), from, items, records: Vec::new() }, None)
+        let why = match list.map(Into::into).map(|Expansion { items, records }| {
+            self.append(id, Event::Expanded { node: node.clone(), from, items, records }, None)
         }) {
             Ok(Ok(())) => return,
             Ok(Err(violation)) => violation.to_string(),

@@ -5,10 +5,9 @@
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable as _};
-use baton_backends::{BlobError, Blobs};
-use baton_proto::items;
+use baton_backends::Blobs;
 
-use super::handle::LeaderHandle;
+use super::{handle::LeaderHandle, item_lists};
 use crate::{
     engine::{ItemFile, MarkLookup, Tally},
     write_marks::{WriteMarks, Writers},
@@ -49,19 +48,10 @@ impl BlobReader {
         }
     }
 
-    pub(super) async fn read_items(self, ItemFile { run, node, blob, version }: ItemFile) {
-        let items = if blob.size > items::LARGEST_FILE {
-            Err(format!("it has more than {} MiB", items::LARGEST_FILE >> 20))
-        } else {
-            let read = (|| self.blobs.get_bytes(blob))
-                .retry(BACKOFF)
-                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
-                .notify(|error, _| tracing::warn!(%run, %error, "cannot read a list of items; trying on"));
-            match read.await {
-                Ok(bytes) => items::parse(version, &bytes).map_err(|error| error.to_string()),
-                Err(error) => Err(error.to_string()),
-            }
-        };
-        let _ = self.leader.call(move |term| term.engine.expand(&run, node, Some(blob), items)).await;
+    pub(super) async fn read_items(self, file: ItemFile) {
+        let (run, node) = (file.run.clone(), file.node);
+        let from = file.inline.is_none().then_some(file.blob);
+        let list = item_lists::expand(&self.blobs, file).await;
+        let _ = self.leader.call(move |term| term.engine.expand(&run, node, from, list)).await;
     }
 }

@@ -11,6 +11,7 @@ mod feed;
 mod handle;
 mod images;
 mod intake;
+mod item_lists;
 mod journal;
 mod loading;
 mod predecessor;

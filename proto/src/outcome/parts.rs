@@ -38,6 +38,7 @@ pub enum Gate {
     OutsideWrites,
     NoChange,
     VerifyFailed,
+    BadList,
     Unverified,
     ReviewFailed,
     NoHandoff,

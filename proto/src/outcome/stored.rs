@@ -63,6 +63,8 @@ pub struct StoredOutcome {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<Blob>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bad_list: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effect: Option<Box<EffectReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merge: Option<MergeReport>,
@@ -104,6 +106,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             models,
             gateway_allowed,
             home,
+            bad_list,
             effect,
             merge,
             source,
@@ -120,6 +123,7 @@ impl TryFrom<StoredOutcome> for Outcome {
             retry_after_ms,
             gateway_allowed,
             home,
+            bad_list,
             ..Default::default()
         };
         let has_agent = round != AgentOutcome::default();
@@ -162,6 +166,7 @@ impl From<Outcome> for StoredOutcome {
             retry_after_ms,
             gateway_allowed,
             home,
+            bad_list,
         } = round;
         let WorkspaceOutcome { sandbox, exit, tree, patch, outputs, kept, check, gate, change, given, harness, strays } =
             workspace;
@@ -186,6 +191,7 @@ impl From<Outcome> for StoredOutcome {
             models,
             gateway_allowed,
             home,
+            bad_list,
             merge,
             ..common
         }

@@ -79,7 +79,7 @@ impl WorkspaceOutcome {
         (change, given, harness, strays) == (&None, &None, &None, &None)
             && sandbox.as_ref().is_none_or(Isolation::is_plain)
             && check.as_deref().is_none_or(Check::is_plain)
-            && !matches!(gate, Some(Gate::NoChange | Gate::OutsideWrites))
+            && !matches!(gate, Some(Gate::NoChange | Gate::OutsideWrites | Gate::BadList))
     }
 }
 
@@ -101,6 +101,8 @@ pub struct AgentOutcome {
     pub gateway_allowed: BTreeSet<String>,
     /// A tar of what the rounds so far have changed in `HOME`. Only the next round gets it.
     pub home: Option<Blob>,
+    /// What is wrong with the outputs from which other nodes take their items.
+    pub bad_list: Option<String>,
 }
 
 /// What a merge leaves. With no `fix`, a conflict or a failed check is also an `error`.
@@ -241,7 +243,10 @@ impl Outcome {
     pub fn least_version(&self) -> Version {
         let is_plain = self.workspace().is_none_or(WorkspaceOutcome::is_plain)
             && self.round().is_none_or(|round| {
-                round.gateway_allowed.is_empty() && round.home.is_none() && round.models.is_empty()
+                round.gateway_allowed.is_empty()
+                    && round.home.is_none()
+                    && round.models.is_empty()
+                    && round.bad_list.is_none()
             })
             && self.merge().is_none_or(MergeReport::is_plain)
             && self.effect().is_none_or(EffectReport::is_plain)

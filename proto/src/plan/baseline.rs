@@ -62,6 +62,8 @@ impl Node {
         let in_template = |template: &Template| template.has_item() || names_variable(&template.0, ITEM_VARIABLE);
         let of_services = self.services.values().flat_map(|service| service.env.values());
         self.setup.iter().chain(&verify.run).any(|command| command.names(ITEM_VARIABLE))
+            || self.setup_reads_record()
+            || self.check_reads_record()
             || self.env.values().chain(&self.locks).chain(&verify.report).chain(of_services).any(in_template)
     }
 }

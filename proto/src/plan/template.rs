@@ -25,6 +25,15 @@ pub struct Values<'a> {
     pub fields: Option<&'a Fields>,
 }
 
+/// Why a template cannot stand for the entries of a record's list.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BadEntries {
+    #[error("it names two lists; give each an entry of its own")]
+    TwoLists,
+    #[error("`{0}` starts as a list, and is not a JSON array of strings, such as [\"a\", \"b\"]")]
+    NotJson(String),
+}
+
 /// The environment variable in which scripts find a parameter: `dry-run` is `BATON_PARAM_DRY_RUN`.
 pub fn param_variable(name: &str) -> String {
     format!("BATON_PARAM_{}", name.to_ascii_uppercase().replace('-', "_"))
@@ -62,9 +71,42 @@ impl Template {
 
     /// Passes each value through `escape`. `{{ "{{" }}` gives two braces, and braces that name no value stay as written.
     pub fn fill_with(&self, values: Values<'_>, escape: impl Fn(&str) -> String) -> String {
+        self.fill_from(|name| values.get(name), escape)
+    }
+
+    /// For an entry of a list in the plan: fills it once for each entry of the list that it names, or else just once.
+    pub fn fill_each(&self, values: Values<'_>, escape: impl Fn(&str) -> String) -> Result<Vec<String>, BadEntries> {
+        let mut lists = BTreeMap::new();
+        for (name, field) in self.variables().filter_map(|name| Some((name, values.field(name)?))) {
+            match field.entries() {
+                Some(entries) => drop(lists.insert(name, entries)),
+                None if field.is_malformed_list() => return Err(BadEntries::NotJson(name.to_owned())),
+                None => {}
+            }
+        }
+        let Some((list, entries)) = lists.pop_first() else { return Ok(vec![self.fill_with(values, escape)]) };
+        if !lists.is_empty() {
+            return Err(BadEntries::TwoLists);
+        }
+        let fill = |entry: &String| {
+            self.fill_from(|name| if name == list { Some(entry.into()) } else { values.get(name) }, &escape)
+        };
+        Ok(entries.iter().map(fill).collect())
+    }
+
+    /// Each value that the template takes from the item or its record. A list gives its entries.
+    pub(crate) fn item_values(&self, values: Values<'_>) -> Vec<String> {
+        let of = |name| match values.field(name) {
+            Some(field) => field.entries().map_or_else(|| vec![field.text().into_owned()], Cow::into_owned),
+            None => Vec::from_iter(values.item.filter(|_| name == "item").map(str::to_owned)),
+        };
+        self.variables().flat_map(of).collect()
+    }
+
+    fn fill_from<'a>(&self, get: impl Fn(&str) -> Option<Cow<'a, str>>, escape: impl Fn(&str) -> String) -> String {
         let mut filled = String::with_capacity(self.0.len());
         for (text, variable) in self.pieces() {
-            match variable.and_then(|name| if name == Self::BRACES { Some("{{".into()) } else { values.get(name) }) {
+            match variable.and_then(|name| if name == Self::BRACES { Some("{{".into()) } else { get(name) }) {
                 Some(value) => filled.push_str(&escape(&value)),
                 None => filled.push_str(text),
             }

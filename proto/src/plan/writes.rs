@@ -40,15 +40,22 @@ impl Writes {
             let list = if entry.0.starts_with('!') { &mut excluded } else { &mut included };
             list.extend(globs(entry, values)?);
         }
-        let compile = |globs: &[Glob]| {
-            let entry = || entries.iter().map(|entry| entry.0.as_str()).collect::<Vec<_>>().join(", ");
-            GlobSet::new(globs).map_err(|error| BadGlob { entry: entry(), why: error.kind().to_string() })
-        };
-        let includes_all = included.is_empty() && !excluded.is_empty();
+        // The entries as written decide this, or a record's empty list would turn into every path.
+        let includes_all = !entries.is_empty() && entries.iter().all(|entry| entry.0.starts_with('!'));
         Ok(Self {
-            included: if includes_all { None } else { Some(compile(&included)?) },
-            excluded: compile(&excluded)?,
+            included: if includes_all { None } else { Some(compile(entries, &included)?) },
+            excluded: compile(entries, &excluded)?,
         })
+    }
+
+    /// For an entry with no `!`: each text that it stands for, with the paths that that text includes.
+    pub fn each_of(entry: &Template, values: Values<'_>) -> Result<Vec<(String, Self)>, BadGlob> {
+        let texts = entry.fill_each(values, str::to_owned).map_err(|why| BadGlob::new(&entry.0, why))?;
+        let of = |(text, escaped): (String, String)| {
+            let included = compile(std::slice::from_ref(entry), &globs_of(entry, &escaped)?)?;
+            Ok((text, Self { included: Some(included), excluded: GlobSet::empty() }))
+        };
+        texts.into_iter().zip(fill(entry, values)?).map(of).collect()
     }
 
     /// `path` is a file's path from the root of the workspace, as git gives it.
@@ -59,16 +66,32 @@ impl Writes {
     }
 }
 
+fn compile(entries: &[Template], globs: &[Glob]) -> Result<GlobSet, BadGlob> {
+    let entry = || entries.iter().map(|entry| entry.0.as_str()).collect::<Vec<_>>().join(", ");
+    GlobSet::new(globs).map_err(|error| BadGlob { entry: entry(), why: error.kind().to_string() })
+}
+
 /// Stands for an empty value while an entry is filled. No plan holds it.
 const BLANK: char = '\0';
 
 /// The globs that one entry stands for, less its `!`.
 pub fn globs(entry: &Template, values: Values<'_>) -> Result<Vec<Glob>, BadGlob> {
-    let bad = |why: &str| BadGlob { entry: entry.0.clone(), why: why.to_owned() };
-    if let Some(item) = values.item.filter(|item| entry.has_item() && !names_a_path(item)) {
-        return Err(bad(&format!("the item {} does not name a path below it", crate::text::line(&quoted(item)))));
+    let each = fill(entry, values)?.into_iter().map(|filled| globs_of(entry, &filled));
+    Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// The entry less its `!`, with its values escaped: once, or once for each entry of a record's list.
+fn fill(entry: &Template, values: Values<'_>) -> Result<Vec<String>, BadGlob> {
+    if let Some(item) = entry.item_values(values).iter().find(|item| !names_a_path(item)) {
+        let why = format!("the item {} does not name a path below it", crate::text::line(&quoted(item)));
+        return Err(BadGlob::new(&entry.0, why));
     }
-    let filled = Template::from(entry.0.strip_prefix('!').unwrap_or(&entry.0)).fill_with(values, escape);
+    let unmarked = Template::from(entry.0.strip_prefix('!').unwrap_or(&entry.0));
+    unmarked.fill_each(values, escape).map_err(|why| BadGlob::new(&entry.0, why))
+}
+
+fn globs_of(entry: &Template, filled: &str) -> Result<Vec<Glob>, BadGlob> {
+    let bad = |why: &str| BadGlob::new(&entry.0, why);
     // `src/{{ params.module }}` must not grow into all of `src`.
     if filled.split('/').any(|name| !name.is_empty() && name.chars().all(|c| c == BLANK)) {
         return Err(bad("an empty value leaves a name in it empty"));

@@ -4,6 +4,8 @@ mod csv;
 mod json;
 mod read;
 mod row;
+#[cfg(test)]
+mod tests;
 
 use std::{
     borrow::Cow,
@@ -65,6 +67,12 @@ impl Field {
             Self::Text(text) => serde_json::from_str::<Vec<String>>(text).ok().map(Cow::from),
             Self::List(entries) => Some(entries.into()),
         }
+    }
+
+    /// Whether text that gives no entries was meant to, as Python's `['a']` is. A name such as `[slug].tsx` was not.
+    pub(crate) fn is_malformed_list(&self) -> bool {
+        let text = self.text();
+        text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['"', '\'', '[', '{']))
     }
 }
 

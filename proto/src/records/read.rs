@@ -27,11 +27,15 @@ pub struct Expansion {
     pub records: Vec<Item>,
 }
 
+impl From<Vec<String>> for Expansion {
+    fn from(items: Vec<String>) -> Self {
+        Self { items, records: Vec::new() }
+    }
+}
+
 /// `store` gets the bytes of each blob that an item names, as it is read, and so even if a later record is bad.
 pub fn read(records: &Records, bytes: &[u8], mut store: impl FnMut(Blob, Vec<u8>)) -> Result<Expansion, BadItems> {
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(items::too_large(LARGEST_FILE));
-    }
+    items::check_size(Some(records), bytes.len() as u64)?;
     let text = text::decode(bytes).map_err(|error| BadItems(error.to_string()))?;
     if text.contains('\0') {
         return Err(BadItems("it is not UTF-8 text; save it as UTF-8, and not as a workbook or UTF-16".into()));

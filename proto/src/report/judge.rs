@@ -80,7 +80,7 @@ impl Judge {
         let mut lists = BTreeMap::new();
         for (&key, list) in &verify.lists {
             let set = match list {
-                TestList::Patterns(patterns) => Ok(TestSet::of_patterns(patterns, values)),
+                TestList::Patterns(patterns) => TestSet::of_patterns(patterns, values),
                 TestList::Product(_) | TestList::File(_) => {
                     TestSet::of_file(files.get(&key).map_or(&[], AsRef::as_ref))
                 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Test, TestResults};
 use crate::{
-    plan::{Template, Values},
+    plan::{BadEntries, Template, Values},
     text,
 };
 
@@ -19,6 +19,10 @@ pub enum BadList {
     NotText(#[from] text::NotText),
     #[error("it starts with `[`, and is not a JSON array of strings: {0}")]
     NotJson(#[from] serde_json::Error),
+    #[error(transparent)]
+    Entries(#[from] BadEntries),
+    #[error("an empty field would widen {}", text::line(&text::quoted(.0)))]
+    EmptyField(String),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -37,12 +41,17 @@ pub(super) struct Entry {
 }
 
 impl TestSet {
-    pub fn of_patterns(patterns: &[Template], values: Values<'_>) -> Self {
-        let filled = patterns.iter().map(|pattern| pattern.fill_with(values, |value| value.replace('*', LITERAL_STAR)));
+    pub fn of_patterns(patterns: &[Template], values: Values<'_>) -> Result<Self, BadList> {
+        let mut filled = Vec::new();
+        for pattern in patterns {
+            if pattern.0.contains('*') && pattern.item_values(values).iter().any(String::is_empty) {
+                return Err(BadList::EmptyField(pattern.0.clone()));
+            }
+            filled.extend(pattern.fill_each(values, |value| value.replace('*', LITERAL_STAR))?);
+        }
         // No id lacks `::`, and to pytest a file stands for its tests.
-        Self::new(
-            filled.map(|entry| if entry.ends_with(".py") && !entry.contains("::") { entry + "::*" } else { entry }),
-        )
+        let whole = |entry: String| if entry.ends_with(".py") && !entry.contains("::") { entry + "::*" } else { entry };
+        Ok(Self::new(filled.into_iter().map(whole)))
     }
 
     /// Reads literal ids: one on each line, or a JSON array.

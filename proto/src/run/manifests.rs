@@ -75,7 +75,10 @@ impl RunState {
     /// The locks that the node's next attempt takes.
     pub fn locks(&self, node: NodeIx) -> Vec<String> {
         let values = self.values(node);
-        let mut locks: BTreeSet<String> = self.spec(node).locks.iter().map(|lock| lock.fill(values)).collect();
+        // Where no single list can be told, the template itself is the lock, so that its instances take turns.
+        let each = self.spec(node).locks.iter().map(|lock| (lock, lock.fill_each(values, str::to_owned)));
+        let mut locks: BTreeSet<String> =
+            each.flat_map(|(lock, filled)| filled.unwrap_or_else(|_| vec![lock.0.clone()])).collect();
         let approved = self.offer(node).filter(|_| self.mandate(node).is_some());
         locks.extend(approved.map(|offer| format!("target {}", offer.target)));
         locks.into_iter().collect()

@@ -138,6 +138,8 @@ pub(super) fn makes_done(spec: &Node, outcome: &Outcome) -> bool {
 fn check_round(spec: &Node, round: &AgentOutcome) -> Result<(), Violation> {
     check_workspace(spec, &round.workspace, round.handoff())?;
     require!(round.session.is_none() || round.workspace.sandbox.is_some(), "it ran in no sandbox");
+    let has_lists = spec.agent().is_some_and(|work| !work.lists.is_empty());
+    require!(round.bad_list.is_none() || has_lists, "it has a bad list, and the plan asks it for none");
     Ok(())
 }
 

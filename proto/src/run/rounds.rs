@@ -15,8 +15,8 @@ pub(super) struct Rounds(BTreeMap<NodeIx, NodeRounds>);
 #[derive(Debug, Clone)]
 struct NodeRounds {
     next: Round,
-    /// The tree of each round whose gate did not close.
-    failed_trees: Vec<TreeId>,
+    /// For each round whose gate did not close: its tree, unless the fault lay elsewhere.
+    failed_trees: Vec<Option<TreeId>>,
     /// Each tree that the reviewer has rejected, with its reasons.
     rejected: Vec<(TreeId, String)>,
 }
@@ -80,8 +80,10 @@ impl Rounds {
             next.objections.extend(objection.map(|review| Objection { tree: tree.id, handoff: review.blob }));
         }
         let fixes = failed_trees.len();
-        let repeated = failed_trees.contains(&tree.id);
-        failed_trees.extend(failure.as_ref().map(|_| tree.id));
+        // A list is an output, so a round can get nearer to a good one and leave the same tree.
+        let at_fault = Some(tree.id).filter(|_| workspace.gate != Some(Gate::BadList));
+        let repeated = at_fault.is_some() && failed_trees.contains(&at_fault);
+        failed_trees.extend(failure.as_ref().map(|_| at_fault));
         self.0.insert(node, NodeRounds { next, failed_trees, rejected });
         let Some((code, why)) = failure else { return Some(AfterRound::WaitForAnswer) };
         let fail = |reason: String| AfterRound::Fail(Failure::new(code, format!("{why}, and {reason}")));
@@ -135,6 +137,10 @@ fn open_gate_failure(gate: Gate, outcome: &Outcome) -> (Code, String) {
             (Code::OutsideWrites, format!("the agent changed files that `writes` does not allow ({paths}{rule})"))
         }
         (Gate::NoChange, _) => (Code::NoChange, "the agent changed nothing".into()),
+        (Gate::BadList, _) => {
+            let why = outcome.round().and_then(|round| round.bad_list.as_deref()).unwrap_or_default();
+            (Code::BadItems, format!("the agent left no usable list ({why})"))
+        }
         (Gate::VerifyFailed, Some(judgement)) => {
             (Code::VerifyFailed, format!("the check failed ({})", judgement.faults_in_words()))
         }

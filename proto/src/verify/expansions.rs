@@ -1,11 +1,16 @@
-//! Part of the `handoff` check: the items of each `for_each` are those in the file that the plan binds.
+//! Part of the `handoff` check: the items of each `for_each` are those in the list that the plan binds.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use super::report::Tally;
 use crate::{
     Digest, NodeId, Version, items,
     log::{Event, Record},
+    plan::{ForEach, Items},
+    records::Item,
     to_json,
 };
 
@@ -13,19 +18,40 @@ use crate::{
 pub(super) struct Expansions {
     /// The log's version, which decides how a file gives items.
     version: Option<Version>,
-    /// For each file of items, the nodes that were expanded from it, with a digest of their items.
-    files: BTreeMap<Digest, Vec<(NodeId, Digest)>>,
+    each: HashMap<NodeId, Arc<ForEach>>,
+    /// For each file of items, the nodes that were expanded from it.
+    files: BTreeMap<Digest, Vec<Expanded>>,
+    /// The nodes whose records the plan itself lists.
+    inline: Vec<Expanded>,
 }
 
-fn of_items(items: &[String]) -> Digest {
-    Digest::of(to_json(items).as_bytes())
+#[derive(Debug)]
+struct Expanded {
+    node: NodeId,
+    /// Of the items and their records, as the log has them.
+    digest: Digest,
+}
+
+fn digest_of(items: &[String], records: &[Item]) -> Digest {
+    Digest::of(to_json(&(items, records)).as_bytes())
 }
 
 impl Expansions {
     pub fn record(&mut self, record: &Record) {
         self.version = self.version.or(record.version);
-        if let Event::Expanded { node, from: Some(file), items, .. } = &record.event {
-            self.files.entry(file.digest).or_default().push((node.clone(), of_items(items)));
+        match &record.event {
+            Event::Submitted(submission) if record.seq == 0 => {
+                let nodes = submission.plan.nodes.iter();
+                self.each = nodes.filter_map(|(name, node)| Some((name.clone(), node.for_each.clone()?))).collect();
+            }
+            Event::Expanded { node, from, items, records } => {
+                let expanded = Expanded { node: node.clone(), digest: digest_of(items, records) };
+                match from {
+                    Some(file) => self.files.entry(file.digest).or_default().push(expanded),
+                    None => self.inline.push(expanded),
+                }
+            }
+            _ => {}
         }
     }
 
@@ -34,19 +60,28 @@ impl Expansions {
     }
 
     pub fn blob(&mut self, digest: Digest, bytes: &[u8], handoff: &mut Tally) {
-        let Some(nodes) = self.files.remove(&digest) else { return };
-        let listed = self.version.and_then(|version| items::parse(version, bytes).ok()).map(|items| of_items(&items));
-        for (node, expanded) in nodes {
-            handoff.checked += 1;
-            if listed != Some(expanded) {
-                handoff
-                    .fault(format!("node {node}: its items are not those in the file that the plan binds, {digest}"));
-            }
+        for expanded in self.files.remove(&digest).unwrap_or_default() {
+            self.compare(&expanded, bytes, &format!("the file that the plan binds, {digest}"), handoff);
+        }
+    }
+
+    fn compare(&self, Expanded { node, digest }: &Expanded, list: &[u8], name: &str, handoff: &mut Tally) {
+        let records = self.each.get(node).and_then(|each| each.records.as_ref());
+        let listed = self.version.and_then(|version| items::read(version, records, list, |_, _| {}).ok());
+        handoff.checked += 1;
+        if listed.map(|listed| digest_of(&listed.items, &listed.records)) != Some(*digest) {
+            handoff.fault(format!("node {node}: its items are not those in {name}"));
         }
     }
 
     pub fn finish(self, handoff: &mut Tally) {
-        for (node, _) in self.files.into_values().flatten() {
+        for expanded in &self.inline {
+            // The rules hold a plain list against the plan.
+            if let Some(Items::Text(text)) = self.each.get(&expanded.node).map(|each| &each.items) {
+                self.compare(expanded, text.as_bytes(), "the plan's list", handoff);
+            }
+        }
+        for Expanded { node, .. } in self.files.into_values().flatten() {
             handoff
                 .fault(format!("node {node}: its items cannot be checked, because their file is missing or damaged"));
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use baton_proto::{
     AgentOutcome, Blob, Gate, RelPath, Round, Task,
     handoff::{Artifact, Handoff},
-    plan::{AgentWork, Command, ListKey, Program, Role, Template, TestList, Verify},
+    plan::{AgentWork, Command, ListKey, ListRule, Program, Role, Template, TestList, Verify},
+    records::{Format, Records},
     report::Findings,
     text,
 };
@@ -92,14 +93,7 @@ fn brief(role: Role, task: &Task, work: &AgentWork) -> String {
         Role::Fix => "fix. Find the cause of the failure described below and mend it, without weakening any test.",
     };
     let mut brief = vec![format!("Your role is {duty}")];
-    match &task.node.writes.as_deref() {
-        Some([]) => brief.push("Change no file: any change fails the work.".into()),
-        Some(globs) => {
-            let globs: Vec<_> = globs.iter().map(|glob| text::line(&glob.fill(task.values()))).collect();
-            brief.push(format!("A change outside these paths fails the work: {}", globs.join(", ")));
-        }
-        None => {}
-    }
+    brief.extend(task.node.writes.as_deref().and_then(|writes| write_rule(writes, task)));
     if !task.node.harness.is_empty() {
         brief.push(HARNESS_RULE.into());
     }
@@ -127,11 +121,48 @@ fn brief(role: Role, task: &Task, work: &AgentWork) -> String {
     brief.join("\n\n")
 }
 
+/// The entries of a list in the plan, for a sentence. One that cannot be filled has failed the attempt by now.
+fn listed<'a>(entries: impl IntoIterator<Item = &'a Template>, task: &Task) -> String {
+    let filled =
+        entries.into_iter().flat_map(|entry| entry.fill_each(task.values(), str::to_owned).unwrap_or_default());
+    filled.map(|entry| text::line(&entry)).collect::<Vec<_>>().join(", ")
+}
+
+/// A record's empty list can leave no path to change, or none to keep away from.
+fn write_rule(writes: &[Template], task: &Task) -> Option<String> {
+    let included: Vec<_> = writes.iter().filter(|entry| !entry.0.starts_with('!')).collect();
+    let only_excludes = included.is_empty() && !writes.is_empty();
+    if !only_excludes && listed(included, task).is_empty() {
+        return Some("Change no file: any change fails the work.".into());
+    }
+    let paths = listed(writes, task);
+    (!paths.is_empty()).then(|| format!("A change outside these paths fails the work: {paths}"))
+}
+
+/// How to write a list from which another node takes its items.
+fn list_rule(ListRule { path, records, min_items }: &ListRule) -> String {
+    let form = match records {
+        None => "one item on each line, and no item twice".to_owned(),
+        Some(Records { key, format, fields, files, .. }) => {
+            let form = match format {
+                Format::Jsonl => "JSON Lines: one JSON object on each line",
+                Format::Json => "one JSON array of objects",
+                Format::Csv => "CSV whose first row names the fields",
+            };
+            let others = fields.union(files).filter(|name| *name != key);
+            let names: Vec<_> = [key].into_iter().chain(others).map(|name| format!("`{name}`")).collect();
+            let names = names.join(", ");
+            format!("{form}. Each record needs these fields: {names}. Its `{key}` is a short name that no other has")
+        }
+    };
+    let least = if *min_items > 0 { format!(" List at least {min_items}.") } else { String::new() };
+    text::line(&format!(
+        "Write $BATON_OUTPUTS/{path} as {form}.{least} Put nothing else in it, not even a Markdown fence."
+    ))
+}
+
 /// What the check asks of the tests. A hidden one names none.
 fn test_rules(verify: &Verify, task: &Task) -> Vec<String> {
-    let filled = |entries: &[Template]| {
-        entries.iter().map(|entry| text::line(&entry.fill(task.values()))).collect::<Vec<_>>().join(", ")
-    };
     let mut rules = Vec::new();
     if !verify.report.is_empty() {
         rules.push("It fails if a test that runs today is deleted, renamed or skipped.".to_owned());
@@ -144,11 +175,11 @@ fn test_rules(verify: &Verify, task: &Task) -> Vec<String> {
             ListKey::MayDrop => "These tests may be deleted or renamed",
         };
         if let TestList::Patterns(patterns) = list {
-            rules.push(format!("{rule}: {}", filled(patterns)));
+            rules.push(format!("{rule}: {}", listed(patterns, task)));
         }
     }
     if !verify.new_tests.is_empty() {
-        let paths = filled(&verify.new_tests);
+        let paths = listed(&verify.new_tests, task);
         rules.push(format!("Add a test that fails without your change and passes with it, in: {paths}"));
     }
     rules
@@ -160,6 +191,11 @@ pub(crate) fn mission(task: &Task, work: &AgentWork, material: &MissionInputs<'_
         Some(role) => vec![brief(role, task, work), format!("# Task\n\n{prompt}")],
         None => vec![prompt],
     };
+    if !work.lists.is_empty() {
+        let mut rules: Vec<_> = work.lists.iter().map(list_rule).collect();
+        rules.dedup();
+        parts.push(format!("# Lists to write\n\nOther work starts from each of their items.\n\n{}", rules.join("\n")));
+    }
     if !work.consumes.is_empty() {
         let list: Vec<_> = work.consumes.iter().map(reference).collect();
         parts.push(format!("# Artifacts to read\n\n{}", list.join("\n")));
@@ -267,6 +303,9 @@ pub(crate) fn fix_prompt(
     if gate == Gate::NoChange {
         parts.push("No file has changed. Make the change, or put a \"question\" in your handoff if you cannot.".into());
     }
+    parts.extend(
+        outcome.bad_list.as_ref().map(|why| format!("A list cannot be used. Write it again:\n{}", quoted(why))),
+    );
     match (outcome.workspace.check.as_deref(), &task.node.verify) {
         (Some(check), _) if !check.passed() => {
             parts.push(found.check.clone());

@@ -7,7 +7,7 @@ use baton_proto::{
     plan::{Command, Work, param_variable},
 };
 
-use super::AttemptContext;
+use super::{AttemptContext, item_file};
 use crate::{
     log::AttemptLog,
     sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
@@ -47,13 +47,19 @@ pub(super) async fn run_setup(
     context: &AttemptContext,
     sandbox: &Sandbox,
     setup: &Command,
-    env: Env,
+    mut env: Env,
 ) -> Result<ProcessExit, Failure> {
     let node = &context.task.node;
+    if node.setup_reads_record() {
+        item_file::give(context, sandbox, &mut env).await?;
+    }
     // A baseline has no work, and its files are sealed next.
     let leave_running = node.setup_lives && node.work != Work::Baseline;
     let exec = Exec { env, leave_running, ..Exec::new(setup.clone(), context.timeout()) };
     let (exit, has_left_some) = run_into(&context.log, sandbox, exec).await?;
+    if node.setup_reads_record() && !node.work_reads_record() && exit == ProcessExit::Code(0) {
+        item_file::take_back(context, sandbox).await?;
+    }
     if has_left_some && exit == ProcessExit::Code(0) {
         context.log.note(match (node.setup_lives, leave_running) {
             (_, true) => {

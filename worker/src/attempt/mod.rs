@@ -16,6 +16,7 @@ mod fetch;
 mod grants;
 mod home;
 mod image_copy;
+mod item_file;
 mod machine;
 mod merge;
 mod network;

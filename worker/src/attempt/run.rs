@@ -8,6 +8,7 @@ use super::{
     check::Checker,
     command::{self, CommandPhase},
     grants::{self, Granted},
+    item_file,
     staged::StagedSandbox,
 };
 use crate::workspace::StartFiles;
@@ -48,9 +49,10 @@ async fn work(
     outcome: &mut WorkspaceOutcome,
 ) -> Result<(), Failure> {
     let &Capture { machine, context, staged, .. } = capture;
-    let (env, _egress) = granted.environment(machine, context, &staged.sandbox).await?;
+    let (mut env, _egress) = granted.environment(machine, context, &staged.sandbox).await?;
     let left = staged.set_up(context, &env).await?;
     capture.given(outcome).await?;
+    item_file::give(context, &staged.sandbox, &mut env).await?;
     let exit = command::run(&context.log, &staged.sandbox, script, env, left).await?;
     outcome.exit = command::status(&exit);
     CommandPhase::Work.judge(&exit, context.timeout())?;

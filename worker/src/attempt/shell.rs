@@ -14,6 +14,7 @@ use super::{
     AttemptContext, CoordinatorRequests, Machine, StopSignal, cached,
     check::{self, CheckFiles},
     command::{self, Env},
+    item_file,
     network::{self, Egress},
     staged::StagedSandbox,
 };
@@ -107,8 +108,12 @@ impl Shell {
         };
         staged.workspace.warnings().iter().for_each(|warning| self.warn(warning));
         let (mut env, hosts) = match verify {
-            Some(verify) => (check::environment(&context, verify, &staged.sandbox), &verify.network),
-            None => (command::environment(&context.task, &staged.sandbox), &node.network),
+            Some(verify) => (check::environment(&context, verify, &staged.sandbox).await?, &verify.network),
+            None => {
+                let mut env = command::environment(&context.task, &staged.sandbox);
+                item_file::give(&context, &staged.sandbox, &mut env).await?;
+                (env, &node.network)
+            }
         };
         let egress = network::open(machine, &context, &staged.sandbox, &self.granted(hosts), &mut env).await?;
         Ok(OpenShell { staged, env, _egress: egress, context })

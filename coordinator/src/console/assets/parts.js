@@ -22,6 +22,7 @@ const TONES = {
     "rejected",
     "refused",
     "no_change",
+    "bad_list",
     "outside_writes",
   ],
   warn: ["weak", "waiting", "no_handoff", "approval", "fix", "question"],

@@ -4,7 +4,7 @@ use super::{reading::saved, *};
 use crate::report::{BadList, TestSet};
 
 fn inline(pattern: &str, item: Option<&str>) -> TestSet {
-    with_values(item, |values| TestSet::of_patterns(&[pattern.into()], values))
+    with_values(item, |values| TestSet::of_patterns(&[pattern.into()], values).unwrap())
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod briefing;
 mod configuration;
 mod handoff;
 mod invocation;
+mod lists;
 mod review;
 mod session;
 mod state;
@@ -112,6 +113,8 @@ impl AgentAttempt<'_> {
             context.log.note(format_args!("question: {question}"));
             return home.seal(context, outcome).await;
         }
+        outcome.bad_list = context.stop.unless_raised(lists::faults(context, work, &outcome.workspace)).await??;
+        outcome.bad_list.iter().for_each(|why| context.log.note(why));
         let gate = gate::of_round(node, outcome, merge.as_deref());
         // A check of such a tree would prove nothing, however it ended.
         if let Some(checker) =

@@ -21,6 +21,7 @@ use crate::{
     attempt::{
         AttemptContext,
         command::{CommandPhase, Env},
+        item_file,
     },
     gateway::{Gateway, TurnLimit},
     sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox},
@@ -139,7 +140,10 @@ impl AgentSession<'_, '_> {
             put.bytes(name.as_bytes(), 0o600, content.as_bytes()).await?;
         }
         put.finish().await?;
-        let exec = self.exec(launch);
+        let mut exec = self.exec(launch);
+        if agent.program.reads_record() {
+            item_file::give(context, sandbox, &mut exec.env).await?;
+        }
         let stopped = exec.cancel.clone();
         let mut process = sandbox.exec(exec).await?;
         let mut errors = context.log.stream();

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::{Checker, reports::ReportPaths};
 use crate::{
-    attempt::{AttemptContext, Machine, command, network, outage, staged::StagedSandbox},
+    attempt::{AttemptContext, Machine, command, item_file, network, outage, staged::StagedSandbox},
     log::AttemptLog,
     sandbox::{ProcessExit, Sandbox},
     workspace::StartFiles,
@@ -125,7 +125,7 @@ impl Checker<'_> {
     ) -> Result<CheckRun, Failure> {
         let Self { machine, context, verify, .. } = *self;
         let sandbox = &staged.sandbox;
-        let mut env = environment(context, verify, sandbox);
+        let mut env = environment(context, verify, sandbox).await?;
         let report = ReportPaths::new(&verify.report, context.task.values())?;
         report.clear(sandbox).await?;
         let before = log.size();
@@ -176,13 +176,21 @@ impl Checker<'_> {
     }
 }
 
-pub(in crate::attempt) fn environment(context: &AttemptContext, verify: &Verify, sandbox: &Sandbox) -> command::Env {
+/// The check's variables. It also puts the instance's record into the sandbox, if the check names that.
+pub(in crate::attempt) async fn environment(
+    context: &AttemptContext,
+    verify: &Verify,
+    sandbox: &Sandbox,
+) -> Result<command::Env, Failure> {
     let mut env = command::environment(&context.task, sandbox);
     if verify.baseline.is_some() && !context.task.node.check_uses_item() {
         // The items share a baseline, which is true only of a check that cannot tell them apart.
         env.retain(|(name, _)| name != "BATON_ITEM");
     }
-    env
+    if context.task.node.check_reads_record() {
+        item_file::give(context, sandbox, &mut env).await?;
+    }
+    Ok(env)
 }
 
 impl CheckRun {

@@ -43,13 +43,14 @@ pub(super) enum NoReport {
 
 impl ReportPaths {
     pub fn new(entries: &[Template], values: Values<'_>) -> Result<Self, Failure> {
-        let compile = |entry: &Template| {
-            let glob = Writes::new(std::slice::from_ref(entry), values).map_err(workspace::Error::from)?;
-            let filled = entry.fill(values);
-            let names: Vec<_> = filled.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-            Ok(ReportGlob { filled: names.join("/"), glob })
-        };
-        entries.iter().map(compile).collect::<Result<_, _>>().map(Self)
+        let mut globs = Vec::new();
+        for entry in entries {
+            for (filled, glob) in Writes::each_of(entry, values).map_err(workspace::Error::from)? {
+                let names: Vec<_> = filled.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+                globs.push(ReportGlob { filled: names.join("/"), glob });
+            }
+        }
+        Ok(Self(globs))
     }
 
     /// Empties each report that is there already, so that only what the check writes can count.

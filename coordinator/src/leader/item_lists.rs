@@ -1,0 +1,63 @@
+//! Reads the list of a `for_each`, and stores what its instances get of their records.
+
+use std::collections::HashMap;
+
+use backon::Retryable as _;
+use baton_backends::{BlobError, Blobs};
+use baton_proto::{
+    RunId,
+    items::{self, BadItems},
+    records::Expansion,
+};
+use bytes::Bytes;
+use futures::{StreamExt as _, TryStreamExt as _, stream};
+
+use super::blob_reader::BACKOFF;
+use crate::engine::ItemFile;
+
+const STORED_AT_ONCE: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unusable {
+    #[error(transparent)]
+    Items(#[from] BadItems),
+    #[error(transparent)]
+    Store(#[from] BlobError),
+    #[error("reading it failed: {0}")]
+    Reader(#[from] tokio::task::JoinError),
+}
+
+/// Returns once every blob that the expansion names is stored. A bad list stores none.
+pub(super) async fn expand(blobs: &Blobs, file: ItemFile) -> Result<Expansion, Unusable> {
+    let ItemFile { run, blob, inline, records, version, .. } = file;
+    items::check_size(records.as_ref(), blob.size)?;
+    let bytes = match inline {
+        Some(text) => Bytes::from(text),
+        None => {
+            (|| blobs.get_bytes(blob))
+                .retry(BACKOFF)
+                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
+                .notify(|error, _| tracing::warn!(%run, %error, "cannot read a list of items; trying on"))
+                .await?
+        }
+    };
+    let read = tokio::task::spawn_blocking(move || {
+        let mut contents = HashMap::new();
+        let expansion = items::read(version, records.as_ref(), &bytes, |blob, content| {
+            contents.insert(blob.digest, Bytes::from(content));
+        });
+        expansion.map(|expansion| (expansion, contents.into_values().collect::<Vec<_>>()))
+    });
+    let (expansion, contents) = read.await??;
+    let stores = stream::iter(contents).map(Ok);
+    stores.try_for_each_concurrent(STORED_AT_ONCE, |content| store(blobs, &run, content)).await?;
+    Ok(expansion)
+}
+
+async fn store(blobs: &Blobs, run: &RunId, content: Bytes) -> Result<(), BlobError> {
+    (|| blobs.put_bytes(content.clone()))
+        .retry(BACKOFF)
+        .notify(|error, _| tracing::warn!(%run, %error, "cannot store a record; trying on"))
+        .await
+        .map(drop)
+}
