@@ -1,4 +1,4 @@
-//! Seals the files and folders that a plan names with `{file: PATH}`.
+//! Seals the files and folders that a plan and its children name, and those that it is given.
 
 use std::{
     collections::BTreeMap,
@@ -8,24 +8,27 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_plan::{Attachment, AttachmentTally, Position, TooMuchAttached};
-use baton_proto::{Blob, File, RelPath, plan::PlanFile};
+use baton_plan::{Attachment, AttachmentTally, TooMuchAttached};
+use baton_proto::{
+    Blob, File, RelPath,
+    plan::{PlanFile, given_file_key},
+};
 
 #[derive(Debug, Default)]
 pub struct SealedFiles {
-    /// By the path as the plan writes it.
+    /// As the submission holds them.
     pub files: BTreeMap<String, PlanFile>,
     /// Each of those files, and each file of those folders.
     pub local: Vec<LocalFile>,
+    tally: AttachmentTally,
 }
 
 #[derive(Debug)]
 pub struct LocalFile {
     pub path: PathBuf,
     pub blob: Blob,
-    /// Where the plan names it, or its folder.
-    pub at: Position,
-    pub is_hidden: bool,
+    /// The key in `files` of the file, or of its folder.
+    pub entry: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,47 +56,70 @@ fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> SealError {
 }
 
 impl SealedFiles {
-    /// `folder` is the plan's. Gives a fault for each path that cannot be sealed.
-    pub fn seal(folder: &Path, attachments: &[Attachment]) -> Result<Self, Vec<(Position, SealError)>> {
+    /// Seals those that are not sealed yet. `folder` is the plan's. Gives a fault for each that cannot be sealed.
+    pub fn seal<'a>(&mut self, folder: &Path, attachments: &'a [Attachment]) -> Vec<(&'a Attachment, SealError)> {
         const MOST_FAULTS: usize = 50;
-        let mut sealed = Self::default();
-        let mut tally = AttachmentTally::default();
         let mut faults = Vec::new();
-        for attachment in attachments {
-            let Err(fault) = sealed.add(folder, attachment, &mut tally) else { continue };
+        for attachment in attachments.iter().filter(|attachment| attachment.given_name().is_none()) {
+            let Err(fault) = self.attach(folder, attachment) else { continue };
             let is_last = matches!(fault, SealError::TooMuch(_));
-            faults.push((attachment.at, fault));
+            faults.push((attachment, fault));
             if is_last || faults.len() == MOST_FAULTS {
                 break;
             }
         }
-        faults.sort_by_key(|(at, _)| (at.line, at.column));
-        if faults.is_empty() { Ok(sealed) } else { Err(faults) }
+        faults
     }
 
-    fn add(&mut self, folder: &Path, attachment: &Attachment, tally: &mut AttachmentTally) -> Result<(), SealError> {
+    /// Seals what the plan names as `files.NAME`.
+    pub fn give(&mut self, name: &str, path: &Path) -> Result<(), SealError> {
+        self.add(given_file_key(name), path).map(drop)
+    }
+
+    fn attach(&mut self, folder: &Path, attachment: &Attachment) -> Result<(), SealError> {
+        if self.files.contains_key(&attachment.path) {
+            return Ok(());
+        }
+        let path = attachment.local_path();
+        match self.add(attachment.path.clone(), &folder.join(&path)) {
+            Ok(sealed) => attachment.refusal(sealed).map_or(Ok(()), |why| Err(SealError::Unfit(why))),
+            Err(SealError::Unreadable(_, cause)) if cause.kind() == io::ErrorKind::NotFound => {
+                Err(SealError::Missing(path))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    fn add(&mut self, entry: String, root: &Path) -> Result<&PlanFile, SealError> {
         // With a `/` at its end, the path of a link would stand for the link's target.
-        let root: PathBuf = folder.join(&attachment.path).components().collect();
-        let metadata = fs::symlink_metadata(&root).map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound => SealError::Missing(attachment.path.clone()),
-            _ => unreadable(&root)(cause),
-        })?;
+        let root: PathBuf = root.components().collect();
+        let metadata = fs::symlink_metadata(&root).map_err(unreadable(&root))?;
         let mut seal = |path: &Path, metadata: &Metadata| {
-            let file = seal_file(path, metadata, tally)?;
-            let Attachment { at, is_hidden, .. } = *attachment;
-            self.local.push(LocalFile { path: path.to_owned(), blob: file.blob, at, is_hidden });
+            let file = seal_file(path, metadata, &mut self.tally)?;
+            self.local.push(LocalFile { path: path.to_owned(), blob: file.blob, entry: entry.clone() });
             Ok(file)
         };
         let sealed = match metadata.is_dir() {
             true => PlanFile::Folder(seal_folder(&root, seal)?),
             false => PlanFile::File(seal(&root, &metadata)?),
         };
-        if let Some(why) = attachment.refusal(&sealed) {
-            return Err(SealError::Unfit(why));
-        }
-        self.files.insert(attachment.path.clone(), sealed);
-        Ok(())
+        Ok(self.files.entry(entry).or_insert(sealed))
     }
+}
+
+impl LocalFile {
+    /// Its bytes, if they are still those that were sealed.
+    pub fn read(&self) -> Result<Vec<u8>, SealError> {
+        let content = read_up_to(&self.path, self.blob.size).map_err(unreadable(&self.path))?;
+        if Blob::of(&content) == self.blob { Ok(content) } else { Err(SealError::Changed(self.path.clone())) }
+    }
+}
+
+/// Reads one byte past the limit, so that the caller can tell a file that is too long.
+pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    fs::File::open(path)?.take(limit + 1).read_to_end(&mut content)?;
+    Ok(content)
 }
 
 fn seal_folder(

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_plan::{Position, SourceSpec};
+use baton_plan::{Diagnostic, Position, SourceSpec};
 use baton_proto::{History, Source, text};
 use baton_trees::{
     git::{Listing, ObjectId, TreeEntry},
@@ -21,7 +21,7 @@ use crate::{
 
 impl PlanFile {
     pub fn has_hidden_check(&self) -> bool {
-        self.parsed.plan.nodes.values().any(|node| node.verify.as_ref().is_some_and(|verify| verify.hidden))
+        self.parsed.is_hidden || self.parsed.attachments.iter().any(|attachment| attachment.is_hidden)
     }
 
     /// `pack` is the local file of the source's pack.
@@ -38,39 +38,44 @@ impl PlanFile {
         // A plan that was given as text only borrows its path.
         let is_stored = fs::read(&self.path).is_ok_and(|bytes| text::decode(&bytes).is_ok_and(|it| it == self.text));
         let own = files.at(&self.path).filter(|_| is_stored).or_else(|| files.with(self.text.as_bytes()));
-        if let Some(found) = own {
-            faults.push((written.at, format!("the plan has a `hidden` check, and {}", exposure(found))));
+        if let Some(found) = own.filter(|_| self.parsed.is_hidden) {
+            faults
+                .push(written.at.diagnostic(&format!("the plan has a `hidden` check, and {}", exposure(found)), None));
         }
         let mut reported = HashSet::new();
-        for file in self.attached.local.iter().filter(|file| file.is_hidden) {
+        for (file, used) in self.local_files().filter(|(_, used)| used.is_hidden) {
             let mut found = files.at(&file.path);
             if found.is_none() && files.sizes.contains(&file.blob.size) {
                 let bytes = fs::read(&file.path).map_err(Error::io(format_args!("read {}", file.path.display())))?;
                 found = files.with(&bytes);
             }
-            if let Some(found) = found.filter(|_| reported.insert((file.at.line, file.at.column))) {
-                faults.push((file.at, format!("{:?} belongs to a `hidden` check, and {}", file.path, exposure(found))));
+            if let Some(found) = found.filter(|_| reported.insert(&used.path)) {
+                let message = format!("{:?} belongs to a `hidden` check, and {}", file.path, exposure(found));
+                faults.push(used.diagnostic(&message));
             }
         }
         if let Some(history) = source.history.filter(|_| faults.is_empty()) {
             faults = self.exposed_in(history, written.at, pack).await?;
         }
-        if faults.is_empty() { Ok(()) } else { Err(self.refuse(faults)) }
+        if faults.is_empty() { Ok(()) } else { Err(self.refusal(faults)) }
     }
 
     /// A file that was moved out of the source is still in its earlier commits.
-    async fn exposed_in(&self, history: History, source_at: Position, pack: &Path) -> Result<Vec<(Position, String)>> {
-        let mut ids = vec![ObjectId::of("blob", self.text.as_bytes())];
-        let mut subjects = vec![(source_at, "the plan has a `hidden` check".to_owned())];
-        for file in self.attached.local.iter().filter(|file| file.is_hidden && file.blob.size > 0) {
+    async fn exposed_in(&self, history: History, source_at: Position, pack: &Path) -> Result<Vec<Diagnostic>> {
+        const REMEDY: &str = "agents could read it in an earlier commit; lower `history`, or remove that key";
+        let mut ids = Vec::new();
+        let mut faults = Vec::new();
+        if self.parsed.is_hidden {
+            ids.push(ObjectId::of("blob", self.text.as_bytes()));
+            faults.push(source_at.diagnostic(&format!("the plan has a `hidden` check, and {REMEDY}"), None));
+        }
+        for (file, used) in self.local_files().filter(|(file, used)| used.is_hidden && file.blob.size > 0) {
             let bytes = fs::read(&file.path).map_err(Error::io(format_args!("read {}", file.path.display())))?;
             ids.push(ObjectId::of("blob", &bytes));
-            subjects.push((file.at, format!("{:?} belongs to a `hidden` check", file.path)));
+            faults.push(used.diagnostic(&format!("{:?} belongs to a `hidden` check, and {REMEDY}", file.path)));
         }
         let held = source::in_history(history, pack, &ids).await?;
-        let exposed = ids.iter().zip(subjects).filter(|(id, _)| held.contains(id));
-        let remedy = "agents could read it in an earlier commit; lower `history`, or remove that key";
-        Ok(exposed.map(|(_, (at, subject))| (at, format!("{subject}, and {remedy}"))).collect())
+        Ok(ids.iter().zip(faults).filter(|(id, _)| held.contains(id)).map(|(_, fault)| fault).collect())
     }
 }
 

@@ -1,17 +1,19 @@
 //! A plan on disk: reads it, locates its errors, and seals the source that it names.
 
 use std::{
-    fs,
-    io::{self, Read},
+    collections::{BTreeMap, HashMap},
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use baton_plan::{Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, Position, SourceSpec, pangolin};
-use baton_proto::{Source, plan::Work, text};
+use baton_plan::{
+    Attachment, Diagnostic, MAX_FILE_BYTES, Options, ParsedPlan, PlanSource, SourceSpec, Stage, pangolin,
+};
+use baton_proto::{Source, text};
 use baton_trees::source::Purpose;
 
 use crate::{
-    attachments::SealedFiles,
+    attachments::{LocalFile, SealedFiles, read_up_to},
     error::{Error, Kind, Located, Result},
     output,
     settings::Settings,
@@ -41,20 +43,32 @@ pub struct PlanFile {
 impl PlanFile {
     /// `path` is the file, or the folder that has it under the default name. Warnings go to stderr.
     pub fn load(path: &Path, options: Options) -> Result<Self> {
+        Self::load_with(path, options, &BTreeMap::new())
+    }
+
+    /// The same, with the path of each file that the plan names as `files.NAME`.
+    pub fn load_with(path: &Path, options: Options, given: &BTreeMap<String, String>) -> Result<Self> {
         let path = if path.is_dir() { path.join(DEFAULT_FILE_NAME) } else { path.to_owned() };
-        let mut bytes = Vec::new();
-        let read = fs::File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-        if let Err(cause) = read {
+        let bytes = read_up_to(&path, MAX_FILE_BYTES as u64).map_err(|cause| {
             let error = Error::input(format!("cannot read the plan {}: {cause}", path.display()));
             let is_missing = cause.kind() == io::ErrorKind::NotFound;
-            return Err(if is_missing { error.hint("`baton init` writes a plan to start from") } else { error });
+            if is_missing { error.hint("`baton init` writes a plan to start from") } else { error }
+        })?;
+        let mut attached = SealedFiles::default();
+        for (name, file) in given {
+            attached.give(name, Path::new(file)).map_err(|why| Error::input(format!("--file {name:?}: {why}")))?;
         }
-        Self::parse(path, &bytes, options)
+        Self::read(path, &bytes, options, attached)
     }
 
     /// Parses a plan that is, or would be, at `path`.
     pub fn parse(path: PathBuf, bytes: &[u8], options: Options) -> Result<Self> {
-        let options = Options { name: default_name(&path), ..options };
+        Self::read(path, bytes, options, SealedFiles::default())
+    }
+
+    fn read(path: PathBuf, bytes: &[u8], options: Options, attached: SealedFiles) -> Result<Self> {
+        let name = Options::default_name(&std::path::absolute(&path).unwrap_or_else(|_| path.clone()));
+        let mut options = Options { name, files: Some(attached.files.clone()), stage: Stage::Sealing, ..options };
         let parsed = baton_plan::parse(bytes, &options);
         // Bytes that are not text have been refused above, and their error gets no excerpt.
         let text = text::decode(bytes).unwrap_or_default().into_owned();
@@ -64,10 +78,13 @@ impl PlanFile {
                 .hint(format!("convert it first: baton import {} > {DEFAULT_FILE_NAME}", show::word(&file))));
         }
         let parsed = parsed.map_err(|faults| refusal(&path, &text, faults.0))?;
-        let mut file = Self { path, text, parsed, attached: SealedFiles::default() };
-        file.attached = SealedFiles::seal(file.folder(), &file.parsed.attachments)
-            .map_err(|faults| file.refuse(faults.into_iter().map(|(at, why)| (at, why.to_string()))))?;
-        file.read_agent_files(bytes, options)?;
+        let mut file = Self { path, text, parsed, attached };
+        // Each reading goes one level further down, and nesting has a limit.
+        while file.seal_more(&mut options)? {
+            file.parsed = baton_plan::parse(bytes, &options).map_err(|faults| file.refusal(faults.0))?;
+        }
+        let warnings = file.unused_mcp();
+        file.parsed.warnings.extend(warnings);
         match &file.parsed.source {
             Some(at @ PlanSource { spec: SourceSpec::Folder(folder), .. }) if !file.folder().join(folder).is_dir() => {
                 Err(file
@@ -80,14 +97,47 @@ impl PlanFile {
         }
     }
 
+    /// Adds to `options` the files and the texts that the last reading asked for, and says whether any was new.
+    fn seal_more(&mut self, options: &mut Options) -> Result<bool> {
+        let before = self.attached.files.len();
+        let faults = self.attached.seal(folder_of(&self.path), &self.parsed.attachments);
+        if !faults.is_empty() {
+            let mut faults: Vec<_> = faults.iter().map(|(used, why)| used.diagnostic(&why.to_string())).collect();
+            faults.sort_by_key(|fault| (fault.file.clone(), fault.line, fault.column));
+            return Err(self.refusal(faults));
+        }
+        let mut is_new = self.attached.files.len() > before;
+        options.files = Some(self.attached.files.clone());
+        let wanted = self.parsed.texts(&self.attached.files).unwrap_or_default();
+        let texts = options.texts.get_or_insert_default();
+        for (file, used) in self.local_files() {
+            if wanted.contains(&file.blob) && !texts.contains_key(&file.blob) {
+                texts.insert(
+                    file.blob,
+                    file.read().map_err(|why| self.refusal(vec![used.diagnostic(&why.to_string())]))?,
+                );
+                is_new = true;
+            }
+        }
+        Ok(is_new)
+    }
+
+    /// Each sealed file, with how the plan uses it or its folder.
+    pub fn local_files(&self) -> impl Iterator<Item = (&LocalFile, &Attachment)> {
+        let used = &self.parsed.attachments;
+        let find = |file: &LocalFile| used.binary_search_by(|it| it.path.cmp(&file.entry)).ok();
+        self.attached.local.iter().filter_map(move |file| Some((file, &used[find(file)?])))
+    }
+
     pub fn warn(&self, warnings: &[Diagnostic]) {
         for warning in warnings {
-            output::warn(format_args!("{}:{warning}", self.path.display()));
+            let (file, warning) = locate(&self.path, warning.clone());
+            output::warn(format_args!("{}:{warning}", file.display()));
         }
     }
 
     pub fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        folder_of(&self.path)
     }
 
     /// Where the plan's own file is in `source`, if that folder holds it.
@@ -97,8 +147,7 @@ impl PlanFile {
     }
 
     fn purpose(&self) -> Purpose {
-        let mut nodes = self.parsed.plan.nodes.values();
-        if nodes.clone().any(|node| node.pushes().is_some()) {
+        if self.parsed.pushes() {
             let real = |file: &PathBuf| {
                 let file = std::path::absolute(file).ok()?;
                 Some(fs::canonicalize(file.parent()?).ok()?.join(file.file_name()?))
@@ -106,7 +155,7 @@ impl PlanFile {
             let files = self.attached.local.iter().map(|file| &file.path).chain([&self.path]);
             return Purpose::Push { plan_files: files.filter_map(real).collect() };
         }
-        if nodes.any(|node| matches!(node.work, Work::Merge(_))) { Purpose::Merge } else { Purpose::Work }
+        if self.parsed.merges() { Purpose::Merge } else { Purpose::Work }
     }
 
     pub fn origin(&self) -> Option<SourceOrigin> {
@@ -126,24 +175,20 @@ impl PlanFile {
     /// Writes the source's pack, if it has one, to `pack`.
     pub async fn seal_source(&self, settings: &Settings, pack: &Path) -> Result<Option<Source>> {
         let Some((at, origin)) = self.parsed.source.as_ref().zip(self.origin()) else { return Ok(None) };
-        origin.seal(settings, pack).await.map(Some).map_err(|error| match error.kind {
+        let source = origin.seal(settings, pack).await.map_err(|error| match error.kind {
             Kind::Input => self.refuse_source(at, error.message),
             _ => error,
-        })
+        })?;
+        // The coordinator says this of the plan's own pushes at once, and of a child's only when that starts.
+        let pushes_itself = self.parsed.plan.nodes.values().any(|node| node.pushes().is_some());
+        if source.commit.is_none() && self.parsed.pushes() && !pushes_itself {
+            return Err(self.refuse_source(at, "a child plan pushes, so the source must be a git commit".into()));
+        }
+        Ok(Some(source))
     }
 
     fn refuse_source(&self, source: &PlanSource, message: String) -> Error {
-        self.refuse([(source.at, message)])
-    }
-
-    pub fn refuse(&self, faults: impl IntoIterator<Item = (Position, String)>) -> Error {
-        let locate = |(at, message): (Position, String)| Diagnostic {
-            line: at.line as usize,
-            column: at.column as usize,
-            message: text::line(&message),
-            hint: None,
-        };
-        self.refusal(faults.into_iter().map(locate).collect())
+        self.refusal(vec![source.at.diagnostic(&message, None)])
     }
 
     pub fn refusal(&self, faults: Vec<Diagnostic>) -> Error {
@@ -151,24 +196,29 @@ impl PlanFile {
     }
 }
 
-/// The file's name, or its folder's name if the file is just called `plan`.
-fn default_name(path: &Path) -> String {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let name = path.file_stem().filter(|stem| *stem != "plan").or_else(|| path.parent()?.file_name());
-    let name = name.map_or("plan".into(), |name| name.to_string_lossy());
-    text::line(&name).chars().take(32).collect()
+fn folder_of(plan: &Path) -> &Path {
+    plan.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The file that a finding is in, and the finding without it.
+fn locate(plan: &Path, mut finding: Diagnostic) -> (PathBuf, Diagnostic) {
+    (finding.file.take().map_or_else(|| plan.to_owned(), |child| plan.with_file_name(child)), finding)
 }
 
 fn refusal(path: &Path, text: &str, faults: Vec<Diagnostic>) -> Error {
-    let lines: Vec<&str> = text.lines().collect();
-    let file = path.display().to_string();
-    let message = format!("{file} has {}; nothing was stored", show::count(faults.len() as u64, "error"));
-    let locate = |diagnostic: Diagnostic| {
-        let line = lines.get(diagnostic.line.wrapping_sub(1));
+    let message = format!("{} has {}; nothing was stored", path.display(), show::count(faults.len() as u64, "error"));
+    let mut texts = HashMap::from([(path.to_owned(), text.to_owned())]);
+    let problem = |fault: Diagnostic| {
+        let (file, diagnostic) = locate(path, fault);
+        let text = texts.entry(file.clone()).or_insert_with(|| {
+            let bytes = read_up_to(&file, MAX_FILE_BYTES as u64).unwrap_or_default();
+            text::decode(&bytes).unwrap_or_default().into_owned()
+        });
+        let line = text.lines().nth(diagnostic.line.wrapping_sub(1));
         let excerpt = line.map(|line| excerpt(line, diagnostic.line, diagnostic.column)).unwrap_or_default();
-        Located { file: file.clone(), diagnostic, excerpt }
+        Located { file: file.display().to_string(), diagnostic, excerpt }
     };
-    Error { problems: faults.into_iter().map(locate).collect(), ..Error::new(Kind::Plan, message) }
+    Error { problems: faults.into_iter().map(problem).collect(), ..Error::new(Kind::Plan, message) }
 }
 
 fn excerpt(line: &str, number: usize, column: usize) -> String {

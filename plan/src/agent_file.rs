@@ -9,7 +9,7 @@ use crate::{
     file::{CommandFile, Key},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::MAX_MCP_SERVERS,
-    scalar::{AgentKind, Argument, Identifier, ServerName, ServerUrl, Turns, VariableName},
+    scalar::{AgentKind, Argument, Fillable, Identifier, ServerName, ServerUrl, Turns, VariableName},
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -18,8 +18,8 @@ keys! {
     struct AgentFile as "Agent" {
         /// Which program it is.
         kind: Positioned<AgentKind>,
-        /// The model. The default is the program's own.
-        model: Key<Identifier>,
+        /// The model. The default is the program's own. It can use params.
+        model: Key<Fillable<Identifier>>,
         /// For the kind `command`: the script or argument vector. It finds its mission in the file $BATON_MISSION.
         run: Key<CommandFile>,
         /// How many answers of a model each round may have. An agent that needs more fails.

@@ -16,7 +16,7 @@ use toml::de::DeTable;
 use crate::{
     attachments::Attachment,
     diagnostic::{DiagnosticSink, Position},
-    options::Options,
+    reading::Reading,
 };
 
 const CLAUDE_SETTINGS: &str = ".claude/settings.json";
@@ -40,16 +40,16 @@ pub(crate) fn resolve(
     program: &Program,
     path: &str,
     at: Position,
-    options: &Options,
+    reading: &Reading<'_>,
     report: &mut DiagnosticSink,
 ) -> AgentHome {
-    let files = match options.files.as_ref().and_then(|files| files.get(path)) {
+    let files = match reading.file(path) {
         Some(PlanFile::Folder(files)) => files.clone(),
         _ => BTreeMap::new(),
     };
     for (name, file) in &files {
         let shown = || quoted(&format!("{}/{name}", path.trim_end_matches('/')));
-        let content = options.texts.as_ref().and_then(|texts| texts.get(&file.blob));
+        let content = reading.content(file.blob);
         let mut check = |read: fn(&[u8]) -> Result<(), BadSettings>| {
             let checked = match content {
                 _ if file.blob.size > LONGEST_SETTINGS => Err(BadSettings::TooLong),
@@ -123,7 +123,7 @@ pub(crate) fn refuse_exposed(used: &[Attachment], sealed: &BTreeMap<String, Plan
     let blobs = |attachment: &Attachment| sealed.get(&attachment.path).map(PlanFile::blobs).unwrap_or_default();
     let hidden = used.iter().filter(|it| it.is_hidden).flat_map(blobs).filter(|blob| blob.size > 0);
     let hidden: HashSet<_> = hidden.map(|blob| blob.digest).collect();
-    for home in used.iter().filter(|it| it.is_home) {
+    for home in used.iter().filter(|it| it.is_home && it.plan().is_none()) {
         if blobs(home).iter().any(|blob| hidden.contains(&blob.digest)) {
             let message = format!("the home {} holds a file of a hidden check", quoted(&home.path));
             report.hinted(home.at, message, "move that file out of it");

@@ -12,7 +12,8 @@ use crate::{
     diagnostic::DiagnosticSink,
     file::PlanDocument,
     keys::Keys,
-    options::Options,
+    params::Params,
+    reading::Reading,
     scalar::AgentKind,
     settings::command,
 };
@@ -20,12 +21,13 @@ use crate::{
 /// An entry that is wrong is `None`.
 pub(crate) fn agents(
     file: &PlanDocument,
-    options: &Options,
+    reading: &Reading<'_>,
+    params: &Params,
     attachments: &mut AttachmentPositions,
     report: &mut DiagnosticSink,
 ) -> IndexMap<String, Positioned<Option<Agent>>> {
     let entries = file.agents.iter().flat_map(|agents| &agents.0).map(|(name, file)| {
-        let value = agent(&name.0, file, options, attachments, report);
+        let value = agent(&name.0, file, reading, params, attachments, report);
         (name.0.clone(), Positioned { at: file.at, value })
     });
     entries.collect()
@@ -34,16 +36,17 @@ pub(crate) fn agents(
 fn agent(
     name: &str,
     file: &Positioned<AgentFile>,
-    options: &Options,
+    reading: &Reading<'_>,
+    params: &Params,
     attachments: &mut AttachmentPositions,
     report: &mut DiagnosticSink,
 ) -> Option<Agent> {
     let mut agent = Agent::new(name, program(name, file, report)?);
-    agent.model = file.model.as_ref().map(|model| model.0.clone());
+    agent.model = file.model.as_ref().and_then(|model| params.value("model", model, report)).map(|model| model.0);
     agent.max_turns = file.max_turns.as_ref().map(|turns| turns.0);
     if let Some(home) = &file.home {
         attachments.note(&home.file.0, home.at);
-        agent.home = Some(agent_home::resolve(&agent.program, &home.file.0, home.at, options, report));
+        agent.home = Some(agent_home::resolve(&agent.program, &home.file.0, home.at, reading, report));
     }
     for (name, server) in file.mcp.iter().flat_map(|servers| &servers.0) {
         if name.0 == HANDOFF_SERVER {

@@ -13,7 +13,7 @@ const LONGEST_STEM: usize = 112;
 impl LinkedPlan {
     /// Nodes with equal baselines share one, which stands just before the first of them.
     pub fn with_baselines(self, report: &mut DiagnosticSink) -> Option<IndexMap<NodeId, Node>> {
-        let Self { nodes: written, positions, mut size } = self;
+        let Self { nodes: written, positions, mut size, .. } = self;
         if !written.values().any(|node| node.verify.as_ref().is_some_and(|verify| verify.wants_baseline())) {
             return Some(written);
         }

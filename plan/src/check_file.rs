@@ -1,15 +1,15 @@
 //! The keys of a check, and `{file: PATH}`. Editors show the comments here, through the JSON Schema.
 
-use baton_proto::plan::Template;
+use baton_proto::plan::{Template, given_file_key};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::{
-    decode::{Decode, Either, KeyContext, List, Map, Positioned},
+    decode::{Decode, Either, KeyContext, List, Map, Positioned, Scalar},
     diagnostic::{DiagnosticSink, Position},
     file::{CommandFile, Key, NeedFile},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     reference::CheckReference,
-    scalar::{Count, FilePath, Flag, FromAgent, Host, ListProduct, Millis, MustFix, PathValue},
+    scalar::{Count, FilePath, Flag, FromAgent, GivenName, Host, ListProduct, Millis, MustFix, PathValue},
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -56,8 +56,9 @@ keys! {
     }
 }
 
-/// `{file: PATH}`, or another form of the key, which may be a mapping too.
+/// `{file: PATH}` or `files.NAME`, or another form of the key, which may be a mapping too.
 pub(crate) enum FileOr<T> {
+    /// A key of the plan's `files`.
     File(String),
     Other(T),
 }
@@ -72,7 +73,17 @@ impl<T: Decode> Decode for FileOr<T> {
     }
 
     fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
-        let names_file = matches!(&value.shape, Shape::Map(entries) if entries.iter().any(|it| &*it.key == "file"));
+        if let Shape::Scalar { text, .. } = &value.shape
+            && let Some(Ok(name)) = text.strip_prefix("files.").map(GivenName::parse)
+            && !(context.dialect.has_files_node && CheckReference::parse(text).is_ok())
+        {
+            return Some(Self::File(given_file_key(&name.0)));
+        }
+        if context.key == "for_each" && value.get("file").is_some() && value.get("key").is_some() {
+            report.hinted(context.at, "`file` cannot stand beside `key`", "write `{from: {file: PATH}, key: FIELD}`");
+            return None;
+        }
+        let names_file = value.get("file").is_some();
         if T::fits(&value.shape) && !names_file {
             T::read(value, context, report).map(Self::Other)
         } else {
@@ -81,6 +92,7 @@ impl<T: Decode> Decode for FileOr<T> {
     }
 
     fn schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [T::schema(generator), AttachedFile::schema(generator)]})
+        let given = json_schema!({"type": "string", "pattern": r"^files\.[A-Za-z0-9_-]+$"});
+        json_schema!({"anyOf": [T::schema(generator), AttachedFile::schema(generator), given]})
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     diagnostic::{DiagnosticSink, Position},
     limits::MAX_ENTRIES,
     scalar_error::ScalarError,
+    variables::field_in,
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -27,6 +28,16 @@ pub(crate) trait Decode: Sized {
 pub(crate) struct KeyContext<'a> {
     pub key: &'a str,
     pub at: Position,
+    pub dialect: Dialect,
+}
+
+/// What in the rest of the plan decides how a value is read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Dialect {
+    /// A node is called `files`, so `files.patch` is that node's product.
+    pub has_files_node: bool,
+    /// Some `for_each` has a `key`. In any other plan, `{{ item.FIELD }}` in a script is another tool's.
+    pub has_records: bool,
 }
 
 /// A value and where it was written.
@@ -71,10 +82,19 @@ pub(crate) fn decode<T: Decode>(
 /// A type that is written as one scalar, whatever YAML would make of its spelling.
 pub(crate) trait Scalar: Sized {
     const EXPECTED: &str = "text";
+    const IS_TEMPLATE: bool = false;
     fn parse(text: &str) -> Result<Self, ScalarError>;
     fn schema() -> Schema {
         json_schema!({"type": ["string", "number", "boolean"]})
     }
+}
+
+fn parse<T: Scalar>(text: &str, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<T> {
+    let parsed = match (context.dialect.has_records && !T::IS_TEMPLATE).then(|| field_in(text)).flatten() {
+        Some(variable) => Err(ScalarError::UnfilledField(variable.into())),
+        None => T::parse(text),
+    };
+    parsed.map_err(|why| report.error(context.at, format!("{}: {why}", quoted(context.key)))).ok()
 }
 
 impl<T: Scalar> Decode for T {
@@ -88,7 +108,7 @@ impl<T: Scalar> Decode for T {
 
     fn read(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         let Shape::Scalar { text, .. } = &value.shape else { return None };
-        T::parse(text).map_err(|why| report.error(context.at, format!("{}: {why}", quoted(context.key)))).ok()
+        parse(text, context, report)
     }
 
     fn schema(_: &mut SchemaGenerator) -> Schema {
@@ -185,8 +205,8 @@ impl<K: Scalar, V: Decode, const MAX: usize> Decode for Map<K, V, MAX> {
         let Shape::Map(entries) = &value.shape else { return None };
         within(entries.get(MAX).map(|extra| extra.at), MAX, context, report)?;
         let pairs = entries.iter().filter_map(|MapEntry { at, key, value }| {
-            let name = K::parse(key).map_err(|why| report.error(*at, format!("{}: {why}", quoted(context.key))));
-            name.ok().zip(decode(value, KeyContext { key, at: *at }, report))
+            let name = parse::<K>(key, KeyContext { at: *at, ..context }, report);
+            name.zip(decode(value, KeyContext { key, at: *at, ..context }, report))
         });
         Some(Self(pairs.collect()))
     }

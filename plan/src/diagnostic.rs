@@ -6,7 +6,7 @@ pub use baton_proto::Diagnostic;
 use baton_proto::text;
 use serde::Serialize;
 
-use crate::limits::MAX_DIAGNOSTICS;
+use crate::{entry::beside, limits::MAX_DIAGNOSTICS};
 
 /// Why a plan was refused: at least one error, in the order of the file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -29,6 +29,17 @@ pub struct Position {
 
 impl Position {
     pub const START: Self = Self { line: 1, column: 1 };
+
+    /// A finding at this place.
+    pub fn diagnostic(self, message: &str, hint: Option<&str>) -> Diagnostic {
+        Diagnostic {
+            file: None,
+            line: self.line as usize,
+            column: self.column as usize,
+            message: text::line(message),
+            hint: hint.map(text::line),
+        }
+    }
 }
 
 /// Collects findings.
@@ -51,6 +62,18 @@ impl DiagnosticSink {
 
     pub fn warn(&mut self, at: Position, message: impl AsRef<str>, hint: impl AsRef<str>) {
         self.warnings.add(at, message.as_ref(), Some(hint.as_ref()));
+    }
+
+    /// Takes in the warnings, or else the errors, of the child plan at `path`.
+    pub fn include(&mut self, path: &str, found: Result<Vec<Diagnostic>, Diagnostics>) {
+        let (list, findings) = match found {
+            Ok(warnings) => (&mut self.warnings, warnings),
+            Err(errors) => (&mut self.errors, errors.0),
+        };
+        for finding in findings {
+            let file = finding.file.as_deref().map_or_else(|| path.to_owned(), |inner| beside(path, inner));
+            list.push(Diagnostic { file: Some(file), ..finding });
+        }
     }
 
     /// Reports a name that is none of `known`, with the one that was likely meant, or else with all if they are few.
@@ -112,20 +135,18 @@ struct DiagnosticList(Vec<Diagnostic>);
 
 impl DiagnosticList {
     fn add(&mut self, at: Position, message: &str, hint: Option<&str>) {
-        if self.0.len() > MAX_DIAGNOSTICS {
-            return;
-        }
-        let line = at.line as usize;
-        let column = at.column as usize;
-        let finding = Diagnostic { line, column, message: text::line(message), hint: hint.map(text::line) };
+        self.push(at.diagnostic(message, hint));
+    }
+
+    fn push(&mut self, finding: Diagnostic) {
         // An alias or a default shows one mistake many times.
-        if !self.0.contains(&finding) {
+        if self.0.len() <= MAX_DIAGNOSTICS && !self.0.contains(&finding) {
             self.0.push(finding);
         }
     }
 
     fn sorted(mut self) -> Vec<Diagnostic> {
-        self.0.sort_by_key(|finding| (finding.line, finding.column));
+        self.0.sort_by_key(|finding| (finding.file.clone(), finding.line, finding.column));
         if let Some(extra) = self.0.get_mut(MAX_DIAGNOSTICS) {
             extra.message = format!("there are more: only {MAX_DIAGNOSTICS} are shown");
             extra.hint = None;

@@ -5,6 +5,7 @@ use baton_proto::{
     handoff::MAX_REFERENCES,
     items::MOST_ITEMS,
     plan::{Role, Template},
+    records::Format,
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 
@@ -15,7 +16,7 @@ use crate::{
     diagnostic::{DiagnosticSink, Position},
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::{MAX_NODES, MAX_SERVICES},
-    reference::Reference,
+    reference::{ChildReference, Reference},
     sandbox_file::{CacheFile, ServiceFile},
     scalar::*,
     version::PlanVersion,
@@ -31,6 +32,7 @@ pub fn schema() -> serde_json::Value {
 
 pub(crate) type Key<T> = Option<Positioned<T>>;
 pub(crate) type CommandFile = Either<Argument, List<Argument>>;
+pub(crate) type ItemsFile = Either<Reference, List<Either<Text, Verbatim>, MOST_ITEMS>>;
 pub(crate) type NeedsFile =
     Either<List<NodeId, MAX_NODES>, Map<PathValue, FileOr<Either<Reference, NeedFile>>, MAX_NODES>>;
 
@@ -42,7 +44,7 @@ keys! {
         /// The name that lists of runs show. The default is the file's name.
         name: Key<Line>,
         /// The files that nodes start from: a folder, relative to the plan, or a git revision. The default is none.
-        source: Key<Either<Line, SourceFile>>,
+        source: Key<Either<Fillable<Line>, SourceFile>>,
         /// Parameters and their default values. null makes one required.
         params: Key<Map<ParamName, Nullable<Text, true>>>,
         /// Values for each node that does not set the key itself, where the key applies to its kind.
@@ -51,18 +53,26 @@ keys! {
         budget: Key<BudgetFile>,
         /// The agents that nodes can name.
         agents: Key<Map<Word, AgentFile>>,
+        /// The node whose patch, outputs and handoff a `plan` node takes when it runs this plan.
+        result: Key<NodeId>,
         /// The steps, by name.
         nodes: Positioned<Map<NodeId, Boxed<NodeFile>, MAX_NODES>>,
     }
 
-    /// A folder, or a revision of a git repository.
+    /// A folder, or a revision of a git repository. Its texts can use params.
     struct SourceFile as "Source" {
-        /// A folder, relative to the plan. With `git`: a folder of the repository, if not all of it is wanted.
-        path: Key<Line>,
+        /// A folder, relative to the plan. With `git` or `connector`: a folder of the repository, if not all is wanted.
+        path: Key<Fillable<Line>>,
         /// A repository: a URL, or a path relative to the plan.
-        git: Key<Operand>,
-        /// With `git`: a branch, tag or commit. The default is the repository's HEAD.
-        rev: Key<Operand>,
+        git: Key<Fillable<Operand>>,
+        /// A connector in a worker's settings, through which that worker fetches the repository.
+        connector: Key<Fillable<Word>>,
+        /// With a `connector` that has several repositories: which one.
+        repo: Key<Fillable<Repository>>,
+        /// With `connector`: the pool of workers that fetches. The default is that of the nodes.
+        pool: Key<Fillable<Pool>>,
+        /// With `git` or `connector`: a branch, tag or commit. The default is the repository's HEAD.
+        rev: Key<Fillable<Operand>>,
         /// How many commits deep nodes see the source's ancestors and their tags, or `all`. The default is none.
         history: Key<Depth>,
     }
@@ -75,7 +85,7 @@ keys! {
         tokens: Key<Tokens>,
     }
 
-    /// One step. It has exactly one of `run`, `agent`, `merge`, `read` and `effect`.
+    /// One step. It has exactly one of `run`, `agent`, `merge`, `read`, `effect` and `plan`.
     struct NodeFile as "Node" {
         /// A script, or an argument vector that needs no shell.
         run: Key<CommandFile>,
@@ -87,8 +97,18 @@ keys! {
         read: Key<ReadFile>,
         /// One write to an outside system, made through a connector.
         effect: Key<EffectFile>,
+        /// Another plan's file, relative to this one. The node starts a run of it, and ends as that does.
+        plan: Key<FilePath>,
+        /// With `plan`: the child's parameters. Templates.
+        params: Key<Map<ParamName, Template>>,
+        /// With `plan`: what the child names as files.NAME. Each is item.FIELD, a product or a file.
+        files: Key<Map<GivenName, FileOr<ChildReference>>>,
+        /// The node runs only if this holds. Otherwise it and the nodes after it are skipped.
+        when: Key<WhenFile>,
+        /// Lets the run succeed, and later nodes go on, though this node fails. The default is false.
+        allow_failure: Key<Flag>,
         /// Runs the node once for each item: of a list, or of a file such as NODE.outputs/PATH.
-        for_each: Key<Either<Reference, List<Text, MOST_ITEMS>>>,
+        for_each: Key<FileOr<Either<ItemsFile, EachFile>>>,
         /// How many items may run at once. The default is all.
         max_parallel: Key<MaxParallel>,
         /// How many items, or members of a merge, may fail and be left out before the node fails. The default is 0.
@@ -119,6 +139,28 @@ keys! {
         /// a merge: the agent that mends a conflict or a failed check.
         fix: Key<Nullable<Either<FixRule, MergeFixFile>>>,
         ..settings: SettingsFile
+    }
+
+    /// The items of a `for_each`, in the long form.
+    struct EachFile as "ForEach" {
+        /// A list, a product such as NODE.outputs/PATH, or a file.
+        from: Positioned<FileOr<ItemsFile>>,
+        /// Makes the items records, and is the field that names each.
+        key: Key<Line>,
+        /// How the file holds its records. The default comes from its extension.
+        format: Key<Format>,
+    }
+
+    /// A condition, with exactly one key.
+    struct WhenFile as "When" {
+        /// This node, or one of its items, is done and has changed a file.
+        changed: Key<NodeId>,
+        /// NODE.outputs/PATH: that node, or one of its items, left this file or folder.
+        exists: Key<OutputPath>,
+        /// This node or one of its items failed, or a failure skipped it.
+        failed: Key<NodeId>,
+        /// This node has ended in any way.
+        ended: Key<NodeId>,
     }
 
     /// Who mends a merge.
@@ -174,7 +216,7 @@ keys! {
         secrets: Key<Nullable<List<VariableName>>>,
         /// Hosts that the node may reach: NAME or NAME:PORT, where a name may start with `*.`.
         network: Key<Nullable<List<Host>>>,
-        /// The most that an agent node may spend, over all its attempts.
+        /// The most that an agent node may spend over all its attempts, or a `plan` node's child in all.
         budget: Key<Nullable<BudgetFile>>,
     }
 
@@ -224,8 +266,8 @@ keys! {
 
     /// Reads through a connector.
     struct ReadFile as "Read" {
-        /// A connector in the worker's settings.
-        connector: Positioned<Word>,
+        /// A connector in the worker's settings. It can use params.
+        connector: Positioned<Fillable<Word>>,
         /// The calls, in order, by evidence id.
         calls: Positioned<Map<Word, CallFile>>,
     }
@@ -240,14 +282,16 @@ keys! {
 
     /// A write: `append` with `target`, or `push` with `branch` and `message`.
     struct EffectFile as "Effect" {
-        /// A connector in the worker's settings.
-        connector: Positioned<Word>,
+        /// A connector in the worker's settings. It can use params.
+        connector: Positioned<Fillable<Word>>,
         /// NODE.handoff: the handoff whose proposal is appended.
         append: Key<Reference>,
         /// What to append to. A template.
         target: Key<Template>,
         /// The node whose tree is pushed, as one commit.
         push: Key<NodeId>,
+        /// With `push`: which of the connector's repositories. The default is the source's, if this connector fetched it.
+        repo: Key<Fillable<Repository>>,
         /// The branch to push. A template.
         branch: Key<Template>,
         /// The commit's message. A template.

@@ -9,6 +9,7 @@ use baton_proto::{
 use indexmap::IndexMap;
 
 use crate::{
+    child::ChildResult,
     decode::Positioned,
     default_links::DefaultLinks,
     diagnostic::{DiagnosticSink, Position},
@@ -23,6 +24,8 @@ const WITH_TREES: &str = "`run`, `agent` and `merge`";
 pub(crate) struct UnlinkedNode {
     pub node: Node,
     pub kind: WrittenKind,
+    /// For a `plan` node, unless its child is wrong.
+    pub result: Option<ChildResult>,
     pub links: Vec<NodeReference>,
     pub takes_default_restore: bool,
     pub takes_default_check: bool,
@@ -45,6 +48,7 @@ pub(crate) enum ReferenceUse {
     Kept,
     Proposal,
     Push,
+    Changed,
 }
 
 #[derive(Default)]
@@ -100,8 +104,10 @@ impl Linker {
             self.bind_effect(index, report)?;
         }
         let positions = self.drafts.values().map(|draft| draft.at).collect();
+        let results = self.drafts.iter().filter_map(|(name, draft)| Some((name.clone(), draft.as_ref()?.result?)));
+        let results = results.collect();
         let nodes = self.drafts.into_iter().map(|(name, draft)| Some((name, draft.value?.node)));
-        Some(LinkedPlan { nodes: nodes.collect::<Option<_>>()?, positions, size: self.size })
+        Some(LinkedPlan { nodes: nodes.collect::<Option<_>>()?, positions, size: self.size, results })
     }
 
     /// The index of the node that a link names.
@@ -111,48 +117,21 @@ impl Linker {
             report.unknown(*at, format!("unknown node `{to}`"), to.as_str(), self.drafts.keys().map(NodeId::as_str));
             return None;
         };
-        let Some(UnlinkedNode { node, kind, .. }) = &target.value else { return Some(index) };
-        let single = match purpose {
-            ReferenceUse::Tree | ReferenceUse::Push => {
-                Some(("tree", "join its trees with a `merge` node, and name that"))
-            }
-            ReferenceUse::Kept => Some(("set of kept paths", "keep them in a node that runs once")),
-            ReferenceUse::List(_) | ReferenceUse::Proposal => {
-                Some(("product", "gather its products in a node that `needs` them"))
-            }
-            ReferenceUse::Order | ReferenceUse::Product(_) | ReferenceUse::Merged => None,
-        };
-        if let Some((what, hint)) = single.filter(|_| node.for_each.is_some()) {
-            report.hinted(*at, format!("`{to}` has a `for_each`, so it has no one {what}"), hint);
-            return Some(index);
+        if let Some((message, hint)) = target.as_ref().and_then(|target| target.refusal(to, purpose)) {
+            report.hinted(*at, message, hint);
         }
-        let (lacks, makers) = match purpose {
-            ReferenceUse::Kept if node.keep.is_empty() => {
-                report.hinted(*at, format!("`{to}` keeps nothing to restore"), format!("give `{to}` a `keep`"));
-                return Some(index);
-            }
-            ReferenceUse::Product(Product::Handoff) | ReferenceUse::Proposal if *kind != WrittenKind::Agent => {
-                ("handoff".to_owned(), "`agent`")
-            }
-            ReferenceUse::Product(Product::Evidence) if *kind != WrittenKind::Read => ("evidence".to_owned(), "`read`"),
-            ReferenceUse::Product(product @ Product::Output { .. })
-            | ReferenceUse::List(product @ Product::Output { .. })
-                if !kind.has_command() =>
-            {
-                (product.to_string(), "`run` and `agent`")
-            }
-            ReferenceUse::Product(Product::Patch) if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
-            ReferenceUse::Tree | ReferenceUse::Merged | ReferenceUse::Push if !kind.has_tree() => {
-                ("tree".to_owned(), WITH_TREES)
-            }
-            _ => return Some(index),
-        };
-        report.hinted(
-            *at,
-            format!("the `{}` node `{to}` has no {lacks}", kind.key()),
-            format!("only {makers} nodes do"),
-        );
         Some(index)
+    }
+
+    /// The kind of the plan's `result` node.
+    pub fn result(&self, name: &Positioned<NodeId>, report: &mut DiagnosticSink) -> Option<WrittenKind> {
+        let link = NodeReference { at: name.at, to: name.value.clone(), purpose: ReferenceUse::Order };
+        let draft = self.drafts[self.follow(&link, report)?].as_ref()?;
+        if draft.node.for_each.is_some() {
+            let message = format!("`{}` has a `for_each`, so it cannot be the one `result`", name.value);
+            report.hinted(name.at, message, "join its items with a `merge` node, or in a node that `needs` them");
+        }
+        Some(draft.kind)
     }
 
     /// Walks depth first on a stack of its own, as a chain can be as long as the plan.
@@ -238,5 +217,73 @@ impl Linker {
             *task = prompt;
         }
         Some(())
+    }
+}
+
+impl UnlinkedNode {
+    /// Why this node, which is called `to`, cannot serve a reference, and what to do about that.
+    fn refusal(&self, to: &NodeId, purpose: &ReferenceUse) -> Option<(String, String)> {
+        use ReferenceUse::{Changed, Kept, List, Merged, Order, Proposal, Push, Tree};
+        let has_items = self.node.for_each.is_some();
+        let single = match purpose {
+            Order => return None,
+            ReferenceUse::Product(Product::Results) | List(Product::Results) => {
+                let message = format!("`{to}` has no `for_each`, so it has no results");
+                return (!has_items).then(|| (message, "name its log, patch, handoff or outputs".into()));
+            }
+            Tree | Push => Some(("tree", "join its trees with a `merge` node, and name that")),
+            Kept => Some(("set of kept paths", "keep them in a node that runs once")),
+            List(_) | Proposal => Some(("product", "gather its products in a node that `needs` them")),
+            ReferenceUse::Product(_) | Merged | Changed => None,
+        };
+        if let Some((what, hint)) = single.filter(|_| has_items) {
+            return Some((format!("`{to}` has a `for_each`, so it has no one {what}"), hint.into()));
+        }
+        let (kind, subject) = match self.kind {
+            WrittenKind::Plan => match self.child_kind(to, purpose)? {
+                Ok(kind) => (kind, format!("the `{}` node that is the `result` of `{to}`", kind.key())),
+                Err(refusal) => return Some(refusal),
+            },
+            kind => (kind, format!("the `{}` node `{to}`", kind.key())),
+        };
+        let (lacks, makers) = match purpose {
+            Kept if self.node.keep.is_empty() => {
+                return Some((format!("`{to}` keeps nothing to restore"), format!("give `{to}` a `keep`")));
+            }
+            Changed if self.node.base.is_none() && self.node.writes.as_ref().is_some_and(Vec::is_empty) => {
+                return Some((format!("`{to}` may change no file, so this never holds"), "see its `writes`".into()));
+            }
+            ReferenceUse::Product(Product::Handoff) | Proposal if kind != WrittenKind::Agent => {
+                ("handoff".to_owned(), "`agent`")
+            }
+            ReferenceUse::Product(Product::Evidence) if kind != WrittenKind::Read => ("evidence".to_owned(), "`read`"),
+            ReferenceUse::Product(product @ Product::Output { .. }) | List(product @ Product::Output { .. })
+                if !kind.has_command() =>
+            {
+                (product.to_string(), "`run` and `agent`")
+            }
+            ReferenceUse::Product(Product::Patch) | Changed if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
+            Tree | Merged | Push if !kind.has_tree() => ("tree".to_owned(), WITH_TREES),
+            _ => return None,
+        };
+        Some((format!("{subject} has no {lacks}"), format!("only {makers} nodes do")))
+    }
+
+    /// The kind of the child's `result` node, or why no kind could serve. `None` means that the child was not read.
+    fn child_kind(&self, to: &NodeId, purpose: &ReferenceUse) -> Option<Result<WrittenKind, (String, String)>> {
+        let (why, hint) = match (self.result.as_ref()?, purpose) {
+            (_, ReferenceUse::Kept) => ("kept paths do not leave a child", "pass them as outputs"),
+            (_, ReferenceUse::Proposal) => ("a proposal's evidence does not leave a child", "append in the child plan"),
+            (ChildResult::Unread, _) => return None,
+            (ChildResult::Absent, _) => ("its plan has no `result`, so it has no products", "add `result: NODE` there"),
+            (
+                ChildResult::Node { is_fetched: true, .. },
+                ReferenceUse::Tree | ReferenceUse::Merged | ReferenceUse::Push,
+            ) => {
+                ("its plan fetches its own source, so it has no tree here", "push in the child plan, or need its patch")
+            }
+            (ChildResult::Node { kind, .. }, _) => return Some(Ok(*kind)),
+        };
+        Some(Err((format!("`{to}` is a `plan` node, and {why}"), hint.into())))
     }
 }

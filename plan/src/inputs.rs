@@ -34,7 +34,11 @@ impl Resolver<'_> {
         if !kind.has_sandbox() {
             let which = if kind.has_tree() { " with no `verify`" } else { "" };
             let message = format!("named `needs` mean nothing on `{}` nodes{which}, which have no inputs", kind.key());
-            self.report.hinted(*at, message, "use `depends_on`");
+            self.report.hinted(
+                *at,
+                message,
+                if kind == WrittenKind::Plan { "use `files`" } else { "use `depends_on`" },
+            );
         }
         let names = named.0.iter().map(|(name, need)| (&name.0, need.at));
         refuse_overlaps("needs", names.chain(check.into_iter().flat_map(CheckSettings::input_names)), self.report);

@@ -18,7 +18,9 @@ pub(crate) trait Field: Sized {
 
     fn pick(key: &str, entries: &[MapEntry], owner: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<Self> {
         match entries.iter().find(|entry| &*entry.key == key) {
-            Some(entry) => Self::from_value(Some(decode(&entry.value, KeyContext { key, at: entry.at }, report)?)),
+            Some(entry) => {
+                Self::from_value(Some(decode(&entry.value, KeyContext { key, at: entry.at, ..owner }, report)?))
+            }
             None => {
                 if Self::REQUIRED {
                     report.error(owner.at, format!("{} lacks the key `{key}`", quoted(owner.key)));

@@ -9,7 +9,7 @@ use crate::{
     settings::CheckedSettings,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WrittenKind {
     Run,
     Agent,
@@ -20,6 +20,7 @@ pub(crate) enum WrittenKind {
     },
     Read,
     Effect,
+    Plan,
 }
 
 impl WrittenKind {
@@ -31,7 +32,7 @@ impl WrittenKind {
         defaults: &CheckedSettings,
         report: &mut DiagnosticSink,
     ) -> Option<Self> {
-        const HINT: &str = "a node has exactly one of `run`, `agent`, `merge`, `read` and `effect`";
+        const HINT: &str = "a node has exactly one of `run`, `agent`, `merge`, `read`, `effect` and `plan`";
         let has_check = match &file.settings.verify {
             Some(own) => own.0.is_some(),
             None => defaults.verify.iter().flat_map(|verify| verify.iter()).any(|check| check.verify.run.is_some()),
@@ -42,6 +43,7 @@ impl WrittenKind {
             Self::Merge { has_check, has_fixer: file.fix.as_ref().is_some_and(|fix| fix.0.is_some()) },
             Self::Read,
             Self::Effect,
+            Self::Plan,
         ];
         let given: Vec<_> = file.given().collect();
         let mut kinds =
@@ -69,7 +71,11 @@ impl WrittenKind {
             let message = format!("`{key}` means nothing on a merge with no `{lacks}`");
             return report.hinted(at, message, "the merge itself runs no command");
         }
-        let takers = [Self::Run, Self::Agent, with_fixer, Self::Read].into_iter().filter(|kind| kind.takes(key));
+        if self == Self::Plan && Self::Run.takes(key) {
+            return report.hinted(at, format!("`{key}` means nothing on `plan` nodes"), "set it in the child plan");
+        }
+        let takers =
+            [Self::Run, Self::Agent, with_fixer, Self::Read, Self::Plan].into_iter().filter(|kind| kind.takes(key));
         let mut takers: Vec<_> = takers.map(|kind| format!("`{}`", kind.key())).collect();
         let last = takers.pop().unwrap_or_default();
         let takers = if takers.is_empty() { last } else { format!("{} and {last}", takers.join(", ")) };
@@ -84,6 +90,7 @@ impl WrittenKind {
             Self::Merge { .. } => "merge",
             Self::Read => "read",
             Self::Effect => "effect",
+            Self::Plan => "plan",
         }
     }
 
@@ -96,20 +103,24 @@ impl WrittenKind {
         self.has_command() || matches!(self, Self::Merge { has_check, has_fixer } if has_check || has_fixer)
     }
 
+    /// Whether the node makes a tree itself. A `plan` node may take that of its child.
     pub fn has_tree(self) -> bool {
-        !matches!(self, Self::Read | Self::Effect)
+        !matches!(self, Self::Read | Self::Effect | Self::Plan)
     }
 
     pub fn takes(self, key: &str) -> bool {
         let has_fixer = matches!(self, Self::Merge { has_fixer: true, .. });
         match key {
-            "needs" | "depends_on" | "locks" | "retries" | "timeout" | "pool" => true,
-            "for_each" | "max_parallel" | "min_items" => self.has_command() || self == Self::Read,
+            "needs" | "depends_on" | "when" | "allow_failure" => true,
+            "locks" | "retries" | "timeout" | "pool" => self != Self::Plan,
+            "params" | "files" => self == Self::Plan,
+            "for_each" | "max_parallel" | "min_items" => self.has_command() || matches!(self, Self::Read | Self::Plan),
             "max_failures" => self != Self::Effect,
             "role" | "prompt" | "consumes" | "allow_no_change" => self == Self::Agent,
             "cache" => self == Self::Run,
             "fix" => matches!(self, Self::Agent | Self::Merge { .. }),
-            "review" | "budget" => self == Self::Agent || has_fixer,
+            "review" => self == Self::Agent || has_fixer,
+            "budget" => matches!(self, Self::Agent | Self::Plan) || has_fixer,
             "secrets" | "network" => self.has_command() || has_fixer,
             "base" | "setup" | "keep" => self.has_command(),
             "verify" | "writes" => self.has_tree(),

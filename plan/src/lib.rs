@@ -6,6 +6,8 @@
 //! become nodes (`node`, `kind`, `each`, `settings`, `work`, `check`, `inputs`). `graph` links them, and the steps that
 //! look along the edges finish the [`baton_proto::plan::Plan`] (`pushes`, `member_writes`, `baselines`). Each stage
 //! reports all that it finds, and runs only if the stage before found nothing, so that one mistake gives one error.
+//!
+//! A `plan` node's child goes through the same stages (`child`), with what its parent fixes (`reading`).
 
 mod agent_args;
 mod agent_file;
@@ -15,10 +17,14 @@ mod attachments;
 mod baselines;
 mod check;
 mod check_file;
+mod child;
+mod conditions;
 mod decode;
 mod default_links;
 mod diagnostic;
 mod each;
+mod entry;
+mod exposure;
 mod file;
 mod graph;
 mod inputs;
@@ -26,6 +32,7 @@ mod keys;
 mod kind;
 mod limits;
 mod linked;
+mod lists;
 mod member_writes;
 mod missed_change;
 mod node;
@@ -35,6 +42,8 @@ mod params;
 mod preflight;
 mod prompts;
 mod pushes;
+mod reading;
+mod records;
 mod reference;
 mod resolve;
 mod resolver;
@@ -44,6 +53,7 @@ mod scalar;
 mod scalar_error;
 mod settings;
 mod size;
+mod source;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -55,5 +65,6 @@ pub use attachments::{Attachment, AttachmentTally, TooMuchAttached};
 pub use diagnostic::{Diagnostic, Diagnostics, Position};
 pub use file::schema;
 pub use limits::{MAX_FILE_BYTES, MAX_NODES, MAX_PLAN_BYTES};
-pub use options::Options;
-pub use resolve::{ParsedPlan, PlanSource, SourceSpec, parse};
+pub use options::{Options, Stage};
+pub use resolve::{ParsedPlan, parse};
+pub use source::{PlanSource, SourceSpec};

@@ -9,6 +9,10 @@ pub const MAX_NODES: usize = 100_000;
 /// Keys, values and collections, with aliases expanded.
 pub(crate) const MAX_VALUES: usize = 3_000_000;
 pub(crate) const MAX_DEPTH: usize = 32;
+/// The child plans of a family, as text and as JSON, counted once for each `plan` node.
+pub(crate) const MAX_CHILD_BYTES: usize = 64 << 20;
+/// Lists are checked at submit until this much has been read, as many nodes can name one. A run checks them all.
+pub(crate) const MAX_CHECKED_LIST_BYTES: u64 = 1 << 30;
 /// A script, an argument or a variable. Linux passes no string above 128 KiB to a program.
 pub(crate) const MAX_ARGUMENT_BYTES: usize = 100_000;
 /// A prompt, or a string among a call's arguments, once filled.
@@ -31,7 +35,7 @@ pub(crate) const MAX_ATTACHED_BYTES: u64 = 1 << 30;
 /// The files of an agent's `home`, which each node that uses the agent names.
 pub(crate) const MAX_HOME_FILES: usize = 1_000;
 pub(crate) const MAX_MCP_SERVERS: usize = 32;
-/// Edges followed from all pushes to what comes after them, or from all merges with a fixer to what they join.
+/// Edges followed from all pushes, from all merges with a fixer, from all conditions, or from all hidden checks.
 pub(crate) const MAX_SEARCH_STEPS: usize = 10_000_000;
 pub(crate) const MAX_COUNT: u32 = 100;
 pub(crate) const MAX_DURATION_MS: u64 = 30 * 24 * 60 * 60 * 1000;

@@ -6,10 +6,10 @@ use std::collections::HashSet;
 
 use baton_proto::{
     NodeId,
-    plan::{AgentWork, Command, Node, Product, Role, Work},
+    plan::{AgentWork, Command, Node, Product, Role, When, Work},
 };
 
-use crate::{diagnostic::DiagnosticSink, linked::LinkedPlan};
+use crate::{child::ChildResult, diagnostic::DiagnosticSink, linked::LinkedPlan};
 
 /// In a node's name or command, these say that it builds or judges the code.
 const TESTING_WORDS: [&str; 26] = [
@@ -76,7 +76,8 @@ impl LinkedPlan {
     pub fn warn_of_missed_changes(&self, report: &mut DiagnosticSink) {
         let used: HashSet<_> = self.nodes.values().flat_map(|node| node.tested().chain(node.pushes())).collect();
         for ((name, node), at) in self.nodes.iter().zip(&self.positions) {
-            let waits = !node.depends_on.is_empty() || !node.needs.is_empty();
+            let changed = if let Some(When::Changed(from)) = &node.when { Some(from) } else { None };
+            let waits = !node.depends_on.is_empty() || !node.needs.is_empty() || changed.is_some();
             if !waits || node.tested().next().is_some() || !looks_like_test(name, node) {
                 continue;
             }
@@ -85,7 +86,8 @@ impl LinkedPlan {
             let given: HashSet<_> = given.into_iter().map(|need| &need.from).chain(&node.restore).collect();
             let told = told.into_iter().map(|need| &need.from);
             let told = told.filter(|from| self.nodes[*from].agent().is_some_and(AgentWork::changes_code));
-            let mut awaited = node.depends_on.iter().chain(told).filter(|from| !given.contains(from));
+            let awaited = node.depends_on.iter().chain(told).chain(changed).filter(|from| !given.contains(from));
+            let mut awaited = awaited.filter(|from| self.results.get(*from).is_none_or(ChildResult::has_tree));
             let Some(from) = awaited.find(|from| may_hold_change(from, &self.nodes[*from], &used)) else { continue };
             let remedy = match self.nodes[from].for_each {
                 Some(_) => format!("join `{from}` with a `merge` node, and name that as `base`"),

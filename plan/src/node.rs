@@ -9,8 +9,10 @@ use baton_proto::{
 
 use crate::{
     check::{CheckOrigin, CheckSettings},
+    conditions::condition,
     decode::{Either, Positioned},
     diagnostic::{DiagnosticSink, Position},
+    each::item_kind,
     file::NodeFile,
     graph::{NodeReference, ReferenceUse, UnlinkedNode},
     kind::WrittenKind,
@@ -23,7 +25,7 @@ impl Resolver<'_> {
     /// `None` means that an error was reported.
     pub fn node(&mut self, name: &NodeId, at: Position, file: &NodeFile) -> Option<UnlinkedNode> {
         let kind = WrittenKind::of(name, at, file, &self.defaults, self.report)?;
-        self.params.start_node(file);
+        self.params.start_node(item_kind(file));
         let mut links = Vec::new();
         let mut node = Node::new(self.work(name, kind, file, &mut links)?);
         let own = check(&file.settings, self.params, self.report);
@@ -53,9 +55,10 @@ impl Resolver<'_> {
         if kind.takes("for_each") {
             node.for_each = self.for_each(file, &node, &mut links).map(Arc::new);
         }
-        if file.for_each.is_none() {
-            self.refuse_inherited_item(name, at, file, &node);
-        }
+        self.refuse_inherited_item(name, at, file, &node);
+        node.when = file.when.as_ref().and_then(|when| condition(when, &mut links, self.report));
+        node.allow_failure = file.allow_failure.as_ref().is_some_and(|allow| allow.0);
+        let result = if kind == WrittenKind::Plan { self.read_child(name, file, &node) } else { None };
 
         let mut link = |to: &Positioned<NodeId>, purpose| {
             links.push(NodeReference { at: to.at, to: to.value.clone(), purpose });
@@ -76,7 +79,7 @@ impl Resolver<'_> {
             self.used_defaults.insert("restore");
         }
         let takes_default_check = check.is_some() && origin == CheckOrigin::Defaults;
-        Some(UnlinkedNode { node, kind, links, takes_default_restore, takes_default_check })
+        Some(UnlinkedNode { node, kind, result, links, takes_default_restore, takes_default_check })
     }
 
     /// The node's own check, or else the default one if that has meaning for it.

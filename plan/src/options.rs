@@ -1,8 +1,8 @@
 //! The inputs to reading a plan that do not come from its file.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
-use baton_proto::{Blob, plan::PlanFile};
+use baton_proto::{Blob, family::ChildTerms, plan::PlanFile, text};
 
 /// What the command line adds to a plan's file.
 #[derive(Debug, Clone, Default)]
@@ -12,11 +12,44 @@ pub struct Options {
     pub params: BTreeMap<String, String>,
     /// Replaces `defaults.image`.
     pub image: Option<String>,
-    /// What was sealed for each `{file: PATH}`. Read without them, a plan tells which it needs, and must not be run.
+    /// What was sealed for each [`crate::Attachment`]. Read without them, a plan tells which it needs, and must not be
+    /// run.
     pub files: Option<BTreeMap<String, PlanFile>>,
     /// The content of each blob that [`crate::ParsedPlan::texts`] named. A plan that wants some, and was read without
     /// them, must not be run.
     pub texts: Option<BTreeMap<Blob, Vec<u8>>>,
-    /// For validation only: a required parameter that was not given is no error. Such a plan must not be run.
+    /// For validation only: a required parameter or file that was not given is no error. Such a plan must not be run.
     pub allow_missing_params: bool,
+    pub stage: Stage,
+}
+
+/// When a plan is read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// Its files are being sealed, so `files` may lack some of its paths.
+    Sealing,
+    #[default]
+    Submit,
+    /// It starts as a child. Its lists and its own children were checked with its root, and are not read again.
+    ChildStart,
+}
+
+impl Options {
+    /// One reading with these, and a second with the texts that the first asks for, gives the child's plan.
+    pub fn for_child(terms: &ChildTerms) -> Self {
+        Self {
+            name: Self::default_name(Path::new(&terms.path)),
+            params: terms.params.clone(),
+            files: Some(terms.files.clone()),
+            stage: Stage::ChildStart,
+            ..Self::default()
+        }
+    }
+
+    /// The file's name, or its folder's name if the file is just called `plan`.
+    pub fn default_name(path: &Path) -> String {
+        let name = path.file_stem().filter(|stem| *stem != "plan").or_else(|| path.parent()?.file_name());
+        let name = name.map_or("plan".into(), |name| name.to_string_lossy());
+        text::line(&name).chars().take(32).collect()
+    }
 }

@@ -8,40 +8,54 @@ use std::{
 use baton_proto::{
     RunId, Time,
     plan::{Template, Values},
+    records::{Field, Fields},
     text::quoted,
 };
 
 use crate::{
-    decode::Positioned,
+    decode::{Dialect, Positioned, Scalar},
     diagnostic::{DiagnosticSink, Position},
-    file::{NodeFile, PlanDocument},
+    file::PlanDocument,
     limits::{MAX_ARGUMENT_BYTES, MAX_LINE_BYTES, MAX_NODE_BYTES, MAX_PARAMS_BYTES},
-    options::Options,
-    scalar::is_image,
-    variables::{braced, openings},
+    reading::Reading,
+    scalar::{Fillable, is_image},
+    variables::{braced, is_field, openings},
 };
 use baton_proto::plan::param_variable;
 
+/// What a node's items are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ItemKind {
+    Absent,
+    Plain,
+    Record,
+}
+
 pub(crate) struct Params {
     pub values: BTreeMap<String, String>,
-    /// The parameters that are required and were not given. Their values are empty.
+    /// The parameters that are required and were not given, or that only a run fills. Their values are empty.
     unset: BTreeSet<String>,
     /// A placeholder for the id of a run, with the same length and letters.
     run: RunId,
     /// The length of the present node's templates, once filled.
     filled: Cell<usize>,
-    /// Whether `{{ item }}` may be used: in the defaults, and in a node with a `for_each`.
-    has_item: Cell<bool>,
+    /// That of the present node. The defaults may use any item.
+    item: Cell<ItemKind>,
+    /// Some node of the plan has records.
+    may_have_records: bool,
 }
 
 impl Params {
-    pub fn resolve(file: &PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Self {
+    pub fn resolve(file: &PlanDocument, dialect: Dialect, reading: &Reading<'_>, report: &mut DiagnosticSink) -> Self {
+        let Reading { options, parent, .. } = reading;
+        let open = || parent.iter().flat_map(|parent| parent.open_params.iter().copied());
         let mut params = Self {
             values: BTreeMap::new(),
             unset: BTreeSet::new(),
             run: RunId::new(Time(0), [0; 4]),
             filled: Cell::new(0),
-            has_item: Cell::new(true),
+            item: Cell::new(ItemKind::Record),
+            may_have_records: dialect.has_records,
         };
         let mut variables = HashMap::new();
         for (name, default) in file.params.iter().flat_map(|params| &params.0) {
@@ -51,9 +65,15 @@ impl Params {
                 let message = format!("the parameters `{other}` and `{name}` are both ${}", param_variable(name));
                 report.hinted(at, message, "rename one");
             }
-            let value = options.params.get(name).or(default.0.as_ref().map(|text| &text.0));
+            let is_open = parent.as_ref().is_some_and(|parent| parent.open_params.contains(name.as_str()));
+            let value = options.params.get(name).or(default.0.as_ref().map(|text| &text.0)).filter(|_| !is_open);
             match value {
-                None if options.allow_missing_params => {}
+                None if options.allow_missing_params || is_open => {}
+                None if let Some(parent) = parent => report.hinted(
+                    at,
+                    format!("the parameter `{name}` is required, and `{}` does not give it", parent.name),
+                    "add it to that node's `params`",
+                ),
                 None => report.hinted(
                     at,
                     format!("the parameter `{name}` is required"),
@@ -73,8 +93,14 @@ impl Params {
             params.values.insert(name.clone(), value.cloned().unwrap_or_default());
         }
         let at = file.params.as_ref().map_or(Position::START, |params| params.at);
-        for name in options.params.keys().filter(|name| !params.values.contains_key(*name)) {
-            let message = format!("--param {} is not among the plan's `params`", quoted(name));
+        for name in
+            options.params.keys().map(String::as_str).chain(open()).filter(|it| !params.values.contains_key(*it))
+        {
+            let given = match parent {
+                Some(parent) => format!("`{}` gives the parameter {}, which", parent.name, quoted(name)),
+                None => format!("--param {}", quoted(name)),
+            };
+            let message = format!("{given} is not among the plan's `params`");
             report.unknown(at, message, name, params.values.keys().map(String::as_str));
         }
         if params.values.values().map(String::len).sum::<usize>() > MAX_PARAMS_BYTES {
@@ -83,9 +109,24 @@ impl Params {
         params
     }
 
-    pub fn start_node(&self, file: &NodeFile) {
-        self.has_item.set(file.for_each.is_some());
+    pub fn start_node(&self, item: ItemKind) {
+        self.item.set(item);
         self.filled.set(0);
+    }
+
+    pub fn item(&self) -> ItemKind {
+        self.item.get()
+    }
+
+    /// Calls `fill` with [`Self::as_values`], and a placeholder for each field that the template names.
+    pub fn with_placeholders<T>(&self, template: &Template, fill: impl FnOnce(Values<'_>) -> T) -> T {
+        let names = template.variables().filter_map(|name| name.strip_prefix("item."));
+        let fields: Fields = names.map(|name| (name.to_owned(), Field::Text("item".into()))).collect();
+        fill(Values { fields: Some(&fields), ..self.as_values() })
+    }
+
+    fn fill(&self, template: &Template) -> String {
+        self.with_placeholders(template, |values| template.fill(values))
     }
 
     /// The values that fill a template, with placeholders for the run and the item.
@@ -111,7 +152,8 @@ impl Params {
                     length = length.saturating_add(value.len());
                 }
                 None if name == "run.id" => length += self.run.as_str().len(),
-                None if name == "item" && self.has_item.get() => length += "item".len(),
+                None if name == "item" && self.item() != ItemKind::Absent => length += "item".len(),
+                None if is_field(name) && name != "item." && self.item() == ItemKind::Record => length += "item".len(),
                 None => {
                     known = false;
                     self.refuse(name, at, report);
@@ -119,12 +161,11 @@ impl Params {
             }
         }
         let tail = template.0.rsplit("}}").next().unwrap_or_default();
-        if let Some((name, _)) = openings(tail).next() {
+        if let Some((name, _)) = openings(tail).find(|(name, _)| !is_field(name) || self.has_records()) {
             report.hinted(at, format!("the braces before {} are not closed", quoted(name)), "end them with `}}`");
         }
         // `length` counts each variable's name as well as its value. It only spares the filling of a huge text.
-        let too_long = length > longest
-            && (length - template.0.len() > longest || template.fill(self.as_values()).len() > longest);
+        let too_long = length > longest && (length - template.0.len() > longest || self.fill(template).len() > longest);
         if too_long {
             report.error(at, format!("once filled, the text is longer than the limit of {longest} bytes"));
             return false;
@@ -136,9 +177,19 @@ impl Params {
         known
     }
 
+    fn has_records(&self) -> bool {
+        self.item() == ItemKind::Record && self.may_have_records
+    }
+
     /// Whether every parameter that the template uses has a value.
     pub fn fills(&self, template: &Template) -> bool {
         !template.variables().filter_map(|name| name.strip_prefix("params.")).any(|param| self.unset.contains(param))
+    }
+
+    /// Whether the template gives the same text in every run and for every item.
+    pub fn is_fixed(&self, template: &Template) -> bool {
+        let is_set = |param: &str| self.values.contains_key(param) && !self.unset.contains(param);
+        template.variables().all(|name| name == Template::BRACES || name.strip_prefix("params.").is_some_and(is_set))
     }
 
     fn refuse(&self, name: &str, at: Position, report: &mut DiagnosticSink) {
@@ -147,6 +198,10 @@ impl Params {
             Some(_) if self.values.is_empty() => report.hinted(at, message, "declare it under `params`"),
             Some(param) => report.unknown(at, message, param, self.values.keys().map(String::as_str)),
             None if name == "item" => report.error(at, "`{{ item }}` needs `for_each` on its node"),
+            None if is_field(name) && self.item() != ItemKind::Record => {
+                let hint = "write `for_each: {from: LIST, key: FIELD}`";
+                report.hinted(at, format!("{} needs a `for_each` with a `key` on its node", braced(name)), hint);
+            }
             None => {
                 report.hinted(at, message, r#"use params.NAME, item or run.id, or write {{ "{{" }} for two braces"#)
             }
@@ -160,7 +215,7 @@ impl Params {
         longest: usize,
         report: &mut DiagnosticSink,
     ) -> Option<String> {
-        self.check(template, template.at, longest, report).then(|| template.fill(self.as_values()))
+        self.check(template, template.at, longest, report).then(|| self.fill(template))
     }
 
     /// Fills the value of a key that takes only params, if they are all known.
@@ -171,11 +226,26 @@ impl Params {
         at: Position,
         report: &mut DiagnosticSink,
     ) -> Option<String> {
-        if let Some(name) = template.variables().find(|name| matches!(*name, "run.id" | "item")) {
+        if let Some(name) = template.variables().find(|name| matches!(*name, "run.id" | "item") || is_field(name)) {
             report.error(at, format!("`{key}` takes params only, not {}", braced(name)));
             return None;
         }
-        self.check(template, at, MAX_LINE_BYTES, report).then(|| template.fill(self.as_values()))
+        self.check(template, at, MAX_LINE_BYTES, report).then(|| self.fill(template))
+    }
+
+    /// The value of a key that params may fill. A filled value is checked as a written one is. `None` means that an
+    /// error was reported, or that a parameter has no value yet.
+    pub fn value<T: Scalar + Clone>(
+        &self,
+        key: &str,
+        file: &Positioned<Fillable<T>>,
+        report: &mut DiagnosticSink,
+    ) -> Option<T> {
+        let filled = match &file.value {
+            Fillable::Written(value) => return Some(value.clone()),
+            Fillable::Template(template) => self.fill_now(key, template, file.at, report)?,
+        };
+        T::parse(&filled).map_err(|why| report.error(file.at, format!("`{key}`, once filled: {why}"))).ok()
     }
 
     pub fn image(&self, template: &Template, at: Position, report: &mut DiagnosticSink) -> String {

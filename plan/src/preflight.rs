@@ -1,4 +1,4 @@
-//! Finds the reads and effects that no worker could do, before a run has spent anything.
+//! Finds the fetches, reads and effects that no worker could do, before a run has spent anything.
 
 use baton_proto::{
     NodeId, Pool, RunId, Version,
@@ -22,7 +22,7 @@ pub(crate) struct ConnectorUse {
 
 impl ParsedPlan {
     pub fn uses_connectors(&self) -> bool {
-        !self.connector_uses.is_empty()
+        !self.connector_uses.is_empty() || !self.children.with_connectors.is_empty()
     }
 
     /// Holds the plan against what the workers of each pool declare, and says nothing of a pool for which `declared`
@@ -32,11 +32,22 @@ impl ParsedPlan {
         run: &RunId,
         declared: impl Fn(&Pool) -> Vec<&'a Abilities>,
     ) -> Result<Vec<Diagnostic>, Diagnostics> {
+        self.preflight_family(run, &declared)
+    }
+
+    fn preflight_family<'a>(
+        &self,
+        run: &RunId,
+        declared: &impl Fn(&Pool) -> Vec<&'a Abilities>,
+    ) -> Result<Vec<Diagnostic>, Diagnostics> {
         let values = Values { version: Version::CURRENT, run, params: &self.plan.params, item: None, fields: None };
         let mut report = DiagnosticSink::default();
         for ConnectorUse { node: name, at, target_at } in &self.connector_uses {
             let node = &self.plan.nodes[name];
-            let connector = requirements(node, None).into_iter().map(|requirement| (requirement, *at));
+            // The name of a repository is empty while it waits for a parameter.
+            let is_known =
+                |it: &Requirement| !matches!(it, Requirement::Repo { repo: Some(repo), .. } if repo.is_empty());
+            let connector = requirements(node, None).into_iter().filter(is_known).map(|requirement| (requirement, *at));
             let mut able = declared(&node.pool);
             for (requirement, at) in connector.chain(write_requirement(node, values).zip(*target_at)) {
                 let Some(&first) = able.first() else { break };
@@ -51,6 +62,9 @@ impl ParsedPlan {
                     }
                 }
             }
+        }
+        for (path, child) in &self.children.with_connectors {
+            report.include(path, child.preflight_family(run, declared));
         }
         report.finish(Some(())).map(|((), warnings)| warnings)
     }

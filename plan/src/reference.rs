@@ -21,6 +21,7 @@ impl Scalar for Reference {
             ("handoff", _) => Product::Handoff,
             ("evidence", _) => Product::Evidence,
             ("log", _) => Product::Log,
+            ("results", _) => Product::Results,
             (_, Some(path)) => Product::Output { path: PathValue::parse(path)?.0 },
             _ => return Err(ScalarError::NoProduct(text.into())),
         };
@@ -28,7 +29,33 @@ impl Scalar for Reference {
     }
 
     fn schema() -> Schema {
-        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|outputs/.+)$"})
+        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|results|outputs/.+)$"})
+    }
+}
+
+/// What a child plan can be given: `NODE.PRODUCT`, or `item.FIELD`. Which of them `item.log` is depends on the node.
+pub(crate) struct ChildReference {
+    pub field: Option<String>,
+    pub product: Option<Need>,
+}
+
+impl Scalar for ChildReference {
+    const EXPECTED: &str = "item.FIELD, NODE.PRODUCT";
+
+    fn parse(text: &str) -> Result<Self, ScalarError> {
+        if text.contains("{{") {
+            let rule = "item.FIELD or NODE.PRODUCT, with no braces";
+            return Err(ScalarError::Invalid { text: text.into(), what: "a file", rule });
+        }
+        let product = Reference::parse(text).map(|reference| reference.0);
+        match text.strip_prefix("item.").filter(|field| !field.is_empty()) {
+            Some(field) => Ok(Self { field: Some(field.to_owned()), product: product.ok() }),
+            None => Ok(Self { field: None, product: Some(product?) }),
+        }
+    }
+
+    fn schema() -> Schema {
+        json_schema!({"type": "string", "pattern": r"^(item\..+|[^.]+\.(patch|handoff|evidence|log|results|outputs/.+))$"})
     }
 }
 
@@ -49,6 +76,6 @@ impl Scalar for CheckReference {
     }
 
     fn schema() -> Schema {
-        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|kept|outputs/.+)$"})
+        json_schema!({"type": "string", "pattern": r"^[^.]+\.(patch|handoff|evidence|log|results|kept|outputs/.+)$"})
     }
 }

@@ -3,89 +3,129 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use baton_proto::{
-    Blob, HistoryDepth, RelPath,
-    plan::{Plan, PlanFile},
+    Blob,
+    plan::{Plan, PlanFile, Work},
 };
 
 use crate::{
     attachments::{Attachment, check_sealed},
-    decode::{Either, KeyContext, Positioned, decode},
+    child::{ChildResult, Children},
+    decode::{Dialect, KeyContext, Positioned, decode},
     diagnostic::{Diagnostic, DiagnosticSink, Diagnostics, Position},
+    exposure::refuse_hidden_prompts,
     file::PlanDocument,
     graph::Linker,
-    options::Options,
+    limits::MAX_CHILD_BYTES,
+    options::{Options, Stage},
     params::Params,
     preflight::ConnectorUse,
+    reading::{Effort, Reading},
     resolver::Resolver,
     settings::budget,
+    source::{PlanSource, WrittenSource, add_fetch},
     version::PlanVersion,
-    yaml::{self, Shape},
+    yaml::{self, Shape, Value},
 };
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ParsedPlan {
     pub plan: Plan,
+    /// Absent if a worker fetches the source.
     pub source: Option<PlanSource>,
-    /// The paths that it names with `{file: PATH}`, sorted.
+    /// The files that it and the children read so far name, sorted.
     pub attachments: Vec<Attachment>,
     pub warnings: Vec<Diagnostic>,
+    /// Its own text holds a `hidden` check, or something that one uses.
+    pub is_hidden: bool,
     pub(crate) version: PlanVersion,
+    pub(crate) stage: Stage,
     pub(crate) connector_uses: Vec<ConnectorUse>,
+    pub(crate) children: Children,
+    pub(crate) result: ChildResult,
 }
 
 impl ParsedPlan {
-    /// If the plan has a prompt in a file or a `home`, it must be read again: with `sealed` as its [`Options::files`],
-    /// and the content of these blobs as its [`Options::texts`].
+    /// If the plan has a prompt, a `home`, a list of items or a child in a file, it must be read again: with `sealed` as
+    /// its [`Options::files`], and the content of these blobs as its [`Options::texts`]. A child that is read then can
+    /// ask for more, so repeat that until no blob is new.
     pub fn texts(&self, sealed: &BTreeMap<String, PlanFile>) -> Option<BTreeSet<Blob>> {
-        let mut wanted = self.attachments.iter().filter(|it| it.is_prompt || it.is_home).peekable();
-        wanted.peek()?;
-        Some(wanted.filter_map(|it| Some(it.texts(sealed.get(&it.path)?))).flatten().collect())
+        let wanted = self.attachments.iter().filter_map(|it| Some(it.texts(sealed.get(&it.path)?, self.stage)));
+        Some(wanted.flatten().collect::<BTreeSet<_>>()).filter(|blobs| !blobs.is_empty())
     }
-}
 
-/// The plan's `source`, and where it stands, for errors in sealing it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PlanSource {
-    pub spec: SourceSpec,
-    pub history: Option<HistoryDepth>,
-    pub at: Position,
-}
+    /// Whether this plan, or a child that has its source, pushes.
+    pub fn pushes(&self) -> bool {
+        self.children.push || self.plan.nodes.values().any(|node| node.pushes().is_some())
+    }
 
-/// Paths are as written: relative to the plan.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum SourceSpec {
-    Folder(String),
-    /// `folder` is the part of the revision that is the source, if not all of it.
-    Git {
-        url: String,
-        rev: Option<String>,
-        folder: Option<RelPath>,
-    },
+    /// Whether this plan, or a child that has its source, merges.
+    pub fn merges(&self) -> bool {
+        self.children.merge || self.plan.nodes.values().any(|node| matches!(node.work, Work::Merge(_)))
+    }
+
+    pub(crate) fn has_agent(&self) -> bool {
+        self.children.may_have_agent || self.plan.nodes.values().any(|node| node.agent().is_some())
+    }
 }
 
 /// Reads a plan in YAML or JSON, checks it and resolves its defaults.
 pub fn parse(text: &[u8], options: &Options) -> Result<ParsedPlan, Diagnostics> {
+    let texts = options.texts.as_ref();
+    parse_with(
+        text,
+        &Reading { options, texts, lineage: vec![Blob::of(text)], parent: None, effort: &Effort::default() },
+    )
+}
+
+pub(crate) fn parse_with(text: &[u8], reading: &Reading<'_>) -> Result<ParsedPlan, Diagnostics> {
     let mut report = DiagnosticSink::default();
-    let resolved = read(text, &mut report).and_then(|mut file| resolve(&mut file.value, options, &mut report));
+    let file = read(text, reading, &mut report);
+    let resolved = file.and_then(|(mut file, dialect)| resolve(&mut file.value, dialect, reading, &mut report));
     let (parsed, warnings) = report.finish(resolved)?;
     Ok(ParsedPlan { warnings, ..parsed })
 }
 
-fn read(text: &[u8], report: &mut DiagnosticSink) -> Option<Positioned<PlanDocument>> {
+fn read(
+    text: &[u8],
+    reading: &Reading<'_>,
+    report: &mut DiagnosticSink,
+) -> Option<(Positioned<PlanDocument>, Dialect)> {
     let root = yaml::read(text, report)?;
     report.clean()?;
-    match &root.shape {
-        Shape::Empty | Shape::Null => return empty(Position::START, report),
-        // A newer plan has keys that would only be reported as unknown.
-        Shape::Map(entries) => {
-            if let Some(entry) = entries.iter().find(|entry| &*entry.key == "version") {
-                decode::<PlanVersion>(&entry.value, KeyContext { key: "version", at: entry.at }, report)?;
-            }
-        }
-        _ => {}
+    if reading.parent.is_some() {
+        spend(text.len() + root.expanded_bytes(), reading, report)?;
     }
-    let file = decode(&root, KeyContext { key: "plan", at: root.at }, report);
-    report.clean().and(file)
+    let dialect = dialect(&root);
+    if matches!(root.shape, Shape::Empty | Shape::Null) {
+        return empty(Position::START, report);
+    }
+    // A newer plan has keys that would only be reported as unknown.
+    if let Some(entry) = root.entries().iter().find(|entry| &*entry.key == "version") {
+        decode::<PlanVersion>(&entry.value, KeyContext { key: "version", at: entry.at, dialect }, report)?;
+    }
+    let file = decode(&root, KeyContext { key: "plan", at: root.at, dialect }, report);
+    Some((report.clean().and(file)?, dialect))
+}
+
+/// Counts a child toward the family's limit. Nodes that each name a child with many such nodes multiply the work.
+fn spend(bytes: usize, reading: &Reading<'_>, report: &mut DiagnosticSink) -> Option<()> {
+    let spent = &reading.effort.children;
+    spent.set(spent.get() + bytes);
+    if spent.get() > MAX_CHILD_BYTES {
+        let limit = MAX_CHILD_BYTES >> 20;
+        let message = format!("counted once for each `plan` node, the child plans pass the limit of {limit} MiB");
+        report.hinted(Position::START, message, "use one node with a `for_each`");
+        return None;
+    }
+    Some(())
+}
+
+fn dialect(root: &Value) -> Dialect {
+    let nodes = root.get("nodes").map_or(&[][..], Value::entries);
+    Dialect {
+        has_files_node: nodes.iter().any(|node| &*node.key == "files"),
+        has_records: nodes.iter().any(|node| node.value.get("for_each").and_then(|each| each.get("key")).is_some()),
+    }
 }
 
 fn empty<T>(at: Position, report: &mut DiagnosticSink) -> Option<T> {
@@ -93,7 +133,12 @@ fn empty<T>(at: Position, report: &mut DiagnosticSink) -> Option<T> {
     None
 }
 
-fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSink) -> Option<ParsedPlan> {
+fn resolve(
+    file: &mut PlanDocument,
+    dialect: Dialect,
+    reading: &Reading<'_>,
+    report: &mut DiagnosticSink,
+) -> Option<ParsedPlan> {
     if file.nodes.0.is_empty() {
         return empty(file.nodes.at, report);
     }
@@ -105,70 +150,64 @@ fn resolve(file: &mut PlanDocument, options: &Options, report: &mut DiagnosticSi
             "the plan has no `version`, so it is version 1, where work that was not done or tested can succeed";
         report.warn(Position::START, message, "add `version: 2`, or `version: 1` to keep it as it is");
     }
-    let source = source(file, report);
-    let params = Params::resolve(file, options, report);
-    let mut resolver = Resolver::new(file, options, &params, report);
+    let params = Params::resolve(file, dialect, reading, report);
+    let source = WrittenSource::read(file, &params, reading, report);
+    let source_kind = source.kind(reading);
+    let mut resolver = Resolver::new(file, reading, &params, &source_kind, report);
+    let fetch = resolver.fetch_node(&source);
     let mut linker = Linker::with_capacity(written.len());
     for (name, node) in written {
         let draft = resolver.node(&name, node.at, &node.0);
         linker.add(&name, node.at, draft, resolver.report)?;
     }
-    let default_links = resolver.finish(file, options);
-    let Resolver { version, attachments, connector_uses, .. } = resolver;
+    let default_links = resolver.finish(file);
+    let Resolver { version, mut attachments, mut connector_uses, children, holds_hidden, .. } = resolver;
+    let result = file.result.as_ref().and_then(|name| linker.result(name, report));
     let mut linked = linker.link(&default_links, report)?;
     linked.warn_of_missed_changes(report);
     linked.refuse_unchecked(report);
     linked.await_testers(version, report)?;
+    linked.refuse_impossible_conditions(report)?;
+    linked.refuse_shown_files(&mut attachments, report)?;
     if version.has_gates() {
         linked.bound_fixers(report)?;
+        linked.ask_for_lists(report)?;
     }
-    let nodes = linked.with_baselines(report)?;
+    if reading.parent.is_some() {
+        spend(linked.size.bytes(), reading, report)?;
+    }
+    let result = linked.finish_result(file.result.as_deref().zip(result), fetch.is_some());
+    let mut nodes = linked.with_baselines(report)?;
+    if let Some(fetch) = fetch {
+        add_fetch(fetch, &mut nodes, &mut connector_uses, report)?;
+    }
     let attachments = attachments.used_by(&nodes);
-    if let Some(sealed) = &options.files {
-        check_sealed(&attachments, sealed, report);
-    }
-    if let Some(budget) = file.budget.as_ref().filter(|_| nodes.values().all(|node| node.agent().is_none())) {
-        report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
-    }
+    refuse_hidden_prompts(&attachments, report);
+    check_sealed(&attachments, reading, report);
     let bound = attachments.iter().filter(|attachment| attachment.is_bound);
-    let files =
-        bound.filter_map(|it| Some((it.path.clone(), options.files.as_ref()?.get(&it.path)?.clone()))).collect();
     let plan = Plan {
         version: version as u32,
-        name: file.name.as_ref().map_or(&options.name, |name| &name.0).clone(),
+        name: file.name.as_ref().map_or(&reading.options.name, |name| &name.0).clone(),
         budget: file.budget.as_ref().map(|file| budget(file, file.at, report)).unwrap_or_default(),
         params: params.values,
-        files,
-        result: None,
+        files: bound.filter_map(|it| Some((it.path.clone(), reading.file(&it.path)?.clone()))).collect(),
+        result: file.result.as_ref().map(|name| name.value.clone()),
         nodes,
     };
-    Some(ParsedPlan { plan, source, attachments, warnings: Vec::new(), version, connector_uses })
-}
-
-fn source(file: &PlanDocument, report: &mut DiagnosticSink) -> Option<PlanSource> {
-    let Positioned { at, value } = file.source.as_ref()?;
-    let keys = match value {
-        Either::Short(folder) => {
-            return Some(PlanSource { spec: SourceSpec::Folder(folder.0.clone()), history: None, at: *at });
-        }
-        Either::Long(keys) => keys,
+    let parsed = ParsedPlan {
+        is_hidden: holds_hidden || plan.nodes.values().flat_map(|node| &node.verify).any(|verify| verify.hidden),
+        plan,
+        source: if let WrittenSource::Sealed(source) = source { source } else { None },
+        attachments,
+        warnings: Vec::new(),
+        version,
+        stage: reading.options.stage,
+        connector_uses,
+        children,
+        result,
     };
-    let spec = match (&keys.git, &keys.path, &keys.rev) {
-        (Some(git), path, rev) => {
-            let inner = path.as_ref().map(|path| (path.at, path.0.trim_start_matches("./").trim_end_matches('/')));
-            let folder = inner.filter(|(_, folder)| !matches!(*folder, "" | ".")).map(|(at, folder)| {
-                let hint = "write it from the repository's root, such as `services/api`";
-                folder.parse().map_err(|_| (at, "with `git`, `path` is a folder inside the repository", hint))
-            });
-            let rev = rev.as_ref().map(|rev| rev.0.clone());
-            folder.transpose().map(|folder| SourceSpec::Git { url: git.0.clone(), rev, folder })
-        }
-        (None, Some(folder), None) => Ok(SourceSpec::Folder(folder.0.clone())),
-        (None, Some(_), Some(rev)) => {
-            Err((rev.at, "a folder is taken as it stands, so it has no `rev`", "write `git` in place of `path`"))
-        }
-        (None, None, _) => Err((*at, "`source` lacks the key `git` or `path`", "`path: .` is the plan's folder")),
-    };
-    let spec = spec.map_err(|(at, message, hint)| report.hinted(at, message, hint)).ok()?;
-    Some(PlanSource { spec, history: keys.history.as_ref().map(|depth| depth.0), at: *at })
+    if let Some(budget) = file.budget.as_ref().filter(|_| !parsed.has_agent()) {
+        report.warn(budget.at, "the `budget` has no agent to apply to", "it bounds only the use of models");
+    }
+    Some(parsed)
 }

@@ -2,13 +2,16 @@
 
 use baton_proto::{
     HistoryDepth, NodeId, Pool, RelPath,
+    effect::is_repo_name,
     items::MOST_ITEMS,
     plan::{Fix, Need, Product, Role, Template, param_variable},
+    records::Format,
 };
 use schemars::{Schema, json_schema};
 
 use crate::{
     decode::Scalar,
+    entry,
     limits::{MAX_ARGUMENT_BYTES, MAX_COUNT, MAX_DURATION_MS},
     reference::Reference,
     scalar_error::ScalarError,
@@ -19,6 +22,7 @@ use crate::{
 /// Declares a value that `$parse` reads, and that is refused as "not `$what`: use `$rule`".
 macro_rules! scalar {
     ($name:ident($inner:ty), $what:literal, $rule:literal, $schema:tt, $parse:expr) => {
+        #[derive(Clone)]
         pub(crate) struct $name(pub $inner);
 
         impl Scalar for $name {
@@ -91,7 +95,28 @@ impl Scalar for Argument {
     }
 }
 
+/// A value that params may fill. Text that names none of Baton's variables is taken as written, braces and all.
+#[derive(Clone)]
+pub(crate) enum Fillable<T> {
+    Written(T),
+    Template(Template),
+}
+
+impl<T: Scalar> Scalar for Fillable<T> {
+    const EXPECTED: &str = T::EXPECTED;
+
+    fn parse(text: &str) -> Result<Self, ScalarError> {
+        if variable_in(text).is_some() { Ok(Self::Template(text.into())) } else { T::parse(text).map(Self::Written) }
+    }
+
+    fn schema() -> Schema {
+        <T as Scalar>::schema()
+    }
+}
+
 impl Scalar for Template {
+    const IS_TEMPLATE: bool = true;
+
     fn parse(text: &str) -> Result<Self, ScalarError> {
         Ok(text.into())
     }
@@ -165,8 +190,10 @@ choice!(ProductKind {
     "handoff" => Self::Whole(Product::Handoff),
     "evidence" => Self::Whole(Product::Evidence),
     "log" => Self::Whole(Product::Log),
+    "results" => Self::Whole(Product::Results),
     "output" => Self::Output
 });
+choice!(Format { "jsonl" => Self::Jsonl, "json" => Self::Json, "csv" => Self::Csv });
 
 scalar!(Line(String), "a line of text", "1 to 1024 bytes with no control character", {"type": ["string", "number"]},
     |text| is_line(text, 1024).then(|| text.to_owned()));
@@ -182,6 +209,18 @@ scalar!(Word(String), "a name", "up to 128 bytes of letters, digits, `_` and `-`
 scalar!(ParamName(String), "a parameter's name", "up to 64 ASCII letters, digits, `_` and `-`, not starting with `-`",
     {"type": "string"},
     |text| is_ascii_name(text, 64, "_-").then(|| text.to_owned()));
+scalar!(GivenName(String), "a file's name", "up to 64 ASCII letters, digits, `_` and `-`, not starting with `-`",
+    {"type": "string"},
+    |text| is_ascii_name(text, 64, "_-").then(|| text.to_owned()));
+scalar!(Repository(String), "a repository's name", 
+    "ASCII letters, digits, `.`, `_` and `-`, with `/` between its parts, no `..`, and no part that starts with `-`",
+    {"type": "string"}, |text| is_repo_name(text).then(|| text.to_owned()));
+scalar!(OutputPath((NodeId, RelPath)), "an output", "NODE.outputs/PATH",
+{"type": "string", "pattern": r"^[^.]+\.outputs/.+$"},
+|text| match output(text)? {
+    Need { from, select: Product::Output { path } } => Some((from, path)),
+    _ => None,
+});
 scalar!(VariableName(String), "a variable's name",
 "up to 256 ASCII letters, digits and `_`, starting with neither a digit nor `BATON_`",
 {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"},
@@ -194,8 +233,9 @@ scalar!(User(String), "a user", "NAME or UID, with an optional :GROUP", {"type":
 scalar!(Host(String), "a host", "NAME or NAME:PORT with no scheme or path, where a name may start with `*.`",
     {"type": "string"}, host);
 scalar!(Flag(bool), "true or false", "one of those words", {"type": "boolean"}, |text| text.parse().ok());
-scalar!(FilePath(String), "a file's path", "one line of up to 1024 bytes, relative to the plan", {"type": "string"},
-    |text| (is_line(text, 1024) && !text.starts_with('/')).then(|| text.to_owned()));
+scalar!(FilePath(String), "a file's path", 
+    "one line of up to 1024 bytes, relative to the plan, with no `//` and no `files:` at its start", {"type": "string"},
+    |text| (is_line(text, 1024) && !text.starts_with('/') && entry::is_plain(text)).then(|| text.to_owned()));
 scalar!(ListProduct(Need), "a file of tests", "NODE.outputs/PATH or {file: PATH}, or write a list as [a, b]",
     {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"}, output);
 scalar!(MustFix(Option<Need>), "`true` or a file of tests",

@@ -14,6 +14,11 @@ pub(crate) enum ScalarError {
     Unfilled(String),
     #[error("{} is not filled here, where a value could act as code: {instead}", braced(variable))]
     UnfilledInCode { variable: String, instead: String },
+    #[error(
+        "{} is not filled here: give a script the value through `env`, or a child plan through `params`",
+        braced(.0)
+    )]
+    UnfilledField(String),
     #[error("the text is longer than the limit of {MAX_ARGUMENT_BYTES} bytes")]
     TooLong,
     #[error(transparent)]
@@ -21,7 +26,8 @@ pub(crate) enum ScalarError {
     #[error("a plan cannot name one item of a `for_each`; use `{0}`")]
     NamesItem(NodeId),
     #[error(
-        "{} names no product: use NODE.patch, NODE.handoff, NODE.evidence, NODE.log or NODE.outputs/PATH",
+        "{} names no product: use NODE.patch, NODE.handoff, NODE.evidence, NODE.log, NODE.results or \
+         NODE.outputs/PATH",
         quoted(.0)
     )]
     NoProduct(String),

@@ -107,7 +107,7 @@ pub(crate) fn command(file: &CommandFile, at: Position, report: &mut DiagnosticS
 /// An entry of `key`, which is written as those of `writes` are.
 pub(crate) fn glob(key: &str, entry: &Positioned<Template>, params: &Params, report: &mut DiagnosticSink) -> Template {
     if params.check(entry, entry.at, MAX_LINE_BYTES, report)
-        && let Err(error) = globs(entry, params.as_values())
+        && let Err(error) = params.with_placeholders(entry, |values| globs(entry, values))
     {
         report.error(entry.at, error.in_key(key));
     }

@@ -14,6 +14,10 @@ use crate::{
 pub(crate) struct SizeCounter(usize);
 
 impl SizeCounter {
+    pub fn bytes(&self) -> usize {
+        self.0
+    }
+
     /// `None` means that there is no point in going on.
     pub fn add(&mut self, part: &impl Serialize, at: Position, report: &mut DiagnosticSink) -> Option<()> {
         if serde_json::to_writer(&mut *self, part).is_err() {

@@ -4,7 +4,20 @@ use baton_proto::text::quoted;
 
 /// The first of Baton's own variables that stands in double braces. Other tools' variables are ignored.
 pub(crate) fn variable_in(text: &str) -> Option<&str> {
-    openings(text).find_map(|(name, rest)| rest.trim_start().starts_with("}}").then_some(name))
+    closed(text).find(|name| !is_field(name))
+}
+
+/// The first `item.FIELD` in double braces. Other tools write that too, so it is Baton's only where items are records.
+pub(crate) fn field_in(text: &str) -> Option<&str> {
+    closed(text).find(|name| is_field(name))
+}
+
+pub(crate) fn is_field(name: &str) -> bool {
+    name.starts_with("item.")
+}
+
+fn closed(text: &str) -> impl Iterator<Item = &str> {
+    openings(text).filter_map(|(name, rest)| rest.trim_start().starts_with("}}").then_some(name))
 }
 
 /// Each of Baton's variables that follows two opening braces, with the text after it.
@@ -13,7 +26,7 @@ pub(crate) fn openings(text: &str) -> impl Iterator<Item = (&str, &str)> {
         let inside = text[open..].strip_prefix("{{")?.trim_start();
         let end = inside.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(inside.len());
         let (name, rest) = inside.split_at(end);
-        (matches!(name, "item" | "run.id") || name.starts_with("params.")).then_some((name, rest))
+        (matches!(name, "item" | "run.id") || name.starts_with("params.") || is_field(name)).then_some((name, rest))
     })
 }
 

@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 use crate::{
     check_file::FileOr,
     decode::{Either, Positioned},
+    diagnostic::Position,
     file::{EffectFile, NodeFile, ReadFile},
     graph::{NodeReference, ReferenceUse},
     keys::Keys,
@@ -19,8 +20,9 @@ use crate::{
     limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
     preflight::ConnectorUse,
     resolver::Resolver,
-    scalar::{Word, is_line, unfilled},
+    scalar::{Fillable, Word, is_line, unfilled},
     settings::command,
+    source::SourceKind,
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -43,6 +45,7 @@ impl Resolver<'_> {
             WrittenKind::Merge { .. } => Work::Merge(Box::new(self.merge(file, links)?)),
             WrittenKind::Read => Work::Read(Box::new(self.read(name, file.read.as_ref()?))),
             WrittenKind::Effect => Work::Effect(Box::new(self.effect(name, file.effect.as_ref()?, links)?)),
+            WrittenKind::Plan => Work::Plan(Box::new(self.child_plan(file, links)?)),
         })
     }
 
@@ -160,7 +163,7 @@ impl Resolver<'_> {
     }
 
     fn read(&mut self, name: &NodeId, file: &ReadFile) -> Read {
-        self.connector_uses.push(ConnectorUse { node: name.clone(), at: file.connector.at, target_at: None });
+        let connector = self.connector(name, &file.connector, None);
         if file.calls.0.is_empty() {
             self.report.error(file.calls.at, "`calls` is empty");
         }
@@ -171,7 +174,19 @@ impl Resolver<'_> {
             };
             (id.0.clone(), Call { tool: call.tool.0.clone(), args })
         });
-        Read { connector: file.connector.0.clone(), calls: calls.collect() }
+        Read { connector: connector.unwrap_or_default(), calls: calls.collect() }
+    }
+
+    /// The connector's name, if it is known. Only then can a preflight look for it.
+    fn connector(
+        &mut self,
+        node: &NodeId,
+        file: &Positioned<Fillable<Word>>,
+        target_at: Option<Position>,
+    ) -> Option<String> {
+        let name = self.params.value("connector", file, self.report)?;
+        self.connector_uses.push(ConnectorUse { node: node.clone(), at: file.at, target_at });
+        Some(name.0)
     }
 
     fn object(&mut self, entries: &[MapEntry]) -> serde_json::Map<String, Json> {
@@ -219,8 +234,11 @@ impl Resolver<'_> {
                 return None;
             }
         };
-        let takes =
-            |key| ["connector", verb].contains(&key) || keys.contains(&key) || (verb, key) == ("push", "unchecked");
+        let takes = |key| {
+            ["connector", verb].contains(&key)
+                || keys.contains(&key)
+                || matches!((verb, key), ("push", "unchecked" | "repo"))
+        };
         for (key, at) in file.given().filter(|(key, _)| !takes(*key)) {
             self.report.error(at, format!("`{key}` means nothing with `{verb}`"));
         }
@@ -239,8 +257,17 @@ impl Resolver<'_> {
         } else {
             let push = file.push.as_ref()?;
             links.push(NodeReference { at: push.at, to: push.value.clone(), purpose: ReferenceUse::Push });
-            if !self.has_source {
-                self.report.warn(push.at, "the plan has no `source`, so a push has no commit to build on", "add one");
+            match (self.source, &self.reading.parent) {
+                (SourceKind::Absent, None) => {
+                    let message = "the plan has no `source`, so a push has no commit to build on";
+                    self.report.warn(push.at, message, "add one");
+                }
+                (SourceKind::Absent, Some(_)) => {
+                    let message =
+                        "neither this plan nor one above it has a `source`, so a push has no commit to build on";
+                    self.report.hinted(push.at, message, "give the root one, or fetch one here through a `connector`");
+                }
+                _ => {}
             }
             Action::Push {
                 branch: self.argument(
@@ -255,17 +282,28 @@ impl Resolver<'_> {
             }
         };
         let target = file.branch.as_ref().or(file.target.as_ref()).filter(|target| self.params.fills(target));
-        let target_at = target.map(|target| target.at);
-        self.connector_uses.push(ConnectorUse { node: name.clone(), at: file.connector.at, target_at });
+        let connector = self.connector(name, &file.connector, target.map(|target| target.at));
+        let repo = match &file.repo {
+            Some(repo) => Some(self.params.value("repo", repo, self.report).map(|repo| repo.0).unwrap_or_default()),
+            None => connector.as_ref().zip(file.push.as_ref()).and_then(|(name, _)| self.source_repo(name, file.at)),
+        };
         let is_gated = self.version.has_gates() && file.push.is_some();
         let require_check = file.unchecked.as_ref().map_or(is_gated, |unchecked| !unchecked.0);
-        Some(Effect {
-            connector: file.connector.0.clone(),
-            repo: None,
-            action,
-            skip_unchanged: is_gated,
-            require_check,
-        })
+        Some(Effect { connector: connector.unwrap_or_default(), repo, action, skip_unchanged: is_gated, require_check })
+    }
+
+    /// The repository of the source, if this connector fetches it. A child's run is not told what its parent fetched.
+    fn source_repo(&mut self, through: &str, at: Position) -> Option<String> {
+        let SourceKind::Fetched { connector, repo, is_inherited } = self.source else { return None };
+        if connector.is_empty() {
+            return Some(String::new());
+        }
+        let repo = repo.clone().filter(|_| connector == through)?;
+        if *is_inherited {
+            let message = format!("the push needs a `repo`, as a plan above this one fetches through `{through}`");
+            self.report.hinted(at, message, "pass the repository's name in `params`");
+        }
+        Some(repo)
     }
 
     fn argument(

@@ -22,6 +22,28 @@ pub(crate) struct Value {
     pub shape: Shape,
 }
 
+impl Value {
+    /// The entries of a mapping. Any other value has none.
+    pub fn entries(&self) -> &[MapEntry] {
+        if let Shape::Map(entries) = &self.shape { entries } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.entries().iter().find(|entry| &*entry.key == key).map(|entry| &entry.value)
+    }
+
+    /// About how many bytes it has with its aliases expanded.
+    pub fn expanded_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match &self.shape {
+                Shape::Empty | Shape::Null => 0,
+                Shape::Scalar { text, .. } => text.len(),
+                Shape::List(items) => items.iter().map(Self::expanded_bytes).sum(),
+                Shape::Map(entries) => entries.iter().map(|entry| entry.key.len() + entry.value.expanded_bytes()).sum(),
+            }
+    }
+}
+
 /// The content of a value. It is shared, so that an alias costs no copy.
 #[derive(Clone)]
 pub(crate) enum Shape {

@@ -131,6 +131,14 @@ impl Client {
         self.json(self.request(Method::GET, &["runs", run.as_str()])).await
     }
 
+    /// The node that fetches the run's source, if it has one.
+    pub async fn fetch_node(&self, run: &RunId) -> Result<Option<NodeId>> {
+        let outline: serde_json::Value =
+            self.json(self.request(Method::GET, &["runs", run.as_str(), "outline"])).await?;
+        let first = &outline["nodes"][0];
+        Ok(first["id"].as_str().filter(|_| first["kind"] == "fetch").and_then(|name| name.parse().ok()))
+    }
+
     /// Unlike [`Self::run`], it has the coordinator read no log.
     pub async fn summary(&self, run: &RunId) -> Result<RunSummary> {
         match self.runs(&[("id", run.to_string())]).await {

@@ -27,6 +27,8 @@ use crate::{
     suggest,
 };
 
+const CHILDREN_KEEP: &str = "children that fetch their sources keep their commits";
+
 #[derive(Args)]
 pub struct RerunArgs {
     #[command(flatten)]
@@ -37,16 +39,19 @@ pub struct RerunArgs {
     /// Tell this to the agents of the --from nodes. With no --from, tell it to every agent that runs again
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
-    /// Use this edited plan, on the first run's source
+    /// Use this edited plan, with its child plans and files as they are now, on the first run's source
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
     /// Set one of the edited plan's params. The first run's do not carry over
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, requires = "plan")]
     param: Vec<(String, String)>,
+    /// Give the edited plan a file or a folder, as files.NAME. The first run's do not carry over
+    #[arg(long, value_name = "NAME=PATH", value_parser = pair, requires = "plan")]
+    file: Vec<(String, String)>,
     /// Use this image where the edited plan's nodes name none of their own
     #[arg(long, requires = "plan")]
     image: Option<String>,
-    /// Seal the source as it is now. If it has changed, only nodes with `cache` can be reused
+    /// Seal or fetch the source as it is now. If it has changed, only nodes with `cache` can be reused
     #[arg(long)]
     new_source: bool,
 }
@@ -56,7 +61,8 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
     let params = once_each("--param", &args.param)?;
     let image = args.image;
     let options = Options { params: params.clone(), image: image.clone(), ..Options::default() };
-    let plan = args.plan.map(|path| PlanFile::load(&path, options)).transpose()?;
+    let given = once_each("--file", &args.file)?;
+    let plan = args.plan.map(|path| PlanFile::load_with(&path, options, &given)).transpose()?;
     let first = args.run.find(cx).await?;
     let view = cx.session(StateAccess::Read).await?.call(async |client| client.run(&first).await).await?;
     let planned = plan.iter().flat_map(|plan| plan.parsed.plan.nodes.keys());
@@ -70,16 +76,40 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
         Some(plan) => plan.origin(),
         None => SourceOrigin::recall(cx.settings()?, &first),
     };
+    let fetched = cx.session(StateAccess::Read).await?.call(async |client| client.fetch_node(&first).await).await?;
+    let fetch = match &plan {
+        Some(PlanFile { parsed, .. }) => parsed.plan.fetch().and(parsed.plan.nodes.keys().next().cloned()),
+        None => fetched.clone(),
+    };
+    let has_children = view.nodes.values().any(|node| node.run.is_some());
+    let mut from = args.from;
     let mut source = None;
     let mut files = Default::default();
     let mut source_now = None;
-    if let Some(node) = view.nodes.keys().next() {
+    if let Some(fetch) = fetch {
+        if args.new_source {
+            from.push(fetch);
+        } else if fetched.is_some() {
+            output::note(format_args!(
+                "an unchanged `source` keeps the commit of run {first}; --new-source fetches anew"
+            ));
+        }
+        if let Some(plan) = &plan {
+            files = upload::files(cx, plan, StateAccess::Work).await?;
+        }
+    } else if fetched.is_some() && !args.new_source {
+        let refusal = Error::input(format!("run {first} fetched its source, and the plan does not"));
+        return Err(refusal.hint("put its `source` back, or pass --new-source"));
+    } else if let Some(node) = view.nodes.keys().next() {
         let session = cx.session(StateAccess::Read).await?;
         let kept = session.call(async |client| client.node(&first, node).await).await?.source;
         let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let choice =
             SourceChoice { run: &first, kept, plan: plan.as_ref(), origin: origin.as_ref(), scratch: scratch.path() };
-        if args.new_source {
+        if args.new_source && has_children && origin.is_none() && choice.kept.pack.is_none() {
+            let refusal = Error::input(format!("run {first} has no source of its own, and {CHILDREN_KEEP}"));
+            return Err(refusal.hint("start a new run to fetch them anew"));
+        } else if args.new_source {
             source = Some(choice.take_new(cx).await?);
         } else {
             source_now = choice.keep(cx).await?;
@@ -88,8 +118,11 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
             files = upload::files_for_rerun(cx, plan, source.as_ref().unwrap_or(&choice.kept)).await?;
         }
     }
+    if args.new_source && has_children {
+        output::note(format_args!("--new-source is for the run's own source; {CHILDREN_KEEP}"));
+    }
     let request = Resubmit {
-        from: args.from,
+        from,
         plan: plan.as_ref().map(|plan| plan.text.clone()),
         params,
         image,

@@ -32,6 +32,9 @@ pub struct PlanArgs {
     /// Set one of the plan's params
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     param: Vec<(String, String)>,
+    /// Give the plan a file or a folder, which it names as files.NAME
+    #[arg(long, value_name = "NAME=PATH", value_parser = pair)]
+    file: Vec<(String, String)>,
     /// Use this image where the plan's nodes name none of their own
     #[arg(long)]
     image: Option<String>,
@@ -70,7 +73,8 @@ impl PlanArgs {
         let allow_missing_params = purpose == PlanUse::Validate;
         let params = once_each("--param", &self.param)?;
         let image = self.image.clone();
-        PlanFile::load(&self.plan, Options { params, image, allow_missing_params, ..Options::default() })
+        let options = Options { params, image, allow_missing_params, ..Options::default() };
+        PlanFile::load_with(&self.plan, options, &once_each("--file", &self.file)?)
     }
 }
 
@@ -215,7 +219,8 @@ mod tests {
     #[test]
     fn the_example_orders_its_nodes_by_the_patch_alone() {
         let plan = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/handoff-dag"));
-        let plan = PlanArgs { plan, param: Vec::new(), image: None }.load(PlanUse::Run).unwrap().parsed.plan;
+        let plan =
+            PlanArgs { plan, param: Vec::new(), file: Vec::new(), image: None }.load(PlanUse::Run).unwrap().parsed.plan;
         let apply = &plan.nodes[1];
         assert!(apply.depends_on.is_empty() && apply.references().map(ToString::to_string).eq(["edit-a"]));
     }

@@ -1,4 +1,4 @@
-//! Uploads a source's history, and the files that a plan names with `{file: PATH}`.
+//! Uploads a source's history, and the files that a plan and its children name.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -33,10 +33,10 @@ pub(super) async fn files(
     let private = settings.home().ok().map(|home| home.0.clone()).into_iter().chain(settings.key_file().ok());
     let private: Vec<_> = private.filter_map(|path| fs::canonicalize(path).ok()).collect();
     let mut blobs = BTreeMap::new();
-    for file in &plan.attached.local {
+    for (file, used) in plan.local_files() {
         if fs::canonicalize(&file.path).is_ok_and(|real| private.iter().any(|path| real.starts_with(path))) {
             let message = format!("{:?} is Baton's own state or key, which no node may have", file.path);
-            return Err(plan.refuse([(file.at, message)]));
+            return Err(plan.refusal(vec![used.diagnostic(&message)]));
         }
         blobs.insert(file.blob, file.path.clone());
     }

@@ -115,22 +115,30 @@ impl Submitter {
         Ok(Submitted { warnings, ..self.start(submission, at, idempotency_key).await? })
     }
 
-    /// Reads a plan, with the prompts and settings that it has in uploaded files.
+    /// Reads a plan, with the children, lists, prompts and settings that it has in uploaded files.
     pub async fn read_plan(&self, text: String, options: Options) -> Result<ParsedPlan, SubmitError> {
         let parse = |text: String, options: Options| {
             spawn_blocking(move || baton_plan::parse(text.as_bytes(), &options).map(|parsed| (parsed, text, options)))
         };
-        let (parsed, text, mut options) = parse(text, options).await??;
-        let Some(files) = &options.files else { return Ok(parsed) };
-        let Some(wanted) = parsed.texts(files) else { return Ok(parsed) };
-        drop(parsed);
-        self.check_files(files).await?;
-        let mut texts = BTreeMap::new();
-        for blob in wanted {
-            texts.insert(blob, self.blobs.get_bytes(blob).await?.to_vec());
+        let mut reading = parse(text, options).await??;
+        // Each reading goes one level further down, and nesting has a limit.
+        loop {
+            let (parsed, text, mut options) = reading;
+            let Some(files) = &options.files else { return Ok(parsed) };
+            let mut wanted = parsed.texts(files).unwrap_or_default();
+            wanted.retain(|blob| options.texts.as_ref().is_none_or(|texts| !texts.contains_key(blob)));
+            if wanted.is_empty() {
+                return Ok(parsed);
+            }
+            drop(parsed);
+            if options.texts.is_none() {
+                self.check_files(files).await?;
+            }
+            for blob in wanted {
+                options.texts.get_or_insert_default().insert(blob, self.blobs.get_bytes(blob).await?.to_vec());
+            }
+            reading = parse(text, options).await??;
         }
-        options.texts = Some(texts);
-        Ok(parse(text, options).await??.0)
     }
 
     /// Holds a plan's reads and effects against what the enrolled workers declare, and gives the warnings.
