@@ -9,6 +9,7 @@ mod clients;
 mod console;
 mod deploy;
 mod effects;
+mod families;
 mod fan_out;
 mod gates;
 pub mod harness;

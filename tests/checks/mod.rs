@@ -32,7 +32,7 @@ fn write_project(site: &Site) {
     site.write("app/tests/bug", "test -e fixed");
 }
 
-fn with_project() -> Local {
+pub fn with_project() -> Local {
     let local = on_host(Setup::new());
     write_project(&local);
     local

@@ -22,7 +22,7 @@ const HAND: &str = r#"printf %s '{"version": 1, "summary": "done"}' > "$BATON_HA
 
 /// `baton rerun`, followed to its end. Gives the new run, and what the command printed.
 #[track_caller]
-fn rerun(site: &Site, first: &Run, args: &[&str]) -> (Run, Ran) {
+pub fn rerun(site: &Site, first: &Run, args: &[&str]) -> (Run, Ran) {
     let ran = first.baton("rerun", &[args, &["--json"]].concat());
     let view = ran.json();
     assert!(view["rerun_of"] == first.id, "no rerun came of {ran}");
@@ -30,7 +30,7 @@ fn rerun(site: &Site, first: &Run, args: &[&str]) -> (Run, Ran) {
 }
 
 /// The nodes that had an attempt, sorted.
-fn started(run: &Run) -> Vec<String> {
+pub fn started(run: &Run) -> Vec<String> {
     let view = run.view();
     let nodes = view["nodes"].as_object().unwrap().iter().filter(|(_, node)| node["attempts"] != 0);
     let mut names: Vec<String> = nodes.map(|(name, _)| name.clone()).collect();
@@ -39,7 +39,7 @@ fn started(run: &Run) -> Vec<String> {
 }
 
 /// The code of each of the run's caveats, with its message.
-fn caveats(run: &Run) -> String {
+pub fn caveats(run: &Run) -> String {
     let view = run.view();
     let all = view["caveats"].as_array().into_iter().flatten();
     all.map(|caveat| format!("{}: {}\n", text(&caveat["code"]), text(&caveat["message"]))).collect()
@@ -60,7 +60,7 @@ fn second_opinion(site: &Site, bundle: &str) -> Ran {
 
 /// Both verifiers pass the run's bundle, and have checked as much.
 #[track_caller]
-fn assert_both_verify(site: &Site, run: &Run) {
+pub fn assert_both_verify(site: &Site, run: &Run) {
     let (report, found) = (run.verify(), second_opinion(site, &run.export()).ok().json());
     for name in ["log", "artifacts", "seals", "handoff"] {
         assert_eq!(found[name], report["checks"][name]["checked"], "{name}");

@@ -1,10 +1,11 @@
 //! Handoffs, item files, plans, test reports and lists of tests.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use baton_proto::{
     handoff::Handoff,
     items,
+    records::{self, Format, Records},
     report::{ReportReader, TestResults, TestSet},
     to_json,
 };
@@ -42,6 +43,24 @@ fn item_files() {
         items::parse(baton_proto::Version::CURRENT, input)
             .map(|read| assert_eq!(items::parse(baton_proto::Version::CURRENT, to_json(&read).as_bytes()), Ok(read)))
             .is_ok()
+    });
+}
+
+#[test]
+fn record_files() {
+    let seeds =
+        ["id;v;\r\né;\"a\n\"\"b\"\"\";\r\n;;\r\n", "sep=|\nv|id\n1|a", r#"[{"id": 1.0, "v": ["a", {"b": null}]}]"#];
+    documents("records", 5000, &seeds, |input| {
+        [Format::Csv, Format::Json].into_iter().any(|format| {
+            let named = BTreeSet::from(["v".to_owned()]);
+            let wanted = Records { key: "id".into(), format, fields: named.clone(), files: named, whole: true };
+            let mut lines = Vec::new();
+            let Ok(read) = records::read(&wanted, input, |_, bytes| lines.push(bytes)) else { return false };
+            // The whole records, one after another, are a file that gives the same.
+            let whole = lines.into_iter().skip(1).step_by(2).flatten().collect::<Vec<_>>();
+            assert_eq!(records::read(&Records { format: Format::Jsonl, ..wanted }, &whole, |_, _| {}), Ok(read));
+            true
+        })
     });
 }
 

@@ -17,13 +17,13 @@ fn origin(url: &str) -> Setup {
 }
 
 /// A user whose agents may run on the host, and whose connector `origin` reaches what [`commit`] makes.
-fn user() -> Local {
+pub fn user() -> Local {
     // A path starts at the settings file.
     Local::with(origin("../../../project/remote.git").set("worker.allow_host", true))
 }
 
 /// Makes the folder `app` a repository, with the file `word` among its own, and clones it to `remote.git`.
-fn commit(site: &Site) {
+pub fn commit(site: &Site) {
     site.write("app/word", "old\n");
     site.sh("git init -q -b main app; git -C app add .; git -C app commit -qm one; git clone -q --bare app remote.git");
 }

@@ -2,7 +2,7 @@
 
 mod proxies;
 mod services;
-mod shell;
+pub mod shell;
 
 use baton_test_services::server_image;
 

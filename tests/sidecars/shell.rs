@@ -18,7 +18,7 @@ use rustix::{
 use super::*;
 
 /// `baton shell` with a script on its stdin.
-fn piped(site: &Site, args: &[&str], script: &str) -> Ran {
+pub fn piped(site: &Site, args: &[&str], script: &str) -> Ran {
     let baton = binary();
     let pipe = ["-c", r#"printf %s "$0" | "$@""#, script, &baton, "shell"];
     site.program("sh", &[&pipe[..], args].concat()).run()

@@ -1,0 +1,5 @@
+//! Records, child runs and conditions.
+
+mod conditions;
+mod planners;
+mod records;
