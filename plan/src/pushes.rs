@@ -84,7 +84,7 @@ impl LinkedPlan {
         }
         // With no change there is nothing to push either.
         if own.iter().any(|when| !matches!(when, When::Changed(node) if Some(node) == self.nodes[push].pushes())) {
-            let [push_name, tester] = [push, tester].map(|index| &self.nodes.keys()[index]);
+            let [push_name, tester] = [push, tester].map(|index| self.nodes.keys()[index].clone());
             let message = format!("`{push_name}` waits for `{tester}`, and is skipped if a condition skips that node");
             report.warn(self.positions[push], message, format!("if that is meant, add `depends_on: [{tester}]`"));
         }
