@@ -255,11 +255,19 @@ impl Session {
         })
     }
 
-    /// Lets other runs' attempts finish first. An interrupt stops only the run that is followed, and the next one all.
+    /// Lets the family of the run that is followed, and other runs' attempts, finish first. An interrupt stops only that
+    /// family, and the next one all.
     pub async fn close(self, interrupts: &Interrupts) {
         let CoordinatorRoute::InProcess(mut station) = self.route else { return };
         let own = self.following.as_ref();
         let patience = self.settings.patience;
+        if let Some(own) = own.filter(|_| !self.has_lost_patience) {
+            tokio::select! {
+                biased;
+                () = interrupts.first() => {}
+                () = station.carry_family_on(own, patience) => {}
+            }
+        }
         match interrupts.first().now_or_never() {
             _ if self.has_lost_patience => {}
             None => tokio::select! {

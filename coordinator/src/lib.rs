@@ -27,7 +27,7 @@ use std::{sync::Arc, time::Duration};
 pub use api::openapi;
 use api::{ApiServer, ApiState, SelfApproval};
 use baton_backends::{AnchorError, BlobError, telemetry::Health};
-use baton_proto::{Blob, RunId, token::Credential, wire::CoordinatorSigner};
+use baton_proto::{Blob, RunId, RunStatus, run::RunState, token::Credential, wire::CoordinatorSigner};
 pub use config::{Config, Security};
 use console::Sessions;
 pub use console::TokenLifetime;
@@ -210,13 +210,18 @@ impl Coordinator {
         self.leader.call(|term| term.intake.close_when_idle(&term.engine)).await
     }
 
-    /// Has the leader start no more nodes of the run, until it is resumed.
+    /// Has the leader start no more nodes of the run and its family, until it is resumed.
     pub async fn pause(&self, run: RunId) -> Result<(), Unavailable> {
-        self.leader.call(|term| term.pause(run)).await
+        self.leader.call(move |term| term.pause(&run)).await
     }
 
     pub async fn is_paused(&self, run: RunId) -> Result<bool, Unavailable> {
         self.leader.call(move |term| term.intake.is_paused(&run)).await
+    }
+
+    /// The run's status, for as long as the leader drives it.
+    pub async fn live_status(&self, run: RunId) -> Result<Option<RunStatus>, Unavailable> {
+        self.leader.call(move |term| term.engine.run(&run).map(RunState::status)).await
     }
 
     /// Lets gc remove the blobs that were last used before this coordinator started, however lately. That is safe only

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use baton_proto::{RunId, run::RunState};
@@ -13,20 +13,29 @@ const MOST_NODES: usize = 50_000;
 
 #[derive(Default)]
 pub struct RecentRuns {
-    states: Mutex<VecDeque<Arc<RunState>>>,
+    roots: Mutex<States>,
+    /// Apart, so that one large family does not push out every other run.
+    children: Mutex<States>,
 }
 
+/// The latest come first.
+type States = VecDeque<Arc<RunState>>;
+
 impl RecentRuns {
+    fn states_like(&self, id: &RunId) -> MutexGuard<'_, States> {
+        (if id.depth() == 0 { &self.roots } else { &self.children }).lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn get(&self, id: &RunId) -> Option<Arc<RunState>> {
-        self.states.lock().unwrap_or_else(PoisonError::into_inner).iter().find(|state| state.id() == id).cloned()
+        self.states_like(id).iter().find(|state| state.id() == id).cloned()
     }
 
     pub fn remove(&self, id: &RunId) {
-        self.states.lock().unwrap_or_else(PoisonError::into_inner).retain(|state| state.id() != id);
+        self.states_like(id).retain(|state| state.id() != id);
     }
 
     pub fn insert(&self, state: Arc<RunState>) {
-        let mut states = self.states.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut states = self.states_like(state.id());
         let mut nodes = 0;
         states.retain(|cached| cached.id() != state.id());
         states.push_front(state);
@@ -41,7 +50,11 @@ impl RecentRuns {
 
 #[cfg(test)]
 mod tests {
-    use baton_proto::{Time, log::Event};
+    use baton_proto::{
+        Time,
+        family::Parent,
+        log::{Event, Submission},
+    };
 
     use super::*;
     use crate::engine::tests::submitted;
@@ -54,6 +67,20 @@ mod tests {
             .apply(Event::Expanded { node: "each".parse().unwrap(), from: None, items, records: Vec::new() }, Time(0))
             .unwrap();
         Arc::new(state)
+    }
+
+    #[test]
+    fn children_push_out_only_children() {
+        let recent = RecentRuns::default();
+        let root = fanned_out("r", 1);
+        recent.insert(root.clone());
+        for item in 0..=MOST_RUNS {
+            let parent = Parent { run: root.id().clone(), node: "each".parse().unwrap(), grant: Default::default() };
+            let run = format!("r_1-{item}").parse().unwrap();
+            let child = Submission { run, parent: Some(parent), ..root.submission().clone() };
+            recent.insert(Arc::new(RunState::submit(child, Time(0)).unwrap().0));
+        }
+        assert_eq!(["r", "r_1-0", "r_1-1"].map(|id| recent.get(&id.parse().unwrap()).is_some()), [true, false, true]);
     }
 
     #[test]

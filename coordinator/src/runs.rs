@@ -1,6 +1,6 @@
 //! Finds a run's state, whether the engine holds it or only the store does.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use baton_backends::now;
 use baton_proto::{
@@ -12,8 +12,8 @@ use baton_proto::{
 use crate::{
     duties::Anchoring,
     engine::Engine,
-    leader::{self, LeaderHandle, TermState, Unavailable, Updates},
-    mode::{Mode, PROCESS_ENDED},
+    leader::{self, Holders, LeaderHandle, Loaded, TermState, Unavailable, Updates},
+    mode::Mode,
     recent::RecentRuns,
     store::{RunFilter, Store, StoreError},
     striped_lock::StripedLock,
@@ -60,7 +60,7 @@ pub struct Runs {
     is_anchoring: bool,
     /// By run. A page of the console makes several requests at once, and they share one replay.
     replays: StripedLock,
-    /// By run, from reading it in the store until the engine has committed its adoption.
+    /// By root, from reading a family in the store until the engine has committed its adoption.
     adoptions: StripedLock,
     /// By run. Its readers take turns, so that many add no more to one commit than one does.
     snapshots: StripedLock,
@@ -176,7 +176,21 @@ impl Runs {
     }
 
     /// Gives up a run whose log is damaged, or whose next event the database refuses. Doing so again changes nothing.
+    ///
+    /// The node that started it fails, and the runs below it are cancelled.
     pub async fn set_aside(&self, id: &RunId, by: String) -> Result<SetAside, SetAsideError> {
+        let why = self.mark_as_set_aside(id, by).await?;
+        let child = id.clone();
+        let reason = format!("its run {id} was set aside by {}: {}", why.by, why.fault);
+        self.leader.call(move |term| term.engine.lose_child(&child, reason)).await.map_err(LookupError::from)?;
+        // Only a family that has lost its root is missing from a fleet's engine.
+        if id.depth() == 0 || self.mode == Mode::OnRequest {
+            self.adopt_family(&id.root()).await?;
+        }
+        Ok(why)
+    }
+
+    async fn mark_as_set_aside(&self, id: &RunId, by: String) -> Result<SetAside, SetAsideError> {
         // If this is still the epoch at the write, it was so when the engine answered, and therefore this leader's.
         let epoch = self.store.leader_row().await?.epoch;
         let live_id = id.clone();
@@ -203,8 +217,8 @@ impl Runs {
     }
 
     pub async fn list(&self, filter: &RunFilter) -> Result<Vec<RunSummary>, LookupError> {
-        if let Some(before) = &filter.before {
-            self.store.has(before).await?.then_some(()).ok_or_else(|| LookupError::NoRun(before.clone()))?;
+        for run in filter.before.iter().chain(&filter.parent) {
+            self.store.has(run).await?.then_some(()).ok_or_else(|| LookupError::NoRun(run.clone()))?;
         }
         let mut runs = self.store.list(filter).await?;
         runs.iter_mut().for_each(|run| self.add_pending_anchor(run));
@@ -220,38 +234,57 @@ impl Runs {
         Ok(())
     }
 
-    /// An ended run that nobody has tried to anchor yet shows as pending.
+    /// An ended root that nobody has tried to anchor yet shows as pending. A child has no anchor of its own.
     fn add_pending_anchor(&self, run: &mut RunSummary) {
-        if self.is_anchoring && run.status.has_ended() && run.set_aside.is_none() {
+        if self.is_anchoring && run.status.has_ended() && run.set_aside.is_none() && run.parent.is_none() {
             run.anchor.get_or_insert(Anchor::Pending { error: None });
         }
     }
 
-    /// Has the engine drive a run, unless the run has ended.
+    /// Has the engine drive all of the run's family that has not ended.
     pub async fn resume(&self, id: &RunId) -> Result<(), LookupError> {
-        let guard = self.adoptions.lock(id.as_str()).await;
+        let root = id.root();
+        if self.recent.get(id).is_some() && self.recent.get(&root).is_some() {
+            return Ok(());
+        }
         let live_id = id.clone();
         let is_live = self.leader.call(move |term| {
             term.intake.resume(&live_id);
-            term.engine.run(&live_id).is_some() || term.stuck.contains_key(&live_id)
+            term.engine.run(&live_id).is_some()
         });
-        if self.recent.get(id).is_some() || is_live.await? {
+        if is_live.await? {
             return Ok(());
         }
         // In the other modes the engine has every unfinished run already, or this one has been submitted just now.
-        if self.mode == Mode::OnRequest
-            && let Some((state, reusable)) = self.store.load_unfinished(id).await?
-        {
-            let id = id.clone();
-            let adopt = self.leader.call(move |term| {
-                if term.engine.run(&id).is_none() {
-                    term.engine.adopt(state, reusable);
-                    term.engine.abandon(&id, PROCESS_ENDED);
-                }
-                guard
-            });
-            adopt.await?;
+        if self.mode == Mode::OnRequest {
+            self.adopt_family(&root).await?;
+        }
+        if *id != root && self.inspect(id, |state, engine| engine.is_none() && !state.status().has_ended()).await? {
+            // The root is damaged or stuck, and its error says what to do.
+            self.summary(&root).await?;
         }
         Ok(())
+    }
+
+    async fn adopt_family(&self, root: &RunId) -> Result<(), LookupError> {
+        let guard = self.adoptions.lock(root.as_str()).await;
+        let family = root.clone();
+        let live = self.leader.call(move |term| {
+            term.engine.runs().map(RunState::id).filter(|id| id.is_within(&family)).cloned().collect::<BTreeSet<_>>()
+        });
+        let live = live.await?;
+        if live.contains(root) {
+            return Ok(());
+        }
+        // A run that is live now may end while the others are read, and must not come back.
+        let mut ids = self.store.unfinished_in_family(root).await?;
+        ids.retain(|id| !live.contains(id));
+        let loaded = Loaded::read(&self.store, ids).await?;
+        let holders = if self.mode == Mode::Fleet { Holders::MayLive } else { Holders::Gone };
+        let adopt = self.leader.call(move |term| {
+            term.adopt(loaded, holders);
+            guard
+        });
+        Ok(adopt.await.map(drop)?)
     }
 }

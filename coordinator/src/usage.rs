@@ -1,7 +1,7 @@
 //! Totals the use of models over a period.
 //!
 //! Each attempt counts in the run that made it, at the time when it ended. A reused result is another kind of event,
-//! so it never counts again.
+//! so it never counts again. Nor does a child's use count in its parent.
 
 use std::collections::BTreeMap;
 
@@ -123,6 +123,8 @@ pub async fn report(store: &Store, since: Time, until: Time, by: &UsageKey) -> R
     let mut totals = Totals::default();
     let mut unreadable_runs = Vec::new();
     let mut running_runs = 0;
+    // For each run, the requests in its summary that neither its own events nor its children's summaries have shown.
+    let mut unseen = BTreeMap::<RunId, i128>::new();
     let mut after = None;
     loop {
         let page = store.runs_after(after.as_ref()).await?;
@@ -130,13 +132,17 @@ pub async fn report(store: &Store, since: Time, until: Time, by: &UsageKey) -> R
         after = Some(last.clone());
         let mut runs = Vec::new();
         for (id, summary) in page {
+            if let Some((parent, usage)) = id.parent().zip(summary.as_ref().and_then(|run| run.usage)) {
+                *unseen.entry(parent).or_default() -= i128::from(usage.requests);
+            }
             match summary {
                 Some(run) if run.ended_at.is_some_and(|end| end < since) => {}
                 Some(run) => runs.push(run),
                 None => unreadable_runs.push(id),
             }
         }
-        running_runs += runs.iter().filter(|run| run.status == RunStatus::Running).count() as u64;
+        running_runs +=
+            runs.iter().filter(|run| run.status == RunStatus::Running && run.parent.is_none()).count() as u64;
         for runs in runs.chunks(RUNS_AT_ONCE) {
             let ids: Vec<_> = runs.iter().map(|run| &run.id).collect();
             let mut charges: Vec<Vec<Charge>> = runs.iter().map(|_| Vec::new()).collect();
@@ -149,7 +155,10 @@ pub async fn report(store: &Store, since: Time, until: Time, by: &UsageKey) -> R
             for ((run, mut charges), mut is_whole) in runs.iter().zip(charges).zip(is_whole) {
                 // The summary was read first, so the events can only have more.
                 let metered: Usage = charges.iter().flat_map(|charge| &charge.usage).sum();
-                is_whole &= metered.requests >= run.usage.unwrap_or_default().requests;
+                let short = run.usage.unwrap_or_default().requests.saturating_sub(metered.requests);
+                if short > 0 {
+                    *unseen.entry(run.id.clone()).or_default() += i128::from(short);
+                }
                 charges.retain(|charge| charge.at >= since);
                 let mut plan = None;
                 if charges.iter().any(|charge| charge.model.is_none()) {
@@ -161,6 +170,9 @@ pub async fn report(store: &Store, since: Time, until: Time, by: &UsageKey) -> R
             }
         }
     }
+    unreadable_runs.extend(unseen.into_iter().filter(|(_, requests)| *requests > 0).map(|(run, _)| run));
+    unreadable_runs.sort();
+    unreadable_runs.dedup();
     let mut groups: Vec<_> = totals.groups.into_iter().map(|(key, tally)| tally.into_group(key)).collect();
     groups.sort_by_key(|group| std::cmp::Reverse((group.total.usage.micro_usd, group.total.tokens)));
     let mut total = totals.all.into_group(None).total;

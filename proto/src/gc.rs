@@ -19,6 +19,7 @@ pub struct Collect {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Collected {
     pub dry_run: bool,
+    /// Each with all the runs below it.
     pub runs: Vec<RunId>,
     /// Runs that are old enough, and stay all the same.
     pub kept: Vec<Kept>,
@@ -45,4 +46,6 @@ pub struct Kept {
 pub enum Reason {
     BeingRerun,
     NotAnchored,
+    /// A run below it has not ended, was set aside too lately, or cannot be read.
+    ChildStays,
 }

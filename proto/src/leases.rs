@@ -203,7 +203,7 @@ impl Leases {
 
     /// Hands back only this run's attempts.
     pub fn leave_run(&mut self, run: &RunId) -> LeaseActions {
-        self.stop_where(Halt::Interrupted, |id, held| id.run == *run && held.state != LeaseState::Stopped)
+        self.stop_where(Halt::Interrupted, |id, held| id.run.is_within(run) && held.state != LeaseState::Stopped)
     }
 
     fn stop_where(&mut self, why: Halt, due: impl Fn(&AttemptId, &Lease) -> bool) -> LeaseActions {

@@ -1,4 +1,4 @@
-//! One trace for each run. Its ids follow from the run's, so any coordinator can add to it with nothing stored.
+//! One trace for each family of runs. Its ids follow from the runs', so any coordinator can add to it with nothing stored.
 
 use std::{
     collections::HashMap,
@@ -54,6 +54,8 @@ pub enum RunSpan<'a> {
     Attempt(&'a NodeId, u32),
     /// A wait for a person, after this many attempts.
     Waiting(&'a NodeId, u32),
+    /// The `plan` node that started this child.
+    PlanNode(&'a RunId),
 }
 
 impl RunSpan<'_> {
@@ -63,7 +65,15 @@ impl RunSpan<'_> {
             Self::Queued(node, attempt) => format!("queued {run} {attempt} {node}"),
             Self::Attempt(node, attempt) => format!("attempt {run} {attempt} {node}"),
             Self::Waiting(node, attempts) => format!("waiting {run} {attempts} {node}"),
+            Self::PlanNode(child) => format!("plan {child}"),
         }))
+    }
+
+    fn parent_id(self, run: &RunId) -> SpanId {
+        match self {
+            Self::Run => run.parent().map_or(SpanId::INVALID, |parent| RunSpan::PlanNode(run).id(&parent)),
+            _ => RunSpan::Run.id(run),
+        }
     }
 }
 
@@ -74,7 +84,7 @@ fn hash<const N: usize>(text: &str) -> [u8; N] {
 
 impl TraceExport {
     fn context(&self, run: &RunId, span: RunSpan<'_>) -> SpanContext {
-        let trace = TraceId::from_bytes(hash(run.as_str()));
+        let trace = TraceId::from_bytes(hash(run.root().as_str()));
         let decision = self.sampler.should_sample(None, trace, "run", &SpanKind::Internal, &[], &[]).decision;
         let flags = TraceFlags::default().with_sampled(decision == SamplingDecision::RecordAndSample);
         SpanContext::new(trace, span.id(run), flags, false, Default::default())
@@ -105,7 +115,7 @@ impl PastSpan {
         let [start_time, end_time] = [start, end].map(|time| UNIX_EPOCH + Duration::from_millis(time.0));
         tracing.processor.on_end(SpanData {
             span_context,
-            parent_span_id: if matches!(span, RunSpan::Run) { SpanId::INVALID } else { RunSpan::Run.id(run) },
+            parent_span_id: span.parent_id(run),
             parent_span_is_remote: false,
             span_kind: if matches!(span, RunSpan::Attempt(..)) { SpanKind::Producer } else { SpanKind::Internal },
             name: name.into(),

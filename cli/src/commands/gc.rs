@@ -84,6 +84,9 @@ fn render(report: &Collected) -> String {
     lines.extend(report.kept.iter().map(|kept| match kept.reason {
         Reason::BeingRerun => format!("Run {} stays until its rerun ends", kept.run),
         Reason::NotAnchored => format!("Run {} stays until it is anchored", kept.run),
+        Reason::ChildStays => {
+            format!("Run {0} stays until its children can go; see `baton runs --parent {0}`", kept.run)
+        }
     }));
     let runs = show::count(report.runs.len() as u64, "run");
     let blobs = show::count(report.blobs, "blob");

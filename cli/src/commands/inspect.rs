@@ -34,6 +34,9 @@ pub struct RunsArgs {
     /// List only runs with this label
     #[arg(long, value_name = "KEY=VALUE", value_parser = super::run::pair)]
     label: Vec<(String, String)>,
+    /// List the runs that this one started. Without it, no child run is listed
+    #[arg(long, value_name = "RUN")]
+    parent: Option<String>,
 }
 
 #[derive(Args)]
@@ -46,8 +49,11 @@ pub struct Status {
 
 pub(super) async fn runs(cx: &mut Context, args: &RunsArgs) -> Result<Exit> {
     let status = args.status.iter().map(|status| ("status", status.clone()));
-    let filter: Vec<_> =
+    let mut filter: Vec<_> =
         status.chain(args.label.iter().map(|(key, value)| ("label", format!("{key}={value}")))).collect();
+    if let Some(parent) = args.parent.clone() {
+        filter.push(("parent", RunName::from(parent).find(cx).await?.to_string()));
+    }
     let limit = args.limit.map(NonZeroUsize::get);
     let mut runs = match cx.session(StateAccess::Read).await {
         // There is no local state yet.
@@ -77,7 +83,7 @@ fn listing(runs: &[RunSummary]) -> String {
         [
             run.id.to_string(),
             show::standing(run),
-            text::line(&run.name),
+            text::line(&run.parent_node.as_ref().map_or(run.name.clone(), |node| format!("{node}: {}", run.name))),
             run.ended_at.map(|end| show::duration(end.since(run.submitted_at))).unwrap_or_default(),
             show::counts(&run.counts),
             fixture

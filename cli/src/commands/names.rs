@@ -50,12 +50,22 @@ impl RunName {
             return Err(error.hint("`status`, `logs`, `get`, `diff`, `checkout` and `apply` read bundles"));
         }
         let session = cx.session(StateAccess::Read).await?;
-        let is_whole = self.run.split('-').map(str::len).eq([8, 6, 8]);
-        if let Some(run) = self.run.parse().ok().filter(|_| is_whole) {
-            return Ok(run);
-        }
-        let runs = list(session, &[], (self.run == "last").then_some(1)).await?;
-        pick(&self.run, &runs.into_iter().map(|run| run.id).collect::<Vec<_>>())
+        let (root, below) = self.run.split_at(self.run.find('_').unwrap_or(self.run.len()));
+        let is_whole = root.split('-').map(str::len).eq([8, 6, 8]);
+        let root = match root.parse::<RunId>().ok().filter(|_| is_whole) {
+            Some(root) => root,
+            None => {
+                let runs = list(session, &[], (root == "last").then_some(1)).await?;
+                pick(root, &runs.into_iter().map(|run| run.id).collect::<Vec<_>>())?
+            }
+        };
+        format!("{root}{below}").parse().map_err(|_| no_run(&self.run))
+    }
+}
+
+impl From<String> for RunName {
+    fn from(run: String) -> Self {
+        Self { run }
     }
 }
 
@@ -106,6 +116,10 @@ pub async fn list(session: &mut Session, filter: &[(&str, String)], limit: Optio
     }
 }
 
+fn no_run(typed: &str) -> Error {
+    Error::new(Kind::NotFound, format!("there is no run {typed:?}")).hint("`baton runs` lists them")
+}
+
 /// `runs` has the newest first.
 fn pick(typed: &str, runs: &[RunId]) -> Result<RunId> {
     let fits = |run: &&RunId| !typed.is_empty() && (run.as_str().starts_with(typed) || run.as_str().ends_with(typed));
@@ -118,7 +132,7 @@ fn pick(typed: &str, runs: &[RunId]) -> Result<RunId> {
         [] if runs.is_empty() => {
             Err(Error::new(Kind::NotFound, "there are no runs").hint("start one with `baton run`"))
         }
-        [] => Err(Error::new(Kind::NotFound, format!("there is no run {typed:?}")).hint("`baton runs` lists them")),
+        [] => Err(no_run(typed)),
         _ => {
             let names: Vec<&str> = fitting.iter().map(|run| run.as_str()).collect();
             Err(Error::input(format!("{typed:?} fits {} runs", names.len())).hint(suggest::list(&names)))

@@ -26,7 +26,7 @@ use crate::{
 const LARGEST_PAGE: u32 = 1000;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
-/// Lists runs, newest first.
+/// Lists runs, newest first. A child is listed only by its `id` or its `parent`.
 #[utoipa::path(
     get,
     path = "/v1/runs",
@@ -34,6 +34,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
         ("limit" = Option<u32>, Query, description = "The page's size; 100 by default", minimum = 1, maximum = 1000),
         ("before" = Option<RunId>, Query, description = "The last run of the page before"),
         ("id" = Option<RunId>, Query, description = "Only this run, whose log is not read"),
+        ("parent" = Option<RunId>, Query, description = "The runs that this one started"),
         ("status" = inline(Option<RunStatus>), Query),
         ("label" = Option<Vec<String>>, Query, description = "KEY=VALUE; a run must have every one given"),
     ),
@@ -53,12 +54,15 @@ pub async fn list(
             }
             "before" => filter.before = Some(value.parse().map_err(ApiError::bad)?),
             "id" => filter.id = Some(value.parse().map_err(ApiError::bad)?),
+            "parent" => filter.parent = Some(value.parse().map_err(ApiError::bad)?),
             "status" => filter.status = Some(serde_json::from_value(value.into()).map_err(ApiError::bad)?),
             "label" if value.contains('=') && !value.contains('\0') && filter.labels.len() < 32 => {
                 filter.labels.push(value)
             }
             "label" => return Err(ApiError::bad("give at most 32 labels, each as KEY=VALUE")),
-            _ => return Err(ApiError::bad(format!("{key:?} is not one of limit, before, id, status and label"))),
+            _ => {
+                return Err(ApiError::bad(format!("{key:?} is not one of limit, before, id, parent, status and label")));
+            }
         }
     }
     Ok(Json(runs.list(&filter).await?))
@@ -142,7 +146,7 @@ async fn follow(
     }
 }
 
-/// Cancels a run. It ends once its running nodes have stopped. A run that has ended stays as it is.
+/// Cancels a run, and every run below it. It ends once its running nodes have stopped. A run that has ended stays as it is.
 #[utoipa::path(post, path = "/v1/runs/{run}/cancel", params(("run" = RunId, Path)), responses((status = OK, description = "The run", body = RunSummary), ErrorResponses))]
 pub async fn cancel(
     runs: State<Arc<Runs>>,

@@ -113,15 +113,18 @@ impl Webhook {
         Ok(Self { url, key: hmac::Key::new(hmac::HMAC_SHA256, &key), format, console, http })
     }
 
-    /// The call that a commit which changed these nodes must queue, if any.
+    /// The call that a commit which changed these nodes must queue, if any. A family ends once, with its root, and each
+    /// wait is told by the run whose own node waits.
     pub(crate) fn call_for(&self, state: &RunState, changed: &BTreeSet<NodeIx>) -> Option<WebhookCall> {
         let waiter = |node: &NodeIx| match state.phase(*node) {
+            _ if state.child(*node).is_some() => None,
             Phase::Waiting(reason) => Some(WaitingNode { node: state.name(*node).clone(), reason: *reason }),
             _ => None,
         };
         let mut waiters = changed.iter().filter_map(waiter);
         let waiting: Vec<WaitingNode> = waiters.by_ref().take(MAX_NAMED_NODES).collect();
         let kind = match state.status().has_ended() {
+            true if state.started_by().is_some() => return None,
             true => PayloadKind::Ended,
             false if waiting.is_empty() => return None,
             false => PayloadKind::Waiting,
@@ -159,7 +162,8 @@ fn slack_body(WebhookPayload { run, waiting, more_waiting, link, .. }: &WebhookP
         format!("needs a person: {}", nodes.join(", "))
     };
     let fixture = if run.fixture { " [fixture]" } else { "" };
-    let mut sentence = text::line(&format!("Baton run {} ({}){fixture} {what}", run.id, run.name));
+    let node = run.parent_node.as_ref().map(|node| format!(", for {node}")).unwrap_or_default();
+    let mut sentence = text::line(&format!("Baton run {} ({}{node}){fixture} {what}", run.id, run.name));
     let caveats = run.caveats.as_deref().unwrap_or_default();
     let (named, more) = caveats.split_at(caveats.len().min(MAX_SLACK_CAVEATS));
     sentence.extend(named.iter().map(|caveat| text::line(&format!("Caveat {caveat}"))).map(|line| format!("\n{line}")));

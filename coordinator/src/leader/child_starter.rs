@@ -17,6 +17,7 @@ use super::{
     blob_reader::BACKOFF,
     handle::LeaderHandle,
     predecessor::{Ancestry, Predecessors},
+    refusals::Refusals,
 };
 use crate::{
     engine::{ChildRequest, Engine, Reusable},
@@ -45,14 +46,22 @@ impl ChildStarter {
         self: Arc<Self>,
         requests: Vec<ChildRequest>,
         engine: &Engine,
+        refusals: &Refusals,
     ) -> impl Future<Output = ()> + use<> {
-        let jobs: Vec<_> = requests.into_iter().map(|it| (Ancestry::of(&it.terms, engine), it)).collect();
+        let job = |request: ChildRequest| {
+            let ancestry = match refusals.of_start(&request.terms.run) {
+                Some(cause) => Err(failed(format!("the database refuses to store its run: {cause}"))),
+                None => Ok(Ancestry::of(&request.terms, engine)),
+            };
+            (ancestry, request)
+        };
+        let jobs: Vec<_> = requests.into_iter().map(job).collect();
         let leader = self.leader.clone();
         // Each has a task of its own, so that it goes on while the leader commits the ones before it.
-        let prepare = move |(ancestry, ChildRequest { node, terms }): (Ancestry, ChildRequest)| {
+        let prepare = move |(ancestry, ChildRequest { node, terms }): (Result<Ancestry, Failure>, ChildRequest)| {
             let starter = self.clone();
             let parent = terms.parent.run.clone();
-            let task = AbortOnDropHandle::new(tokio::spawn(async move { starter.prepare(&terms, &ancestry).await }));
+            let task = AbortOnDropHandle::new(tokio::spawn(async move { starter.prepare(&terms, &ancestry?).await }));
             async move { (parent, node, task.await.unwrap_or_else(|panic| Err(failed(panic)))) }
         };
         let mut prepared =
@@ -80,13 +89,7 @@ impl ChildStarter {
             return Err(failed(format!("the plan {path} has more than {} MiB", MAX_FILE_BYTES >> 20)));
         }
         let text = self.read(terms.text).await?;
-        let options = Options {
-            name: path.clone(),
-            params: terms.params.clone(),
-            files: Some(terms.files.clone()),
-            ..Options::default()
-        };
-        let (parsed, mut options) = parse(path, text.clone(), options).await?;
+        let (parsed, mut options) = parse(path, text.clone(), Options::for_child(terms)).await?;
         let Some(wanted) = parsed.texts(&terms.files) else { return Ok(parsed.plan) };
         drop(parsed);
         let mut texts = BTreeMap::new();

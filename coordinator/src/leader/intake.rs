@@ -9,7 +9,7 @@ use crate::engine::Engine;
 #[derive(Default)]
 pub struct Intake {
     stage: Stage,
-    /// The runs whose command was interrupted, and that nobody has resumed.
+    /// The roots of the families whose command was interrupted, and that nobody has resumed.
     paused: HashSet<RunId>,
 }
 
@@ -42,16 +42,16 @@ impl Intake {
         self.stage == Stage::Closed
     }
 
-    pub(super) fn pause(&mut self, run: RunId) {
-        self.paused.insert(run);
+    pub(super) fn pause(&mut self, run: &RunId) {
+        self.paused.insert(run.root());
     }
 
     /// The reconciler publishes again the notices that were refused meanwhile.
     pub fn resume(&mut self, run: &RunId) {
-        self.paused.remove(run);
+        self.paused.remove(&run.root());
     }
 
     pub fn is_paused(&self, run: &RunId) -> bool {
-        self.paused.contains(run)
+        !self.paused.is_empty() && self.paused.contains(&run.root())
     }
 }

@@ -1,21 +1,33 @@
 //! The latest commits of this process, kept so that it can make them again if the database loses them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::store::{Epoch, LeaderRow, RunWrite, Store, StoreError};
+use baton_proto::RunId;
+
+use crate::{
+    engine::LogLine,
+    store::{Epoch, LeaderRow, RunWrite, Store, StoreError},
+};
 
 /// About 8,000 events, which is far more than a healthy replica lags by.
 const MAX_BYTES: usize = 16 << 20;
 /// What a write takes besides its lines: the summary, the checkpoint and the containers.
 const WRITE_OVERHEAD: usize = 1024;
 
+/// What one commit added to one family. It is kept, stored again or dropped whole, so that a parent and its child never
+/// disagree.
+struct FamilyCommit {
+    root: RunId,
+    writes: Vec<RunWrite>,
+}
+
 #[derive(Default)]
 pub(super) struct Journal {
     /// Oldest first, each with the leader's row as its commit left it.
-    commits: VecDeque<(LeaderRow, RunWrite)>,
+    commits: VecDeque<(LeaderRow, FamilyCommit)>,
     bytes: usize,
     /// Taken from `commits`, because the database no longer has them. Oldest first.
-    lost: VecDeque<RunWrite>,
+    lost: VecDeque<FamilyCommit>,
     /// The greatest row whose commit the journal does not hold.
     floor: Option<LeaderRow>,
     /// The latest epoch of another coordinator, and then this process's own, in order.
@@ -32,9 +44,22 @@ pub(super) enum Recovery {
     WorkRepeats,
 }
 
-fn size(write: &RunWrite) -> usize {
-    let lines = write.lines.iter().map(|line| line.text.len() + line.seal.as_ref().map_or(0, String::len));
-    WRITE_OVERHEAD + lines.sum::<usize>()
+impl FamilyCommit {
+    fn lines(&self) -> impl Iterator<Item = &LogLine> {
+        self.writes.iter().flat_map(|write| &write.lines)
+    }
+
+    fn size(&self) -> usize {
+        let lines = self.lines().map(|line| line.text.len() + line.seal.as_ref().map_or(0, String::len));
+        self.writes.len() * WRITE_OVERHEAD + lines.sum::<usize>()
+    }
+
+    /// A commit is stored whole or not at all, so any one of its runs tells.
+    async fn is_stored(&self, store: &Store) -> bool {
+        let Some(write) = self.writes.first() else { return true };
+        let stored = store.checkpoint(&write.summary.id).await;
+        stored.is_ok_and(|stored| stored.is_some_and(|(note, _)| note == write.checkpoint))
+    }
 }
 
 impl Journal {
@@ -46,9 +71,9 @@ impl Journal {
     /// Only the row that a takeover replaced shows what is lost. An earlier read may have come from a replica that was
     /// still catching up.
     pub fn on_takeover(&mut self, from: LeaderRow, to: LeaderRow) {
-        while let Some((_, write)) = self.commits.pop_back_if(|(committed, _)| *committed > from) {
-            self.bytes -= size(&write);
-            self.lost.push_front(write);
+        while let Some((_, commit)) = self.commits.pop_back_if(|(committed, _)| *committed > from) {
+            self.bytes -= commit.size();
+            self.lost.push_front(commit);
         }
         self.has_gap |= self.floor > Some(from);
         self.floor = self.floor.min(Some(from));
@@ -61,10 +86,15 @@ impl Journal {
     }
 
     pub fn on_commit(&mut self, row: LeaderRow, writes: Vec<RunWrite>) {
-        self.bytes += writes.iter().map(size).sum::<usize>();
-        self.commits.extend(writes.into_iter().map(|write| (row, write)));
-        while let Some((row, write)) = self.commits.pop_front_if(|_| self.bytes > MAX_BYTES) {
-            self.bytes -= size(&write);
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        writes.into_iter().for_each(|write| families.entry(write.summary.id.root()).or_default().push(write));
+        for (root, writes) in families {
+            let commit = FamilyCommit { root, writes };
+            self.bytes += commit.size();
+            self.commits.push_back((row, commit));
+        }
+        while let Some((row, commit)) = self.commits.pop_front_if(|_| self.bytes > MAX_BYTES) {
+            self.bytes -= commit.size();
             self.floor = Some(row);
         }
     }
@@ -86,26 +116,22 @@ impl Journal {
     /// Makes the lost commits again, before the runs are loaded. After an error, the next term goes on from there.
     pub async fn restore(&mut self, store: &Store, lead: &mut LeaderRow) -> Result<Recovery, StoreError> {
         let mut events = 0;
-        while let Some(write) = self.lost.front() {
-            match store.commit(lead, std::slice::from_ref(write)).await {
+        while let Some(commit) = self.lost.front() {
+            match store.commit(lead, &commit.writes).await {
                 Ok(()) => {
-                    events += write.lines.len();
-                    let restored = self.lost.pop_front().into_iter().collect();
+                    events += commit.lines().count();
+                    let restored = self.lost.pop_front().map(|commit| commit.writes).unwrap_or_default();
                     self.on_commit(*lead, restored);
                 }
                 Err(error) if matches!(error, StoreError::Diverged) || error.refusal().is_some() => {
-                    let run = write.summary.id.clone();
                     // The last term may have stored it just as its connection broke.
-                    if store
-                        .checkpoint(&run)
-                        .await
-                        .is_ok_and(|stored| stored.is_some_and(|(note, _)| note == write.checkpoint))
-                    {
+                    if commit.is_stored(store).await {
                         self.lost.pop_front();
                         continue;
                     }
+                    let run = commit.root.clone();
                     tracing::error!(%run, "cannot store the run's lost events again, as earlier ones are lost too");
-                    self.lost.retain(|write| write.summary.id != run);
+                    self.lost.retain(|commit| commit.root != run);
                     self.has_gap = true;
                 }
                 Err(error) => return Err(error),
@@ -126,13 +152,16 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::tests::write;
+    use crate::store::tests::{lead, member, write};
 
     /// The runs whose commits are to be restored after a takeover from this row, and whether more are lost.
     fn lost(mut journal: Journal, epoch: i64, beat: i64) -> (String, bool) {
         journal.on_read(LeaderRow::at(epoch, beat));
         journal.on_takeover(LeaderRow::at(epoch, beat), LeaderRow::at(99, 0));
-        (journal.lost.iter().map(|write| write.summary.id.as_str()).collect(), journal.has_gap)
+        (
+            journal.lost.iter().flat_map(|it| &it.writes).map(|write| write.summary.id.as_str()).collect(),
+            journal.has_gap,
+        )
     }
 
     /// It took over from the row (1, 9), and committed `a`, `b` and a heartbeat.
@@ -176,6 +205,32 @@ mod tests {
             assert!(!journal.is_own(LeaderRow::at(8, 7)));
             assert_eq!(lost(journal, 8, beat), (String::new(), has_gap));
         }
+    }
+
+    #[test]
+    fn a_family_leaves_the_journal_whole() {
+        let mut journal = Journal::default();
+        let mut large = member("p", 1);
+        large.lines[0].text = " ".repeat(MAX_BYTES - WRITE_OVERHEAD);
+        journal.on_read(LeaderRow::at(1, 9));
+        journal.on_takeover(LeaderRow::at(1, 9), LeaderRow::at(5, 0));
+        journal.on_commit(LeaderRow::at(5, 1), vec![large, member("p_1", 1), member("q", 1)]);
+        assert_eq!(lost(journal, 5, 0), ("q".into(), true));
+    }
+
+    #[tokio::test]
+    async fn no_child_is_restored_without_its_parent() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, mut row) = lead(&format!("sqlite://{}", folder.path().join("db").display())).await;
+        let mut parent = member("p", 1);
+        parent.base =
+            Some(crate::engine::tests::submitted("p", "nodes: {a: {run: x}}", baton_proto::Time(1)).0.checkpoint());
+        let mut journal = Journal::default();
+        journal.on_commit(LeaderRow::at(5, 1), vec![parent, member("p_1", 1), member("q", 1), member("q_1", 1)]);
+        journal.on_commit(LeaderRow::at(5, 2), vec![member("p_2", 1)]);
+        journal.on_takeover(LeaderRow::at(5, 0), row);
+        assert_eq!(journal.restore(&store, &mut row).await.unwrap(), Recovery::WorkRepeats);
+        assert_eq!(store.ids(None).await.unwrap(), ["q", "q_1"].map(|id| id.parse::<RunId>().unwrap()));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The loop around the engine: win the lead, load the runs, then decide, commit, and only then publish and reply.
 
+mod adoption;
 mod blob_reader;
 mod cache_finder;
 mod child_starter;
@@ -22,6 +23,7 @@ mod state;
 mod term;
 mod tickets;
 
+pub use adoption::Holders;
 pub use blob_reader::BlobReader;
 pub use cache_finder::CacheFinder;
 pub use child_starter::ChildStarter;
@@ -31,6 +33,7 @@ pub use election::is_alive;
 pub use feed::{NoUpdate, Updates};
 pub use handle::{JobQueue, LeaderHandle, Unavailable, channel};
 pub use images::{ImageError, ImageLookup};
+pub use loading::Loaded;
 pub use predecessor::Predecessors;
 pub use requests::Responder;
 pub use state::TermState;

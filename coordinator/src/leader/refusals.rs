@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use baton_proto::{
-    AttemptId, RunId,
+    AttemptId, NodeId, RunId,
     log::{Event, Record},
 };
 
@@ -18,20 +18,44 @@ pub(super) struct Refusals {
     results: Vec<(AttemptId, String)>,
     /// Runs that cannot go on, with the database's words. This process drives them no more.
     stuck: HashMap<RunId, String>,
+    /// Children whose start was refused. Their nodes fail.
+    starts: HashMap<RunId, String>,
 }
 
 impl Refusals {
-    pub fn add(&mut self, RefusedWrite { run, line, cause }: &RefusedWrite) {
-        tracing::error!(%run, line = line.seq + 1, cause, "the database refuses a change to a run");
-        match Record::parse(line.text.as_bytes()).map(|record| record.event) {
-            Ok(Event::Finished { node, attempt, .. }) => {
-                let plain = cause.chars().map(|it| if it.is_ascii() { it } else { '?' }).take(MAX_CAUSE_CHARS);
-                self.results.push((AttemptId { run: run.clone(), node, number: attempt }, plain.collect()));
+    /// `engine` has made the changes.
+    pub fn add(&mut self, refused: &[RefusedWrite], engine: &Engine) {
+        let mut reports = Vec::new();
+        for RefusedWrite { run, line, cause } in refused {
+            tracing::error!(%run, line = line.seq + 1, cause, "the database refuses a change to a run");
+            let plain: String =
+                cause.chars().map(|it| if it.is_ascii() { it } else { '?' }).take(MAX_CAUSE_CHARS).collect();
+            let child_of =
+                |node: &NodeId| engine.run(run).and_then(|state| Some(state.child(state.find(node)?)?.run.clone()));
+            match Record::parse(line.text.as_bytes()).map(|record| record.event) {
+                Ok(Event::Finished { node, attempt, .. }) => {
+                    self.results.push((AttemptId { run: run.clone(), node, number: attempt }, plain));
+                }
+                Ok(Event::ChildStarted { child, .. }) => drop(self.starts.insert(child.run, plain)),
+                Ok(Event::Submitted(_)) if run.depth() > 0 => drop(self.starts.insert(run.clone(), plain)),
+                Ok(Event::ChildEnded { node, .. } | Event::ChildWaits { node, .. }) => {
+                    reports.extend(child_of(&node).map(|child| (child, plain)));
+                }
+                // Whoever asked for it is told, and nothing asks again. A parent would cancel its child again.
+                Ok(Event::Submitted(_) | Event::Decided(_)) => {}
+                Ok(Event::Cancelled { .. }) if run.depth() == 0 => {}
+                _ if run.depth() > 0 => drop(self.stuck.insert(run.clone(), plain)),
+                _ => drop(self.stuck.insert(run.clone(), cause.clone())),
             }
-            // Whoever asked for it is told, and nothing asks again.
-            Ok(Event::Submitted(_) | Event::Decided(_) | Event::Cancelled { .. }) => {}
-            _ => drop(self.stuck.insert(run.clone(), cause.clone())),
         }
+        // The parent gives up the one child, and goes on. If a change below was refused too, that is the likely cause.
+        reports.retain(|(child, _)| !refused.iter().any(|write| write.run.is_within(child)));
+        self.stuck.extend(reports);
+    }
+
+    /// The database's words, if it refused the start of this child.
+    pub fn of_start(&self, child: &RunId) -> Option<&String> {
+        self.starts.get(child)
     }
 
     pub fn stuck(&self) -> &HashMap<RunId, String> {

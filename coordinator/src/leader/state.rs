@@ -38,9 +38,10 @@ impl TermState {
         }
     }
 
-    /// Starts no more of the run's nodes. Its watches end, so a command that still follows it resumes it.
-    pub fn pause(&mut self, id: RunId) {
-        self.feeds.remove(&id);
+    /// Starts no more nodes in the run's family. Their watches end, so a command that still follows one resumes them.
+    pub fn pause(&mut self, id: &RunId) {
+        let root = id.root();
+        self.feeds.retain(|run, _| !run.is_within(&root));
         self.intake.pause(id);
     }
 

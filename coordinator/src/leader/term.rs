@@ -1,6 +1,6 @@
 //! One term as leader: from loading the runs until a commit fails or the process stops.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use baton_backends::{BusError, now};
 use baton_proto::{Blob, RunId, Time, log::Keyring};
@@ -12,6 +12,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    adoption::Holders,
     blob_reader::BlobReader,
     cache_finder::CacheFinder,
     child_starter::ChildStarter,
@@ -28,7 +29,7 @@ use super::{
 use crate::{
     duties::{Duties, Wakeup, Webhook},
     engine::{Batch, Engine},
-    mode::{Mode, PROCESS_ENDED},
+    mode::Mode,
     observe::{Gauges, Observer},
     recent::RecentRuns,
     store::{LeaderRow, RefusedWrite, RunWrite, Store, StoreError},
@@ -54,8 +55,8 @@ pub(super) enum TermError {
 pub(super) struct Memory {
     pub journal: Journal,
     refusals: Refusals,
-    /// The runs that were live when the last term ended, if there was one.
-    last_runs: Option<Vec<RunId>>,
+    /// The roots of the families that were live when the last term ended, if there was one.
+    last_roots: Option<BTreeSet<RunId>>,
 }
 
 /// The parts that a coordinator leads with. They outlive its terms.
@@ -88,7 +89,7 @@ impl Leader {
         let preloading = preloading.filter(|_| !memory.journal.has_lost_commits());
         let recovery = memory.journal.restore(&self.store, &mut lead).await?;
         let mut loading =
-            preloading.unwrap_or_else(|| Loading::begin(&self.store, self.mode, memory.last_runs.clone()));
+            preloading.unwrap_or_else(|| Loading::begin(&self.store, self.mode, memory.last_roots.clone()));
         let loaded = loop {
             tokio::select! {
                 loaded = &mut loading.0 => break loaded.map_err(|_| TermError::Task)??,
@@ -107,16 +108,11 @@ impl Leader {
         if recovery == Recovery::WorkRepeats {
             engine.on_lost_commits();
         }
-        let stuck = memory.refusals.stuck().clone();
-        for (state, reusable) in loaded.into_iter().filter(|(state, _)| !stuck.contains_key(state.id())) {
-            let id = state.id().clone();
-            engine.adopt(state, reusable);
-            if self.mode == Mode::Serve && memory.last_runs.is_none() {
-                engine.abandon(&id, PROCESS_ENDED);
-            }
-        }
-        memory.refusals.fence_attempts(&mut engine);
-        tracing::info!(runs = engine.runs().count(), "leading");
+        let mut state = TermState::new(engine, memory.refusals.stuck().clone());
+        let is_first_term = self.mode == Mode::Serve && memory.last_roots.is_none();
+        state.adopt(loaded, if is_first_term { Holders::Gone } else { Holders::MayLive });
+        memory.refusals.fence_attempts(&mut state.engine);
+        tracing::info!(runs = state.engine.runs().count(), "leading");
         let (outgoing, outbox) = mpsc::channel(1024);
         let mut tasks = JoinSet::new();
         self.responder.start(&mut tasks).await?;
@@ -128,7 +124,7 @@ impl Leader {
             lead,
             memory,
             keys: self.store.keys().current(),
-            state: TermState::new(engine, stuck),
+            state,
             observer,
             outgoing,
             readers: JoinSet::new(),
@@ -141,7 +137,7 @@ impl Leader {
         };
         tasks.shutdown().await;
         term.readers.shutdown().await;
-        term.memory.last_runs = Some(term.state.engine.runs().map(|state| state.id().clone()).collect());
+        term.memory.last_roots = Some(term.state.engine.runs().map(|state| state.id().root()).collect());
         ended
     }
 }
@@ -246,7 +242,7 @@ impl Term<'_> {
             return Err(error);
         }
         self.observer.commit_refused();
-        refused.iter().for_each(|write| self.memory.refusals.add(write));
+        self.memory.refusals.add(&refused, &self.state.engine);
         Ok(refused.into())
     }
 
@@ -283,7 +279,8 @@ impl Term<'_> {
             self.readers.spawn(self.leader.blob_reader.clone().store_tally(tally));
         }
         if !child_requests.is_empty() {
-            self.readers.spawn(self.leader.child_starter.clone().start(child_requests, &self.state.engine));
+            let starter = self.leader.child_starter.clone();
+            self.readers.spawn(starter.start(child_requests, &self.state.engine, &self.memory.refusals));
         }
         for lookup in mark_lookups {
             self.readers.spawn(self.leader.blob_reader.clone().read_marks(lookup));
@@ -300,7 +297,9 @@ impl Term<'_> {
             self.state.notify_watchers(&id, change.nodes);
             if let Some(state) = self.state.retire(&id) {
                 self.leader.recent.insert(Arc::new(state));
-                self.leader.duties.wake(Wakeup::RunEnded);
+                if id.depth() == 0 {
+                    self.leader.duties.wake(Wakeup::RunEnded);
+                }
             }
         }
     }

@@ -25,6 +25,7 @@ const WATCHED: [Code; 9] = [
 pub(super) struct Counters {
     submitted: Counter,
     ended: Counter,
+    children: Counter,
     attempts: Counter,
     lost: Counter,
     gates: Counter,
@@ -50,6 +51,7 @@ impl Counters {
         let counters = Self {
             submitted: Counter::new("baton.runs.submitted", "Runs submitted"),
             ended: Counter::new("baton.runs.ended", "Runs that ended, by status"),
+            children: Counter::new("baton.children.ended", "Child runs that ended, by status"),
             attempts: Counter::new("baton.attempts", "Attempts that ended, by error code or ok"),
             lost: Counter::new("baton.leases.lost", "Attempts that were fenced before they gave a result"),
             gates: Counter::new("baton.gates", "Decisions of the gate on agents' work"),
@@ -71,13 +73,18 @@ impl Counters {
         counters.attempts.add(0.0, &label("result", "ok"));
         WATCHED.iter().for_each(|code| counters.attempts.add(0.0, &label("result", code)));
         ENDS.iter().for_each(|status| counters.ended.add(0.0, &label("status", status)));
+        ENDS.iter().for_each(|status| counters.children.add(0.0, &label("status", status)));
         GATES.iter().for_each(|gate| counters.gates.add(0.0, &label("gate", gate)));
         counters.charge(&Usage::default());
         counters
     }
 
     pub fn count(&self, state: &RunState, fact: &Fact) {
+        // A family counts as one run, so that one failure is not counted again in each run above it.
+        let is_child = state.started_by().is_some();
         match fact {
+            Fact::Submitted if is_child => {}
+            Fact::Ended(status) if is_child => self.children.add(1.0, &label("status", status)),
             Fact::Submitted => self.submitted.add(1.0, &[]),
             Fact::CommitsLost => self.losses.add(1.0, &[]),
             Fact::Started { node, attempt, ready_at } => {

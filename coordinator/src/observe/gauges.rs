@@ -57,7 +57,9 @@ impl Gauges {
         let leaders = |name, about, read: fn(&TermGauges) -> Vec<GaugeValue>| {
             gauge(name, about, &gauges, move |gauges| gauges.read(read).unwrap_or_default());
         };
-        leaders("baton.runs.open", "Runs that have not ended", |term| vec![(Vec::new(), term.get(&Gauge::Runs))]);
+        leaders("baton.runs.open", "Runs that have not ended, children too", |term| {
+            vec![(Vec::new(), term.get(&Gauge::Runs))]
+        });
         leaders("baton.workers", "Workers heard from lately", |term| vec![(Vec::new(), term.get(&Gauge::Workers))]);
         leaders("baton.nodes.waiting", "Nodes that wait for a person, by reason", |term| {
             let label = |reason: WaitReason| vec![KeyValue::new("reason", reason.to_string())];

@@ -4,6 +4,7 @@ use baton_backends::telemetry::{KeyValue, PastSpan, RunSpan};
 use baton_proto::{
     Time,
     api::RunStatus,
+    family::Parent,
     run::{NodeIx, RunState},
 };
 
@@ -36,16 +37,24 @@ pub(super) fn emit(state: &RunState, fact: &Fact) {
                 span
             });
         }
-        Fact::Ended(status) => PastSpan::emit(run, RunSpan::Run, || {
-            let summary = state.summary();
-            PastSpan {
-                name: format!("run {}", summary.name),
-                start: summary.submitted_at,
-                end: summary.ended_at.unwrap_or(summary.submitted_at),
-                attributes: vec![KeyValue::new("baton.run.status", status.to_string())],
+        Fact::Ended(status) => {
+            let whole = |name, attributes| PastSpan {
+                name,
+                start: state.submitted_at(),
+                end: state.ended_at().unwrap_or(state.submitted_at()),
+                attributes,
                 error: (status == RunStatus::Failed).then(|| status.to_string()),
-            }
-        }),
+            };
+            PastSpan::emit(run, RunSpan::Run, || {
+                whole(format!("run {}", state.plan().name), vec![KeyValue::new("baton.run.status", status.to_string())])
+            });
+            let Some(Parent { run: parent, node, .. }) = state.started_by() else { return };
+            PastSpan::emit(parent, RunSpan::PlanNode(run), || {
+                let attributes =
+                    vec![KeyValue::new("baton.node.id", node.to_string()), KeyValue::new("baton.node.kind", "plan")];
+                whole(format!("plan {}", node.plan_node()), attributes)
+            });
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! A blob may be needed before any log names it. Whoever needs one stores or touches it first, as a cache hit does, so the sweep spares all
 //! that was used since the oldest live attempt began. Only a rerun takes blobs without that, and the earlier run
 //! stays until the rerun ends.
+//!
+//! A family is kept or removed as one, under the name of its root.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -15,7 +17,7 @@ use baton_proto::{
     Blob, RunId, Time,
     gc::{Collect, Collected, Kept, Reason},
 };
-use futures::TryStreamExt as _;
+use futures::{StreamExt as _, TryStreamExt as _, future::ready, stream};
 use tokio::sync::Mutex;
 
 use super::removal_lock::RemovalLock;
@@ -30,6 +32,7 @@ use crate::{
 
 /// Faults that one report names.
 const MOST_FAULTS: usize = 100;
+const CONCURRENT_SCANS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum GcError {
@@ -134,19 +137,22 @@ impl Collector {
             let Some((last, _)) = page.last() else { return Ok(()) };
             after = Some(last.clone());
             for (run, anchored) in page {
-                // A removal cannot be undone, so the signed log decides. The search for references reports unreadable logs.
-                match self.store.scan(&run, drop).await {
-                    Ok(Some(ended)) if ended <= cutoff => {}
-                    Ok(_) => continue,
-                    Err(error) if error.is_unreadable_run() => continue,
-                    Err(error) => return Err(error.into()),
+                if !self.ended_by(&run, cutoff).await? {
+                    continue;
+                }
+                let children: Vec<_> = self.store.family(&run).await?.into_iter().filter(|it| *it != run).collect();
+                let has_children = !children.is_empty();
+                let ended = stream::iter(children).map(|child| async move { self.ended_by(&child, cutoff).await });
+                if !ended.buffer_unordered(CONCURRENT_SCANS).try_all(ready).await? {
+                    report.kept.push(Kept { run, reason: Reason::ChildStays });
+                    continue;
                 }
                 if self.is_anchoring && !anchored {
                     report.kept.push(Kept { run, reason: Reason::NotAnchored });
                     continue;
                 }
                 let _removal = self.removal.begin_removal().await;
-                if self.is_being_rerun(&run).await? {
+                if self.is_needed_by_a_rerun(&run, has_children).await? {
                     report.kept.push(Kept { run, reason: Reason::BeingRerun });
                     continue;
                 }
@@ -159,13 +165,34 @@ impl Collector {
         }
     }
 
-    async fn is_being_rerun(&self, run: &RunId) -> Result<bool, GcError> {
-        let earlier = run.clone();
-        let in_engine = self
-            .leader
-            .call(move |term| term.engine.runs().any(|live| live.rerun().is_some_and(|it| it.of == earlier)));
+    /// A removal cannot be undone, so the signed log decides. The search for references reports unreadable logs.
+    async fn ended_by(&self, run: &RunId, cutoff: Time) -> Result<bool, StoreError> {
+        match self.store.scan(run, drop).await {
+            Err(error) if error.is_unreadable_run() => Ok(false),
+            ended => Ok(ended?.is_some_and(|ended| ended <= cutoff)),
+        }
+    }
+
+    /// The roots of the families that a run under way reruns.
+    async fn being_rerun(&self) -> Result<BTreeSet<RunId>, GcError> {
+        let in_engine =
+            self.leader.call(|term| term.engine.runs().filter_map(|live| Some(live.rerun()?.of.root())).collect());
+        let mut roots: BTreeSet<RunId> = in_engine.await?;
         // A local rerun that no process drives is only in the store.
-        Ok(in_engine.await? || (self.mode == Mode::OnRequest && self.store.has_unfinished_rerun(run).await?))
+        if self.mode == Mode::OnRequest {
+            roots.extend(self.store.being_rerun().await?.iter().map(RunId::root));
+        }
+        Ok(roots)
+    }
+
+    /// A child that is yet to start reruns its node's latest child, which may be in any earlier family of the line.
+    async fn is_needed_by_a_rerun(&self, root: &RunId, has_children: bool) -> Result<bool, GcError> {
+        let mut needed = self.being_rerun().await?;
+        let mut later: Vec<RunId> = needed.iter().filter(|_| has_children).cloned().collect();
+        while let Some(run) = later.pop() {
+            later.extend(self.store.rerun_of(&run).await?.filter(|earlier| needed.insert(earlier.clone())));
+        }
+        Ok(needed.contains(root))
     }
 
     /// The blobs that no remaining run references. The list must not be used if the report has a fault.
@@ -175,7 +202,7 @@ impl Collector {
         let mut after = None;
         loop {
             let page = self.store.ids(after.as_ref()).await?;
-            for run in page.iter().filter(|run| !gone.contains(run)) {
+            for run in page.iter().filter(|run| !gone.contains(&run.root())) {
                 let reference = |digest| {
                     referenced.insert(digest);
                 };

@@ -1,18 +1,22 @@
-//! Which runs are anchored. The ended runs without an anchor are the queue, so it survives any restart.
+//! Which runs are anchored. The ended roots without an anchor are the queue, so it survives any restart.
 
 use baton_proto::{RunId, api::Anchor, to_json};
+use sqlx::AssertSqlSafe;
 
 use super::{
     database::Store,
     error::{StoreError, bounded, decode},
+    family::IS_ROOT,
 };
 
 impl Store {
     /// One page of the queue, by id.
     pub async fn unanchored(&self, after: Option<&RunId>) -> Result<Vec<RunId>, StoreError> {
-        let sql = "SELECT id FROM runs WHERE anchored = 0 AND status IN ('succeeded', 'failed', 'cancelled') AND id > $1 \
-                   ORDER BY id LIMIT 64";
-        let page = sqlx::query_scalar(sql).bind(after.map_or("", RunId::as_str));
+        let sql = format!(
+            "SELECT id FROM runs WHERE anchored = 0 AND status IN ('succeeded', 'failed', 'cancelled') AND {IS_ROOT} \
+             AND id > $1 ORDER BY id LIMIT 64"
+        );
+        let page = sqlx::query_scalar(AssertSqlSafe(sql)).bind(after.map_or("", RunId::as_str));
         let ids: Vec<String> = bounded(page.fetch_all(&self.pool)).await?;
         ids.iter().map(|id| decode(id.parse())).collect()
     }

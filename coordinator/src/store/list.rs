@@ -9,6 +9,7 @@ use sqlx::AssertSqlSafe;
 use super::{
     database::Store,
     error::{StoreError, bounded, decode},
+    family::{HAS_PARENT, IS_ROOT},
 };
 
 /// How many runs are looked through one by one for a label.
@@ -19,6 +20,8 @@ const NEWEST: &str = "ORDER BY submitted_at DESC, id DESC";
 pub struct RunFilter {
     pub limit: u32,
     pub id: Option<RunId>,
+    /// The children of this run. With neither this nor `id`, only roots are listed.
+    pub parent: Option<RunId>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
     pub status: Option<RunStatus>,
@@ -42,6 +45,11 @@ impl Store {
         };
         let mut runs = "runs WHERE 1 = 1".to_owned();
         runs.extend(filter.id.as_ref().map(|run| and("id = ?", run.to_string())));
+        match &filter.parent {
+            Some(parent) => runs += &and(HAS_PARENT, format!("{parent}_")),
+            None if filter.id.is_none() => runs += &format!(" AND {IS_ROOT}"),
+            None => {}
+        }
         runs.extend(filter.status.map(|status| and("status = ?", status.to_string())));
         let older = "(submitted_at, id) < (SELECT submitted_at, id FROM runs WHERE id = ?)";
         runs.extend(filter.before.as_ref().map(|run| and(older, run.to_string())));

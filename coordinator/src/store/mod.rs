@@ -6,6 +6,7 @@ mod cached;
 mod connection;
 mod database;
 mod error;
+mod family;
 mod leadership;
 mod list;
 mod pages;

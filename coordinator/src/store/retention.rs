@@ -1,11 +1,13 @@
-//! Lists runs for gc, and removes one.
+//! Lists runs for gc, and removes a family.
 
 use baton_proto::{RunId, Time, api::RunSummary, log::Checkpoint};
+use sqlx::AssertSqlSafe;
 
 use super::{
     batch::Epoch,
     database::Store,
     error::{StoreError, bounded, decode, int},
+    family::IS_ROOT,
     leadership::commit_under,
 };
 
@@ -22,12 +24,18 @@ impl Store {
             && bounded(count.bind(checkpoint.run.as_str()).fetch_one(&self.pool)).await? == int(checkpoint.size))
     }
 
-    pub async fn has_unfinished_rerun(&self, earlier: &RunId) -> Result<bool, StoreError> {
+    /// The runs that unfinished runs are reruns of.
+    pub async fn being_rerun(&self) -> Result<Vec<RunId>, StoreError> {
         let find = sqlx::query_scalar("SELECT summary FROM runs WHERE status IN ('running', 'waiting')");
         let rows: Vec<String> = bounded(find.fetch_all(&self.pool)).await?;
-        let runs: Vec<RunSummary> =
-            rows.iter().map(|row| decode(serde_json::from_str(row))).collect::<Result<_, _>>()?;
-        Ok(runs.iter().any(|run| run.rerun_of.as_ref() == Some(earlier)))
+        rows.iter().filter_map(|summary| rerun_in(summary).transpose()).collect()
+    }
+
+    /// The run that this one is a rerun of, if it is stored and is a rerun.
+    pub async fn rerun_of(&self, run: &RunId) -> Result<Option<RunId>, StoreError> {
+        let find = sqlx::query_scalar("SELECT summary FROM runs WHERE id = $1").bind(run.as_str());
+        let row: Option<String> = bounded(find.fetch_optional(&self.pool)).await?;
+        row.map_or(Ok(None), |summary| rerun_in(&summary))
     }
 
     /// One page of all runs, by id.
@@ -37,29 +45,35 @@ impl Store {
         ids.iter().map(|id| decode(id.parse())).collect()
     }
 
-    /// One page, by id, of the runs that the listing shows as ended and as submitted by `time`, and whether each is
+    /// One page, by id, of the roots that the listing shows as ended and as submitted by `time`, and whether each is
     /// anchored.
     pub async fn ended_before(&self, time: Time, after: Option<&RunId>) -> Result<Vec<(RunId, bool)>, StoreError> {
-        let sql = "SELECT id, anchored FROM runs WHERE id > $1 AND submitted_at <= $2 \
-                   AND status IN ('succeeded', 'failed', 'cancelled') ORDER BY id LIMIT 256";
-        let page = sqlx::query_as(sql).bind(after.map_or("", RunId::as_str)).bind(int(time.0));
+        let sql = format!(
+            "SELECT id, anchored FROM runs WHERE id > $1 AND submitted_at <= $2 AND {IS_ROOT} \
+             AND status IN ('succeeded', 'failed', 'cancelled') ORDER BY id LIMIT 256"
+        );
+        let page = sqlx::query_as(AssertSqlSafe(sql)).bind(after.map_or("", RunId::as_str)).bind(int(time.0));
         let rows: Vec<(String, i64)> = bounded(page.fetch_all(&self.pool)).await?;
         rows.iter().map(|(id, anchored)| Ok((decode(id.parse())?, *anchored != 0))).collect()
     }
 
-    pub async fn remove(&self, epoch: Epoch, run: &RunId) -> Result<(), StoreError> {
+    /// Removes the root and every run below it, all or none.
+    pub async fn remove(&self, epoch: Epoch, root: &RunId) -> Result<(), StoreError> {
+        let family = format!("runs WHERE {}", self.is_in_family());
+        let rows_of = |table| format!("DELETE FROM {table} WHERE run_id IN (SELECT id FROM {family})");
+        let statements = ["events", "run_labels", "cached_results"].map(rows_of);
         bounded(async {
             let mut tx = self.begin().await?;
-            for sql in [
-                "DELETE FROM events WHERE run_id = $1",
-                "DELETE FROM run_labels WHERE run_id = $1",
-                "DELETE FROM cached_results WHERE run_id = $1",
-                "DELETE FROM runs WHERE id = $1",
-            ] {
-                sqlx::query(sql).bind(run.as_str()).execute(&mut *tx).await?;
+            for sql in statements.into_iter().chain([format!("DELETE FROM {family}")]) {
+                // The best plan depends on the family's size, so none is kept.
+                sqlx::query(AssertSqlSafe(sql)).persistent(false).bind(root.as_str()).execute(&mut *tx).await?;
             }
             commit_under(epoch, tx).await
         })
         .await
     }
+}
+
+fn rerun_in(summary: &str) -> Result<Option<RunId>, StoreError> {
+    decode(serde_json::from_str(summary)).map(|run: RunSummary| run.rerun_of)
 }

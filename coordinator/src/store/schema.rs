@@ -28,9 +28,19 @@ const MIGRATIONS: &[Migration] = &[
     Migration::portable(include_str!("../../migrations/2-tokens-and-anchors.sql")),
     Migration::portable(include_str!("../../migrations/3-webhooks.sql")),
     Migration {
-        both: concat!(include_str!("../../migrations/4-leadership.sql"), include_str!("../../migrations/4-cache.sql")),
-        then_on_postgres: Some(include_str!("../../migrations/4-leadership.postgres.sql")),
-        then_on_sqlite: Some(include_str!("../../migrations/4-leadership.sqlite.sql")),
+        both: concat!(
+            include_str!("../../migrations/4-leadership.sql"),
+            include_str!("../../migrations/4-cache.sql"),
+            include_str!("../../migrations/4-families.sql")
+        ),
+        then_on_postgres: Some(concat!(
+            include_str!("../../migrations/4-leadership.postgres.sql"),
+            include_str!("../../migrations/4-families.postgres.sql")
+        )),
+        then_on_sqlite: Some(concat!(
+            include_str!("../../migrations/4-leadership.sqlite.sql"),
+            include_str!("../../migrations/4-families.sqlite.sql")
+        )),
     },
 ];
 

@@ -1,5 +1,6 @@
 //! One conformance suite, on both databases.
 
+mod family;
 mod upgrade;
 
 use baton_proto::{
@@ -11,7 +12,8 @@ use baton_test_services::{Postgres, require};
 use sqlx::Connection as _;
 use tokio_util::sync::CancellationToken;
 
-use self::upgrade::*;
+pub use self::family::member;
+use self::{family::a_family_is_listed_anchored_and_removed_by_its_root, upgrade::*};
 use super::*;
 use crate::engine::{Idempotency, LogLine, tests::submitted};
 
@@ -48,6 +50,7 @@ conformance!(
     the_line_that_the_database_refuses_is_found,
     runs_are_listed_newest_first_in_pages,
     a_label_is_found_behind_any_number_of_newer_runs,
+    a_family_is_listed_anchored_and_removed_by_its_root,
     a_changed_or_missing_event_is_caught,
     a_newer_schema_or_another_key_is_refused,
     a_migration_keeps_the_runs_and_fences_the_last_release,

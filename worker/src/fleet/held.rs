@@ -58,7 +58,7 @@ impl HeldAttempts {
     }
 
     pub fn count_in(&self, run: &RunId) -> usize {
-        lock(&self.table).handles.keys().filter(|id| id.run == *run).count()
+        lock(&self.table).handles.keys().filter(|id| id.run.is_within(run)).count()
     }
 
     pub fn find(&self, id: &AttemptId) -> Option<AttemptHandle> {

@@ -103,12 +103,12 @@ impl Worker {
         self.state.held.count()
     }
 
-    /// Those of [`Self::running`] that belong to this run.
+    /// Those of [`Self::running`] that belong to this run, or to one below it.
     pub fn running_in(&self, run: &RunId) -> usize {
         self.state.held.count_in(run)
     }
 
-    /// Stops one run's attempts, and hands them back with their logs. Other work goes on.
+    /// Stops the attempts of one run and those below it, and hands them back with their logs. Other work goes on.
     pub fn hand_back(&self, run: &RunId) {
         self.state.held.hand_back_run(run);
     }
