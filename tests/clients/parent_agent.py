@@ -120,6 +120,16 @@ async def drive(session):
     assert "not_isolated" in [caveat["code"] for caveat in node["caveats"]], node
 
     make_remote()
+    remote = {"connector": "origin", "rev": "main"}
+    both = await refusal("start_agent", **work, repository=remote)
+    assert "one of `source` and `repository`" in both["message"], both
+    edit = {"kind": "command", "run": "echo new > a"}
+    asked = {"role": "implement", "prompt": "Renew.", "verify": "grep new a"}
+    run = (await call("start_agent", **asked, agent=edit, repository=remote))["run"]
+    assert (await settled(run))["status"] == "succeeded"
+    patch = await call("read_product", run=run, node="agent", product="patch")
+    assert "-old\n+new\n" in patch["text"], patch
+
     run = (await call("submit_plan", text=PUSH))["run"]
     assert (await settled(run))["status"] == "waiting"
     for tool, name, listed, total in [

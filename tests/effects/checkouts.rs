@@ -10,7 +10,7 @@ use crate::harness::*;
 const CONNECTOR: &str = "[connectors.origin]\nkind = \"git\"\nurl = \"../../../project/remote.git\"\nallow_mutations = true\ntargets = [\"*\"]";
 const IN_LFS: &str = "echo '*.bin filter=lfs -text' > .gitattributes";
 
-fn path_with_lfs() -> String {
+pub fn path_with_lfs() -> String {
     let folder = baton_test_services::git_lfs().parent().unwrap().display().to_string();
     format!("{}:{folder}", env::var("PATH").unwrap())
 }

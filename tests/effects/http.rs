@@ -3,6 +3,8 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
+    path::Path,
+    process::{Command, Stdio},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -51,6 +53,26 @@ impl Request {
         let head =
             format!("HTTP/1.1 {status} X\r\n{head}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
         let _ = self.socket.write_all(&[head.as_bytes(), body].concat());
+    }
+
+    /// Answers as a git server with the repositories below `root`.
+    pub fn serve_git(self, root: &Path) {
+        let (path, query) = self.path.split_once('?').unwrap_or((&self.path, ""));
+        let mut git = Command::new("git");
+        git.arg("http-backend").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        git.envs([
+            ("PATH_INFO", path),
+            ("QUERY_STRING", query),
+            ("REQUEST_METHOD", &self.method),
+            ("REMOTE_USER", "bot"),
+        ]);
+        git.envs([("CONTENT_TYPE", self.header("content-type")), ("GIT_PROTOCOL", self.header("git-protocol"))]);
+        git.env("GIT_PROJECT_ROOT", root).env("GIT_HTTP_EXPORT_ALL", "1").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut git = git.spawn().unwrap();
+        git.stdin.take().unwrap().write_all(&self.body).unwrap();
+        let output = git.wait_with_output().unwrap().stdout;
+        let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
+        self.send(&String::from_utf8_lossy(&output[..end]), &output[end + 4..]);
     }
 
     /// Passes the request to `/mcp` on another loopback port, and the answer back.

@@ -2,12 +2,12 @@
 
 mod approval;
 mod backend;
-mod checkouts;
+pub mod checkouts;
 mod crashes;
 mod examples;
 mod gate;
 mod golden;
-mod http;
+pub mod http;
 mod push;
 mod reading;
 mod rig;

@@ -1,10 +1,6 @@
 //! Pushes to real git remotes: a bare repository on disk, and one over HTTP with a password.
 
-use std::{
-    io::Write as _,
-    ops::Deref,
-    process::{Command, Stdio},
-};
+use std::ops::Deref;
 
 use super::{
     http::Server,
@@ -219,22 +215,7 @@ fn a_remote_over_http_takes_its_password_from_the_connectors_secret() {
         if request.path.contains("receive-pack") && root.join("read-only").exists() {
             return request.send("Status: 403\r\ncontent-type: text/plain", b"This token cannot write.");
         }
-        let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-        let mut git = Command::new("git");
-        git.arg("http-backend").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        git.envs([
-            ("PATH_INFO", path),
-            ("QUERY_STRING", query),
-            ("REQUEST_METHOD", &request.method),
-            ("REMOTE_USER", "bot"),
-        ]);
-        git.envs([("CONTENT_TYPE", request.header("content-type")), ("GIT_PROTOCOL", request.header("git-protocol"))]);
-        git.env("GIT_PROJECT_ROOT", &root).env("GIT_HTTP_EXPORT_ALL", "1").stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut git = git.spawn().unwrap();
-        git.stdin.take().unwrap().write_all(&request.body).unwrap();
-        let output = git.wait_with_output().unwrap().stdout;
-        let end = output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap();
-        request.send(&String::from_utf8_lossy(&output[..end]), &output[end + 4..]);
+        request.serve_git(&root);
     });
     let url = format!("{}/remote.git", server.url.replace("://", "://bot@"));
     let settings = origin(&url, &format!("{MAY_PUSH}\nsecrets = [\"GIT_TOKEN\"]\nauthor = \"Bot <bot@example.com>\""));

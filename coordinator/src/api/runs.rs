@@ -61,7 +61,9 @@ pub async fn list(
             }
             "label" => return Err(ApiError::bad("give at most 32 labels, each as KEY=VALUE")),
             _ => {
-                return Err(ApiError::bad(format!("{key:?} is not one of limit, before, id, parent, status and label")));
+                return Err(ApiError::bad(format!(
+                    "{key:?} is not one of limit, before, id, parent, status and label"
+                )));
             }
         }
     }
