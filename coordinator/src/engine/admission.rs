@@ -199,6 +199,7 @@ impl Engine {
             let hopeless = all_are_starved || self.is_out_of_budget(&key, used);
             return if hopeless { refused("the budget is used up") } else { Reply::Later };
         };
+        self.schedule.on_funded(&key);
         self.fund(&key, allowance);
         let event = Event::Extended { node: attempt.node.clone(), attempt: attempt.number, used, allowance };
         self.append(&attempt.run, event, None).map_or_else(refused, |()| Reply::Allowance(allowance))

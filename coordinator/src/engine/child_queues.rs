@@ -1,6 +1,6 @@
-//! The `plan` nodes that are ready to start a child, and the nodes of children that have no place.
+//! The `plan` nodes that are ready to start a child, the nodes of children that have no place, and the runs to cancel.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use baton_proto::{RunId, run::NodeIx};
 
@@ -13,6 +13,8 @@ pub(super) struct ChildQueues {
     preparing: BTreeMap<NodeKey, BTreeSet<NodeIx>>,
     /// Ready nodes that a `max_parallel` above their run holds back, by their run.
     held: BTreeMap<RunId, BTreeSet<NodeKey>>,
+    /// Each with the name to cancel it in. It is empty between two inputs.
+    cancels: VecDeque<(RunId, String)>,
 }
 
 impl ChildQueues {
@@ -60,6 +62,14 @@ impl ChildQueues {
         let alike = self.held.range(run..).map(|(id, _)| id).take_while(|id| id.as_str().starts_with(run.as_str()));
         let runs: Vec<RunId> = alike.filter(|id| id.is_within(run)).cloned().collect();
         runs.iter().filter_map(|id| self.held.remove(id)).flatten().collect()
+    }
+
+    pub fn push_cancel(&mut self, run: RunId, by: String) {
+        self.cancels.push_back((run, by));
+    }
+
+    pub fn pop_cancel(&mut self) -> Option<(RunId, String)> {
+        self.cancels.pop_front()
     }
 
     pub fn forget_run(&mut self, run: &RunId) {

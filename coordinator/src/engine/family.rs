@@ -106,12 +106,10 @@ impl Engine {
         self.record(&parent.id().clone(), event);
     }
 
-    pub(super) fn cancel_children(&mut self, id: &RunId, nodes: impl IntoIterator<Item = NodeIx>) {
-        let Some(state) = self.run(id) else { return };
-        let children: Vec<RunId> = nodes.into_iter().filter_map(|node| state.child_to_cancel(node)).cloned().collect();
-        if !children.is_empty() {
-            let by = state.cancelled_by().unwrap_or("baton").to_owned();
-            children.iter().for_each(|child| self.cancel(child, by.clone()));
+    pub(super) fn queue_cancels(&mut self, id: &RunId, nodes: impl IntoIterator<Item = NodeIx>) {
+        let Some(state) = self.runs.get(id) else { return };
+        for child in nodes.into_iter().filter_map(|node| state.child_to_cancel(node)) {
+            self.child_queues.push_cancel(child.clone(), state.cancelled_by().unwrap_or("baton").to_owned());
         }
     }
 
@@ -126,6 +124,8 @@ impl Engine {
             (None, Some(reason)) => Event::ChildWaits { node, reason, overview: child.overview() },
             (None, None) => Event::ChildResumed { node },
         };
-        self.record(&parent.id().clone(), event);
+        if let Err(violation) = self.append_and_report(&parent.id().clone(), event, None) {
+            tracing::error!(run = %id, %violation, "the rules refused the engine's own report of a child");
+        }
     }
 }

@@ -43,7 +43,9 @@ impl Engine {
     /// Raises the grants above the node, so that its attempt can have `allowance`.
     pub(super) fn fund(&mut self, (id, node): &NodeKey, allowance: Amount) {
         let Some((state, (parent, above))) = self.run(id).zip(self.parent_of(id)) else { return };
-        let grant = state.grant().set_to(state.committed_with(*node, allowance));
+        // An allowance can grow in one measure and shrink in the other. The excess goes back once it is logged.
+        let growth = state.committed_with(*node, allowance).minus(state.committed());
+        let grant = state.grant().set_to(state.committed().plus(growth));
         if grant != state.grant() {
             let holds = grant.less(state.charges().spent);
             self.fund(&(parent.id().clone(), above), holds);

@@ -147,10 +147,18 @@ impl Engine {
 
     /// Cancelling again, or after the end, changes nothing.
     pub fn cancel(&mut self, id: &RunId, by: String) {
-        if self.append(id, Event::Cancelled { by }, None).is_ok()
-            && let Some(state) = self.runs.get(id)
-        {
-            self.batch.nudges.extend(state.nodes().filter_map(|node| Some(state.live(node)?.start.key)));
+        self.child_queues.push_cancel(id.clone(), by);
+        self.cancel_queued();
+    }
+
+    /// Each cancel can call for more. A queue keeps the stack flat when thousands of children end one after another.
+    fn cancel_queued(&mut self) {
+        while let Some((id, by)) = self.child_queues.pop_cancel() {
+            if self.append_and_report(&id, Event::Cancelled { by }, None).is_ok()
+                && let Some(state) = self.runs.get(&id)
+            {
+                self.batch.nudges.extend(state.nodes().filter_map(|node| Some(state.live(node)?.start.key)));
+            }
         }
     }
 
@@ -161,15 +169,17 @@ impl Engine {
 
     /// Logs an event, and all that follows from it in the run and its family.
     fn append(&mut self, id: &RunId, event: Event, seal: Option<String>) -> Result<(), Violation> {
-        let frees_budget = matches!(
-            event,
-            Event::Finished { .. } | Event::Lost { .. } | Event::ChildEnded { .. } | Event::ChildLost { .. }
-        );
-        let changed = self.log(id, event, seal)?;
-        if frees_budget {
-            self.return_budget(id);
-        }
-        self.cancel_children(id, changed);
+        self.append_and_report(id, event, seal)?;
+        self.cancel_queued();
+        Ok(())
+    }
+
+    /// The same, for the run and those above it. The children that must be cancelled are only queued.
+    fn append_and_report(&mut self, id: &RunId, event: Event, seal: Option<String>) -> Result<(), Violation> {
+        let changed = self.log(id, event, seal);
+        // Also after a refusal, as the run may have been funded for that very event.
+        self.return_budget(id);
+        self.queue_cancels(id, changed?);
         if let Some(status) = self.run(id).and_then(RunState::due_end) {
             tracing::info!(run = %id, %status, "run ended");
             self.log(id, Event::Ended { status }, None)?;

@@ -196,6 +196,11 @@ impl Schedule {
         }
     }
 
+    /// A live attempt has more allowance, and so may give some back again.
+    pub fn on_funded(&mut self, node: &NodeKey) {
+        self.budget.on_funded(node);
+    }
+
     /// A live attempt has no more allowance. Says whether that is so for every live agent in `run` and below it.
     pub fn on_starved(&mut self, node: &NodeKey, run: &RunId) -> bool {
         self.budget.on_starved(node, run)

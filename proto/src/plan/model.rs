@@ -264,6 +264,11 @@ impl Node {
         if is_new { Version::V2 } else { Version::V1 }
     }
 
+    /// Whether the node has an agent, or a child that may have one.
+    pub(crate) fn may_run_agent(&self) -> bool {
+        self.agent().is_some() || self.child().is_some()
+    }
+
     /// An agent node's work, or the agent that mends a merge.
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {

@@ -108,8 +108,22 @@ impl RunState {
     /// What the node sealed. Only a node that may run after a failure gets here if it failed.
     fn products_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
         let ended = self.find(name).filter(|&node| matches!(self.phase(node), Phase::Done | Phase::Failed));
-        let why = || if ended.is_some() { "sealed nothing" } else { "is not done" };
-        ended.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} {}", why())))
+        self.sealed_by(name, ended)
+    }
+
+    /// `ended` is the node, if it has ended in a way that counts.
+    fn sealed_by(&self, name: &NodeId, ended: Option<NodeIx>) -> Result<&Outcome, Failure> {
+        ended.and_then(|node| self.sealed(node)).ok_or_else(|| {
+            let why = match ended.map(|node| self.child(node)) {
+                None => "is not done",
+                Some(None) => "sealed nothing",
+                Some(Some(child)) if child.plan.has_result => {
+                    "has no products, as its child's `result` node is not done"
+                }
+                Some(Some(_)) => "has no products; name a `result` node in its child's plan",
+            };
+            missing(format!("node {name} {why}"))
+        })
     }
 
     pub(super) fn tree_of(&self, name: &NodeId) -> Result<Tree, Failure> {
@@ -118,7 +132,7 @@ impl RunState {
 
     pub(super) fn result_of(&self, name: &NodeId) -> Result<&Outcome, Failure> {
         let done = self.find(name).filter(|&node| *self.phase(node) == Phase::Done);
-        done.and_then(|node| self.sealed(node)).ok_or_else(|| missing(format!("node {name} is not done")))
+        self.sealed_by(name, done)
     }
 
     /// The product of a node with a `for_each` is a folder, with an entry for each instance that is done. A `node`
@@ -138,7 +152,7 @@ impl RunState {
         let mut taken = HashSet::new();
         let wants_failed = self.outlasts(node, parent);
         for instance in self.instances_of(parent) {
-            let is_done = *self.phase(instance) == Phase::Done;
+            let is_done = *self.phase(instance) == Phase::Done && !self.ended_past_result(instance);
             if !(is_done || wants_failed && *self.phase(instance) == Phase::Failed) {
                 continue;
             }

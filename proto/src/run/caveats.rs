@@ -10,7 +10,7 @@ pub(super) struct Caveats {
     /// By code, and then by the node of the plan.
     groups: BTreeMap<CaveatCode, BTreeMap<NodeIx, Group>>,
     by_node: BTreeSet<(NodeIx, CaveatCode)>,
-    /// The pushes and the nodes with a check that were skipped with no error.
+    /// The nodes that were skipped with no error, and that would have checked or shipped a tree.
     pub skipped: Vec<NodeIx>,
     /// What any attempt at a node that has not ended needed of `gateway.allow`. A later round builds on its work.
     pub gateway_allowed: BTreeMap<NodeIx, BTreeSet<String>>,

@@ -81,8 +81,12 @@ impl RunState {
 
     /// The member's findings, if it added tests that the merge's check would run too.
     fn added_tests(&self, member: NodeIx, merged: &Verify) -> Option<Blob> {
-        self.spec(member).verify.as_ref().filter(|own| (&own.run, &own.needs) == (&merged.run, &merged.needs))?;
-        let judgement = self.sealed(member)?.check()?.judgement.as_ref()?;
-        (judgement.added > 0).then_some(judgement.findings)
+        let check = self.sealed(member)?.check()?;
+        let is_the_same = match &self.spec(member).verify {
+            Some(own) => (&own.run, &own.needs) == (&merged.run, &merged.needs),
+            None => self.child(member).is_some() && merged.run.as_ref() == Some(&check.command),
+        };
+        let judgement = check.judgement.as_ref()?;
+        (is_the_same && judgement.added > 0).then_some(judgement.findings)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 
 impl RunState {
     pub(super) fn start_child(&mut self, node: NodeIx, child: Submission) {
-        self.children.on_start(node, child.run, child.parent.map(|parent| parent.grant).unwrap_or_default());
+        self.children.on_start(node, child);
         self.enter(node, Phase::Delegated, None);
     }
 
@@ -39,11 +39,11 @@ impl RunState {
         let Ending { status, error, result, overview, charges, wrote, .. } = ending;
         self.ledger.on_child_charges(node, self.held(node), charges);
         self.children.on_end(node, wrote);
-        self.count_child_caveats(node, overview.caveats.clone());
-        self.children.on_overview(node, overview);
         if let Some(outcome) = result {
             self.attempts.on_child_result(node, outcome);
         }
+        self.count_child_caveats(node, overview.caveats.clone());
+        self.children.on_overview(node, overview);
         match (status, error) {
             (_, None) => self.end(node, Phase::Done, None),
             (RunStatus::Cancelled, _) if self.is_cancelled() => self.end_cancelled(node),

@@ -14,8 +14,19 @@ use crate::{
     Amount, Code, Failure, File, NodeId, RelPath, RunId, RunStatus, Spend, Version,
     family::{Charges, ChildTerms, Ending, Parent},
     log::Submission,
-    plan::{ChildFile, MAX_NESTING, Need, PlanFile, given_file_key},
+    plan::{ChildFile, MAX_NESTING, Need, Node, PlanFile, given_file_key},
 };
+
+/// A child starts from the source and runs its own checks, so the log would claim what never happened.
+pub(super) fn check_plan_node(name: &NodeId, node: &Node) -> Result<(), Violation> {
+    let Node { base, verify, restore, locks, retries, .. } = node;
+    let is_bare = base.is_none() && verify.is_none() && restore.is_empty() && locks.is_empty() && retries.is_none();
+    require!(
+        node.child().is_none() || is_bare,
+        "node {name} has a `plan`, and so takes no `base`, `verify`, `restore`, `locks` or `retries`"
+    );
+    Ok(())
+}
 
 impl RunState {
     /// The run that the node has started.
@@ -41,8 +52,14 @@ impl RunState {
 
     /// The node's child, if it must be cancelled: with this run, or as too many other items failed while it was idle.
     pub fn child_to_cancel(&self, node: NodeIx) -> Option<&RunId> {
-        let is_given_up = *self.phase(node) != Phase::Delegated && self.is_stopped_instance(node);
-        self.open_child(node).filter(|_| self.is_cancelled() || is_given_up)
+        let child = self.child(node).filter(|child| child.is_open)?;
+        (self.is_cancelled() || child.is_given_up).then_some(&child.run)
+    }
+
+    /// Whether the node's child succeeded though its `result` node was skipped, or failed as it was allowed to.
+    pub(super) fn ended_past_result(&self, node: NodeIx) -> bool {
+        let has_result = self.child(node).is_some_and(|child| child.plan.has_result);
+        has_result && *self.phase(node) == Phase::Done && self.sealed(node).is_none()
     }
 
     pub(super) fn is_stopped_instance(&self, node: NodeIx) -> bool {
@@ -133,6 +150,10 @@ impl RunState {
         require!(
             (run, by, labels, parent.as_ref()) == (&terms.run, &terms.by, &terms.labels, Some(&terms.parent)),
             "the child of node {name} has another id, submitter, labels or parent than the log gives it"
+        );
+        require!(
+            plan.result.is_some() || !self.tree_uses().inspected[self.planned(node).0],
+            "a `when` asks what node {name} changed or left, so its child's plan must name a `result` node"
         );
         let follows = rerun.as_ref().map_or(!terms.wrote_before, |it| Some(&it.of) == terms.predecessor.as_ref());
         require!(follows, "the child of node {name} is not a rerun of that node's earlier child");

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{grants::Grants, nodes::NodeIx};
-use crate::{Amount, RunId, family::Overview};
+use super::{grants::Grants, nodes::NodeIx, tree_uses::result_holds_agents};
+use crate::{Amount, RunId, family::Overview, log::Submission, plan::Node};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Children(BTreeMap<NodeIx, Child>);
@@ -18,12 +18,45 @@ pub struct Child {
     pub(super) grants: Grants,
     /// It began a write, or may have.
     pub(super) wrote: bool,
+    /// Too many other items failed while it was idle. It stays so, though it may then be given a place.
+    pub(super) is_given_up: bool,
+    pub(super) plan: PlanOutline,
+}
+
+/// What a parent keeps of its child's plan.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct PlanOutline {
+    pub has_result: bool,
+    pub pushes: bool,
+    /// It has an agent, or a `plan` node whose child may have one.
+    pub has_agents: bool,
+    /// The tree of its `result` node holds the change of each of those.
+    pub result_holds_agents: bool,
 }
 
 impl Children {
-    pub fn on_start(&mut self, node: NodeIx, run: RunId, grant: Amount) {
-        let grants = Grants::new(grant);
-        self.0.insert(node, Child { run, is_open: true, overview: Overview::default(), grants, wrote: false });
+    pub fn on_start(&mut self, node: NodeIx, Submission { run, parent, plan, .. }: Submission) {
+        let child = Child {
+            run,
+            is_open: true,
+            overview: Overview::default(),
+            grants: Grants::new(parent.map(|parent| parent.grant).unwrap_or_default()),
+            wrote: false,
+            is_given_up: false,
+            plan: PlanOutline {
+                has_result: plan.result.is_some(),
+                pushes: plan.nodes.values().any(|node| node.pushes().is_some()),
+                has_agents: plan.nodes.values().any(Node::may_run_agent),
+                result_holds_agents: result_holds_agents(&plan),
+            },
+        };
+        self.0.insert(node, child);
+    }
+
+    pub fn give_up(&mut self, node: NodeIx) {
+        if let Some(child) = self.0.get_mut(&node) {
+            child.is_given_up = true;
+        }
     }
 
     pub fn on_grant(&mut self, node: NodeIx, grant: Amount) {

@@ -1,11 +1,11 @@
 //! Whether a node goes on after a dependency that is not done, and whether its `when` holds.
 
 use super::{
-    nodes::{NodeIx, Phase},
+    nodes::{Needless, NodeIx, Phase},
     state::RunState,
 };
 use crate::{
-    Code, NodeStatus, Outcome, RelPath,
+    NodeStatus, Outcome, RelPath,
     plan::{When, Work},
 };
 
@@ -35,17 +35,13 @@ impl RunState {
     }
 
     /// Why the node's `when` does not hold. Call it when the node's dependencies have ended.
-    pub(super) fn unmet_condition(&self, node: NodeIx) -> Option<String> {
+    pub(super) fn unmet_condition(&self, node: NodeIx) -> Option<Needless> {
         let when = self.spec(node).when.as_ref()?;
         let name = when.node();
         let other = self.find(name)?;
-        let members = self.members(other).into_iter();
+        let mut members = self.members(other).into_iter();
         let (holds, otherwise) = match when {
-            When::Changed(_) => {
-                let mut done = members.filter(|&member| *self.phase(member) == Phase::Done);
-                let has_patch = |member| self.sealed(member).and_then(Outcome::patch).is_some_and(|it| it.size > 0);
-                (done.any(has_patch), "changed nothing".to_owned())
-            }
+            When::Changed(_) => (members.any(|member| self.has_changed(member)), "changed nothing".to_owned()),
             When::Exists { path, .. } => {
                 let mut sealed = members.filter_map(|member| self.sealed(member));
                 (sealed.any(|outcome| has_output(outcome, path)), format!("left no outputs/{path}"))
@@ -53,12 +49,22 @@ impl RunState {
             When::Failed(_) => (self.has_failure(other), "did not fail".to_owned()),
             When::Ended(_) => return None,
         };
-        let otherwise = if *self.phase(other) == Phase::Failed { "failed, which is allowed" } else { &otherwise };
-        (!holds).then(|| format!("{name} {otherwise}"))
+        (!holds).then(|| match self.is_allowed_failure(other) {
+            true => Needless::after_failure_of(name),
+            false => Needless::because(format!("{name} {otherwise}")),
+        })
+    }
+
+    /// A child's `result` node may only have checked the change, so a `plan` node's tree counts as its patch does.
+    pub(super) fn has_changed(&self, node: NodeIx) -> bool {
+        let Some(outcome) = self.sealed(node).filter(|_| *self.phase(node) == Phase::Done) else { return false };
+        outcome.patch().is_some_and(|patch| patch.size > 0)
+            || (self.child(node).is_some() && outcome.tree().is_some_and(|tree| tree.id != self.source().tree))
     }
 
     fn has_failure(&self, node: NodeIx) -> bool {
-        self.error(node).is_some_and(|error| error.code != Code::Cancelled)
+        self.error(node).is_some()
+            || self.nodes.needless(node).is_some_and(|needless| needless.follows_failure)
             || self.instance_counts(node).is_some_and(|counts| counts.contains_key(&NodeStatus::Failed))
     }
 }

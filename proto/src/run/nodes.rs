@@ -118,7 +118,25 @@ struct NodeRow {
     since: Time,
     error: Option<Failure>,
     /// Why there was nothing for it to do, if it is skipped with no error.
-    needless: Option<Arc<str>>,
+    needless: Option<Needless>,
+}
+
+/// Why there was nothing for a node to do.
+#[derive(Debug, Clone)]
+pub(super) struct Needless {
+    pub why: Arc<str>,
+    /// A node with `allow_failure` failed, so a `when: failed` on the skipped node holds.
+    pub follows_failure: bool,
+}
+
+impl Needless {
+    pub fn because(why: impl Into<Arc<str>>) -> Self {
+        Self { why: why.into(), follows_failure: false }
+    }
+
+    pub fn after_failure_of(node: &NodeId) -> Self {
+        Self { why: format!("{node} failed, which is allowed").into(), follows_failure: true }
+    }
 }
 
 impl Nodes {
@@ -145,11 +163,11 @@ impl Nodes {
         self.changed.push(node);
     }
 
-    pub fn set_needless(&mut self, node: NodeIx, why: Arc<str>) {
+    pub fn set_needless(&mut self, node: NodeIx, why: Needless) {
         self.rows[node.0].needless = Some(why);
     }
 
-    pub fn needless(&self, node: NodeIx) -> Option<&Arc<str>> {
+    pub fn needless(&self, node: NodeIx) -> Option<&Needless> {
         self.rows[node.0].needless.as_ref()
     }
 

@@ -2,6 +2,7 @@
 
 use super::{
     cache::check_cacheable,
+    child_rules::check_plan_node,
     limits::RunLimits,
     nodes::{Live, NodeIx, Phase},
     state::RunState,
@@ -24,8 +25,11 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
         version == Version::V1 || run.parent().as_ref() == parent.as_ref().map(|parent| &parent.run),
         "its id is not that of a child of its parent"
     );
-    let is_one_node = |name| plan.nodes.get(name).is_some_and(|node: &Node| node.for_each.is_none());
-    require!(plan.result.iter().all(is_one_node), "its `result` is not a node that runs once");
+    let works_once = |node: &Node| node.for_each.is_none() && !matches!(node.work, Work::Fetch(_) | Work::Baseline);
+    require!(
+        plan.result.iter().all(|name| plan.nodes.get(name).is_some_and(works_once)),
+        "its `result` is not a node of its author's that runs once"
+    );
     match plan.fetch() {
         Some(_) => require!(*source == Source::EMPTY, "it has a source, and fetches another"),
         None => check_source(source, plan)?,
@@ -37,6 +41,8 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
             "node {name} fetches the source, and does not come before all else"
         );
         check_cacheable(name, node)?;
+        check_lists(name, node, plan)?;
+        check_plan_node(name, node)?;
         let named = node.verify.as_ref().and_then(|verify| verify.baseline.as_ref());
         let baseline = named.and_then(|baseline| submission.plan.nodes.get(baseline));
         require!(
@@ -49,6 +55,19 @@ pub(super) fn check_submission(submission: &Submission, version: Version) -> Res
                 "an agent of node {name} has a home that is not among the plan's files"
             );
         }
+    }
+    Ok(())
+}
+
+/// The results of a node with no items would be an empty file, and a first node with no list would never end.
+fn check_lists(name: &NodeId, node: &Node, plan: &Plan) -> Result<(), Violation> {
+    for need in node.needed_products().filter(|need| need.select == Product::Results) {
+        let has_items = plan.nodes.get(&need.from).is_some_and(|from| from.for_each.is_some());
+        require!(has_items, "node {name} needs the results of {}, which has no `for_each`", need.from);
+    }
+    if let Some(Items::File(path)) = node.for_each.as_deref().map(|each| &each.items) {
+        let is_sealed = matches!(plan.files.get(path), Some(PlanFile::File(_)));
+        require!(is_sealed, "the `for_each` of node {name} needs one file, and {path:?} was not sealed as one");
     }
     Ok(())
 }

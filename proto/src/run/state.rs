@@ -71,10 +71,6 @@ struct Progress {
     ended: Option<RunStatus>,
 }
 
-pub(super) fn draws_on_budget(node: &Node) -> bool {
-    node.agent().is_some() || node.child().is_some()
-}
-
 impl RunState {
     /// The state before the first event, in which every node is pending. `line` holds the submission.
     pub(super) fn new(version: Version, submission: Submission, at: Time, line: &[u8]) -> Result<Self, Violation> {
@@ -87,7 +83,7 @@ impl RunState {
         let mut attempts = Attempts::default();
         attempts.grow(nodes.len());
         let mut ledger = Ledger::default();
-        ledger.add_agents(plan.nodes.values().filter(|node| draws_on_budget(node)).count());
+        ledger.add_agents(plan.nodes.values().filter(|node| node.may_run_agent()).count());
         let find = |name: &NodeId| match nodes.find(&name.plan_node()) {
             Some(node) => Ok(node),
             None => broken!("the plan has no node {name} to rerun from"),
@@ -166,7 +162,8 @@ impl RunState {
 
     /// The files that the nodes start from. A source that a worker fetches is empty until that is done.
     pub fn source(&self) -> &Source {
-        let fetched = self.sealed(NodeIx(0)).filter(|_| *self.phase(NodeIx(0)) == Phase::Done);
+        let is_fetched = self.plan().fetch().is_some() && *self.phase(NodeIx(0)) == Phase::Done;
+        let fetched = self.sealed(NodeIx(0)).filter(|_| is_fetched);
         fetched.and_then(Outcome::source).unwrap_or(&self.header.submission.source)
     }
 
@@ -345,10 +342,11 @@ impl RunState {
         self.fan_outs.counts(node).map(Counts::as_map)
     }
 
-    /// The nodes whose products stand for this one's: itself, or its instances that are done.
+    /// The nodes whose products stand for this one's: itself, or its instances that are done and have a result.
     pub(super) fn members(&self, node: NodeIx) -> Vec<NodeIx> {
+        let has_result = |&item: &NodeIx| *self.phase(item) == Phase::Done && !self.ended_past_result(item);
         match self.for_each(node) {
-            Some(_) => self.instances_of(node).filter(|&instance| *self.phase(instance) == Phase::Done).collect(),
+            Some(_) => self.instances_of(node).filter(has_result).collect(),
             None => vec![node],
         }
     }
@@ -373,7 +371,7 @@ impl RunState {
 
     /// Why there was nothing for the node to do, if it was skipped with no error.
     pub fn needless(&self, node: NodeIx) -> Option<&str> {
-        self.nodes.needless(node).map(|why| &**why)
+        self.nodes.needless(node).map(|needless| &*needless.why)
     }
 
     /// The tree that the node pushes, once the node that makes it is done.

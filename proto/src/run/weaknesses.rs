@@ -31,7 +31,7 @@ impl RunState {
 
     fn list_caveats(&self, most: usize) -> Vec<Caveat> {
         let mut list = self.caveats.list(&self.nodes, most);
-        list.extend(self.caveats.skipped.iter().filter_map(|&node| self.skipped_over(node)).take(most));
+        list.extend(self.skipped_work(most));
         let mut of_run = |code, message| list.push(Caveat { code, node: None, message });
         if let Some((of, now)) = self.rerun().and_then(|rerun| Some((&rerun.of, rerun.source_now?))) {
             let message = format!("the source has moved on to the tree {now}, and this run has the files of run {of}");
@@ -43,7 +43,7 @@ impl RunState {
         list
     }
 
-    fn note(&mut self, node: NodeIx, found: Found) {
+    pub(super) fn note(&mut self, node: NodeIx, found: Found) {
         let planned = self.planned(node);
         found.into_iter().for_each(|(code, message)| self.caveats.add(code, planned, node, message));
     }
@@ -59,13 +59,8 @@ impl RunState {
         let mut found = Found::new();
         match (self.phase(node), self.sealed(node), &self.spec(node).work) {
             (Phase::Done, _, Work::Baseline) => {}
-            (Phase::Done, outcome, Work::Plan(_)) if self.for_each(node).is_none() => {
-                let has_change =
-                    outcome.and_then(Outcome::workspace).is_some_and(|it| it.tree.is_some() && it.has_own_change());
-                let wrote = self.child(node).is_some_and(|child| child.wrote);
-                if has_change && !wrote && !self.tree_uses().shipped[self.planned(node).0] {
-                    found.push((CaveatCode::NotShipped, "it changed files, and no push holds that change".into()));
-                }
+            (Phase::Done, _, Work::Plan(_)) if self.for_each(node).is_none() => {
+                found.extend(self.unshipped_child(node))
             }
             (Phase::Done, None, _) => self.find_in_items(node, &mut found),
             (Phase::Done, Some(outcome), _) => self.find_in_result(node, outcome, &mut found),
@@ -96,41 +91,6 @@ impl RunState {
 
     pub(super) fn note_skipped_push(&mut self, node: NodeIx) {
         self.note(node, vec![(CaveatCode::NoChange, "nothing has changed, so nothing was pushed".into())]);
-    }
-
-    /// A condition can skip the check or the push of a change. The change may be made only later, so this is worked
-    /// out when it is asked for.
-    fn skipped_over(&self, node: NodeIx) -> Option<Caveat> {
-        let spec = self.spec(node);
-        let why = self.needless(node)?;
-        let trees = self.tree_parents(node).into_iter().filter(|&parent| *self.phase(parent) == Phase::Done);
-        let mut changed =
-            trees.filter_map(|parent| self.sealed(parent)?.tree()).filter(|it| it.id != self.source().tree);
-        let (code, what) = if spec.pushes().is_some() {
-            changed.next().map(|_| (CaveatCode::NotShipped, "its change was not pushed"))?
-        } else {
-            let is_unchecked = spec.verify.is_some() && changed.any(|tree| !self.checks.has_passed(tree.id));
-            is_unchecked.then_some((CaveatCode::NoCheck, "its check did not run on the change"))?
-        };
-        Some(Caveat { code, node: Some(self.name(node).clone()), message: format!("{why}, so {what}") })
-    }
-
-    pub(super) fn note_needless(&mut self, node: NodeIx) {
-        let spec = self.spec(node);
-        if spec.pushes().is_some() || (spec.verify.is_some() && spec.work != Work::Baseline) {
-            self.caveats.skipped.push(node);
-        }
-    }
-
-    /// Counts a child's caveats as the node's. The verifier adds those that it finds in the child's own log.
-    pub fn count_child_caveats(&mut self, node: NodeIx, codes: impl IntoIterator<Item = CaveatCode>) {
-        let Some(run) = self.child(node).map(|child| child.run.clone()) else { return };
-        for code in codes {
-            match code {
-                CaveatCode::Fixture => self.attempts.on_child_fixture(),
-                _ => self.note(node, vec![(code, format!("its run {run} has this caveat"))]),
-            }
-        }
     }
 
     /// Call it once, when an effect has its contract.
@@ -341,7 +301,8 @@ impl RunState {
         let Some(outcome) = self.sealed(node) else { return };
         let is_judged = outcome.check().is_some_and(|check| check.judgement.is_some());
         let by_agent = outcome.round().is_some_and(|round| round.session.is_some() && round.workspace.has_own_change());
-        let own = (by_agent && !is_judged).then_some(node);
+        let by_child = self.child(node).is_some_and(|child| child.plan.has_agents) && self.has_changed(node);
+        let own = ((by_agent || by_child) && !is_judged).then_some(node);
         let parents = if is_judged && outcome.merge().is_some() { Vec::new() } else { self.tree_parents(node) };
         if let Some(agent) = own.or_else(|| parents.iter().find_map(|&parent| self.checks.unreported(parent))) {
             self.checks.on_unreported(node, agent);
