@@ -4,9 +4,11 @@
 //! an end, ignores what follows the marker, and lets extension entries of any size rename other entries.
 
 mod digests;
+mod entry_name;
 mod parallel_map;
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     path::PathBuf,
@@ -14,11 +16,12 @@ use std::{
 };
 
 use baton_proto::{
-    CommitId, Digest, Hasher,
+    Blob, CommitId, Digest, Hasher, RunId,
     log::{LONGEST_LINE, LogKey},
     verify::{LARGEST_SEAL, Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
 };
 pub use digests::{BundleDigests, DigestMismatch};
+pub use entry_name::EntryName;
 use parallel_map::ParallelMap;
 
 use crate::blobs::{BlobRanges, Blobs};
@@ -58,19 +61,30 @@ pub fn read_bundle(input: impl Read, verifier: Verifier, threads: usize) -> io::
     read(input, verifier, threads, None)
 }
 
-/// Like [`read_bundle`], and also gives the bundle's blobs. Only the verifier's report says whether they count.
-pub fn open_bundle(file: File, path: PathBuf, verifier: Verifier) -> io::Result<(Verifier, Blobs)> {
-    let mut ranges = BlobRanges::new();
-    let verifier = read(&file, verifier, cores(), Some(&mut ranges))?;
-    Ok((verifier, Blobs::archive(file, path, ranges)))
+/// The log of each child in a bundle, as one of its blobs.
+pub type ChildLogs = HashMap<RunId, Blob>;
+
+/// Where the parts of a bundle lie, for a second reading.
+#[derive(Default)]
+struct Index {
+    ranges: BlobRanges,
+    logs: ChildLogs,
 }
 
-fn read(input: impl Read, verifier: Verifier, threads: usize, ranges: Option<&mut BlobRanges>) -> io::Result<Verifier> {
+/// Like [`read_bundle`], and also gives the bundle's blobs. Only the verifier's report says whether they count.
+pub fn open_bundle(file: File, path: PathBuf, verifier: Verifier) -> io::Result<(Verifier, Blobs, ChildLogs)> {
+    let mut index = Index::default();
+    let verifier = read(&file, verifier, cores(), Some(&mut index))?;
+    Ok((verifier, Blobs::archive(file, path, index.ranges), index.logs))
+}
+
+fn read(input: impl Read, verifier: Verifier, threads: usize, index: Option<&mut Index>) -> io::Result<Verifier> {
     let input = BufReader::with_capacity(READ_BUFFER, input);
     let threads = threads.min(MAX_THREADS);
     let lines = ParallelMap::new(threads, Line::read);
     let seals = ParallelMap::new(threads, SealCheck::run);
-    let mut reader = BundleReader { input, verifier, lines, seals, reached: Section::Nothing, offset: 0, ranges };
+    let mut reader =
+        BundleReader { input, verifier, lines, seals, reached: Section::Nothing, child: None, offset: 0, index };
     let result = reader.archive();
     reader.finish_lines();
     reader.seals.finish(|verdict| reader.verifier.seal(verdict));
@@ -82,7 +96,7 @@ fn read(input: impl Read, verifier: Verifier, threads: usize, ranges: Option<&mu
     Ok(reader.verifier)
 }
 
-/// How far the reader has come. The variants are in the order of a bundle.
+/// How far the reader has come. The variants are in the order of a bundle, and each child goes back to `Checkpoint`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Section {
     Nothing,
@@ -115,9 +129,11 @@ struct BundleReader<'a, R> {
     lines: ParallelMap<Vec<u8>, Line>,
     seals: ParallelMap<SealCheck, SealVerdict>,
     reached: Section,
+    /// The last child whose checkpoint has come.
+    child: Option<RunId>,
     /// Where the current entry's content starts.
     offset: u64,
-    ranges: Option<&'a mut BlobRanges>,
+    index: Option<&'a mut Index>,
 }
 
 impl<R: Read> BundleReader<'_, R> {
@@ -154,26 +170,41 @@ impl<R: Read> BundleReader<'_, R> {
     }
 
     fn entry(&mut self, name: &str, kind: tar::EntryType, size: u64) -> Result<(), ReadAbort> {
-        match (name, blob_name(name)) {
+        match EntryName::parse(name) {
             _ if !kind.is_file() => self.fault(format!("the entry {name:?} is not a regular file")),
-            ("checkpoint", _) if self.reached == Section::Nothing => return self.checkpoint(size),
-            ("log.jsonl", _) if self.reached < Section::LogBegun => return self.log(size),
-            ("checkpoint" | "log.jsonl", _) => self.verifier.log_fault(format!("{name} comes twice, or out of order")),
-            ("withheld", _) if self.reached == Section::Log && size <= BLOCK as u64 => return self.withheld(size),
-            (_, Some(digest)) if self.reached >= Section::Log => return self.blob(name, digest, size),
-            (_, Some(_)) => self.verifier.artifact_fault(format!("{name} comes before the log")),
-            _ => self.fault(format!("the entry {name:?} does not belong in a bundle")),
+            Some(EntryName::Checkpoint(None)) if self.reached == Section::Nothing => {
+                return self.checkpoint(None, size);
+            }
+            Some(EntryName::Checkpoint(child @ Some(_))) if self.reached == Section::Log => {
+                return self.checkpoint(child, size);
+            }
+            Some(EntryName::Log(child)) if self.reached < Section::LogBegun && child == self.child => {
+                return self.log(size);
+            }
+            Some(EntryName::Checkpoint(_) | EntryName::Log(_)) => {
+                self.verifier.log_fault(format!("{name} comes twice, or out of order"))
+            }
+            Some(EntryName::Withheld) if self.reached == Section::Log && size <= BLOCK as u64 => {
+                return self.withheld(size);
+            }
+            Some(EntryName::Blob(digest)) if self.reached >= Section::Log => return self.blob(name, digest, size),
+            Some(EntryName::Blob(_)) => self.verifier.artifact_fault(format!("{name} comes before the log")),
+            Some(EntryName::Withheld) | None => self.fault(format!("the entry {name:?} does not belong in a bundle")),
         }
         self.content(name, size, |_| {})
     }
 
-    fn checkpoint(&mut self, size: u64) -> Result<(), ReadAbort> {
+    fn checkpoint(&mut self, child: Option<RunId>, size: u64) -> Result<(), ReadAbort> {
         if size > MAX_CHECKPOINT {
             return Err(ReadAbort::Fault(format!("the checkpoint has more than {MAX_CHECKPOINT} bytes")));
         }
         let mut note = Vec::new();
         self.content("checkpoint", size, |bytes| note.extend_from_slice(bytes))?;
-        self.verifier.checkpoint(&note);
+        match &child {
+            Some(run) => self.verifier.child(run.clone(), &note),
+            None => self.verifier.checkpoint(&note),
+        }
+        self.child = child;
         self.reached = Section::Checkpoint;
         Ok(())
     }
@@ -181,12 +212,14 @@ impl<R: Read> BundleReader<'_, R> {
     fn log(&mut self, size: u64) -> Result<(), ReadAbort> {
         self.reached = Section::LogBegun;
         let mut left = size;
+        let mut hasher = (self.child.is_some() && self.index.is_some()).then(Hasher::default);
         for number in 1u64.. {
             if left == 0 {
                 break;
             }
             let mut line = Vec::new();
             left -= (&mut self.input).take(left.min(LONGEST_LINE as u64 + 1)).read_until(b'\n', &mut line)? as u64;
+            hasher.iter_mut().for_each(|hasher| hasher.update(&line));
             match line.strip_suffix(b"\n") {
                 Some(_) => line.truncate(line.len() - 1),
                 None if line.len() > LONGEST_LINE => {
@@ -204,6 +237,10 @@ impl<R: Read> BundleReader<'_, R> {
             self.lines.add(line, size, |line| self.verifier.line(line));
         }
         self.finish_lines();
+        if let (Some(index), Some(run), Some(log)) = (&mut self.index, &self.child, hasher.map(Hasher::finish)) {
+            index.ranges.insert(log.digest, self.offset..self.offset + size);
+            index.logs.insert(run.clone(), log);
+        }
         self.reached = Section::Log;
         Ok(())
     }
@@ -230,8 +267,8 @@ impl<R: Read> BundleReader<'_, R> {
                 kept.extend_from_slice(bytes);
             }
         })?;
-        if let Some(ranges) = &mut self.ranges {
-            ranges.insert(digest, self.offset..self.offset + size);
+        if let Some(index) = &mut self.index {
+            index.ranges.insert(digest, self.offset..self.offset + size);
         }
         if let Some(check) = self.verifier.blob(digest, hasher.finish(), kept) {
             self.seals.add(check, size as usize, |verdict| self.verifier.seal(verdict));
@@ -281,10 +318,6 @@ impl<R: Read> BundleReader<'_, R> {
             self.verifier.log_fault(detail)
         }
     }
-}
-
-fn blob_name(entry: &str) -> Option<Digest> {
-    Digest::from_hex(entry.strip_prefix("blobs/sha256/")?).ok()
 }
 
 fn is_zero(bytes: &[u8]) -> bool {

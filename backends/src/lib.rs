@@ -15,7 +15,9 @@ mod tls;
 
 pub use anchors::{AnchorError, Anchors};
 pub use blobs::{BlobError, BlobReader, BlobWriter, Blobs, S3Settings, SWEEP_GRACE, SweepMode, Swept};
-pub use bundle::{BundleDigests, BundleError, DigestMismatch, cores, open_bundle, read_bundle, verify_bundle};
+pub use bundle::{
+    BundleDigests, BundleError, ChildLogs, DigestMismatch, EntryName, cores, open_bundle, read_bundle, verify_bundle,
+};
 pub use bus::{Bus, BusError, Connection, Delivery, Incoming, MAX_MESSAGE, NatsSettings, Requests};
 use causes::with_causes;
 pub use http_server::{HttpServer, ServerTls, TlsError, WANTED_FILES};

@@ -6,10 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use baton_backends::{Anchors, Blobs, open_bundle};
-use baton_proto::verify::{Report, VerifiedRun, Verifier};
+use baton_backends::{Anchors, Blobs, ChildLogs, open_bundle};
+use baton_proto::{
+    RunId,
+    run::RunState,
+    verify::{Report, SealedAttempt, VerifiedRun, Verifier},
+};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 pub struct OpenBundle {
     /// As the user gave it.
@@ -17,6 +21,20 @@ pub struct OpenBundle {
     pub run: VerifiedRun,
     /// Every read is hashed again, since the file can change.
     pub blobs: Blobs,
+    logs: ChildLogs,
+}
+
+impl OpenBundle {
+    /// Reads one of the runs below the bundle's own.
+    pub async fn descendant(&self, run: &RunId) -> Result<(RunState, Vec<SealedAttempt>)> {
+        let absent = || Error::new(Kind::NotFound, format!("the log of run {run} was lost, so no bundle holds it"));
+        let mut reader = self.blobs.reader(*self.logs.get(run).ok_or_else(absent)?).await?;
+        let mut log = Vec::new();
+        while let Some(chunk) = reader.chunk().await? {
+            log.extend_from_slice(&chunk);
+        }
+        self.run.replay_descendant(&log).map_err(|error| Error::new(Kind::Corrupt, format!("run {run}: {error}")))
+    }
 }
 
 /// Gives no bundle if a check other than `commit` fails. The path `-` is stdin.
@@ -25,12 +43,12 @@ pub async fn open(path: &Path, verifier: Verifier, anchors: Option<Anchors>) -> 
     let owned = path.to_owned();
     let read = tokio::task::spawn_blocking(move || open_bundle(seekable(&owned)?, owned, verifier)).await;
     let read = read.unwrap_or_else(|error| Err(error.into()));
-    let (mut verifier, blobs) = read.map_err(Error::io(format!("read {}", path.display())))?;
+    let (mut verifier, blobs, logs) = read.map_err(Error::io(format!("read {}", path.display())))?;
     if let Some((anchors, run)) = anchors.zip(verifier.signed_run().cloned()) {
         verifier.anchor(anchors.history(&run).await?);
     }
     let (report, run) = verifier.finish_with_run().map_err(Error::input)?;
-    Ok((report, run.map(|run| OpenBundle { path: path.to_owned(), run, blobs })))
+    Ok((report, run.map(|run| OpenBundle { path: path.to_owned(), run, blobs, logs })))
 }
 
 /// What comes through a pipe is copied to a temporary file, as blobs are read a second time.

@@ -1,4 +1,4 @@
-//! Checks a bundle's hashes as its bytes pass, in constant memory: each blob against its name, and the log against its
+//! Checks a bundle's hashes as its bytes pass, in constant memory: each blob against its name, and each log against its
 //! checkpoint. That shows that a download is what was stored. Only the verifier says what it proves.
 
 use baton_proto::{
@@ -6,7 +6,7 @@ use baton_proto::{
     log::{Checkpoint, Merkle},
 };
 
-use super::{BLOCK, MAX_CHECKPOINT, blob_name, is_zero};
+use super::{BLOCK, EntryName, MAX_CHECKPOINT, is_zero};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DigestMismatch {
@@ -74,10 +74,11 @@ impl BundleDigests {
         }
         let header = tar::Header::from_byte_slice(&block);
         let size = header.entry_size().ok().filter(|_| self.end_blocks == 0).ok_or(DigestMismatch::NotABundle)?;
-        let entry = match &*String::from_utf8_lossy(&header.path_bytes()) {
-            "checkpoint" if size <= MAX_CHECKPOINT => Entry::Checkpoint(Vec::new()),
-            "log.jsonl" => Entry::Log(Merkle::default(), Merkle::leaf_hasher()),
-            name => blob_name(name).map_or(Entry::Other, |digest| Entry::Blob(digest, Hasher::default())),
+        let entry = match EntryName::parse(&String::from_utf8_lossy(&header.path_bytes())) {
+            Some(EntryName::Checkpoint(_)) if size <= MAX_CHECKPOINT => Entry::Checkpoint(Vec::new()),
+            Some(EntryName::Log(_)) => Entry::Log(Merkle::default(), Merkle::leaf_hasher()),
+            Some(EntryName::Blob(digest)) => Entry::Blob(digest, Hasher::default()),
+            _ => Entry::Other,
         };
         self.entry = Some((entry, size));
         self.padding = size.wrapping_neg() % BLOCK as u64;

@@ -2,6 +2,7 @@
 
 mod changes;
 mod documents;
+mod family;
 mod merges;
 mod problem;
 mod reports;
@@ -14,18 +15,19 @@ use baton_proto::{
     Blob, Caveat, CaveatCode, RunStatus,
     plan::Node,
     run::RunState,
-    verify::{Report, SealedAttempt, SignatureFault, Withhold},
+    verify::{LostChild, Report, SealedAttempt, SignatureFault, Withhold},
 };
 use baton_trees::git::{Snapshot, Trees};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::problem::{Checked, Fault, ProblemCode};
 pub use self::{
-    problem::Problem,
-    summary::{AgentUse, CheckRun, NodeChange, Summary, Write},
+    family::{ChildAccount, FamilySummary},
+    problem::{ChildName, Problem},
+    summary::{AgentUse, CheckRun, NodeChange, RunAccount, Summary, Write},
 };
 use crate::{
     bundle_file::OpenBundle,
@@ -50,7 +52,14 @@ pub struct Audit {
     pub only_lacks_a_key: bool,
 }
 
-/// What the audits of all attempts share.
+/// What the audits of all runs in a bundle share.
+struct BundleAudit {
+    blobs: Blobs,
+    trees: Trees,
+    withholds_source: bool,
+}
+
+/// What the audits of all attempts in a run share.
 struct Auditor {
     state: RunState,
     blobs: Blobs,
@@ -69,42 +78,95 @@ struct AttemptAudit<'a> {
 /// `bundle` is absent if `report` says that it was changed.
 pub async fn audit(report: &Report, bundle: Option<OpenBundle>, allowed: &[CaveatCode]) -> Result<Audit> {
     let mut problems = of_report(report);
-    let Some(OpenBundle { run, blobs, .. }) = bundle else {
+    let Some(bundle) = bundle else {
         let only_lacks_a_key = report.checks.only_lack_a_key();
         return Ok(Audit { ok: false, problems, caveats: Vec::new(), summary: None, only_lacks_a_key });
     };
-    problems.extend(of_ending(report, run.state.status()));
+    problems.extend(of_ending(report, bundle.run.state.status()));
     let folder = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
+    let blobs = bundle.blobs.clone();
     let trees = Trees::open(folder.path(), blobs.clone(), CACHE_BYTES).map_err(baton_trees::source::Error::Git)?;
-    let source = run.state.source();
-    let source = match trees.load(source, &source.as_tree()).await.map_err(ProblemCode::Pack.reading("the source")) {
-        Ok(source) => Some(source),
-        Err(Fault::Broken(error)) => return Err(error),
-        Err(Fault::Found(..)) if report.withheld.contains(&Withhold::Source) => None,
-        Err(Fault::Found(code, why)) => {
-            problems.push(Problem::of_bundle(code, format!("{why}; so no tree, patch or merge is checked")));
-            None
-        }
+    let shared = BundleAudit { blobs, trees, withholds_source: report.withheld.contains(&Withhold::Source) };
+    let at_once = (2 * cores()).min(MOST_AT_ONCE);
+    let (children, in_children) = shared.descendants(&bundle, at_once).await?;
+
+    let run = bundle.run;
+    let caveats = run.state.all_caveats();
+    let submitted_by = run.state.submitted_by().to_owned();
+    let submitted_at = run.state.submitted_at();
+    let (own, found) = shared.run(run.state, run.attempts, at_once).await?;
+    problems.extend(found.into_iter().chain(in_children));
+    let summary = Summary {
+        own,
+        tier: report.tier,
+        key: run.signer.map(|key| key.to_string()),
+        submitted_by,
+        submitted_at,
+        commit: report.checks.commit.as_ref().filter(|it| it.ok == Some(true)).map(|it| it.detail.clone()),
+        allowed: allowed.iter().copied().collect(),
+        family: report.children.as_ref().map(|found| FamilySummary::new(children, found.lost.len())),
     };
-    let auditor = Arc::new(Auditor { state: run.state, blobs, trees, source });
-    let mut summary = Summary::new(&auditor.state, report, run.signer.as_ref(), allowed);
-    let start = |attempt| AbortOnDropHandle::new(tokio::spawn(auditor.clone().attempt(attempt)));
-    let mut audits = stream::iter(run.attempts).map(start).buffered((2 * cores()).min(MOST_AT_ONCE));
-    while let Some(audited) = audits.next().await {
-        let (attempt, faults, change) = audited.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        for fault in faults {
-            let (code, message) = match fault {
-                Fault::Found(code, message) => (code, message),
-                Fault::Broken(error) => return Err(error),
-            };
-            let node = Some(auditor.state.name(attempt.node).clone());
-            problems.push(Problem { code, node, attempt: Some(attempt.number), line: Some(attempt.line), message });
-        }
-        summary.add(&auditor.state, &attempt, change);
-    }
-    let caveats = auditor.state.all_caveats();
     let ok = problems.is_empty() && caveats.iter().all(|caveat| allowed.contains(&caveat.code));
     Ok(Audit { ok, problems, caveats, summary: Some(summary), only_lacks_a_key: false })
+}
+
+impl BundleAudit {
+    /// Only the states of the runs under audit are in memory.
+    async fn descendants(&self, bundle: &OpenBundle, at_once: usize) -> Result<(Vec<ChildAccount>, Vec<Problem>)> {
+        let runs_at_once = bundle.run.descendants().len().clamp(1, at_once);
+        let audit = |run| async move {
+            let (state, attempts) = bundle.descendant(run).await?;
+            let error = state.ending().and_then(|ending| ending.error);
+            let caveats = state.all_caveats();
+            let (account, problems) = self.run(state, attempts, at_once / runs_at_once).await?;
+            Ok::<_, Error>((ChildAccount { account, error, caveats }, problems))
+        };
+        let mut audits = stream::iter(bundle.run.descendants()).map(audit).buffered(runs_at_once);
+        let mut children = Vec::new();
+        let mut problems = Vec::new();
+        while let Some((child, found)) = audits.try_next().await? {
+            problems.extend(found.into_iter().map(|problem| Problem { child: child.name(), ..problem }));
+            children.push(child);
+        }
+        Ok((children, problems))
+    }
+
+    async fn run(
+        &self,
+        state: RunState,
+        attempts: Vec<SealedAttempt>,
+        at_once: usize,
+    ) -> Result<(RunAccount, Vec<Problem>)> {
+        let mut problems = Vec::new();
+        let loaded = Box::pin(self.trees.load(state.source(), &state.source().as_tree())).await;
+        let source = match loaded.map_err(ProblemCode::Pack.reading("the source")) {
+            Ok(source) => Some(source),
+            Err(Fault::Broken(error)) => return Err(error),
+            Err(Fault::Found(..)) if self.withholds_source => None,
+            Err(Fault::Found(code, why)) => {
+                problems.push(Problem::of_bundle(code, format!("{why}; so no tree, patch or merge is checked")));
+                None
+            }
+        };
+        let auditor = Arc::new(Auditor { state, blobs: self.blobs.clone(), trees: self.trees.clone(), source });
+        let mut account = RunAccount::new(&auditor.state);
+        let start = |attempt| AbortOnDropHandle::new(tokio::spawn(auditor.clone().attempt(attempt)));
+        let mut audits = stream::iter(attempts).map(start).buffered(at_once);
+        while let Some(audited) = audits.next().await {
+            let (attempt, faults, change) =
+                audited.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            for fault in faults {
+                let problem = match fault {
+                    Fault::Found(code, message) => Problem::of_bundle(code, message),
+                    Fault::Broken(error) => return Err(error),
+                };
+                let node = Some(auditor.state.name(attempt.node).clone());
+                problems.push(Problem { node, attempt: Some(attempt.number), line: Some(attempt.line), ..problem });
+            }
+            account.add(&auditor.state, &attempt, change);
+        }
+        Ok((account, problems))
+    }
 }
 
 fn of_report(report: &Report) -> Vec<Problem> {
@@ -128,7 +190,12 @@ fn of_report(report: &Report) -> Vec<Problem> {
         let message = format!("the bundle leaves out the {}, {unchecked}; ask for a whole bundle", kind.noun());
         Problem::of_bundle(ProblemCode::Withheld, message)
     });
-    failed.chain(withheld).collect()
+    let lost = report.children.iter().flat_map(|children| &children.lost).map(|LostChild { run, node, reason }| {
+        let message = format!("its log could not be used, so nobody can tell what it did or wrote: {reason}");
+        let child = Some(ChildName { run: run.clone(), node: node.clone() });
+        Problem { child, ..Problem::of_bundle(ProblemCode::ChildLost, message) }
+    });
+    failed.chain(withheld).chain(lost).collect()
 }
 
 /// A commit is proved only if its node is done, and so all the work that it depends on.

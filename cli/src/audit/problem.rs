@@ -3,7 +3,7 @@
 use std::fmt;
 
 use baton_backends::BlobError;
-use baton_proto::{NodeId, text};
+use baton_proto::{NodeId, RunId, text};
 use baton_trees::{git, source};
 use serde::Serialize;
 
@@ -12,12 +12,28 @@ use crate::error::Error;
 #[derive(Debug, Serialize)]
 pub struct Problem {
     pub code: ProblemCode,
-    /// Null, as are `attempt` and `line`, if the problem is about the whole bundle.
+    /// Present if the problem is in a run below the bundle's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<ChildName>,
+    /// Null, as are `attempt` and `line`, if the problem is about a whole run.
     pub node: Option<NodeId>,
     pub attempt: Option<u32>,
     /// The line of the log that seals the attempt, from 1.
     pub line: Option<u64>,
     pub message: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ChildName {
+    pub run: RunId,
+    /// The node of its parent that started it.
+    pub node: NodeId,
+}
+
+impl fmt::Display for ChildName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (run {})", text::line(self.node.as_str()), self.run)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -28,6 +44,7 @@ pub enum ProblemCode {
     BadSignature,
     Withheld,
     Incomplete,
+    ChildLost,
     NotSucceeded,
     Commit,
     Pack,
@@ -45,13 +62,16 @@ pub enum ProblemCode {
 
 impl Problem {
     pub fn of_bundle(code: ProblemCode, message: impl ToString) -> Self {
-        Self { code, node: None, attempt: None, line: None, message: message.to_string() }
+        Self { code, child: None, node: None, attempt: None, line: None, message: message.to_string() }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.code.serialize(&mut *f)?;
+        if let Some(child) = &self.child {
+            write!(f, " in {child}")?;
+        }
         if let (Some(node), Some(attempt), Some(line)) = (&self.node, self.attempt, self.line) {
             write!(f, " (node {}, attempt {attempt}, line {line})", text::line(node.as_str()))?;
         }

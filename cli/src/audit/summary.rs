@@ -5,25 +5,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use baton_proto::{
     CaveatCode, Change, Chooser, Code, CommitId, Isolation, NameProof, NodeId, NodeStatus, RunId, RunStatus, SomePaths,
     Source, Step, TestCounts, Time, Usage,
-    log::LogKey,
     plan::{Agent, AgentHome, Command, McpServer, Program, Work},
     run::RunState,
-    verify::{Report, SealedAttempt, Tier},
+    verify::{ParentNode, SealedAttempt, Tier},
 };
 use serde::Serialize;
 
-use super::changes::Measured;
+use super::{changes::Measured, family::FamilySummary};
 
 #[derive(Serialize)]
 pub struct Summary {
-    pub run: RunId,
-    pub name: String,
-    pub status: RunStatus,
+    #[serde(flatten)]
+    pub own: RunAccount,
     pub tier: Tier,
     /// The trusted key that signed the bundle.
     pub key: Option<String>,
     pub submitted_by: String,
     pub submitted_at: Time,
+    /// What the bundle proves of the commit that the reader named.
+    pub commit: Option<String>,
+    /// The codes of the caveats that the reader accepts.
+    pub allowed: BTreeSet<CaveatCode>,
+    /// Present if the run has started children.
+    #[serde(flatten)]
+    pub family: Option<FamilySummary>,
+}
+
+/// The work of one run, without that of its children.
+#[derive(Serialize)]
+pub struct RunAccount {
+    pub run: RunId,
+    pub name: String,
+    pub status: RunStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ParentNode>,
     pub rerun_of: Option<RunId>,
     pub source: Source,
     pub agents: Vec<AgentUse>,
@@ -31,14 +46,10 @@ pub struct Summary {
     pub changes: Vec<NodeChange>,
     /// Of each node's last sealed attempt.
     pub checks: Vec<CheckRun>,
-    /// This run's own, which leaves out what its reused results cost.
+    /// With that of its children, and without what reused results cost.
     pub usage: Option<Usage>,
     pub reused: u64,
     pub writes: Vec<Write>,
-    /// What the bundle proves of the commit that the reader named.
-    pub commit: Option<String>,
-    /// The codes of the caveats that the reader accepts.
-    pub allowed: BTreeSet<CaveatCode>,
 }
 
 #[derive(Serialize)]
@@ -98,8 +109,8 @@ pub struct Write {
     pub approval_lost: bool,
 }
 
-impl Summary {
-    pub(super) fn new(state: &RunState, report: &Report, signer: Option<&LogKey>, allowed: &[CaveatCode]) -> Self {
+impl RunAccount {
+    pub(super) fn new(state: &RunState) -> Self {
         let is_write = |node: &_| matches!(state.spec(*node).work, Work::Effect(_)) && state.for_each(*node).is_none();
         let own_writes = state.nodes().filter(is_write).filter(|node| state.reused_from(*node).is_none());
         let write = |node| Write {
@@ -117,10 +128,7 @@ impl Summary {
             run: state.id().clone(),
             name: state.plan().name.clone(),
             status: state.status(),
-            tier: report.tier,
-            key: signer.map(LogKey::to_string),
-            submitted_by: state.submitted_by().to_owned(),
-            submitted_at: state.submitted_at(),
+            parent: ParentNode::of(state),
             rerun_of: state.rerun().map(|rerun| rerun.of.clone()),
             source: state.source().clone(),
             agents: Vec::new(),
@@ -129,8 +137,6 @@ impl Summary {
             usage: state.usage(),
             reused: state.nodes().filter(|node| state.reused_from(*node).is_some()).count() as u64,
             writes: own_writes.map(write).collect(),
-            commit: report.checks.commit.as_ref().filter(|it| it.ok == Some(true)).map(|it| it.detail.clone()),
-            allowed: allowed.iter().copied().collect(),
         }
     }
 

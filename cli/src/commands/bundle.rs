@@ -1,6 +1,7 @@
 //! `baton export` and `verify`.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, IsTerminal},
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use baton_backends::{Anchors, cores, read_bundle};
 use baton_proto::{
     api::{Anchor, RunStatus},
     text,
-    verify::{CommitPrefix, Finding, Report, Trust, Verifier, Withhold},
+    verify::{CommitPrefix, Finding, LostChild, Report, Trust, Verifier, Withhold},
 };
 use clap::Args;
 use console::style;
@@ -44,7 +45,7 @@ pub struct VerifyArgs {
     /// A key to trust, as `baton key` prints it, or a file of keys; may be repeated [default: the local keys]
     #[arg(long)]
     key: Vec<String>,
-    /// Also prove that this commit, by its id or at least 7 digits of it, is one that the run was approved to push and did
+    /// Also prove that this commit, by its id or at least 7 digits of it, is one that the run or a child was approved to push and did
     #[arg(long, value_name = "SHA")]
     commit: Option<CommitPrefix>,
     /// Also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
@@ -144,7 +145,11 @@ fn warnings(report: &Report) -> Vec<String> {
         report.fixture.then(|| "FIXTURE: some results came from a connector or a worker that only pretends".to_owned());
     let withheld = report.withheld.iter().map(|kind| format!("WITHHELD: the bundle leaves out the {}", kind.noun()));
     let caveats = report.caveats.iter().map(|caveat| text::line(&format!("CAVEAT {caveat}")));
-    caveats.chain(withheld).chain(outcome).chain(fixture).collect()
+    let lost = report.children.as_ref().map(|children| &children.lost).filter(|lost| !lost.is_empty()).map(|lost| {
+        let named = text::some_of(lost.iter().map(|LostChild { run, node, .. }| format!("{node} (run {run})")));
+        text::line(&format!("CHILD LOST: the bundle has no log of {named}, so nobody can tell what was done there"))
+    });
+    caveats.chain(withheld).chain(lost).chain(outcome).chain(fixture).collect()
 }
 
 fn render(report: &Report) -> String {
@@ -160,6 +165,17 @@ fn render(report: &Report) -> String {
     for (node, approver) in &report.approvals {
         lines += &format!("  The write of {} was approved by {approver}\n", text::line(node.as_str()));
     }
+    let mut approvers = BTreeMap::<String, u64>::new();
+    for approver in report.children.iter().flat_map(|children| children.approvals.values().flat_map(BTreeMap::values)) {
+        *approvers.entry(approver.to_string()).or_default() += 1;
+    }
+    for (approver, writes) in approvers {
+        lines += &format!("  In the children, {approver} approved {}\n", show::count(writes, "write"));
+    }
+    if let Some(parent) = &report.parent {
+        let node = text::line(parent.node.as_str());
+        lines += &format!("  This is the child that node {node} of run {} started\n", parent.run);
+    }
     lines += &match (&report.run, report.status) {
         (Some(run), Some(status)) if report.intact => {
             let tier = baton_proto::to_json(&report.tier).replace('"', "");
@@ -167,7 +183,10 @@ fn render(report: &Report) -> String {
                 0 => String::new(),
                 count => format!(" with {}", show::count(count as u64, "caveat")),
             };
-            format!("\nIntact ({tier}): run {run}, {status}{caveats}, {}\n", show::count(report.size, "event"))
+            let events = show::count(report.size, "event");
+            let children = report.children.as_ref().map(|children| show::count(children.count, "child run"));
+            let children = children.map(|children| format!(", and {children}")).unwrap_or_default();
+            format!("\nIntact ({tier}): run {run}, {status}{caveats}, {events}{children}\n")
         }
         _ if report.checks.named().iter().all(|(name, finding)| *name == "commit" || finding.ok != Some(false)) => {
             format!("\n{}\n", style("NOT PROVED: the bundle is unchanged, and does not prove that commit").red().bold())

@@ -11,7 +11,7 @@ use super::{Context, names::RunName, trust};
 use crate::{
     bundle_file::{self, OpenBundle},
     error::{Error, Kind, Result},
-    output,
+    output, suggest,
 };
 
 #[derive(Args)]
@@ -19,21 +19,29 @@ pub struct BundleKey {
     /// With a bundle's path as RUN: a key that must have signed it, or a file of keys; may be repeated
     #[arg(long)]
     key: Vec<String>,
+    /// With a bundle's path as RUN: read this child in it, by its `plan` node or its run's id; repeat it to go deeper
+    #[arg(long, value_name = "NODE")]
+    child: Vec<String>,
 }
 
 impl BundleKey {
     /// If `run` is a path, verifies that bundle and puts it in the context, where the command then finds its run.
     pub(super) async fn open(&self, cx: &mut Context, run: &RunName) -> Result<()> {
         let Some(path) = run.as_path() else {
-            let misplaced = || Error::input("--key is for a bundle").hint("write its path with a `/` or a `.` in it");
-            return if self.key.is_empty() { Ok(()) } else { Err(misplaced()) };
+            return match (self.key.is_empty(), self.child.is_empty()) {
+                (true, true) => Ok(()),
+                (false, _) => {
+                    Err(Error::input("--key is for a bundle").hint("write its path with a `/` or a `.` in it"))
+                }
+                (_, false) => Err(Error::input("--child is for a bundle").hint("name the child's own run as RUN")),
+            };
         };
         let trust = match self.key.is_empty() {
             true => Trust::Anyone(trust::local_keys(cx)?),
             false => Trust::Keys(trust::trusted(cx, &self.key)?),
         };
         let (report, bundle) = bundle_file::open(path, Verifier::trusting(trust), None).await?;
-        let Some(bundle) = bundle else {
+        let Some(mut bundle) = bundle else {
             let failed = report.checks.named().into_iter().find(|(_, finding)| finding.ok == Some(false));
             let why = failed.map(|(_, finding)| finding.detail.as_str()).unwrap_or_default();
             let verdict =
@@ -48,7 +56,10 @@ impl BundleKey {
             );
         }
         report.withheld.iter().for_each(|kind| output::warn(format_args!("the bundle leaves out the {}", kind.noun())));
-        if !report.complete {
+        for child in &self.child {
+            bundle.enter(child).await?;
+        }
+        if !bundle.run.state.status().has_ended() {
             output::warn("the bundle's log stops before the run's end");
         }
         cx.bundle = Some(bundle);
@@ -57,6 +68,19 @@ impl BundleKey {
 }
 
 impl OpenBundle {
+    /// Puts a run below the current one in its place. `name` is a `plan` node of the current one, or a run's id.
+    pub(super) async fn enter(&mut self, name: &str) -> Result<()> {
+        let state = &self.run.state;
+        let of_node = name.parse().ok().and_then(|node| state.child(state.find(&node)?)).map(|child| &child.run);
+        let Some(run) = of_node.or_else(|| self.run.descendants().find(|run| run.as_str() == name)) else {
+            let nodes: Vec<_> = state.children().map(|(node, _)| state.name(node).as_str()).collect();
+            let error = Error::new(Kind::NotFound, format!("run {} has started no child {name:?}", state.id()));
+            return Err(if nodes.is_empty() { error } else { error.hint(suggest::hint(name, &nodes)) });
+        };
+        (self.run.state, _) = self.descendant(run).await?;
+        Ok(())
+    }
+
     pub(super) fn detail(&self, name: &str) -> Option<(NodeId, NodeDetail)> {
         let node = self.run.state.find(&name.parse().ok()?)?;
         Some((self.run.state.name(node).clone(), self.run.state.detail(node, Cause::Dormant)))

@@ -1,6 +1,6 @@
 //! An audit in words: what the run did, then its caveats and problems, and the verdict last.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use baton_proto::{
     Approver, CaveatCode, Chooser, Isolation, NodeId, NodeStatus,
@@ -10,10 +10,10 @@ use baton_proto::{
 };
 use console::style;
 
-use super::{count, usage};
-use crate::audit::{AgentUse, Audit, CheckRun, NodeChange, Summary, Write};
+use super::{count, counts, usage};
+use crate::audit::{AgentUse, Audit, CheckRun, ChildAccount, FamilySummary, NodeChange, RunAccount, Summary, Write};
 
-/// How many changes, and how many checks, get a row.
+/// How many entries of each list get a row.
 const MOST_ROWS: usize = 50;
 
 pub fn render(audit: &Audit) -> String {
@@ -22,7 +22,7 @@ pub fn render(audit: &Audit) -> String {
     let caveats =
         audit.caveats.iter().map(|it| format!("{it}{}", if is_allowed(&it.code) { " [allowed]" } else { "" }));
     lines += &section("Caveats", caveats);
-    lines += &section("Problems", audit.problems.iter().map(ToString::to_string));
+    lines += &section("Problems", capped(&audit.problems, ToString::to_string).into_iter());
     let refused: BTreeSet<_> = audit.caveats.iter().map(|it| it.code).filter(|code| !is_allowed(code)).collect();
     let refused: Vec<String> = refused.iter().map(CaveatCode::to_string).collect();
     let verdict = if audit.only_lacks_a_key {
@@ -48,23 +48,30 @@ fn section(title: &str, rows: impl Iterator<Item = String>) -> String {
 }
 
 fn account(summary: &Summary) -> String {
-    let Summary { run, name, status, submitted_by, submitted_at, source, .. } = summary;
-    let rerun = summary.rerun_of.as_ref().map(|of| format!(", a rerun of {of}")).unwrap_or_default();
+    let Summary { own, submitted_by, submitted_at, family, .. } = summary;
+    let RunAccount { run, name, status, source, .. } = own;
+    let rerun = own.rerun_of.as_ref().map(|of| format!(", a rerun of {of}")).unwrap_or_default();
     let commit = source.commit.map(|commit| format!(", from commit {commit}")).unwrap_or_default();
     let dirty = if source.dirty { " with uncommitted changes" } else { "" };
-    let mut cost = summary.usage.as_ref().map_or("no model was metered".to_owned(), usage);
-    cost.extend((summary.reused > 0).then(|| format!(", not counting {}", count(summary.reused, "reused result"))));
+    let mut cost = own.usage.as_ref().map_or("no model was metered".to_owned(), usage);
+    cost.extend(family.is_some().then_some(" in the whole family"));
+    let reused = own.reused + family.as_ref().map_or(0, |family| family.totals.reused);
+    cost.extend((reused > 0).then(|| format!(", not counting {}", count(reused, "reused result"))));
+    let below = family.as_ref().map(FamilyRows::of).unwrap_or_default();
+    let parent = own.parent.as_ref().map(|parent| format!("run {}, as its node {}", parent.run, parent.node));
     let tier = to_json(&summary.tier).replace('"', "");
     let entries = [
         ("Run", vec![format!("{run} ({name}), {status}{rerun}")]),
+        ("Child of", Vec::from_iter(parent)),
         ("Signed by", Vec::from_iter(summary.key.as_ref().map(|key| format!("{key} ({tier})")))),
         ("Asked by", vec![format!("{submitted_by}, at {submitted_at}")]),
         ("Source", vec![format!("tree {}{commit}{dirty}", source.tree)]),
-        ("Agents", rows(&summary.agents, agent, "none ran")),
-        ("Changes", rows(&summary.changes, change, "none was confirmed")),
-        ("Checks", rows(&summary.checks, check, "none ran")),
+        ("Children", below.children),
+        ("Agents", rows(&own.agents, agent, below.agents, "none ran")),
+        ("Changes", rows(&own.changes, change, below.changes, "none was confirmed")),
+        ("Checks", rows(&own.checks, check, below.checks, "none ran")),
         ("Cost", vec![cost]),
-        ("Writes", rows(&summary.writes, write, "none")),
+        ("Writes", rows(&own.writes, write, below.writes, "none")),
         ("Commit", Vec::from_iter(summary.commit.clone())),
     ];
     let labelled = entries.into_iter().flat_map(|(label, rows)| {
@@ -74,12 +81,64 @@ fn account(summary: &Summary) -> String {
     labelled.collect::<String>() + "\n"
 }
 
-fn rows<T>(items: &[T], row: fn(&T) -> String, none: &str) -> Vec<String> {
-    let rest = match items.len() {
-        0 => Some(none.to_owned()),
-        all => (all > MOST_ROWS).then(|| format!("and {} more, which --json lists", all - MOST_ROWS)),
-    };
+fn rows<T>(own: &[T], row: fn(&T) -> String, of_children: Vec<String>, none: &str) -> Vec<String> {
+    let mut rows = capped(own, row);
+    rows.extend(of_children);
+    if rows.is_empty() { vec![none.to_owned()] } else { rows }
+}
+
+fn capped<T>(items: &[T], row: impl Fn(&T) -> String) -> Vec<String> {
+    let rest = (items.len() > MOST_ROWS).then(|| format!("and {} more, which --json lists", items.len() - MOST_ROWS));
     items.iter().take(MOST_ROWS).map(row).chain(rest).collect()
+}
+
+/// What the children add under each label: totals, and a row for each child that did not succeed and for each write.
+#[derive(Default)]
+struct FamilyRows {
+    children: Vec<String>,
+    agents: Vec<String>,
+    changes: Vec<String>,
+    checks: Vec<String>,
+    writes: Vec<String>,
+}
+
+impl FamilyRows {
+    fn of(FamilySummary { totals, children }: &FamilySummary) -> Self {
+        let name = |child: &ChildAccount| child.name().map(|name| name.to_string()).unwrap_or_default();
+        let standings: Vec<_> = totals.children.iter().map(|(standing, count)| format!("{count} {standing}")).collect();
+        let errors: Vec<_> = children.iter().filter_map(|child| Some((child, child.error.as_ref()?))).collect();
+        let errors = capped(&errors, |(child, error)| format!("{}, {}: {error}", name(child), child.standing()));
+
+        let mut agents = BTreeMap::<String, u64>::new();
+        children
+            .iter()
+            .flat_map(|child| &child.account.agents)
+            .for_each(|it| *agents.entry(agent(it)).or_default() += 1);
+        let agents = capped(&Vec::from_iter(agents), |(row, runs)| format!("in {}: {row}", count(*runs, "child run")));
+
+        let changes =
+            (totals.changed > 0).then(|| format!("in {}, which --json lists", count(totals.changed, "child run")));
+        let tests = totals.tests.map_or("no tests counted".to_owned(), |tests| format!("tests: {tests}"));
+        let checks = match (totals.checks_passed, totals.checks_failed) {
+            (0, 0) => None,
+            (passed, 0) => Some(format!("in the children: {passed} passed ({tests})")),
+            (passed, failed) => Some(format!("in the children: {passed} passed, {failed} FAILED ({tests})")),
+        };
+
+        let writes = children.iter().flat_map(|child| child.account.writes.iter().map(move |write| (child, write)));
+        let mut writes: Vec<_> = writes.collect();
+        // The rows are capped, so those that an auditor must not miss come first.
+        writes.sort_by_key(|(_, it)| (!it.approval_lost, it.status != NodeStatus::Done, it.approved_by.is_some()));
+        let all_writes = (!writes.is_empty()).then(|| format!("in the children: {}", counts(&totals.writes)));
+        let writes = capped(&writes, |(child, it)| format!("{}, {}", name(child), write(it)));
+        Self {
+            children: [standings.join(", ")].into_iter().chain(errors).collect(),
+            agents,
+            changes: Vec::from_iter(changes),
+            checks: Vec::from_iter(checks),
+            writes: all_writes.into_iter().chain(writes).collect(),
+        }
+    }
 }
 
 fn agent(AgentUse { name, kind, model, max_turns, args, mcp, home, worked, reviewed }: &AgentUse) -> String {

@@ -1,24 +1,26 @@
 //! Writes a run's bundle as a stream.
 
-use std::{collections::BTreeSet, pin::pin};
+use std::{
+    collections::{BTreeSet, HashSet},
+    pin::pin,
+};
 
 use axum::{
     extract::State,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse as _, Response},
 };
-use baton_backends::Blobs;
+use baton_backends::{Blobs, EntryName};
 use baton_proto::{
-    Blob, Digest, RunId,
-    log::Checkpoint,
+    Blob, Digest, Hasher, RunId,
     verify::{self, Withhold},
 };
 use futures::{StreamExt as _, TryStreamExt as _};
 
 use super::{
-    bundle_contents::BundleContents,
+    bundle_contents::{BundleContents, StoredLog},
     extract::{PathParams, Query},
-    problem::{ApiError, ErrorResponses, no_run},
+    problem::{ApiError, ErrorResponses},
     stream::{self, BodySender},
     tar_stream::{BLOCK, TarStream, entry_size},
 };
@@ -27,7 +29,7 @@ use crate::store::Store;
 /// Blobs that are looked up at once.
 const CONCURRENT_LOOKUPS: usize = 8;
 
-/// Gives the run's bundle, as far as the run has come.
+/// Gives the run's bundle, with the runs below it, as far as they have come.
 ///
 /// To resume a download, send `Range: bytes=OFFSET-` with the first response's `ETag` in `If-Range`. If the run has gone on
 /// since, the answer is the whole of the newer bundle.
@@ -74,8 +76,6 @@ fn wanted_offset(request: &HeaderMap, tag: &str) -> Option<u64> {
 
 /// A run's bundle as far as the run has come, ready to be written.
 pub struct Bundle {
-    note: String,
-    checkpoint: Checkpoint,
     /// The content of the entry `withheld`, if there is one.
     declaration: Option<String>,
     contents: BundleContents,
@@ -83,16 +83,20 @@ pub struct Bundle {
 
 impl Bundle {
     pub async fn gather(store: &Store, run: &RunId, withheld: BTreeSet<Withhold>) -> Result<Self, ApiError> {
-        let (note, checkpoint) = store.checkpoint(run).await?.ok_or_else(|| no_run(run))?;
-        let contents = BundleContents::find(store, &checkpoint, &withheld).await?;
+        let contents = BundleContents::find(store, run, &withheld).await?;
         let declaration = (!withheld.is_empty()).then(|| verify::declaration(&withheld));
-        Ok(Self { note, checkpoint, declaration, contents })
+        Ok(Self { declaration, contents })
     }
 
-    /// The note and the declaration fix every byte.
+    /// The notes and the declaration, which fix every byte.
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        self.contents.logs.iter().map(|log| &log.note).chain(&self.declaration)
+    }
+
     fn tag(&self) -> String {
-        let fixed = self.note.clone() + self.declaration.as_deref().unwrap_or_default();
-        format!("\"{}\"", Digest::of(fixed.as_bytes()).hex())
+        let mut hasher = Hasher::default();
+        self.texts().for_each(|text| hasher.update(text.as_bytes()));
+        format!("\"{}\"", hasher.finish().digest.hex())
     }
 
     /// The size in bytes, if the database has the seals that the log names.
@@ -102,9 +106,10 @@ impl Bundle {
     }
 
     fn blobs_offset(&self) -> u64 {
-        let texts = self.declaration.iter().chain([&self.note]).map(|text| text.len() as u64);
+        let texts = self.texts().map(|text| text.len() as u64);
+        let logs = self.contents.logs.iter().map(|log| log.bytes);
         let seals = self.contents.seals.iter().map(|seal| seal.size);
-        texts.chain([self.contents.log_bytes]).chain(seals).map(entry_size).fold(0, u64::saturating_add)
+        texts.chain(logs).chain(seals).map(entry_size).fold(0, u64::saturating_add)
     }
 
     /// Looks for the blobs that end past `offset`. Once the response has begun it can only break off, so what can be found
@@ -120,7 +125,7 @@ impl Bundle {
             .buffered(CONCURRENT_LOOKUPS);
         while let Some((blob, size)) = sizes.try_next().await? {
             if size != Some(blob.size) {
-                let name = self.contents.name_of(store, &self.checkpoint, blob).await?;
+                let name = self.contents.name_of(store, blob).await?;
                 return Err(ApiError::damaged(format!(
                     "{name} is missing from the blob store, or has another size: {}",
                     blob.digest
@@ -132,18 +137,28 @@ impl Bundle {
 
     /// Leaves out the first `offset` bytes.
     pub async fn write(self, store: &Store, blobs: &Blobs, sink: BodySender, offset: u64) -> Result<(), ApiError> {
-        let Self { note, checkpoint: Checkpoint { run, .. }, declaration, contents } = self;
+        let Self { declaration, contents } = self;
         let mut tar = TarStream::new(sink, offset);
-        tar.entry("checkpoint", note).await?;
-        if !tar.skip_entry(contents.log_bytes) {
-            write_log(store, &run, &contents, &mut tar).await?;
+        for (index, log) in contents.logs.iter().enumerate() {
+            let child = (index > 0).then(|| log.checkpoint.run.clone());
+            tar.entry(&EntryName::Checkpoint(child.clone()), log.note.clone()).await?;
+            if !tar.skip_entry(log.bytes) {
+                write_log(store, &EntryName::Log(child), log, &mut tar).await?;
+            }
         }
         if let Some(declaration) = declaration {
-            tar.entry("withheld", declaration).await?;
+            tar.entry(&EntryName::Withheld, declaration).await?;
         }
-        for page in contents.pages {
-            for seal in store.seals(&run, page).await? {
-                tar.entry(&blob_path(Digest::of(seal.as_bytes())), seal).await?;
+        // Runs that reuse one cached result each store its seal.
+        let mut written = HashSet::new();
+        for StoredLog { checkpoint, pages, .. } in contents.logs {
+            for page in pages {
+                for seal in store.seals(&checkpoint.run, page).await? {
+                    let digest = Digest::of(seal.as_bytes());
+                    if written.insert(digest) {
+                        tar.entry(&EntryName::Blob(digest), seal).await?;
+                    }
+                }
             }
         }
         for blob in contents.blobs {
@@ -156,9 +171,10 @@ impl Bundle {
     }
 }
 
-async fn write_log(store: &Store, run: &RunId, contents: &BundleContents, tar: &mut TarStream) -> Result<(), ApiError> {
-    tar.begin("log.jsonl", contents.log_bytes).await?;
-    for page in &contents.pages {
+async fn write_log(store: &Store, name: &EntryName, log: &StoredLog, tar: &mut TarStream) -> Result<(), ApiError> {
+    let run = &log.checkpoint.run;
+    tar.begin(name, log.bytes).await?;
+    for page in &log.pages {
         if page.end - page.start == 1 {
             let mut slices = pin!(store.line_slices(run, page.start));
             while let Some(slice) = slices.try_next().await? {
@@ -169,21 +185,17 @@ async fn write_log(store: &Store, run: &RunId, contents: &BundleContents, tar: &
         }
         tar.write("\n").await;
     }
-    tar.end(contents.log_bytes).await;
+    tar.end(log.bytes).await;
     Ok(())
 }
 
 /// A blob that the client has a part of is read from its start all the same, for its digest.
 async fn write_blob(blobs: &Blobs, blob: Blob, tar: &mut TarStream) -> Result<(), ApiError> {
     let mut reader = blobs.reader(blob).await?;
-    tar.begin(&blob_path(blob.digest), blob.size).await?;
+    tar.begin(&EntryName::Blob(blob.digest), blob.size).await?;
     while let Some(chunk) = reader.chunk().await? {
         tar.write(chunk).await;
     }
     tar.end(blob.size).await;
     Ok(())
-}
-
-fn blob_path(digest: Digest) -> String {
-    format!("blobs/sha256/{}", digest.hex())
 }

@@ -1,5 +1,6 @@
 //! Writes a tar into a response, from any offset.
 
+use baton_backends::EntryName;
 use bytes::Bytes;
 
 use super::{problem::ApiError, stream::BodySender};
@@ -25,18 +26,18 @@ impl TarStream {
         self.skip.checked_sub(entry_size(size)).map(|left| self.skip = left).is_some()
     }
 
-    pub async fn entry(&mut self, path: &str, content: String) -> Result<(), ApiError> {
+    pub async fn entry(&mut self, name: &EntryName, content: String) -> Result<(), ApiError> {
         let size = content.len() as u64;
-        self.begin(path, size).await?;
+        self.begin(name, size).await?;
         self.write(content).await;
         self.end(size).await;
         Ok(())
     }
 
     /// A header has no time or owner, so that one log always gives the same bundle.
-    pub async fn begin(&mut self, path: &str, size: u64) -> Result<(), ApiError> {
+    pub async fn begin(&mut self, name: &EntryName, size: u64) -> Result<(), ApiError> {
         let mut header = tar::Header::new_ustar();
-        header.set_path(path).map_err(ApiError::damaged)?;
+        header.set_path(name.to_string()).map_err(ApiError::damaged)?;
         header.set_entry_type(tar::EntryType::Regular);
         header.set_size(size);
         header.set_mode(0o644);

@@ -1,10 +1,11 @@
 //! What a reader gets of a bundle that verifies: its state, and each attempt that it seals.
 
+use super::family::Descendants;
 use crate::{
-    Manifest, Outcome,
-    log::{Event, LogKey, Origin},
+    Manifest, Outcome, RunId,
+    log::{Event, LogKey, Merkle, Origin, Record},
     plan::Work,
-    run::{NodeIx, Phase, RunState},
+    run::{NodeIx, Phase, ReplayError, RunState},
 };
 
 pub struct VerifiedRun {
@@ -13,6 +14,32 @@ pub struct VerifiedRun {
     pub signer: Option<LogKey>,
     /// In the log's order. Empty unless the reader asked for them.
     pub attempts: Vec<SealedAttempt>,
+    pub(super) descendants: Descendants,
+}
+
+impl VerifiedRun {
+    /// The runs below the bundle's own, each after its parent. The verifier has kept none of their states.
+    pub fn descendants(&self) -> impl ExactSizeIterator<Item = &RunId> {
+        self.descendants.keys()
+    }
+
+    /// Replays one of those again, from the very log that was verified.
+    pub fn replay_descendant(&self, log: &[u8]) -> Result<(RunState, Vec<SealedAttempt>), ReplayError> {
+        let mut lines = log.strip_suffix(b"\n").unwrap_or(log).split(|&byte| byte == b'\n');
+        let mut state = RunState::open(lines.next().unwrap_or_default())?;
+        let mut attempts = Vec::new();
+        for line in lines {
+            let record = Record::parse(line)?;
+            state.check(&record)?;
+            attempts.extend(SealedAttempt::of(&state, &record.event, record.seq + 1));
+            state.advance(record, Merkle::leaf(line));
+        }
+        let children = state.children().filter_map(|(node, child)| Some((node, self.descendants.get(&child.run)?)));
+        for (node, codes) in children.collect::<Vec<_>>() {
+            state.count_child_caveats(node, codes.iter().copied());
+        }
+        Ok((state, attempts))
+    }
 }
 
 /// An attempt of this run, or one that it reuses.

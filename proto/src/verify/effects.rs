@@ -1,13 +1,10 @@
-//! Checks each contract against what the log says of it, and a commit against the contracts.
+//! Checks each contract against what the log says of it.
 
 use std::collections::BTreeMap;
 
-use super::{
-    CommitPrefix,
-    report::{Finding, Tally},
-};
+use super::report::{Tally, node_of};
 use crate::{
-    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, NodeStatus, Offer, RunId,
+    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, Offer, RunId,
     effect::{Contract, FormatError, Operation, WriteStep},
     log::Event,
     plan::{Action, Effect, Work},
@@ -67,26 +64,9 @@ enum ContractFault {
     Evidence,
 }
 
-/// Why a bundle does not prove a commit.
-#[derive(Debug, thiserror::Error)]
-enum UnprovedCommit {
-    #[error("the bundle is not intact, so it proves no commit")]
-    NotIntact,
-    #[error("{commit} is not a commit of this run's contracts, which have: {known}")]
-    NotInContracts { commit: CommitPrefix, known: String },
-    #[error("{0} is the start of more than one commit of this run's contracts; give more of the id")]
-    Ambiguous(CommitPrefix),
-    #[error("its node is unknown")]
-    UnknownNode,
-    #[error("{commit} is in the contract of node {node}, which is {status}, not done")]
-    NotDone { commit: CommitId, node: NodeId, status: NodeStatus },
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Effects {
     expected: BTreeMap<Digest, Vec<ExpectedContract>>,
-    /// The commits whose text was hashed and tied to the log, each with its node and branch.
-    pushes: BTreeMap<CommitId, (NodeId, String)>,
 }
 
 impl Effects {
@@ -125,60 +105,16 @@ impl Effects {
     pub fn blob(&mut self, digest: Digest, bytes: &[u8], rules: &mut Tally) {
         for expected in self.expected.remove(&digest).unwrap_or_default() {
             rules.checked += 1;
-            match expected.check(bytes) {
-                Ok(()) => {
-                    let ExpectedContract { node, offer, repo, target, .. } = expected;
-                    let branch = repo.map(|repo| format!("{target} of {repo}")).unwrap_or(target);
-                    self.pushes.extend(offer.commit.map(|commit| (commit, (node, branch))))
-                }
-                Err(fault) => rules.fault(format!("the contract of node {}: {fault}", expected.node)),
+            if let Err(fault) = expected.check(bytes) {
+                rules.fault(format!("the contract of node {}: {fault}", node_of(&expected.run, &expected.node)));
             }
         }
     }
 
     pub fn finish(&self, rules: &mut Tally) {
-        for ExpectedContract { node, .. } in self.expected.values().flatten() {
+        for node in self.expected.values().flatten().map(|it| node_of(&it.run, &it.node)) {
             rules
                 .fault(format!("the contract of node {node} is missing or damaged, so its approval cannot be checked"));
-        }
-    }
-
-    /// The `commit` check. `state` is absent unless all other checks passed.
-    pub fn commit(&self, commit: &CommitPrefix, state: Option<&RunState>) -> Finding {
-        let (ok, detail) = match self.prove(commit, state) {
-            Ok(detail) => (true, detail),
-            Err(why) => (false, why.to_string()),
-        };
-        Finding { ok: Some(ok), checked: 1, detail: crate::text::line(&detail), code: None }
-    }
-
-    fn find(&self, named: &CommitPrefix) -> Result<(CommitId, &(NodeId, String)), UnprovedCommit> {
-        let mut fitting = self.pushes.iter().filter(|(commit, _)| named.matches(**commit));
-        match (fitting.next(), fitting.next()) {
-            (Some((commit, push)), None) => Ok((*commit, push)),
-            (Some(_), Some(_)) => Err(UnprovedCommit::Ambiguous(named.clone())),
-            (None, _) => {
-                let known: Vec<_> = self.pushes.keys().take(5).map(CommitId::to_string).collect();
-                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                Err(UnprovedCommit::NotInContracts { commit: named.clone(), known })
-            }
-        }
-    }
-
-    /// Says who approved the commit, and which node pushed it.
-    fn prove(&self, named: &CommitPrefix, state: Option<&RunState>) -> Result<String, UnprovedCommit> {
-        let state = state.ok_or(UnprovedCommit::NotIntact)?;
-        let (commit, (node, branch)) = self.find(named)?;
-        let index = state.find(node).ok_or(UnprovedCommit::UnknownNode)?;
-        match (state.phase(index).status(), state.mandate(index).map(|_| state.approver(index))) {
-            (NodeStatus::Done, Some(Some(approver))) => {
-                Ok(format!("{commit} is the commit that {approver} approved, and node {node} pushed to {branch}"))
-            }
-            (NodeStatus::Done, Some(None)) => Ok(format!(
-                "{commit} is the commit that node {node} pushed to {branch}; NO PERSON approved it, as the operator \
-                 set `require_approval = false`"
-            )),
-            (status, _) => Err(UnprovedCommit::NotDone { commit, node: node.clone(), status }),
         }
     }
 }
@@ -222,25 +158,6 @@ impl ExpectedContract {
             }
             (Operation::SaveRecord, ActionKind::Append) => Ok(()),
             _ => Err(ContractFault::Action),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_short_id_must_fit_exactly_one_commit() {
-        let commits = ["abcdef01", "abcdef02"].map(|start| format!("{start:0<40}").parse().unwrap());
-        let pushes = commits.map(|commit| (commit, ("ship".parse().unwrap(), "main".to_owned()))).into();
-        let effects = Effects { pushes, ..Effects::default() };
-        let find = |named: &str| effects.find(&named.parse().unwrap()).map(|(commit, _)| commit);
-        assert_eq!(find("ABCDEF02").unwrap(), commits[1]);
-        assert!(matches!(find("abcdef0"), Err(UnprovedCommit::Ambiguous(_))));
-        assert!(matches!(find("abcdef03"), Err(UnprovedCommit::NotInContracts { .. })));
-        for bad in ["abcdef", "abcdefg", &"a".repeat(41)] {
-            assert!(bad.parse::<CommitPrefix>().is_err(), "{bad}");
         }
     }
 }

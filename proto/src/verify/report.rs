@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Withhold;
-use crate::{Approver, Caveat, NodeId, RunId, RunStatus, log::CheckpointError};
+use crate::{Approver, Caveat, NodeId, RunId, RunStatus, log::CheckpointError, run::RunState};
 
 /// How many faults a check spells out.
 const NAMED: usize = 5;
@@ -35,7 +35,46 @@ pub struct Report {
     /// The kinds of blob that the bundle says it leaves out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withhold>,
+    /// Present if the bundle is intact and its run is a child. The bundle does not show that the parent agrees.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<ParentNode>,
+    /// Present if the bundle is intact and its run has started children.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub children: Option<ChildrenReport>,
     pub checks: Checks,
+}
+
+/// The `plan` node that started a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ParentNode {
+    pub run: RunId,
+    pub node: NodeId,
+}
+
+impl ParentNode {
+    pub fn of(state: &RunState) -> Option<Self> {
+        state.started_by().map(|parent| Self { run: parent.run.clone(), node: parent.node.clone() })
+    }
+}
+
+/// The runs below the bundle's own, at any depth.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ChildrenReport {
+    /// How many the bundle holds.
+    pub count: u64,
+    /// The children whose logs the coordinator could not use. The bundle shows nothing of what they did.
+    pub lost: Vec<LostChild>,
+    /// Who approved each write, by run and node.
+    #[schema(value_type = BTreeMap<String, BTreeMap<String, Approver>>)]
+    pub approvals: BTreeMap<RunId, BTreeMap<NodeId, Approver>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LostChild {
+    pub run: RunId,
+    /// The node of its parent that started it.
+    pub node: NodeId,
+    pub reason: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +93,9 @@ pub struct Checks {
     pub artifacts: Finding,
     pub handoff: Finding,
     pub rules: Finding,
+    /// Present only if the log starts a child, or the bundle holds one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub children: Option<Finding>,
     pub anchor: Finding,
     /// Present only if the reader named a commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -71,7 +113,7 @@ impl Checks {
     }
 
     pub fn named(&self) -> Vec<(&'static str, &Finding)> {
-        let Self { log, signature, seals, artifacts, handoff, rules, anchor, commit } = self;
+        let Self { log, signature, seals, artifacts, handoff, rules, children, anchor, commit } = self;
         let mut named = vec![
             ("log", log),
             ("signature", signature),
@@ -79,8 +121,9 @@ impl Checks {
             ("artifacts", artifacts),
             ("handoff", handoff),
             ("rules", rules),
-            ("anchor", anchor),
         ];
+        named.extend(children.as_ref().map(|children| ("children", children)));
+        named.push(("anchor", anchor));
         named.extend(commit.as_ref().map(|commit| ("commit", commit)));
         named
     }
@@ -104,6 +147,11 @@ pub enum SignatureFault {
     UnknownKey,
     /// A signature names a trusted key, and does not hold.
     BadSignature,
+}
+
+/// A node's name in a detail. That of a child comes with its run, since a bundle can hold many.
+pub(super) fn node_of(run: &RunId, node: &NodeId) -> String {
+    if run.depth() == 0 { node.to_string() } else { format!("{node} of run {run}") }
 }
 
 /// A check in progress.
@@ -132,6 +180,10 @@ impl Tally {
         self.unknown_keys += u64::from(matches!(error, CheckpointError::UnknownKey { .. }));
         self.has_bad_signature |= matches!(error, CheckpointError::BadSignature(_));
         self.fault(format!("{about}{error}"));
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.checked == 0 && self.is_clean()
     }
 
     pub fn is_clean(&self) -> bool {

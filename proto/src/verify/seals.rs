@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::report::Tally;
+use super::report::{Tally, node_of};
 use crate::{
     AttemptId, Digest, Manifest, NodeId, Outcome, RunId, WorkerKey,
     log::{Event, Origin},
@@ -11,12 +11,18 @@ use crate::{
 };
 
 /// What a seal must say. Digests stand in for the values, so that memory does not grow with their size.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct ExpectedSeal {
     id: AttemptId,
     key: WorkerKey,
     manifest: Digest,
     outcome: Digest,
+}
+
+impl ExpectedSeal {
+    fn name(&self) -> String {
+        format!("the seal of node {}, attempt {}", node_of(&self.id.run, &self.id.node), self.id.number)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -102,7 +108,10 @@ impl SealCheck {
 impl Seals {
     pub fn claim(&mut self, claim: SealEvent) {
         match claim {
-            SealEvent::Run(run) => self.run = Some(run),
+            SealEvent::Run(run) => {
+                self.run = Some(run);
+                self.started.clear();
+            }
             SealEvent::Started { attempt, key, manifest } => drop(self.started.insert(attempt, (key, manifest))),
             SealEvent::Finished { attempt, seal, outcome } => {
                 let started = self.started.remove(&attempt);
@@ -116,9 +125,10 @@ impl Seals {
         }
     }
 
+    /// Several runs of a family can reuse one cached result, and then they expect the same of its seal.
     fn expect(&mut self, seal: Digest, expected: ExpectedSeal) {
-        if let Some(ExpectedSeal { id, .. }) = self.expected.insert(seal, expected) {
-            self.tally.fault(format!("another attempt has the seal of node {}, attempt {}", id.node, id.number));
+        if let Some(other) = self.expected.insert(seal, expected.clone()).filter(|other| *other != expected) {
+            self.tally.fault(format!("another attempt has {}", other.name()));
         }
     }
 
@@ -131,16 +141,16 @@ impl Seals {
     }
 
     pub fn verdict(&mut self, SealVerdict { digest, fault }: SealVerdict) {
-        let Some(ExpectedSeal { id, .. }) = self.expected.remove(&digest) else { return };
+        let Some(expected) = self.expected.remove(&digest) else { return };
         self.tally.checked += 1;
         if let Some(fault) = fault {
-            self.tally.fault(format!("the seal of node {}, attempt {}: {fault}", id.node, id.number));
+            self.tally.fault(format!("{}: {fault}", expected.name()));
         }
     }
 
     pub fn finish(mut self) -> Tally {
-        for ExpectedSeal { id, .. } in self.expected.values() {
-            self.tally.fault(format!("the seal of node {}, attempt {} is missing or damaged", id.node, id.number));
+        for expected in self.expected.values() {
+            self.tally.fault(format!("{} is missing or damaged", expected.name()));
         }
         self.tally
     }

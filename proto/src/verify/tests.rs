@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     Gate, StoredOutcome,
     api::RunStatus,
-    log::LogSigner,
+    log::{LogSigner, Merkle, Record},
     run::tests::{Script, blob},
     seal::WorkerSigner,
     to_json,
