@@ -7,7 +7,7 @@ use std::{
 
 use baton_proto::{
     Code, NodeId, RunId,
-    api::{Cause, NodeStatus, RunStatus, RunView},
+    api::{Cause, NodeStatus, NodeView, RunStatus, RunView},
 };
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -17,6 +17,7 @@ use crate::{
     output::{self, Output},
     session::{Outage, Session},
     show::{
+        children::ChildTable,
         filter::{Colours, Filter},
         progress::ProgressDisplay,
         report,
@@ -38,7 +39,7 @@ pub async fn to_the_end(session: &mut Session, run: &RunId, out: Output) -> Resu
     let view = follow(session, run).await?;
     let mut tails = BTreeMap::new();
     for (name, node) in view.nodes.iter().filter(|(_, node)| node.status == NodeStatus::Failed).take(TAILS) {
-        match tail(session.client(), run, name, node.attempts).await {
+        match failed_tail(session.client(), run, name, node).await {
             Ok(tail) => drop(tails.insert(name.clone(), tail)),
             Err(error) if error.kind == Kind::NotFound => drop(tails.insert(name.clone(), String::new())),
             Err(error) => output::warn(format_args!("cannot show the log of {name}: {}", error.message)),
@@ -48,7 +49,7 @@ pub async fn to_the_end(session: &mut Session, run: &RunId, out: Output) -> Resu
     if out.json {
         output::raw_note(&attention);
     }
-    let nodes = || report::nodes(&view) + &report::handoffs(&view);
+    let nodes = || report::nodes(&view) + &ChildTable::of(&view).shortened(&view) + &report::handoffs(&view);
     out.result(&view, || format!("{}{attention}\n{}", nodes(), report::heading(&view)))?;
     crate::links::waiting(session, &view);
     Ok(view.summary.status.into())
@@ -149,11 +150,16 @@ impl Follower {
             let node = &view.nodes[index];
             self.progress.changed(index, &name, before.as_ref(), node);
             let is_new = before.is_none_or(|before| (before.status, before.attempts) != (node.status, node.attempts));
-            if is_new && node.status == NodeStatus::Ready {
+            if is_new && may_stall(node) {
                 self.stalls.due.push_back((Instant::now() + STALL, index, node.attempts));
             }
         }
     }
+}
+
+/// A `plan` node is running all the while that a node of its child is ready and cannot start.
+fn may_stall(node: &NodeView) -> bool {
+    if node.plan { node.status == NodeStatus::Running && node.run.is_some() } else { node.status == NodeStatus::Ready }
 }
 
 /// Says why nodes that are ready do not start.
@@ -169,7 +175,7 @@ impl Stalls {
     async fn explain_one(&mut self, client: &Client, run: &RunView) {
         while let Some((_, index, attempts)) = self.due.pop_front_if(|(when, ..)| *when <= Instant::now()) {
             let Some((name, node)) = run.nodes.get_index(index) else { continue };
-            if (node.status, node.attempts) != (NodeStatus::Ready, attempts) {
+            if !may_stall(node) || node.attempts != attempts {
                 continue;
             }
             self.due.push_back((Instant::now() + STALL, index, attempts));
@@ -197,6 +203,21 @@ impl Stalls {
         };
         self.said.insert(subject, cause.clone()).as_ref() != Some(cause)
     }
+}
+
+/// For a `plan` node, the log is that of the first node that failed its child.
+async fn failed_tail(client: &Client, run: &RunId, name: &NodeId, node: &NodeView) -> Result<String> {
+    let mut failed = (run.clone(), name.clone(), node.clone());
+    while let Some(child) = failed.2.run.take() {
+        let is_at_fault =
+            |node: &NodeView| node.status == NodeStatus::Failed && !node.failure_allowed && node.items.is_none();
+        let Some((name, node)) = client.run(&child).await?.nodes.into_iter().find(|(_, node)| is_at_fault(node)) else {
+            break;
+        };
+        failed = (child, name, node);
+    }
+    let (run, name, node) = failed;
+    tail(client, &run, &name, node.attempts).await
 }
 
 async fn tail(client: &Client, run: &RunId, node: &NodeId, attempt: u32) -> Result<String> {

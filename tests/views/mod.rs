@@ -159,7 +159,7 @@ fn status_shows_sizes_tests_and_caveats_and_a_clean_run_has_none() {
             "baseline, before the change: 1 failed, 2 passed\n",
             " 1 file +1 −0, tests: 3 passed\n",
             " exit, failed work: 1 file +0 −0\n",
-            "ship skipped no change\n",
+            "ship skipped there was no change to push\n",
             "\nleft_out (each): 1 of its 2 items failed: each[b]\n",
             ") succeeded with caveats after ",
         ] {

@@ -10,7 +10,7 @@ use baton_proto::{
     Blob, NodeId, RunId, TokenName,
     api::{
         Approval, Decision, NodeDetail, NodeSandbox, Problem, Resubmit, RunSummary, RunView, ServerInfo, SetAside,
-        Submit, Submitted, TestPage, UsageKey, UsageReport, Verb,
+        Submit, Submitted, TestPage, UsageKey, UsageReport, Verb, Waits,
     },
     effect::{Recovery, RecoveryRequest},
     gc::{Collect, Collected},
@@ -208,6 +208,22 @@ impl Client {
     pub async fn decide(&self, run: &RunId, node: &NodeId, verb: Verb, decision: &Decision) -> Result<RunSummary> {
         let path = ["runs", run.as_str(), "nodes", node.as_str(), &verb.to_string()];
         self.json(self.request(Method::POST, &path).json(decision)).await
+    }
+
+    /// A coordinator that does not drive the run reads each of its unfinished children first.
+    pub async fn waits(&self, run: &RunId) -> Result<Waits> {
+        let request = self.request(Method::GET, &["runs", run.as_str(), "waits"]);
+        body::parse(&ResponseBody::new(self.send(request, DOWNLOAD_SILENCE).await?, RESPONSE_TIMEOUT).whole().await?)
+    }
+
+    pub async fn approve_family(&self, run: &RunId, decision: &Decision) -> Result<RunSummary> {
+        self.json(self.request(Method::POST, &["runs", run.as_str(), "approve"]).json(decision)).await
+    }
+
+    /// `NODE.results`, as JSON Lines.
+    pub async fn results(&self, run: &RunId, node: &NodeId) -> Result<Vec<u8>> {
+        let request = self.request(Method::GET, &["runs", run.as_str(), "nodes", node.as_str(), "results"]);
+        ResponseBody::new(self.send(request, RESPONSE_TIMEOUT).await?, RESPONSE_TIMEOUT).whole().await
     }
 
     pub async fn recover(&self, request: &RecoveryRequest) -> Result<Recovery> {

@@ -7,17 +7,17 @@ use std::{
 
 use baton_proto::{
     Blob, Digest, Hasher, RunId,
-    api::{Approval, PatchReader, PushSummary, PushedPatch, Verb, WaitReason},
-    effect::{Evidence, Operation},
+    api::{Approval, Decision, PatchReader, PushSummary, PushedPatch, Verb, WaitReason},
+    effect::{Contract, Evidence, Operation},
 };
 use clap::Args;
 use serde_json::json;
 
 use super::{
-    Context,
+    Context, approve_family, child_node,
     contract::{contract, fetch, unreadable},
-    decide::{self, Comment},
-    names::FoundNode,
+    decide,
+    names::{FoundNode, NodeName, RunName},
     products,
 };
 use crate::{
@@ -30,22 +30,51 @@ use crate::{
 #[derive(Args)]
 pub struct Approve {
     #[command(flatten)]
-    comment: Comment,
-    /// The digest of the contract that you read. Without it, a terminal is needed, to ask on
-    #[arg(long)]
-    digest: Option<Digest>,
-    /// Only print what there is to approve, on stdout
-    #[arg(long, conflicts_with_all = ["digest", "message"])]
-    show: bool,
+    run: RunName,
+    /// The node's name in the plan. Leave it out for a run with children, to approve all that wait in its family
+    node: Option<String>,
+    #[command(flatten)]
+    options: ApprovalOptions,
 }
 
-pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
-    let found = args.comment.node.find(cx).await?;
+#[derive(Args)]
+pub(super) struct ApprovalOptions {
+    /// A comment, which is logged
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+    pub message: Option<String>,
+    /// The digest of what you read. Without it, a terminal is needed, to ask on
+    #[arg(long)]
+    pub digest: Option<Digest>,
+    /// Only print what there is to approve, on stdout
+    #[arg(long, conflicts_with_all = ["digest", "message"])]
+    pub show: bool,
+}
+
+/// A contract, with the coordinator's summary of it and the two together for a terminal.
+pub(super) struct Shown {
+    pub contract: Contract,
+    pub approval: Approval,
+    pub text: String,
+}
+
+pub(super) async fn approve(cx: &mut Context, Approve { run, node, options: args }: Approve) -> Result<Exit> {
+    if args.show {
+        // The summary is styled for stderr, where it usually goes.
+        console::set_colors_enabled_stderr(console::colors_enabled());
+    }
+    let Some(node) = node else { return approve_family::approve(cx, &run, args).await };
+    let found = NodeName { run, node }.find(cx).await?;
+    let named = found.run.clone();
+    let found = child_node::waiting(cx, found, Verb::Approve, args.digest).await?;
     let FoundNode { run, node, detail } = &found;
     let is_waiting = detail.node.waiting.as_ref().is_some_and(|waiting| waiting.reason == WaitReason::Approval);
     let Some(offer) = detail.offer.as_ref().filter(|_| is_waiting || args.show) else {
         let message = format!("node {node} is not waiting for approval");
-        return Err(Error::new(Kind::Conflict, message).hint(&detail.why.message));
+        let hint = match detail.node.plan && detail.node.items.is_some() {
+            true => format!("name one of its items, or see all that wait with `baton approve {run}`"),
+            false => detail.why.message.clone(),
+        };
+        return Err(Error::new(Kind::Conflict, message).hint(hint));
     };
     let digest = offer.contract.digest;
     let name = show::word(node);
@@ -53,32 +82,28 @@ pub(super) async fn approve(cx: &mut Context, args: Approve) -> Result<Exit> {
         let message = format!("that is not the digest of the contract of node {node}");
         return Err(Error::new(Kind::Conflict, message).hint(format!("read it with `baton approve {run} {name}`")));
     }
-    if args.show {
-        // The summary is styled for stderr, where it usually goes.
-        console::set_colors_enabled_stderr(console::colors_enabled());
-    }
-    let (approval, shown) = summary(cx, &found, offer.contract).await?;
+    let Shown { approval, text: shown, .. } = summary(cx, &found, offer.contract).await?;
     if args.show {
         return cx.out.result(&approval, || shown).map(|()| Exit::Success);
     }
     output::raw_note(&shown);
     if args.digest.is_none() {
-        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        if !can_ask() {
             let error = Error::input("there is no terminal to ask on, so an approval must name the contract's digest")
                 .hint(format!("to approve the contract above: baton approve {run} {name} --digest {digest}"));
             return Ok(cx.out.error_with(&error, json!({"approval": approval})));
         }
-        if !confirmed().await {
+        if !confirmed("Approve this one write?").await {
             output::note(format_args!("{node} still waits; `baton reject {run} {name}` fails it"));
             let answer = json!({"approved": false, "approval": approval});
             return cx.out.result(&answer, String::new).map(|()| Exit::Waiting);
         }
     }
-    decide::send(cx, found, Verb::Approve, args.comment.message, Some(digest)).await
+    decide::send(cx, &named, found, Verb::Approve, Decision { message: args.message, digest: Some(digest) }).await
 }
 
-/// The coordinator's summary of the contract that is stored as `blob`, and the two together for a terminal.
-async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> Result<(Approval, String)> {
+/// `blob` is the contract.
+pub(super) async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> Result<Shown> {
     let FoundNode { run, node, detail } = found;
     let contract = contract(cx, blob).await?;
     let mut approval =
@@ -112,9 +137,8 @@ async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> Result<(App
             slot.insert(Evidence::parse(&fetch(cx, citation.blob).await?).map_err(unreadable("the evidence"))?);
         }
     }
-    let expires_at = detail.node.waiting.as_ref().and_then(|waiting| waiting.expires_at);
-    let shown = show::contract::render(&contract, &approval, expires_at, &change, &evidence);
-    Ok((approval, shown))
+    let text = show::contract::render(&contract, &approval, &detail.node, &change, &evidence);
+    Ok(Shown { contract, approval, text })
 }
 
 /// Where no worker sealed the whole change, the coordinator has only the last node's patch. Git makes all of it here.
@@ -150,8 +174,12 @@ impl io::Write for PatchSink {
     }
 }
 
-async fn confirmed() -> bool {
-    output::raw_note("\nApprove this one write? [y/N] ");
+pub(super) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub(super) async fn confirmed(question: &str) -> bool {
+    output::raw_note(&format!("\n{question} [y/N] "));
     let (sender, answer) = tokio::sync::oneshot::channel();
     // The read has a thread of its own, as an interrupted process would have to wait for one of the runtime's.
     std::thread::spawn(move || {

@@ -10,12 +10,22 @@ use crate::{
 
 /// Refuses to go on if this process is about to do the write and cannot, which would spend the contract for nothing.
 pub(super) async fn check_connector(cx: &mut Context, found: &FoundNode) -> Result<()> {
-    let session = cx.session(StateAccess::Read).await?;
-    let Some(offer) = found.detail.offer.as_ref().filter(|_| session.is_local() && session.holder().is_none()) else {
+    let Some(offer) = &found.detail.offer else { return Ok(()) };
+    if !writes_here(cx).await? {
         return Ok(());
-    };
+    }
     let name = contract(cx, offer.contract).await?.connector;
-    let connector = cx.settings()?.connectors.get(&name).ok_or_else(|| {
+    check_usable(cx, &name)
+}
+
+/// Whether this very process would do an approved write.
+pub(super) async fn writes_here(cx: &mut Context) -> Result<bool> {
+    let session = cx.session(StateAccess::Read).await?;
+    Ok(session.is_local() && session.holder().is_none())
+}
+
+pub(super) fn check_usable(cx: &mut Context, name: &str) -> Result<()> {
+    let connector = cx.settings()?.connectors.get(name).ok_or_else(|| {
         Error::settings(format!("these settings have no connector {name}, and this process would have to use it"))
             .hint("pass the --config that the run had")
     })?;

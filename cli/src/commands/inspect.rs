@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use baton_proto::{
-    api::{Anchor, Cause, NodeStatus, RunStatus, RunSummary, RunView},
+    CaveatCode, RunId,
+    api::{Anchor, Cause, ChildFilter, ChildRow, ChildState, ChildTotals, NodeStatus, RunStatus, RunSummary, RunView},
     text,
 };
 use clap::Args;
@@ -11,16 +12,17 @@ use serde::Serialize;
 
 use super::{
     Context,
+    child_node::fetch_node,
     from_bundle::BundleKey,
     names::{self, FoundNode, NodeName, RunName},
 };
 use crate::{
     bundle_file::OpenBundle,
-    error::{Exit, Kind, Result},
+    error::{Error, Exit, Kind, Result},
     follow, links,
     output::{self, Output},
     session::StateAccess,
-    show::{self, report},
+    show::{self, children::ChildTable, report},
 };
 
 #[derive(Args)]
@@ -43,6 +45,16 @@ pub struct RunsArgs {
 pub struct Status {
     #[command(flatten)]
     run: RunName,
+    /// List only the children in this state: pending, ready, running, waiting, done, failed, rejected, skipped or
+    /// cancelled
+    #[arg(long)]
+    state: Option<ChildState>,
+    /// List only the children that have this caveat
+    #[arg(long, value_name = "CODE")]
+    caveat: Option<CaveatCode>,
+    /// List only the children whose key holds this text, in any case
+    #[arg(long, value_name = "TEXT")]
+    item: Option<String>,
     #[command(flatten)]
     key: BundleKey,
 }
@@ -101,11 +113,40 @@ fn listing(runs: &[RunSummary]) -> String {
     show::table("", &rows)
 }
 
-pub(super) async fn status(cx: &mut Context, Status { run, key }: &Status) -> Result<Exit> {
+/// What `status` prints of a run.
+#[derive(Serialize)]
+struct Listed {
+    /// It lacks the children that do not fit the filters.
+    #[serde(flatten)]
+    view: RunView,
+    /// The totals of all children, whatever the filters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    children: Option<ChildTotals>,
+    #[serde(skip)]
+    tables: String,
+}
+
+impl Listed {
+    fn new(mut view: RunView, filter: &ChildFilter) -> Result<Self> {
+        let is_family = view.nodes.values().any(|node| node.plan);
+        if !is_family && *filter != ChildFilter::default() {
+            let message = format!("--state, --caveat and --item choose children, and run {} has none", view.summary.id);
+            return Err(Error::input(message).hint("`baton get RUN NODE results` lists the items of any `for_each`"));
+        }
+        let table = ChildTable::of(&view);
+        let children = is_family.then(|| table.totals.clone());
+        let tables = report::nodes(&view) + &table.filtered(filter);
+        view.nodes.retain(|name, node| ChildRow::of(name, node).is_none_or(|row| filter.admits(&row)));
+        Ok(Self { view, children, tables })
+    }
+}
+
+pub(super) async fn status(cx: &mut Context, Status { run, state, caveat, item, key }: &Status) -> Result<Exit> {
     let out = cx.out;
+    let filter = ChildFilter { state: *state, caveat: *caveat, item: item.clone() };
     key.open(cx, run).await?;
     if let Some(bundle) = &cx.bundle {
-        return status_of_bundle(out, bundle).await;
+        return status_of_bundle(out, bundle, &filter).await;
     }
     let run = run.find(cx).await?;
     let session = cx.session(StateAccess::Read).await?;
@@ -115,32 +156,35 @@ pub(super) async fn status(cx: &mut Context, Status { run, key }: &Status) -> Re
     if let Some((node, _)) = active.filter(|_| session.is_local())
         && session.call(async |client| client.node(&run, node).await).await?.why.cause == Cause::Dormant
     {
-        dormant = format!("No process is carrying this run on. Next: baton resume {run}\n");
+        dormant = format!("No process is carrying this run on. Next: baton resume {}\n", run.root());
     }
     let redo = if out.json { String::new() } else { follow::redo(session.client(), &view).await };
-    out.result(&view, || {
-        let attention = report::attention(&view, &BTreeMap::new()) + &redo;
-        format!("{}{attention}\n{}{dormant}", report::nodes(&view), report::heading(&view))
+    let listed = Listed::new(view, &filter)?;
+    let Listed { view, tables, .. } = &listed;
+    out.result(&listed, || {
+        let attention = report::attention(view, &BTreeMap::new()) + &redo;
+        format!("{tables}{attention}\n{}{dormant}", report::heading(view))
     })?;
     if out.json {
         output::raw_note(&dormant);
     }
     links::run(session, &run);
-    links::waiting(session, &view);
+    links::waiting(session, view);
     Ok(Exit::Success)
 }
 
-async fn status_of_bundle(out: Output, bundle: &OpenBundle) -> Result<Exit> {
+async fn status_of_bundle(out: Output, bundle: &OpenBundle, filter: &ChildFilter) -> Result<Exit> {
     #[derive(Serialize)]
     struct BundledRun {
         #[serde(flatten)]
-        view: RunView,
+        listed: Listed,
         /// Null if no trusted key signed the bundle.
         signed_by: Option<String>,
     }
-    let run = BundledRun { view: bundle.view().await?, signed_by: bundle.run.signer.as_ref().map(ToString::to_string) };
+    let listed = Listed::new(bundle.view().await?, filter)?;
+    let run = BundledRun { listed, signed_by: bundle.run.signer.as_ref().map(ToString::to_string) };
     out.result(&run, || {
-        let view = &run.view;
+        let Listed { view, tables, .. } = &run.listed;
         // The reader may have no run of that id.
         let [by_id, by_path] = [view.summary.id.to_string(), show::word(&bundle.path.display())];
         let attention = report::attention(view, &BTreeMap::new());
@@ -149,19 +193,27 @@ async fn status_of_bundle(out: Output, bundle: &OpenBundle) -> Result<Exit> {
             Some(key) => format!("signed by {key}"),
             None => "whose SIGNATURE WAS NOT CHECKED".to_owned(),
         };
-        let (nodes, heading) = (report::nodes(view), report::heading(view));
-        format!("{nodes}{attention}\n{heading}Read from the bundle {by_path}, {signature}\n")
+        let heading = report::heading(view);
+        format!("{tables}{attention}\n{heading}Read from the bundle {by_path}, {signature}\n")
     })?;
     Ok(Exit::Success)
 }
 
 pub(super) async fn why(cx: &mut Context, node: &NodeName) -> Result<Exit> {
     let FoundNode { run, node, detail } = node.find(cx).await?;
+    let in_child = match detail.node.run.as_ref().filter(|_| !cx.out.json) {
+        Some(child) => waits_within(cx, child).await? + &format!("  Its nodes: baton status {child}\n"),
+        None => String::new(),
+    };
     cx.out.result(&detail.why, || {
         let mut said = detail.why.message.lines();
         let mut lines = text::line(said.next().unwrap_or_default()) + "\n";
         lines.extend(said.map(show::quoted));
-        if let Some(waiting) = &detail.node.waiting {
+        lines += &in_child;
+        if detail.node.plan && detail.node.items.as_ref().is_some_and(|it| it.contains_key(&NodeStatus::Waiting)) {
+            lines += &format!("  Those that wait: baton status {run} --state waiting\n");
+        }
+        if let Some(waiting) = detail.node.waiting.as_ref().filter(|_| !detail.node.plan) {
             let unsaid = waiting.message.as_deref().filter(|message| !detail.why.message.contains(message));
             lines += &(unsaid.map(show::quoted).unwrap_or_default() + &report::choices(&run, &node, waiting));
         }
@@ -176,4 +228,17 @@ pub(super) async fn why(cx: &mut Context, node: &NodeName) -> Result<Exit> {
     })?;
     links::node(cx.session(StateAccess::Read).await?, &run, &node);
     Ok(Exit::Success)
+}
+
+/// What waits in a child and below it, each with its commands.
+async fn waits_within(cx: &mut Context, child: &RunId) -> Result<String> {
+    const SHOWN: usize = 10;
+    let waits = cx.session(StateAccess::Read).await?.call(async |client| client.waits(child).await).await?;
+    let mut lines = String::new();
+    for wait in waits.all().take(SHOWN) {
+        let found = fetch_node(cx, &wait.run, &wait.node).await?;
+        lines += &report::wait(&wait.run, &wait.node, &found.detail.node);
+    }
+    lines.extend(waits.all().nth(SHOWN).map(|_| format!("\nand {} more\n", waits.all().count() - SHOWN)));
+    Ok(lines)
 }

@@ -4,12 +4,13 @@ use std::{num::NonZeroU32, time::Duration};
 
 use baton_proto::{
     NodeId, RunId,
-    api::{Cause, NodeDetail, NodeStatus},
+    api::{Cause, NodeDetail, NodeStatus, NodeView, WaitReason},
 };
 use clap::Args;
 
 use super::{
     Context,
+    child_node::Reading,
     from_bundle::BundleKey,
     names::{FoundNode, NodeName},
 };
@@ -43,7 +44,9 @@ pub struct Logs {
 pub(super) async fn logs(cx: &mut Context, args: &Logs) -> Result<Exit> {
     let out = cx.out;
     args.key.open(cx, &args.node.run).await?;
-    let FoundNode { run, node, detail } = args.node.find(cx).await?;
+    let found = args.node.find(cx).await?;
+    let reading = Reading { is_wanted: has_news, ..Reading::result("logs") };
+    let FoundNode { run, node, detail } = reading.node(cx, found).await?;
     let attempt = args.attempt.map_or(detail.node.attempts.max(1), NonZeroU32::get);
     let mut log = LogPrinter { run, node, attempt, shown: 0, payload: Payload::new(out, Colours::Keep) };
     if let Some(bundle) = &cx.bundle {
@@ -60,6 +63,15 @@ pub(super) async fn logs(cx: &mut Context, args: &Logs) -> Result<Exit> {
     }
     log.payload.finish()?;
     Ok(Exit::Success)
+}
+
+/// Whether this is a node whose log tells why its run has not succeeded.
+fn has_news(node: &NodeView) -> bool {
+    match node.status {
+        NodeStatus::Failed => !node.failure_allowed,
+        NodeStatus::Waiting => node.waiting.as_ref().is_some_and(|waiting| waiting.reason != WaitReason::Approval),
+        status => status == NodeStatus::Running,
+    }
 }
 
 struct LogPrinter {
@@ -102,12 +114,20 @@ impl LogPrinter {
         session.call(async |client| self.copy(client, LogRead::SoFar).await).await
     }
 
-    /// Handles an attempt that was never made. Only a node that was reused has a log then.
+    /// Handles an attempt that was never made. Only a node that was reused or has a child has a log then.
     fn require_reused(&self, detail: &NodeDetail) -> Result<()> {
         if detail.node.items.is_some() {
             let error =
                 Error::new(Kind::NotFound, format!("{} has a `for_each`, so each item has its own log", self.node));
             return Err(error.hint(format!("baton logs {} '{}[ITEM]'", self.run, self.node)));
+        }
+        if let Some(child) = &detail.node.run {
+            if !detail.products.contains_key("log") || self.attempt != 1 {
+                let error = Error::new(Kind::NotFound, format!("{} has no such log of its own", self.node));
+                return Err(error.hint(format!("ask for a node of run {child}, which it stands for")));
+            }
+            output::note(format_args!("{} stands for run {child}; this is the log of its result", self.node));
+            return Ok(());
         }
         let Some(run) = detail.node.reused_from.as_ref().filter(|_| self.attempt == 1) else {
             return Err(self.never_ran(detail));

@@ -2,8 +2,10 @@
 
 mod apply;
 mod approve;
+mod approve_family;
 mod audit;
 mod bundle;
+mod child_node;
 mod context;
 mod contract;
 mod control;
@@ -22,6 +24,7 @@ mod preflight;
 mod products;
 mod recover;
 mod rerun;
+mod results;
 mod roles;
 mod run;
 mod shell;
@@ -112,7 +115,7 @@ pub enum Command {
     Fix(decide::Comment),
     /// Answer an agent's question
     Answer(decide::AnswerArgs),
-    /// Show the contract of a write, and approve it
+    /// Show the contract of a write, or all that wait in a family, and approve
     Approve(approve::Approve),
     /// Fail a waiting node
     Reject(decide::Reject),

@@ -29,7 +29,7 @@ pub struct NodeName {
     #[command(flatten)]
     pub(super) run: RunName,
     /// The node's name in the plan
-    node: String,
+    pub(super) node: String,
 }
 
 pub struct FoundNode {

@@ -10,14 +10,16 @@ use tempfile::TempDir;
 
 use super::{
     Context,
+    child_node::Reading,
     from_bundle::BundleKey,
     names::{FoundNode, NodeName},
+    results,
 };
 use crate::{
     error::{Error, Exit, Kind, Result},
     output,
     session::{Session, StateAccess},
-    show::{filter::Colours, payload::Payload},
+    show::{self, filter::Colours, payload::Payload},
     suggest,
 };
 
@@ -26,7 +28,7 @@ pub struct Get {
     #[command(flatten)]
     node: NodeName,
     /// patch, handoff, evidence, contract, log, transcript, outputs/PATH, check/tests, check/findings, check/log,
-    /// check/outputs/PATH, or any other name that the node sealed
+    /// check/outputs/PATH, or any other name that the node sealed. For a node with a `for_each`: results
     product: String,
     #[command(flatten)]
     key: BundleKey,
@@ -52,7 +54,18 @@ pub struct Checkout {
 
 pub(super) async fn get(cx: &mut Context, args: &Get) -> Result<Exit> {
     args.key.open(cx, &args.node.run).await?;
-    let found = args.node.find(cx).await?;
+    let mut found = args.node.find(cx).await?;
+    if args.product == "results" {
+        return results::results(cx, &found).await;
+    }
+    if !found.detail.products.contains_key(&args.product) {
+        let rest = format!(" {}", show::word(&args.product));
+        let mut reading = Reading { rest: &rest, ..Reading::result("get") };
+        if matches!(args.product.as_str(), "contract" | "change" | "observed") {
+            reading.is_wanted = |node| node.waiting.as_ref().is_some_and(|it| it.digest.is_some() || node.plan);
+        }
+        found = reading.node(cx, found).await?;
+    }
     let names: Vec<&str> = found.detail.products.keys().map(String::as_str).collect();
     let Some(&blob) = found.detail.products.get(&args.product) else {
         let hint = if names.is_empty() { found.detail.why.message } else { suggest::hint(&args.product, &names) };
@@ -71,7 +84,7 @@ pub(super) async fn get(cx: &mut Context, args: &Get) -> Result<Exit> {
 
 pub(super) async fn diff(cx: &mut Context, args: &Diff) -> Result<Exit> {
     args.key.open(cx, &args.node.run).await?;
-    let found = args.node.find(cx).await?;
+    let found = with_tree(cx, &args.node, Reading::result("diff")).await?;
     let fetched = FetchedTree::tree(cx, &found).await?;
     let mut payload = Payload::new(cx.out, Colours::Reveal);
     let written = source::diff(&found.detail.source, &fetched.tree, fetched.packs(), &mut payload).await;
@@ -89,13 +102,19 @@ pub(super) async fn write_diff(cx: &mut Context, found: &FoundNode, out: &mut im
 
 pub(super) async fn checkout(cx: &mut Context, args: &Checkout) -> Result<Exit> {
     args.key.open(cx, &args.node.run).await?;
-    let found = args.node.find(cx).await?;
+    let found = with_tree(cx, &args.node, Reading { rest: " FOLDER", ..Reading::result("checkout") }).await?;
     let fetched = FetchedTree::tree(cx, &found).await?;
     source::checkout(&found.detail.source, &fetched.tree, fetched.packs(), &args.dir).await?;
     let tree = fetched.tree.id;
     let path = args.dir.display().to_string();
     cx.out.result(&json!({"tree": tree, "path": path}), || format!("Wrote tree {tree} to {}\n", text::line(&path)))?;
     Ok(Exit::Success)
+}
+
+/// A `plan` node has no tree until its child has ended, nor if that fetched its own source.
+async fn with_tree(cx: &mut Context, node: &NodeName, reading: Reading<'_>) -> Result<FoundNode> {
+    let found = node.find(cx).await?;
+    if found.detail.sealed_tree.is_some() { Ok(found) } else { reading.node(cx, found).await }
 }
 
 fn warn_unless_done(FoundNode { node, detail, .. }: &FoundNode) {
@@ -110,6 +129,9 @@ fn warn_unless_done(FoundNode { node, detail, .. }: &FoundNode) {
         let fault = fault.or(detail.products.contains_key("fix_prompt").then(|| "its gate did not close".to_owned()));
         let mark = fault.map(|fault| format!("this is failed work ({fault}): ")).unwrap_or_default();
         output::warn(format_args!("{mark}{node} is not done but {status}, and its last sealed attempt left this"));
+    }
+    if !detail.node.caveat_codes.is_empty() {
+        output::warn(format_args!("the run of {node} has caveats: {}", show::caveat_codes(&detail.node.caveat_codes)));
     }
     if detail.node.fixture {
         output::warn(format_args!("{node} used a fixture, so its result is pretended"));

@@ -10,6 +10,7 @@ use console::Style;
 
 use super::{
     Context,
+    child_node::Reading,
     names::{FoundNode, NodeName},
 };
 use crate::{
@@ -28,7 +29,8 @@ pub struct TestsArgs {
 }
 
 pub(super) async fn tests(cx: &mut Context, args: &TestsArgs) -> Result<Exit> {
-    let FoundNode { run, node, .. } = args.node.find(cx).await?;
+    let found = args.node.find(cx).await?;
+    let FoundNode { run, node, .. } = Reading::result("tests").node(cx, found).await?;
     let session = cx.session(StateAccess::Read).await?;
     let mut list = session.call(async |client| client.tests(&run, &node, 0).await).await?;
     if !args.all {

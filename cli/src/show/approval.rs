@@ -31,13 +31,19 @@ pub fn push(push: &PushSummary, change: &ChangedFiles, run: &RunId) -> String {
 
 /// What must not be missed, in one line for just above the question, as a long diff has scrolled the top away.
 pub fn recap(approval: &Approval) -> String {
+    let caveats = Some(approval.caveats.len() as u64).filter(|&number| number > 0).map(|it| count(it, "caveat"));
+    let Some((push, change)) = approval.push.as_ref().and_then(|push| Some((push, push.change.as_ref()?))) else {
+        return caveats.map(|caveats| format!("In short: {caveats}, above.\n")).unwrap_or_default();
+    };
+    let warnings = caveats.into_iter().chain(warnings(push, change));
+    let warnings: String = warnings.map(|warning| format!("; {}", look(Tone::Warn).apply_to(warning))).collect();
+    format!("In short: {}{warnings}.\n", change.total)
+}
+
+pub(super) fn warnings(push: &PushSummary, change: &ChangedFiles) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn = |number: usize, noun: &str, how: &str| {
         warnings.extend((number > 0).then(|| format!("{}{how}", count(number as u64, noun))));
-    };
-    warn(approval.caveats.len(), "caveat", "");
-    let Some((push, change)) = approval.push.as_ref().and_then(|push| Some((push, push.change.as_ref()?))) else {
-        return warnings.pop().map(|caveats| format!("In short: {caveats}, above.\n")).unwrap_or_default();
     };
     warn(push.checks.iter().filter(|found| found.tone == Tone::Bad).count(), "failure", " under Checks");
     let marked = |mark| change.files.iter().filter(|file| file.marks.contains(&mark)).count();
@@ -46,11 +52,10 @@ pub fn recap(approval: &Approval) -> String {
     let unshown = change.files.iter().filter(|file| file.cut || file.marks.contains(&FileMark::Binary));
     warn(unshown.count(), "file", " not shown in full");
     warnings.extend((!push.checked).then(|| "NO CHECK passed on this tree".to_owned()));
-    let warnings: String = warnings.iter().map(|warning| format!("; {}", look(Tone::Warn).apply_to(warning))).collect();
-    format!("In short: {}{warnings}.\n", change.total)
+    warnings
 }
 
-fn look(tone: Tone) -> Style {
+pub(super) fn look(tone: Tone) -> Style {
     let style = Style::new().for_stderr();
     match tone {
         Tone::Bad => style.red().bold(),

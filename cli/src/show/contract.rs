@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use baton_proto::{
-    Blob, Time,
-    api::Approval,
+    Blob,
+    api::{Approval, NodeView},
     effect::{Citation, Contract, Evidence, Operation, RecordPlace},
     text, to_json,
 };
@@ -19,7 +19,7 @@ const EXCERPT_CHARS: usize = 400;
 pub fn render(
     contract: &Contract,
     approval: &Approval,
-    expires_at: Option<Time>,
+    view: &NodeView,
     change: &str,
     evidence: &BTreeMap<Blob, Evidence>,
 ) -> String {
@@ -60,12 +60,14 @@ pub fn render(
         RecordPlace::Append => Some("the end of the append; its {{slots}} are filled from this approval"),
     };
     rows.extend(place.map(|place| ("Record", place.to_owned())));
+    let expires_at = view.waiting.as_ref().and_then(|waiting| waiting.expires_at);
     rows.extend(expires_at.map(|time| ("Expires", time.to_string())));
     lines +=
         &table("  ", &rows.into_iter().map(|(name, value)| [name.to_owned(), text::line(&value)]).collect::<Vec<_>>());
     lines += &format!("{commit}\n{change}");
     if !contract.left_out.is_empty() {
-        lines += &format!("\n{}\n", style("Left out, as they failed").for_stderr().yellow().bold());
+        let heading = format!("Left out, as they {}", view.why_left_out());
+        lines += &format!("\n{}\n", style(heading).for_stderr().yellow().bold());
         lines.extend(contract.left_out.iter().map(|node| format!("  {}\n", text::line(node.as_str()))));
     }
     if !contract.evidence.is_empty() {

@@ -2,17 +2,20 @@
 
 pub mod approval;
 pub mod audit;
+pub mod children;
 pub mod contract;
+pub mod family_approval;
 pub mod filter;
 pub mod payload;
 pub mod progress;
 pub mod report;
+pub mod results;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 pub use baton_proto::text::word;
 use baton_proto::{
-    Caveat, Usage,
+    Caveat, CaveatCode, Usage,
     api::{NodeStatus, RunStatus, RunSummary},
     text,
 };
@@ -52,7 +55,7 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// Such as "2 done, 1 failed".
-pub fn counts(counts: &BTreeMap<NodeStatus, u64>) -> String {
+pub fn counts(counts: &BTreeMap<impl Display, u64>) -> String {
     let present = counts.iter().filter(|(_, count)| **count > 0);
     present.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
 }
@@ -98,6 +101,27 @@ pub fn table<const N: usize>(indent: &str, rows: &[[String; N]]) -> String {
         format!("{indent}{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// The same under headings, each of which is left out if its column is empty.
+pub fn headed_table<const N: usize>(indent: &str, headings: [&str; N], mut rows: Vec<[String; N]>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let is_used = |column: usize| rows.iter().any(|row| !row[column].is_empty());
+    let headings = std::array::from_fn(|column| if is_used(column) { headings[column].into() } else { String::new() });
+    rows.insert(0, headings);
+    table(indent, &rows)
+}
+
+/// The start of a message's first line, with a mark if there is more.
+pub fn headline(message: &str, most_chars: usize) -> String {
+    let first: String = message.lines().next().unwrap_or_default().chars().take(most_chars).collect();
+    if first.len() < message.trim_end().len() { first + " ..." } else { first }
+}
+
+pub fn caveat_codes<'a>(codes: impl IntoIterator<Item = &'a CaveatCode>) -> String {
+    codes.into_iter().map(CaveatCode::to_string).collect::<Vec<_>>().join(" ")
 }
 
 /// Sets text off by a margin, so that it cannot pass for Baton's own lines.

@@ -42,6 +42,7 @@ impl ProgressDisplay {
         }
         // On a terminal only setbacks get a line of their own, as the rows will soon show something else.
         let is_setback = matches!(node.status, NodeStatus::Ready | NodeStatus::Failed) && node.error.is_some();
+        let is_setback = is_setback || node.is_rejected_item();
         let is_wanted = if is_instance { node.status == NodeStatus::Waiting } else { self.order.is_none() };
         if node.items.is_some() && !node.status.has_ended() {
             let is_due = self.counted.get(&index).is_none_or(|said| said.elapsed() >= BETWEEN_COUNTS);
@@ -82,18 +83,21 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
     if before.is_some_and(|before| (before.status, before.attempts) == (node.status, node.attempts)) {
         return None;
     }
-    let error = node.error.as_ref().map(|error| format!(" ({}): {}", error.code, headline(&error.message)));
+    let error = node.error.as_ref().map(|error| format!(" ({}): {}", error.code, super::headline(&error.message, 200)));
     let status = node.status;
     let attempts = node.attempts;
     let worker = node.worker.as_deref().unwrap_or_default();
     let line = match status {
         NodeStatus::Pending => return None,
         NodeStatus::Ready => format!("attempt {attempts} ended{}; it will be tried again", error?),
+        NodeStatus::Running if let Some(child) = &node.run => format!("running as run {child}"),
         NodeStatus::Running if attempts > 1 => format!("running on {worker}, attempt {attempts}"),
         NodeStatus::Running => format!("running on {worker}"),
         // The node was already in this state when watching began, and the report shows it.
         _ if before.is_none() => return None,
         NodeStatus::Waiting => "waiting for a person".to_owned(),
+        NodeStatus::Skipped if node.is_rejected_item() => "rejected, and left out".to_owned(),
+        NodeStatus::Failed if node.failure_allowed => format!("failed, which is allowed{}", error.unwrap_or_default()),
         NodeStatus::Done if node.items.is_some() => format!("done, {}", super::report::items(node)?),
         NodeStatus::Done if node.cached => "cached".to_owned(),
         NodeStatus::Done if node.reused_from.is_some() => "reused".to_owned(),
@@ -102,20 +106,16 @@ pub(super) fn change(name: &NodeId, before: Option<&NodeView>, node: &NodeView) 
         }
         _ => format!("{status}{}", error.unwrap_or_default()),
     };
+    let has_caveats = status == NodeStatus::Done && !node.caveat_codes.is_empty();
+    let line = if has_caveats { format!("{line}, caveats: {}", super::caveat_codes(&node.caveat_codes)) } else { line };
     Some(format!("{name}: {line}{}", if node.fixture { " [fixture]" } else { "" }))
-}
-
-/// The start of a message. The report has all of it.
-fn headline(message: &str) -> String {
-    let first: String = message.lines().next().unwrap_or_default().chars().take(200).collect();
-    if first.len() < message.trim_end().len() { first + " ..." } else { first }
 }
 
 pub(super) fn frame(run: &RunView, order: &BTreeSet<(u8, usize)>, now: Time, height: usize, width: usize) -> String {
     let room = height.saturating_sub(4).min(MAX_ROWS);
     let mut indices: Vec<usize> = order.iter().take(room).map(|(_, index)| *index).collect();
     indices.sort_unstable();
-    let weakened = super::report::weakened(&run.summary);
+    let weakened = super::report::weakened(run);
     let rows = indices.iter().filter_map(|index| run.nodes.get_index(*index)).map(|(name, node)| {
         let running = node.status == NodeStatus::Running;
         let end = if running { Some(now) } else { node.ended_at };

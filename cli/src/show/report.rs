@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use baton_proto::{
-    CaveatCode, Gate, NodeId, RunId,
-    api::{Anchor, NodeStatus, NodeView, RunSummary, RunView, WaitReason, Waiting},
+    Gate, NodeId, RunId,
+    api::{Anchor, FetchView, NodeStatus, NodeView, RunSummary, RunView, WaitReason, Waiting},
     merge::{MergeReport, rerun_command},
     text,
 };
@@ -27,6 +27,8 @@ pub fn heading(run: &RunView) -> String {
     line.extend(run.rerun_of.as_ref().map(|first| format!("; {reused} reused, as a rerun of {first}")));
     line.extend(run.usage.map(|used| format!("; {}", usage(&used))));
     line += if run.fixture { " [fixture: some results are pretended]\n" } else { "\n" };
+    let parent = run.parent.as_ref().zip(run.parent_node.as_ref());
+    line.extend(parent.map(|(parent, node)| format!("A child of run {parent}, as {}\n", text::line(node.as_str()))));
     line.extend(run.anchor.as_ref().map(|anchor| match anchor {
         Anchor::Anchored { url, locked_until } => format!("Anchored in {} until {locked_until}\n", text::line(url)),
         Anchor::Pending { error } => {
@@ -38,22 +40,25 @@ pub fn heading(run: &RunView) -> String {
 
 /// For a run's row in a list, which has no room for the messages.
 pub fn caveat_codes(run: &RunSummary) -> Option<String> {
-    let codes: Vec<String> = run.caveat_codes().iter().map(CaveatCode::to_string).collect();
+    let codes = run.caveat_codes();
     match &run.caveats {
         None => run.is_weak_success().then(|| "`baton status` finds its caveats".to_owned()),
-        Some(_) => (!codes.is_empty()).then(|| format!("caveats: {}", codes.join(" "))),
+        Some(_) => (!codes.is_empty()).then(|| format!("caveats: {}", super::caveat_codes(&codes))),
     }
 }
 
-/// The nodes that a caveat names.
-pub(super) fn weakened(run: &RunSummary) -> HashSet<&NodeId> {
-    run.caveats.iter().flatten().filter_map(|caveat| caveat.node.as_ref()).collect()
+/// The nodes that a caveat names, and each `for_each` one of whose children it names.
+pub(super) fn weakened(run: &RunView) -> HashSet<NodeId> {
+    let named = || run.summary.caveats.iter().flatten().filter_map(|caveat| caveat.node.as_ref());
+    let above = named().map(NodeId::plan_node).filter(|name| run.nodes.get(name).is_some_and(|node| node.plan));
+    named().cloned().chain(above).collect()
 }
 
 /// Green is for a node that is done with nothing against it. A baseline is done however its tests end.
 pub(super) fn look(node: &NodeView, has_caveat: bool) -> Style {
     match node.status {
-        NodeStatus::Done if has_caveat || node.lacks_items() => Style::new().yellow(),
+        NodeStatus::Done if has_caveat || node.lacks_items() || !node.caveat_codes.is_empty() => Style::new().yellow(),
+        NodeStatus::Failed if node.failure_allowed => Style::new().yellow(),
         NodeStatus::Done if node.baseline => Style::new(),
         status => node_style(status),
     }
@@ -74,11 +79,12 @@ pub fn handoffs(run: &RunView) -> String {
 }
 
 /// A `for_each` is one row with counts. Below it are only the instances that run, wait or failed.
+/// Children have a table of their own.
 pub fn nodes(run: &RunView) -> String {
-    let weakened = weakened(&run.summary);
+    let weakened = weakened(run);
     let row = |(name, node): (&NodeId, &NodeView)| {
         let time = node.ended_at.zip(node.started_at).map(|(end, start)| duration(end.since(start)));
-        let result = node.waiting.as_ref().map(|waiting| format!("for {}", awaited(waiting)));
+        let result = node.waiting.as_ref().map(|waiting| format!("for {}", awaited(waiting.reason)));
         let result = result.or_else(|| node.error.as_ref().map(|error| error.code.to_string()));
         let rest: Vec<String> = result.into_iter().chain(notes(node)).collect();
         let status = look(node, weakened.contains(name)).apply_to(node.status);
@@ -103,7 +109,8 @@ pub fn nodes(run: &RunView) -> String {
         own[3].extend(spent.map(|spent| format!(", {}", usage(&spent))));
         below.retain(|(_, node)| {
             let is_flagged = node.status == NodeStatus::Done && (node.fixture || node.gate == Some(Gate::NoHandoff));
-            is_flagged || matches!(node.status, NodeStatus::Running | NodeStatus::Waiting | NodeStatus::Failed)
+            let is_news = matches!(node.status, NodeStatus::Running | NodeStatus::Waiting | NodeStatus::Failed);
+            (is_flagged || is_news) && !node.plan
         });
         rows.push(own);
         rows.extend(below.iter().copied().take(MAX_INSTANCES).map(row));
@@ -116,11 +123,15 @@ pub fn nodes(run: &RunView) -> String {
 /// Such as "40 items: 38 done, 2 failed", for a node with a `for_each` that is expanded.
 pub(super) fn items(node: &NodeView) -> Option<String> {
     let items = node.items.as_ref()?;
-    Some(if items.is_empty() {
-        "no items".into()
-    } else {
-        format!("{}: {}", count(items.values().sum(), "item"), counts(items))
-    })
+    if items.is_empty() {
+        return Some("no items".into());
+    }
+    let mut said = counts(items);
+    // A node that is done has skipped only the items that were rejected.
+    if node.status == NodeStatus::Done && !node.rejected.is_empty() {
+        said = said.replace("skipped", "rejected");
+    }
+    Some(format!("{}: {said}", count(items.values().sum(), "item")))
 }
 
 /// The command that redoes the changes which conflict, are blamed or were left out. Empty if there are none.
@@ -132,8 +143,8 @@ pub fn redo<'a>(run: &RunId, merges: impl IntoIterator<Item = &'a MergeReport>) 
     format!("\nTo redo those changes, and all that failed:\n  {}\n", rerun_command(run, nodes))
 }
 
-fn awaited(waiting: &Waiting) -> &'static str {
-    match waiting.reason {
+pub(super) fn awaited(reason: WaitReason) -> &'static str {
+    match reason {
         WaitReason::Approval => "approval",
         WaitReason::Fix => "a fix",
         WaitReason::Question => "an answer",
@@ -147,8 +158,11 @@ pub(super) fn work(node: &NodeView) -> Vec<String> {
         let tests = node.tests.map(|tests| format!(": {tests}")).unwrap_or_default();
         return vec![format!("baseline, before the change{tests}")];
     }
+    if let Some(fetch) = &node.fetch {
+        return vec![text::line(&fetched(fetch))];
+    }
     let change = match (&node.change, node.status) {
-        _ if node.is_skipped_push() => Some("no change".to_owned()),
+        _ if let Some(why) = &node.skipped => Some(text::line(why)),
         (Some(change), NodeStatus::Done | NodeStatus::Waiting) => Some(change.to_string()),
         (Some(change), _) => (change.files > 0).then(|| format!("failed work: {change}")),
         (None, _) => node.result_ref.map(|_| "a change of unrecorded size".to_owned()),
@@ -156,10 +170,21 @@ pub(super) fn work(node: &NodeView) -> Vec<String> {
     change.into_iter().chain(node.tests.map(|tests| format!("tests: {tests}"))).collect()
 }
 
+/// Such as "main of acme/api through hub, at 3f2a…", with the whole commit.
+fn fetched(FetchView { connector, repo, rev, commit }: &FetchView) -> String {
+    let mut said = rev.clone().unwrap_or_else(|| "HEAD".to_owned());
+    said.extend(repo.as_ref().map(|repo| format!(" of {repo}")));
+    said += &format!(" through {connector}");
+    said.extend(commit.map(|commit| format!(", at {commit}")));
+    said
+}
+
 pub(super) fn notes(node: &NodeView) -> Vec<String> {
     let is_news = |gate: &Gate| *gate != Gate::Closed;
     let notes = [
+        node.failure_allowed.then(|| "allowed to fail".to_owned()),
         items(node),
+        (!node.caveat_codes.is_empty()).then(|| format!("caveats: {}", super::caveat_codes(&node.caveat_codes))),
         node.reused_from.as_ref().map(|_| if node.cached { "cached" } else { "reused" }.to_owned()),
         (!node.left_out.is_empty() && node.items.is_none())
             .then(|| format!("without {}", text::some_of(node.left_out.iter().map(|item| text::line(item.as_str()))))),
@@ -181,8 +206,9 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
     // Items come first, so that what failed the run is nearest to its last line.
     for &(name, node) in instances.iter().take(MAX_INSTANCES).chain(&planned) {
         let shown = text::line(name.as_str());
+        let allowed = if node.failure_allowed { ", which is allowed" } else { "" };
         lines += &match &node.error {
-            Some(error) => format!("\n{shown} failed ({}):{}", error.code, message(&error.message)),
+            Some(error) => format!("\n{shown} failed{allowed} ({}):{}", error.code, message(&error.message)),
             None => format!("\n{shown} failed\n"),
         };
         if let Some(tail) = tails.get(name).filter(|tail| !tail.trim().is_empty()) {
@@ -190,19 +216,51 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
         }
         lines += &tests_hint(id, name, node);
         let has_log = tails.get(name).is_none_or(|tail| !tail.is_empty()) && node.attempts > 0;
-        lines += &format!("  Next: baton {} {id} {}\n", if has_log { "logs" } else { "why" }, word(name));
+        lines += &match &node.run {
+            Some(child) => format!("  Next: baton status {child}\n"),
+            None => format!("  Next: baton {} {id} {}\n", if has_log { "logs" } else { "why" }, word(name)),
+        };
     }
     if instances.len() > MAX_INSTANCES {
         let more = count((instances.len() - MAX_INSTANCES) as u64, "more item");
         lines += &format!("\n{more} failed; `baton status {id} --json` names all\n");
     }
-    for (name, node) in &run.nodes {
-        if let Some(waiting) = &node.waiting {
-            lines += &format!("\n{} waits for {}", text::line(name.as_str()), awaited(waiting));
-            lines += &waiting.message.as_ref().map_or("\n".to_owned(), |said| format!(":\n{}", quoted(said)));
-            lines += &tests_hint(id, name, node);
-            lines += &choices(id, name, waiting);
-        }
+    lines.extend(run.nodes.iter().filter(|(_, node)| !node.plan).map(|(name, node)| wait(id, name, node)));
+    lines + &waiting_children(run)
+}
+
+/// A paragraph with the commands that answer the node, or nothing if it does not wait.
+pub fn wait(run: &RunId, name: &NodeId, node: &NodeView) -> String {
+    let Some(waiting) = &node.waiting else { return String::new() };
+    let mut lines = format!("\n{} waits for {}", text::line(name.as_str()), awaited(waiting.reason));
+    lines += &waiting.message.as_ref().map_or("\n".to_owned(), |said| format!(":\n{}", quoted(said)));
+    lines + &tests_hint(run, name, node) + &choices(run, name, waiting)
+}
+
+/// One command reviews all the approvals. Each other wait needs a look of its own.
+fn waiting_children(run: &RunView) -> String {
+    let id = &run.summary.id;
+    let children = run.nodes.iter().filter(|(_, node)| node.plan);
+    let waiting = children.filter_map(|(name, node)| Some((name, node.waiting.as_ref()?.reason)));
+    let (approvals, others): (Vec<_>, Vec<_>) = waiting.partition(|(_, reason)| *reason == WaitReason::Approval);
+    let mut lines = String::new();
+    for &(name, reason) in others.iter().take(MAX_INSTANCES) {
+        lines += &format!("\n{} waits for {}\n", text::line(name.as_str()), awaited(reason));
+        lines += &format!("  Next: baton why {id} {}\n", word(name));
+    }
+    if others.len() > MAX_INSTANCES {
+        lines +=
+            &format!("\n{} more wait; `baton status {id} --state waiting` lists all\n", others.len() - MAX_INSTANCES);
+    }
+    if let Some((first, _)) = approvals.first() {
+        let who =
+            if approvals.len() == 1 { "1 child waits".into() } else { format!("{} children wait", approvals.len()) };
+        let commands = [
+            ["Review all:".to_owned(), format!("baton approve {id}")],
+            ["Review one:".to_owned(), format!("baton approve {id} {}", word(first))],
+            ["Reject one:".to_owned(), format!("baton reject {id} {}", word(first))],
+        ];
+        lines += &format!("\n{who} for approval\n{}", table("  ", &commands));
     }
     lines
 }

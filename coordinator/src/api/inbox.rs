@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use axum::{Json, extract::State};
 use baton_proto::{
     CaveatCode, Gate, NodeId, RunId,
-    api::{NodeStatus, Waiting},
-    run::{NodeIx, Phase, RunState},
+    api::Waiting,
+    run::{NodeIx, RunState},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -28,6 +28,11 @@ pub struct Inbox {
 pub struct InboxItem {
     run: RunId,
     run_name: String,
+    /// For a child: the first run of its family, and the node of its parent that stands for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    root: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_node: Option<NodeId>,
     node: NodeId,
     waiting: Waiting,
     gate: Option<Gate>,
@@ -46,9 +51,8 @@ pub async fn inbox(leader: State<LeaderHandle>, Query(paging): Query<Paging>) ->
 
 fn gather(engine: &Engine, paging: Paging) -> Inbox {
     let mut waiting = Vec::new();
-    for state in engine.runs().filter(|state| state.counts().contains_key(&NodeStatus::Waiting)) {
-        let nodes = state.nodes().filter(|&node| matches!(state.phase(node), Phase::Waiting(_)));
-        waiting.extend(nodes.map(|node| (state, node)));
+    for state in engine.runs() {
+        waiting.extend(state.waiting_nodes().map(|node| (state, node)));
     }
     waiting.sort_by_key(|(state, node)| state.since(*node));
     Inbox { total: waiting.len(), items: paging.of(waiting).filter_map(|(state, node)| item(state, node)).collect() }
@@ -60,6 +64,8 @@ fn item(state: &RunState, node: NodeIx) -> Option<InboxItem> {
     Some(InboxItem {
         run: state.id().clone(),
         run_name: state.plan().name.clone(),
+        root: state.started_by().map(|_| state.id().root()),
+        parent_node: state.started_by().map(|parent| parent.node.clone()),
         node: state.name(node).clone(),
         waiting: view.waiting?,
         gate: view.gate,

@@ -82,6 +82,9 @@ async fn locate(runs: &Runs, run: &RunId, name: NodeId, number: Option<u32>) -> 
         }
         let Some(attempt) = (number as usize).checked_sub(1).and_then(|index| state.history(node).get(index)) else {
             return Err(ApiError::missing(match made {
+                0 if let Some(child) = state.child(node) => {
+                    format!("node {name} stands for run {}; ask for a node of that run", child.run)
+                }
                 0 if state.for_each(node).is_some() => {
                     format!("node {name} has no log of its own; ask for {name}[ITEM]")
                 }

@@ -6,6 +6,7 @@ mod blobs;
 mod bundle;
 mod bundle_contents;
 mod chain;
+mod children;
 mod effects;
 mod extract;
 mod fix_prompts;
@@ -30,6 +31,7 @@ mod test_list;
 mod tokens;
 mod usage;
 mod view_writer;
+mod waits;
 
 use std::sync::Arc;
 
@@ -76,6 +78,10 @@ fn documented() -> ScopedRouter {
         .routes(Scope::Approve, routes!(nodes::approve))
         .routes(Scope::Approve, routes!(nodes::reject))
         .routes(Scope::Approve, routes!(nodes::resolve))
+        .routes(Scope::Read, routes!(waits::waits))
+        .routes(Scope::Approve, routes!(waits::approve_family))
+        .routes(Scope::Read, routes!(children::children))
+        .routes(Scope::Read, routes!(children::results))
         .routes(Scope::Read, routes!(logs::log))
         .routes(Scope::Read, routes!(effects::contract))
         .routes(Scope::Read, routes!(approval::approval))

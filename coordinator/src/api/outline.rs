@@ -42,6 +42,8 @@ pub struct Outline {
     submitted_by: String,
     /// Nodes that have not stopped yet keep a cancelled run `running`.
     cancelled: bool,
+    /// The plan has a `plan` node.
+    has_children: bool,
     /// The number of events, which grows with every change.
     size: u64,
     total: usize,
@@ -144,6 +146,7 @@ fn select(state: &RunState, selection: &Selection) -> Result<Outline, ApiError> 
         run: view.summary,
         submitted_by: state.submitted_by().to_owned(),
         cancelled: state.is_cancelled(),
+        has_children: state.plan().nodes.values().any(|node| node.child().is_some()),
         size: state.size(),
         total: chosen.len(),
     })

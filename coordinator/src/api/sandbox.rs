@@ -35,8 +35,12 @@ pub async fn sandbox(
 fn sandbox_of(state: &RunState, node: NodeIx) -> Result<NodeSandbox, ApiError> {
     let name = state.name(node);
     let none = |why: &str| ApiError::conflict(format!("{name} has no sandbox: {why}"));
-    if matches!(state.spec(node).work, Work::Read(_) | Work::Effect(_)) {
+    if matches!(state.spec(node).work, Work::Read(_) | Work::Effect(_) | Work::Fetch(_)) {
         return Err(none("it only calls a connector"));
+    }
+    if state.spec(node).child().is_some() {
+        let run = state.child(node).map_or("a run".to_owned(), |child| format!("run {}", child.run));
+        return Err(none(&format!("it stands for {run}; name a node of that")));
     }
     if state.for_each(node).is_some() {
         let example = state.instances_of(node).next().map(|instance| text::word(state.name(instance)));

@@ -39,6 +39,10 @@ pub async fn tests(
 ) -> Result<Json<TestPage>, ApiError> {
     let found = runs.inspect(&run, move |state, _| {
         let node = find_node(state, &name)?;
+        if let Some(child) = state.child(node) {
+            let message = format!("node {name} stands for run {}; ask for a node of that run", child.run);
+            return Err(ApiError::missing(message));
+        }
         let Some(sealed) = state.test_blobs(node) else {
             let why = match state.spec(node).verify.as_ref().is_some_and(|verify| !verify.report.is_empty()) {
                 false => "it has no check with a `report`",

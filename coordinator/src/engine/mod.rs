@@ -7,6 +7,7 @@
 //! `lost_commits`, `shortcuts` and `views`, pass events among them.
 
 mod admission;
+mod approvals;
 mod batch;
 mod budget_waits;
 mod cache;

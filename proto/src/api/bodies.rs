@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Approver, Blob, Caveat, CaveatCode, Change, Check, Diagnostic, Digest, Failure, Gate, Mandate, NodeId, NodeStatus,
-    Offer, Pool, RunId, RunStatus, Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason, abilities::Abilities,
-    handoff::Handoff, merge::MergeReport, message::Rest, plan::PlanFile, run::AttemptView,
+    Approver, Blob, Caveat, CaveatCode, Change, Check, Code, CommitId, Diagnostic, Digest, Failure, Gate, Mandate,
+    NodeId, NodeStatus, Offer, Pool, RunId, RunStatus, Source, TestCounts, Time, Tree, TreeId, Usage, WaitReason,
+    abilities::Abilities, handoff::Handoff, merge::MergeReport, message::Rest, plan::PlanFile, run::AttemptView,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -93,6 +93,9 @@ pub struct RunSummary {
     pub parent: Option<RunId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent_node: Option<NodeId>,
+    /// For a child: the node whose change and tests its parent shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_node: Option<NodeId>,
     pub submitted_at: Time,
     pub ended_at: Option<Time>,
     /// How many nodes have each status.
@@ -180,6 +183,9 @@ pub struct NodeView {
     /// The tests of the latest check that left a report.
     #[serde(default)]
     pub tests: Option<TestCounts>,
+    /// It is a `plan` node, or an item of one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plan: bool,
     /// The child that a `plan` node started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
@@ -189,6 +195,12 @@ pub struct NodeView {
     /// Why there was nothing to do, for a node that is skipped with no error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skipped: Option<String>,
+    /// It has failed, and has `allow_failure`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failure_allowed: bool,
+    /// For the node that fetches the source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetch: Option<Box<FetchView>>,
     /// The latest sealed attempt ran a check. The gate of an agent with no role can close without one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checked: bool,
@@ -216,9 +228,12 @@ pub struct NodeView {
     /// For a node with a `for_each`: how many of its instances have each status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items: Option<BTreeMap<NodeStatus, u64>>,
-    /// The failed items that this node, or a `for_each` before it, went on without.
+    /// The failed and rejected items that this node, or a `for_each` before it, went on without.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<NodeId>,
+    /// Those of them that a person rejected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rejected: Vec<NodeId>,
     /// The run that did the work, if this one reused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<RunId>,
@@ -231,9 +246,20 @@ pub struct NodeView {
 }
 
 impl NodeView {
-    /// Only a push that has nothing to push is skipped with no error.
-    pub fn is_skipped_push(&self) -> bool {
-        self.status == NodeStatus::Skipped && self.error.is_none()
+    /// Whether this is an item that is left out, as a person rejected its child.
+    pub fn is_rejected_item(&self) -> bool {
+        self.plan
+            && self.status == NodeStatus::Skipped
+            && self.error.as_ref().is_some_and(|it| it.code == Code::Rejected)
+    }
+
+    /// The words that end "left out, as they".
+    pub fn why_left_out(&self) -> &'static str {
+        match self.rejected.len() {
+            0 => "failed",
+            rejected if rejected == self.left_out.len() => "were rejected",
+            _ => "failed or were rejected",
+        }
     }
 
     /// Whether it went on without some items, or has none.
@@ -241,6 +267,17 @@ impl NodeView {
         let is_short = |items: &BTreeMap<NodeStatus, u64>| items.is_empty() || items.contains_key(&NodeStatus::Failed);
         !self.left_out.is_empty() || self.items.as_ref().is_some_and(is_short)
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FetchView {
+    pub connector: String,
+    /// Null for a connector that has one repository.
+    pub repo: Option<String>,
+    /// Null for the repository's `HEAD`.
+    pub rev: Option<String>,
+    /// Null until the node is done.
+    pub commit: Option<CommitId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -378,7 +415,7 @@ pub struct Decision {
     /// The answer, or a comment. It is logged.
     #[serde(default)]
     pub message: Option<String>,
-    /// The contract's digest. Required to approve; with a rejection, it must be the waiting one.
+    /// The contract's digest, or that of a family's contracts. Required to approve; with a rejection, it must be the waiting one.
     #[serde(default)]
     pub digest: Option<Digest>,
 }

@@ -3,6 +3,7 @@
 mod approval;
 mod assessments;
 mod bodies;
+mod children;
 mod patch;
 mod sandbox;
 mod test_list;
@@ -10,13 +11,16 @@ mod test_list;
 mod tests;
 mod usage;
 mod view;
+mod waits;
 
 pub use approval::{Approval, PushSummary, PushedPatch};
 pub use assessments::{Assessment, AssessmentKind, GroupTests, NodeGroup, Tone};
 pub use bodies::*;
+pub use children::{ChildFilter, ChildRow, ChildState, ChildTotals};
 pub use patch::{BadPatch, ChangedFile, ChangedFiles, FileMark, PatchReader};
 pub use sandbox::NodeSandbox;
 pub use test_list::{TestBlobs, TestComparison, TestList, TestPage, TestRemark, TestRow};
 pub use usage::{BadSince, BadUsageKey, Since, UsageDay, UsageGroup, UsageKey, UsageReport, UsageTotal};
+pub use waits::{Wait, Waits};
 
 pub use crate::{NodeStatus, RunStatus, Verb, WaitReason, run::AttemptView};

@@ -1,10 +1,10 @@
 //! A run's state as clients see it.
 
-use super::bodies::{Awaited, Cause, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
+use super::bodies::{Awaited, Cause, FetchView, NodeDetail, NodeView, RunSummary, RunView, Waiting, Why};
 use crate::{
     Caveat, FixPrompt, NodeId, Outcome, WaitReason,
     merge::MergeReport,
-    plan::{Product, Work},
+    plan::{Node, Product, Work},
     run::{NodeIx, Phase, RunState},
     text::some_of,
 };
@@ -19,6 +19,7 @@ impl RunState {
             rerun_of: self.rerun().map(|rerun| rerun.of.clone()),
             parent: self.started_by().map(|parent| parent.run.clone()),
             parent_node: self.started_by().map(|parent| parent.node.clone()),
+            result_node: self.started_by().and_then(|_| self.result_node()).cloned(),
             submitted_at: self.submitted_at(),
             ended_at: self.ended_at(),
             counts: self.counts().clone(),
@@ -28,6 +29,10 @@ impl RunState {
             anchor: None,
             set_aside: None,
         }
+    }
+
+    fn result_node(&self) -> Option<&NodeId> {
+        self.plan().result.as_ref().or_else(|| self.plan().nodes.values().find_map(Node::pushes))
     }
 
     pub fn view(&self, nodes: impl IntoIterator<Item = NodeIx>) -> RunView {
@@ -47,6 +52,9 @@ impl RunState {
         let patches = self.spec(node).needs.values().filter(|need| need.select == Product::Patch);
         let result = sealed.filter(|_| *self.phase(node) == Phase::Done);
         let (change, tests) = self.change_and_tests(node);
+        let left_out = self.left_out(node);
+        let is_rejected = |item: &&NodeId| self.find(item).is_some_and(|item| *self.phase(item) == Phase::Skipped);
+        let rejected = left_out.iter().filter(is_rejected).cloned().collect();
         NodeView {
             status,
             attempts: self.attempts(node),
@@ -54,9 +62,12 @@ impl RunState {
             tree: result.and_then(Outcome::tree).map(|tree| tree.id),
             change,
             tests,
+            plan: self.spec(node).child().is_some(),
             run: self.child(node).map(|child| child.run.clone()),
             caveat_codes: if self.child(node).is_some() { self.caveat_codes_of(node) } else { Default::default() },
             skipped: self.needless(node).map(str::to_owned),
+            failure_allowed: *self.phase(node) == Phase::Failed && self.spec(node).allow_failure,
+            fetch: self.fetch_view(node).map(Box::new),
             checked: sealed.and_then(Outcome::check).is_some(),
             baseline: self.spec(node).work == Work::Baseline,
             patches_from: patches.map(|need| need.from.clone()).collect(),
@@ -71,11 +82,22 @@ impl RunState {
             usage: self.usage_of(node),
             fixture: self.sealed(node).is_some_and(|outcome| outcome.fixture),
             items: self.instance_counts(node).cloned(),
-            left_out: self.left_out(node),
+            left_out,
+            rejected,
             reused_from: self.reused_from(node).cloned(),
             cached: self.spec(node).cache.is_some() && self.reused_from(node).is_some(),
             approver: self.approver(node).cloned().map(Box::new),
         }
+    }
+
+    fn fetch_view(&self, node: NodeIx) -> Option<FetchView> {
+        let Work::Fetch(fetch) = &self.spec(node).work else { return None };
+        Some(FetchView {
+            connector: fetch.connector.clone(),
+            repo: fetch.repo.clone(),
+            rev: fetch.rev.clone(),
+            commit: self.source().commit,
+        })
     }
 
     fn waiting(&self, node: NodeIx) -> Option<Waiting> {
@@ -89,15 +111,16 @@ impl RunState {
         Some(Waiting { reason, digest, message, since: self.since(node), expires_at: self.expires_at(node) })
     }
 
-    /// `held_back` is what keeps a ready node from starting, which only the coordinator knows.
+    /// `held_back` is what keeps a ready node, or one of its child, from starting, which only the coordinator knows.
     pub fn detail(&self, node: NodeIx, held_back: Cause) -> NodeDetail {
         let sealed = self.sealed(node);
         let products = sealed.map(|outcome| outcome.products()).unwrap_or_default().into_iter();
         let offered = self.offer(node).into_iter();
         let offered = offered.flat_map(|offer| [("contract", Some(offer.contract)), ("change", offer.change)]);
+        let view = self.node_view(node);
         NodeDetail {
-            node: self.node_view(node),
-            why: self.why(node, held_back),
+            why: self.why(node, &view, held_back),
+            node: view,
             caveats: self.caveats_naming(node),
             role: self.spec(node).agent().and_then(|work| work.role),
             products: products.chain(offered.filter_map(|(name, blob)| Some((name.to_owned(), blob?)))).collect(),
@@ -114,17 +137,25 @@ impl RunState {
 
     fn caveats_naming(&self, node: NodeIx) -> Vec<Caveat> {
         let names = [node, self.parent(node).unwrap_or(node)].map(|node| Some(self.name(node)));
-        self.all_caveats().into_iter().filter(|caveat| names.contains(&caveat.node.as_ref())).collect()
+        // A caveat that sums up other children says nothing of this one.
+        let own = self.child(node).map(|_| self.caveat_codes_of(node));
+        let named = self.all_caveats().into_iter().filter(|caveat| names.contains(&caveat.node.as_ref()));
+        named.filter(|caveat| own.as_ref().is_none_or(|own| own.contains(&caveat.code))).collect()
     }
 
-    fn why(&self, node: NodeIx, held_back: Cause) -> Why {
+    fn why(&self, node: NodeIx, view: &NodeView, held_back: Cause) -> Why {
         let cause = match self.phase(node) {
             Phase::Pending if self.parent(node).is_some() => {
                 let each = self.spec(node).for_each.as_ref();
                 Cause::Width { max_parallel: each.and_then(|each| each.max_parallel).unwrap_or(u32::MAX) }
             }
             Phase::FanningOut => Cause::Items,
-            Phase::Delegated => Cause::Child { run: self.open_child(node).cloned() },
+            Phase::Delegated => match held_back {
+                Cause::Dormant | Cause::NoWorker { .. } | Cause::Queued { .. } | Cause::Lock { .. } | Cause::Budget => {
+                    held_back
+                }
+                _ => Cause::Child { run: self.open_child(node).cloned() },
+            },
             Phase::Ready { .. } if self.awaits_child(node) && held_back != Cause::Dormant => Cause::Child { run: None },
             Phase::Pending => {
                 let open = self.dependencies(node).iter().filter(|&&other| *self.phase(other) != Phase::Done);
@@ -135,7 +166,19 @@ impl RunState {
             Phase::Waiting(reason) => Cause::Person { reason: *reason },
             Phase::Done | Phase::Failed | Phase::Skipped | Phase::Cancelled => Cause::Ended,
         };
-        let mut message = format!("{} {}", self.name(node), self.explain(node, &cause));
+        let within = match (&view.run, &cause) {
+            (None, _) | (_, Cause::Child { .. } | Cause::Person { .. }) => String::new(),
+            (Some(run), Cause::Ended | Cause::Dormant | Cause::Width { .. }) => format!("stands for run {run}, and "),
+            (Some(run), _) => format!("stands for run {run}, in which a node "),
+        };
+        let mut message = format!("{} {within}{}", self.name(node), self.explain(node, &cause));
+        if !view.caveat_codes.is_empty() {
+            message +=
+                &format!("\nits run has caveats: {}", some_of(view.caveat_codes.iter().map(ToString::to_string)));
+        }
+        if let Some(commit) = view.fetch.as_ref().and_then(|fetch| fetch.commit) {
+            message += &format!(", and has fixed the source at commit {commit}");
+        }
         // A worker's error holds the merge's report already. The error for used-up fix rounds does not.
         if let Some(run) = self.reused_from(node) {
             message += &format!(", with the result that it had in run {run}");
@@ -150,9 +193,10 @@ impl RunState {
         }
         // A merge's own report has named the members that it left out.
         let own = self.sealed(node).and_then(Outcome::merge).map_or(&[][..], |report| &report.left_out);
-        let items: Vec<_> = self.left_out(node).into_iter().filter(|item| !own.contains(item)).collect();
+        let items: Vec<_> = view.left_out.iter().filter(|item| !own.contains(item)).collect();
         if !items.is_empty() && *self.phase(node) == Phase::Done {
-            message += &format!("\nleft out, as they failed: {}", some_of(items.iter().map(NodeId::to_string)));
+            let named = some_of(items.into_iter().map(NodeId::to_string));
+            message += &format!("\nleft out, as they {}: {named}", view.why_left_out());
         }
         Why { message, cause }
     }
@@ -200,7 +244,7 @@ impl RunState {
                 let excluded = if excluded.is_empty() { String::new() } else { format!(" ({})", excluded.join("; ")) };
                 format!("is ready, and waits for {what}{excluded}")
             }
-            Cause::Dormant => format!("waits for a process to carry the run on: baton resume {}", self.id()),
+            Cause::Dormant => format!("waits for a process to carry the run on: baton resume {}", self.id().root()),
             Cause::Running { worker } if self.must_stop(node) => format!("is being stopped on worker {worker}"),
             Cause::Running { worker } => format!("is running on worker {worker}"),
             Cause::Person { reason: WaitReason::Approval } => {
@@ -209,6 +253,9 @@ impl RunState {
             Cause::Person { reason: WaitReason::Question } => "waits for a person to answer its question".into(),
             Cause::Person { reason: WaitReason::Fix } => format!("waits for a person to start a fix{error}"),
             Cause::Person { reason: WaitReason::Unknown } => format!("waits for a person to resolve its write{error}"),
+            Cause::Ended if *self.phase(node) == Phase::Failed && self.spec(node).allow_failure => {
+                format!("failed, which is allowed{error}")
+            }
             Cause::Ended if *self.phase(node) == Phase::Failed => format!("failed{error}"),
             Cause::Ended if let Some(why) = self.needless(node) => format!("is skipped, as {why}"),
             Cause::Ended => format!("is {}{error}", self.phase(node).status()),
