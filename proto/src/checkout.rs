@@ -29,6 +29,9 @@ pub struct Checkout {
     /// The text of `.git/info/attributes`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub repository_attributes: String,
+    /// The rules of `core.excludesFile`, and then those of `.git/info/exclude`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub excludes: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

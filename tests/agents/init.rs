@@ -3,7 +3,7 @@
 use baton_test_services::runners_image;
 
 use super::hand;
-use crate::harness::{Local, Setup, assert_has, json, require};
+use crate::harness::{Local, Setup, assert_has, json, python, require};
 
 #[test]
 fn the_plan_for_a_node_project_installs_once_and_checks_the_agents_work() {
@@ -31,4 +31,22 @@ fn the_plan_for_a_node_project_installs_once_and_checks_the_agents_work() {
         );
         assert_has(&run.get("change", "patch"), "+exports.add");
     }
+}
+
+#[test]
+fn the_plan_for_a_python_project_tests_its_code_and_never_installs_a_release_of_it() {
+    require!(python);
+    let local = Local::new();
+    let extras = "test = ['pytest']\ndev = ['My.Calc[fast, test]']\nfast = ['numpy>=2', 'my_calc[dev]']\ndocs = ['sphinx']";
+    local.write("pyproject.toml", format!("[project]\nname = 'my-calc'\n[project.optional-dependencies]\n{extras}"));
+    local.write("lib/calc/__init__.py", "");
+    local.write("tests/unit/__init__.py", "");
+    local.baton(&["init"]).ok();
+    let plan = local.read("plan.yaml");
+    assert_has(&plan, "/baton/workspace:/baton/workspace/lib\"");
+    let lines = plan.lines().skip_while(|line| !line.contains("import re")).take_while(|line| line.trim() != "END");
+    let lines: Vec<_> = lines.collect();
+    let indent = lines[0].len() - lines[0].trim_start().len();
+    let script: String = lines.iter().map(|line| format!("{}\n", &line[indent..])).collect();
+    assert_eq!(local.program(python(), &["-c", &script]).run().ok().stdout, "pytest\nnumpy>=2\n");
 }

@@ -95,6 +95,22 @@ fn the_contract_names_both_trees_and_an_audit_ties_one_to_the_other() {
 }
 
 #[test]
+fn a_checked_file_that_git_ignores_from_outside_the_source_stays_out_and_is_a_caveat() {
+    let above = "mkdir sub; touch sub/old; echo build/ > .gitignore";
+    let private = "touch old; echo build/ >> .git/info/exclude";
+    for (script, source, pushed) in [(above, "app/sub", "sub/main\n"), (private, "app", "main\n")] {
+        let user = project(Setup::new(), script);
+        let run = user.run(&plan(source, "mkdir build; touch build/util main"));
+        approve(&run).ok();
+        let caveats = run.succeeds()["caveats"].to_string();
+        assert_has(&caveats, "check_saw_more");
+        assert_has(&caveats, "the commit lacks them: build/util");
+        assert_eq!(user.sh("git -C remote.git diff --name-only main out").trim(), pushed.trim());
+        assert_eq!(run.verify()["intact"], true);
+    }
+}
+
+#[test]
 fn what_a_commit_cannot_carry_is_refused_by_path_before_anyone_is_asked() {
     let user = project(
         Setup::new(),

@@ -285,6 +285,7 @@ class Case:
         commit = self.sh("git rev-parse out", "remote.git")
         self.sh(f"{self.baton} export last --out run.tar")
         allowed = "--allow unapproved --allow not_isolated"
+        allowed += " --allow check_saw_more" if "ignored" in remarks else ""
         self.sh(f"{self.baton} audit run.tar --commit {commit} {allowed}")
 
 

@@ -47,17 +47,23 @@ fn an_older_or_installed_copy_is_found_and_an_ordinary_image_has_none() {
     let mut nodes = json!({
         "older": node("sed -i 's/a + b/a - b/' src/calc/core.py; mkdir /srv; cp -r . /srv/repo"),
         "installed": node(&format!("cp -r src/calc {PACKAGES}; cp -r . /testbed")),
+        "build": node(
+            "mkdir -p build/lib /opt/site-packages; cp -r src/calc build/lib; cp -r . /testbed; \
+             echo /testbed/build/lib > /opt/site-packages/calc.pth"
+        ),
         "venv": node("mkdir -p .venv/site-packages; cp -r src/calc .venv/site-packages; cp -r . /testbed"),
         "renamed": node("cp -r src/calc /code"),
         "ordinary": node(&ordinary),
     });
     nodes["installed"]["workdir"] = json!("/testbed");
+    nodes["build"]["workdir"] = json!("/testbed");
     nodes["venv"]["workdir"] = json!("/testbed");
     let run = user_with(PYTHON).run(&plan(2, json!({}), nodes));
     assert_eq!(run.fails()["nodes"]["ordinary"]["status"], "done");
     for (node, folder) in [("older", "/srv/repo"), ("installed", &format!("{PACKAGES}/calc")), ("renamed", "/code")] {
         assert_has(&run.why(node), &format!("its own copy of the project at {folder},"));
     }
+    assert_has(&run.why("build"), "at /testbed/build/lib");
     assert_has(&run.why("venv"), "at /testbed/.venv/site-packages/calc,");
     assert_has(&run.why("installed"), "pip install -e");
 }

@@ -37,7 +37,7 @@ SHAPES = {
     "source": """tree pack:blob commit commit_tree dirty +history:history
         +checkout:checkout""",
     "history": "pack:blob refs:blob",
-    "checkout": "folder autocrlf crlf filters user_attributes repository_attributes",
+    "checkout": "folder autocrlf crlf filters user_attributes repository_attributes excludes",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
         +source_now +image_contents""",
     "rejection": "run node tree reason",
@@ -115,7 +115,7 @@ SHAPES = {
         micro_usd unpriced_requests""",
     "effect_report": "proposed:offer verified:reread unknown:reread +refused:reread",
     "offer": """contract:blob target requires_approval valid_for_ms commit +change:blob
-        +committed_tree""",
+        +committed_tree +uncommitted:paths""",
     "reread": "observed:blob reason",
     "merge_report": """conflicts:[conflict blame:blame +left_out +dropped:[dropped
         +undone:paths""",

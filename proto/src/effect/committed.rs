@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{TreeId, text};
+use crate::{SomePaths, TreeId, text};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +31,7 @@ pub struct Remark {
 pub enum RemarkKind {
     /// A clone has other bytes than the check saw, as git converts them.
     Converted,
-    /// The file is new, and a `.gitignore` above the source's folder keeps it out of the commit.
+    /// The file is new, and a `.gitignore` above the source's folder or the submitter's own rules keep it out of the commit.
     Ignored,
     /// The file is unchanged, and only the submitter's filter program ties it to the commit.
     Filtered,
@@ -39,6 +39,13 @@ pub enum RemarkKind {
     Unfiltered,
     /// The commit has a pointer, and the push uploads the content to Git LFS.
     Lfs,
+}
+
+impl Committed {
+    pub(crate) fn ignored(&self) -> Option<SomePaths> {
+        let remark = self.remarks.iter().find(|remark| remark.kind == RemarkKind::Ignored)?;
+        SomePaths::of(&remark.paths).map(|paths| SomePaths { count: remark.count, ..paths })
+    }
 }
 
 impl Remark {
@@ -57,7 +64,7 @@ impl fmt::Display for Remark {
         const MOST_SHOWN: usize = 20;
         f.write_str(match self.kind {
             RemarkKind::Converted => "a clone has other line ends, encoding or $Id$ than the check saw",
-            RemarkKind::Ignored => "checked but not committed, as a .gitignore above the source ignores them",
+            RemarkKind::Ignored => "checked but not committed, as git ignores them by rules from outside the source",
             RemarkKind::Filtered => "unchanged, and checked as the submitter's filter gave them",
             RemarkKind::Unfiltered => "committed without their filter, which the submitter's git does not have",
             RemarkKind::Lfs => "uploaded to Git LFS",

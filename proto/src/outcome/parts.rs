@@ -183,6 +183,9 @@ pub struct Offer {
     /// For a push whose contract names a committed tree beside the checked one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub committed_tree: Option<crate::TreeId>,
+    /// The new files of the checked tree that the commit lacks, as git ignores them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uncommitted: Option<SomePaths>,
 }
 
 /// The two writes that a contract allows, once each.

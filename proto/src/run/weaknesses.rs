@@ -103,6 +103,10 @@ impl RunState {
         if !self.checks.has_passed(tree) {
             found.push((CaveatCode::NoCheck, "no check has passed on the tree that it pushes".into()));
         }
+        if let Some(paths) = self.offer(node).and_then(|offer| offer.uncommitted.as_ref()) {
+            let message = format!("the checked tree has new files that git ignores, so the commit lacks them: {paths}");
+            found.push((CaveatCode::CheckSawMore, message));
+        }
         found.extend(self.earlier_rejection(tree));
         self.note(node, found);
     }

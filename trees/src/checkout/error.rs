@@ -15,6 +15,8 @@ pub enum Error {
     InSubmodule(Paths),
     #[error("a push cannot move a submodule: {0}; move it with `git mv` in a commit of your own, then run again")]
     MovedSubmodule(Paths),
+    #[error("a push cannot add a submodule or move one: {0}; do that in a commit of your own, then run again")]
+    NewSubmodule(Paths),
     #[error(
         "git stores these files through a filter program, and Baton runs none: {0}; keep the nodes out of them with \
          `writes`, or take the change with `baton apply` and commit it yourself"

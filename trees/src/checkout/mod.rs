@@ -6,6 +6,7 @@ mod commit_tree;
 mod error;
 pub(crate) mod lfs;
 mod stage;
+mod submodules;
 mod work_tree;
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use baton_proto::{
     effect::{Committed, Remark, RemarkKind},
 };
 
-use super::{ATTRIBUTES, CommitEntry, CommitTree, Error, Filter, WorkTree, is_named, lfs, work_tree::export_files};
+use super::{submodules::refuse_new_submodules, ATTRIBUTES, CommitEntry, CommitTree, Error, Filter, WorkTree, is_named, lfs, work_tree::export_files};
 use crate::git::{self, ContentReader, FileMode, Listing, ObjectId, Paths, Repo, Snapshot, TreeEntry, entries};
 
 /// A tree that is ready to be committed on the source's commit.
@@ -36,6 +36,7 @@ impl Staged {
 #[tracing::instrument(skip_all)]
 pub async fn stage(source: &Source, result: &Snapshot) -> Result<Staged, Error> {
     let repo = result.repo()?;
+    refuse_new_submodules(&repo, result).await?;
     let is_whole = source.commit_tree == Some(source.tree);
     let has_rules = |listing: &Listing| listing.files().iter().any(|file| is_named(file, ATTRIBUTES));
     if is_whole && source.checkout.is_none() && !has_rules(&result.source) && !has_rules(&result.listing) {
@@ -134,7 +135,7 @@ impl<'a> Stager<'a> {
         let is_rule = |file: &&TreeEntry| is_named(file, ATTRIBUTES) || is_named(file, b".gitignore");
         let rules: Vec<_> = self.after.files().iter().filter(is_rule).collect();
         let work = WorkTree::new(self.repo, self.checkout, &outer, &rules).await?;
-        if outer.iter().any(|file| is_named(file, b".gitignore")) {
+        if !self.checkout.excludes.is_empty() || outer.iter().any(|file| is_named(file, b".gitignore")) {
             self.leave_out_ignored(&work).await?;
         }
         self.convert(&work, &outer).await?;

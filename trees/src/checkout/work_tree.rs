@@ -155,11 +155,12 @@ impl<'a> WorkTree<'a> {
         self.attributes(["filter", "text", "crlf", "eol", "ident", "working-tree-encoding"], &paths, conversion).await
     }
 
-    /// Those of `paths` that are ignored only with the rules from above the source's folder.
+    /// Those of `paths` that are ignored only with the rules from above the source's folder, or the submitter's own.
     pub async fn ignored_from_above(&self, paths: &[&[u8]]) -> Result<HashSet<Vec<u8>>, Error> {
         let rooted: Vec<_> = paths.iter().map(|at| self.rooted(at)).collect();
-        let by_all = self.own.ignored(&self.root(), rooted.iter().map(Vec::as_slice)).await?;
         let by_inner = self.own.ignored(&self.folder(), paths.iter().copied()).await?;
+        fs::write(self.own.file("info/exclude"), &self.checkout.excludes).map_err(Error::io("copy the ignore rules"))?;
+        let by_all = self.own.ignored(&self.root(), rooted.iter().map(Vec::as_slice)).await?;
         let ignored =
             paths.iter().zip(&rooted).filter(|(at, rooted)| by_all.contains(*rooted) && !by_inner.contains(**at));
         Ok(ignored.map(|(at, _)| at.to_vec()).collect())

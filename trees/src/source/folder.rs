@@ -242,7 +242,7 @@ impl Sealer<'_> {
         if *self.purpose == Purpose::Work && (!self.uncommitted.is_empty() || files.iter().all(is_same)) {
             return Ok(None);
         }
-        let settings = UserSettings::read(repository, &part.folder).await?;
+        let settings = UserSettings::read(&self.repo, repository, &part.folder).await?;
         let mut doubtful = Vec::new();
         for (index, file) in files.iter_mut().enumerate() {
             let Some((committed_mode, committed_id)) = file.committed else { continue };

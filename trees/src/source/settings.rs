@@ -6,9 +6,9 @@ use baton_proto::{AutoCrlf, Checkout};
 
 use super::{
     Error,
-    repository::{Repository, default_user_file},
+    repository::{Repository, default_user_file, private_rules},
 };
-use crate::git::{self, FileMode, path};
+use crate::git::{self, FileMode, Repo, path};
 
 const LONGEST_ATTRIBUTES: u64 = 64 * 1024;
 const KEYS: &str = r"^(core\.(autocrlf|eol|filemode|symlinks)|filter\..*\.(clean|smudge|process))$";
@@ -23,7 +23,7 @@ pub(super) struct UserSettings {
 
 impl UserSettings {
     /// `folder` is the source's, from the root of the repository.
-    pub async fn read(repository: &Repository, folder: &[u8]) -> Result<Self, Error> {
+    pub async fn read(scratch: &Repo, repository: &Repository, folder: &[u8]) -> Result<Self, Error> {
         let config = || repository.as_user("config").arg("-z");
         let (found, named, private) = tokio::try_join!(
             config().args(["--get-regexp", KEYS]).matches(),
@@ -38,6 +38,7 @@ impl UserSettings {
             folder: name(),
             user_attributes: read_attributes(named.or_else(|| default_user_file("attributes")))?,
             repository_attributes: read_attributes(Some(private))?,
+            excludes: rules_of(&private_rules(scratch, Some(repository)).await?),
             ..Checkout::default()
         };
         let mut settings = Self { checkout, trusts_modes: true, has_links: true };
@@ -73,6 +74,12 @@ impl UserSettings {
             _ => on_disk,
         }
     }
+}
+
+/// Without the comments, as every new repository has some.
+fn rules_of(excludes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(excludes);
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }
 
 fn read_attributes(file: Option<PathBuf>) -> Result<String, Error> {

@@ -1,4 +1,5 @@
-//! Looks through an image for folders that have the files of a project. It goes by names, and reads no file.
+//! Looks through an image for folders that have the files of a project. It goes by names, and reads only Python's
+//! lists of folders to load from.
 
 use std::collections::{HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
@@ -17,6 +18,7 @@ const DEPTH: usize = 12;
 const DEPTH_IN_PACKAGES: usize = 2;
 /// In the workspace, only installed packages can be a copy, as in a virtual environment that the image made there.
 const DEPTH_IN_WORKSPACE: usize = 5;
+const LONGEST_PATH_LIST: u64 = 64 << 10;
 const PACKAGES: [&str; 3] = ["site-packages", "dist-packages", "lib/node_modules"];
 /// The ends of paths that hold documents, downloads or another program's private libraries. No command loads those in
 /// place of the project.
@@ -32,6 +34,7 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
     // Breadth first, so that a search which is cut short has seen the likeliest places.
     let mut queue = VecDeque::from([(PathBuf::from("/"), DEPTH)]);
     let mut queued = 1;
+    let mut loaded_builds = HashSet::new();
     while let Some((folder, depth)) = queue.pop_front() {
         let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
         let names: HashSet<OsString> = entries.iter().map(fs::DirEntry::file_name).collect();
@@ -42,7 +45,11 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
         };
         let is_standard_library = names.contains(OsStr::new("os.py")) && names.contains(OsStr::new("site.py"));
         let is_the_project =
-            workspace.is_some_and(|workspace| folder.starts_with(workspace)) && !folder.ancestors().any(has_packages);
+            workspace.is_some_and(|workspace| folder.starts_with(workspace)) && !folder.ancestors().any(has_packages) && !loaded_builds.contains(&folder);
+        if let Some(workspace) = workspace.filter(|_| has_packages(&folder)) {
+            let builds = entries.iter().flat_map(loaded_by).filter(|loaded| loaded.starts_with(workspace.join("build")));
+            queue.extend(builds.filter(|build| loaded_builds.insert(build.clone())).map(|build| (build, 0)));
+        }
         for (files, set) in sets.iter().zip(0..).filter(|_| !is_standard_library && !is_the_project) {
             if 2 * files.iter().filter(has).count() >= files.len() {
                 stream.send(&GuestReply::Found { set, folder: folder.as_os_str().as_bytes()[1..].to_vec() })?;
@@ -68,6 +75,14 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
         }
     }
     stream.send(&GuestReply::Searched { whole: queued <= MOST_FOLDERS })
+}
+
+/// The folders that a `.pth` file puts on Python's path.
+fn loaded_by(entry: &fs::DirEntry) -> Vec<PathBuf> {
+    let is_list = entry.path().extension() == Some(OsStr::new("pth"))
+        && entry.metadata().is_ok_and(|stat| stat.is_file() && stat.len() <= LONGEST_PATH_LIST);
+    let text = if is_list { fs::read_to_string(entry.path()).unwrap_or_default() } else { String::new() };
+    text.lines().map(PathBuf::from).collect()
 }
 
 fn has_packages(folder: &Path) -> bool {

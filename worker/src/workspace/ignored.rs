@@ -40,8 +40,30 @@ impl Workspace {
                  them in it, change `.gitignore` or `keep`"
             ));
         }
+        let paths: Paths = self.may_have_moved(survey, &stay).into_iter().collect();
+        if !paths.is_empty() {
+            warnings.push(format!(
+                "these new files are left out of the tree as ignored, and a tracked file of their kind is gone: \
+                 {paths}; if one is that file, move it with `git mv`"
+            ));
+        }
         survey.taken.extend(moved);
         Ok(warnings)
+    }
+
+    /// A file that was moved and then written anew leaves no trace but its extension.
+    fn may_have_moved<'a>(&self, survey: &'a Survey, stay: &BTreeSet<&[u8]>) -> Vec<&'a [u8]> {
+        let present: HashSet<&[u8]> = survey.taken.iter().map(|file| file.path.as_slice()).collect();
+        let mut unexplained: HashMap<&[u8], usize> = HashMap::new();
+        let gone = self.staged.1.listing.files().iter().filter(|file| !present.contains(&*file.path));
+        gone.filter_map(|file| extension(&file.path)).for_each(|kind| *unexplained.entry(kind).or_default() += 1);
+        for kind in stay.iter().filter_map(|at| extension(at)) {
+            if let Some(count) = unexplained.get_mut(kind) {
+                *count = count.saturating_sub(1);
+            }
+        }
+        let is_of_kind = |at: &[u8]| extension(at).and_then(|kind| unexplained.get(kind)).is_some_and(|count| *count > 0);
+        survey.ignored.iter().filter(|at| !stay.contains(at) && is_of_kind(at)).collect()
     }
 
     async fn moved_to_ignored(
@@ -140,6 +162,11 @@ fn folders_by_name<'a>(paths: &[&'a [u8]]) -> HashMap<&'a [u8], Option<&'a [u8]>
         folders.entry(name).and_modify(|only| *only = None).or_insert(Some(folder));
     }
     folders
+}
+
+fn extension(at: &[u8]) -> Option<&[u8]> {
+    let (_, name) = split(at);
+    name.iter().rposition(|&byte| byte == b'.').map(|dot| &name[dot..])
 }
 
 /// A path's folder and its last name.

@@ -79,7 +79,7 @@ impl Script {
             valid_for_ms: 5000,
             commit: None,
             change: None,
-            committed_tree: None,
+            committed_tree: None, uncommitted: None,
         };
         self.start("ship").unwrap();
         let effect = Some(Box::new(EffectReport::Proposed(offer)));

@@ -52,8 +52,8 @@ pub(super) async fn draft(
     if needs_change && committed_tree == parent_tree(task) {
         let changed: Paths = checked.source.differences(&checked.listing).iter().collect();
         let message = format!(
-            "there is nothing to commit, as git ignores or undoes the only changes: {changed}; to change a file's line \
-             ends, change `.gitattributes`"
+            "there is nothing to commit, as git ignores or undoes the only changes: {changed}; change the rule that \
+             ignores them, or for line ends `.gitattributes`"
         );
         return Err(Failure::new(Code::Refused, message));
     }

@@ -65,3 +65,11 @@ async fn the_index_cannot_bring_in_what_a_tree_may_not_hold() {
         assert_eq!(rig.changes(&script.replace("PLACE", place)).await, ["top"]);
     }
 }
+
+#[tokio::test]
+async fn an_ignored_file_that_may_be_a_moved_and_rewritten_one_is_named() {
+    let rig = Rig::new(SOURCE).await;
+    let captured = rig.attempt("cp old/deep/a.log b.log; rm old/deep/a.log; touch build").await.unwrap();
+    assert!(captured.warnings[0].contains("of their kind is gone: `b.log`;"), "{captured:?}");
+    assert!(rig.attempt("touch b.log; rm top").await.unwrap().warnings.is_empty());
+}
