@@ -37,7 +37,8 @@ fn the_plan_for_a_node_project_installs_once_and_checks_the_agents_work() {
 fn the_plan_for_a_python_project_tests_its_code_and_never_installs_a_release_of_it() {
     require!(python);
     let local = Local::new();
-    let extras = "test = ['pytest']\ndev = ['My.Calc[fast, test]']\nfast = ['numpy>=2', 'my_calc[dev]']\ndocs = ['sphinx']";
+    let extras =
+        "test = ['pytest']\ndev = ['My.Calc[fast, test]']\nfast = ['numpy>=2', 'my_calc[dev]']\ndocs = ['sphinx']";
     local.write("pyproject.toml", format!("[project]\nname = 'my-calc'\n[project.optional-dependencies]\n{extras}"));
     local.write("lib/calc/__init__.py", "");
     local.write("tests/unit/__init__.py", "");

@@ -108,7 +108,8 @@ fn the_agent_finds_neither_the_answer_nor_the_tests() {
     let evaluation = Evaluation::new().with_mirror();
     evaluation.score(1, SEARCH);
     let found = evaluation.baton(&["get", "last", "tasks[demo__textkit-2]", "outputs/found"]).ok().stdout;
-    for own in ["longer than the width", "Resolve demo__textkit-1", "test_initials_skip_extra_spaces", "BATON_MISSION"] {
+    for own in ["longer than the width", "Resolve demo__textkit-1", "test_initials_skip_extra_spaces", "BATON_MISSION"]
+    {
         assert_has(&found, own);
     }
     for hidden in ["width - 3", "test_dots_fit", "Resolve demo__textkit-2", "count != 1", "test_zero_takes", "0 cats"] {

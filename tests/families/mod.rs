@@ -2,6 +2,7 @@
 
 mod campaign;
 mod conditions;
+mod examples;
 mod planners;
 mod records;
 mod sources;

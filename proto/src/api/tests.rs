@@ -87,7 +87,8 @@ fn offered(run: &mut Script, change: Option<Blob>) -> PushSummary {
         valid_for_ms: 9,
         commit: None,
         change,
-        committed_tree: None, uncommitted: None,
+        committed_tree: None,
+        uncommitted: None,
     };
     let effect = Some(Box::new(EffectReport::Proposed(offer)));
     assert_eq!(run.state.approval(run.node("ship")), None);

@@ -92,7 +92,16 @@ impl Contract {
         let Self { requires_approval, valid_for_ms, .. } = *self;
         let committed_tree = self.push().and_then(|push| Some(push.committed.as_ref()?.tree));
         let uncommitted = self.push().and_then(|push| push.committed.as_ref()?.ignored());
-        Offer { contract: blob, target, requires_approval, valid_for_ms, commit, change: None, committed_tree, uncommitted }
+        Offer {
+            contract: blob,
+            target,
+            requires_approval,
+            valid_for_ms,
+            commit,
+            change: None,
+            committed_tree,
+            uncommitted,
+        }
     }
 
     /// Fills the record's slots from the approval, in each argument and expected value that ends in the whole record.

@@ -9,7 +9,10 @@ use baton_proto::{
     effect::{Committed, Remark, RemarkKind},
 };
 
-use super::{submodules::refuse_new_submodules, ATTRIBUTES, CommitEntry, CommitTree, Error, Filter, WorkTree, is_named, lfs, work_tree::export_files};
+use super::{
+    ATTRIBUTES, CommitEntry, CommitTree, Error, Filter, WorkTree, is_named, lfs, submodules::refuse_new_submodules,
+    work_tree::export_files,
+};
 use crate::git::{self, ContentReader, FileMode, Listing, ObjectId, Paths, Repo, Snapshot, TreeEntry, entries};
 
 /// A tree that is ready to be committed on the source's commit.

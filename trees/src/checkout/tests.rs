@@ -64,7 +64,11 @@ async fn a_submodule_stays_as_it_is_or_goes_whole() {
     }
     rig.refuses("touch lib/new", "inside a submodule: `lib/new`").await;
     rig.refuses("mv lib other", "cannot move a submodule: `lib`").await;
-    rig.refuses("mkdir new; touch new/n.c; git config -f .gitmodules submodule.n.path new", "add a submodule or move one: `new`").await;
+    rig.refuses(
+        "mkdir new; touch new/n.c; git config -f .gitmodules submodule.n.path new",
+        "add a submodule or move one: `new`",
+    )
+    .await;
     let edit = "rm -rf lib; echo file > lib";
     let tree = rig.stage(edit).await.unwrap().unwrap().tree;
     assert_eq!(tree.to_string(), rig.test_folder.sh(&format!("{edit}; git add -A; git write-tree")));

@@ -159,7 +159,8 @@ impl<'a> WorkTree<'a> {
     pub async fn ignored_from_above(&self, paths: &[&[u8]]) -> Result<HashSet<Vec<u8>>, Error> {
         let rooted: Vec<_> = paths.iter().map(|at| self.rooted(at)).collect();
         let by_inner = self.own.ignored(&self.folder(), paths.iter().copied()).await?;
-        fs::write(self.own.file("info/exclude"), &self.checkout.excludes).map_err(Error::io("copy the ignore rules"))?;
+        fs::write(self.own.file("info/exclude"), &self.checkout.excludes)
+            .map_err(Error::io("copy the ignore rules"))?;
         let by_all = self.own.ignored(&self.root(), rooted.iter().map(Vec::as_slice)).await?;
         let ignored =
             paths.iter().zip(&rooted).filter(|(at, rooted)| by_all.contains(*rooted) && !by_inner.contains(**at));

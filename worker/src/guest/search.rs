@@ -44,10 +44,12 @@ pub fn search(sandbox: &SandboxState, stream: &Stream, sets: &[Vec<Vec<u8>>]) ->
                 && folder.join(path).symlink_metadata().is_ok_and(|stat| stat.is_file())
         };
         let is_standard_library = names.contains(OsStr::new("os.py")) && names.contains(OsStr::new("site.py"));
-        let is_the_project =
-            workspace.is_some_and(|workspace| folder.starts_with(workspace)) && !folder.ancestors().any(has_packages) && !loaded_builds.contains(&folder);
+        let is_the_project = workspace.is_some_and(|workspace| folder.starts_with(workspace))
+            && !folder.ancestors().any(has_packages)
+            && !loaded_builds.contains(&folder);
         if let Some(workspace) = workspace.filter(|_| has_packages(&folder)) {
-            let builds = entries.iter().flat_map(loaded_by).filter(|loaded| loaded.starts_with(workspace.join("build")));
+            let builds =
+                entries.iter().flat_map(loaded_by).filter(|loaded| loaded.starts_with(workspace.join("build")));
             queue.extend(builds.filter(|build| loaded_builds.insert(build.clone())).map(|build| (build, 0)));
         }
         for (files, set) in sets.iter().zip(0..).filter(|_| !is_standard_library && !is_the_project) {

@@ -62,7 +62,8 @@ impl Workspace {
                 *count = count.saturating_sub(1);
             }
         }
-        let is_of_kind = |at: &[u8]| extension(at).and_then(|kind| unexplained.get(kind)).is_some_and(|count| *count > 0);
+        let is_of_kind =
+            |at: &[u8]| extension(at).and_then(|kind| unexplained.get(kind)).is_some_and(|count| *count > 0);
         survey.ignored.iter().filter(|at| !stay.contains(at) && is_of_kind(at)).collect()
     }
 

@@ -115,7 +115,8 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
                 requires_approval: !dice.one_in(4),
                 valid_for_ms: 90_000,
                 commit: None,
-                committed_tree: None, uncommitted: None,
+                committed_tree: None,
+                uncommitted: None,
             };
             WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer)))
         }

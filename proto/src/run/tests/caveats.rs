@@ -79,7 +79,8 @@ impl Script {
             valid_for_ms: 5000,
             commit: None,
             change: None,
-            committed_tree: None, uncommitted: None,
+            committed_tree: None,
+            uncommitted: None,
         };
         self.start("ship").unwrap();
         let effect = Some(Box::new(EffectReport::Proposed(offer)));

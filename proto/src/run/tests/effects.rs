@@ -41,7 +41,8 @@ fn proposed(requires_approval: bool) -> Script {
         valid_for_ms: 5000,
         commit: None,
         change: None,
-        committed_tree: None, uncommitted: None,
+        committed_tree: None,
+        uncommitted: None,
     };
     run.finish("w", report(EffectReport::Proposed(offer))).unwrap();
     run
