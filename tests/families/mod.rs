@@ -3,6 +3,7 @@
 mod campaign;
 mod conditions;
 mod examples;
+mod plan_files;
 mod planners;
 mod records;
 mod sources;

@@ -3,17 +3,21 @@
 mod accepted;
 mod agents;
 mod checks;
+mod children;
+mod conditions;
 mod fan_out;
 mod files;
 mod limits;
 mod mistakes;
 mod pushes;
+mod records;
 mod refused;
 mod sandboxes;
+mod sources;
 mod versions;
 mod writes;
 
-use baton_proto::plan::*;
+use baton_proto::{Blob, File, plan::*};
 
 use super::*;
 
@@ -28,6 +32,20 @@ fn node<'a>(plan: &'a Plan, name: &str) -> &'a Node {
 fn with_params(params: &[(&str, &str)]) -> Options {
     let params = params.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     Options { params, ..Options::default() }
+}
+
+/// Options that bring each text as one file, under its key.
+fn with_texts(contents: &[(&str, &str)]) -> Options {
+    let file = |text: &str| PlanFile::File(File { blob: Blob::of(text.as_bytes()), executable: false });
+    Options {
+        files: Some(contents.iter().map(|(key, text)| (key.to_string(), file(text))).collect()),
+        texts: Some(contents.iter().map(|(_, text)| (Blob::of(text.as_bytes()), text.as_bytes().to_vec())).collect()),
+        ..Options::default()
+    }
+}
+
+fn parsed(text: &str, options: &Options) -> ParsedPlan {
+    parse(text.as_bytes(), options).unwrap_or_else(|errors| panic!("{errors}\n{text}"))
 }
 
 /// What is amiss, unless there is exactly one finding, on that line and with those words.
