@@ -12,6 +12,7 @@ import hashlib
 import json
 import sys
 import tarfile
+from collections import Counter
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -20,6 +21,7 @@ from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 from pymerkle import InmemoryTree
 from second_verifier import Json, at, digest, entry_name, require
+from second_verifier.children import Child
 from second_verifier.outcomes import products
 from second_verifier.replay import Replay
 from second_verifier.shapes import least_version
@@ -90,7 +92,8 @@ def check_log(
     return events, tree.get_state()
 
 
-def check_artifacts(events: Events, entries: Entries) -> int:
+def check_artifacts(events: Events, entries: Entries) -> set[str]:
+    """Gives the entries that the log names."""
     submission = events[0][1]
     wanted = [at(submission, "source", "pack")]
     wanted += (at(submission, "source", "history") or {}).values()
@@ -101,16 +104,17 @@ def check_artifacts(events: Events, entries: Entries) -> int:
     for kind, event in events:
         if kind in ("finished", "reused"):
             wanted += [event["seal"], *products(event["outcome"]).values()]
+        wanted += products(at(event, "ending", "result") or {}).values()
+        wanted.append(event.get("results"))
+        for item in event.get("records", []):
+            wanted += [*item.get("files", {}).values(), item.get("record")]
     wanted = [blob for blob in wanted if blob]
     for blob in wanted:
         data = entries.get(entry_name(blob))
         require(data is not None, "artifacts", f"{blob['digest']} is missing")
         actual = {"digest": digest(data), "size": len(data)}
         require(actual == blob, "artifacts", f"{blob['digest']} was changed")
-    names = {entry_name(blob) for blob in wanted}
-    extra = set(entries) - names - {"checkpoint", "log.jsonl"}
-    require(not extra, "artifacts", f"the log does not name {extra}")
-    return len(names)
+    return {entry_name(blob) for blob in wanted}
 
 
 def check_seal(run: str, started: Json, finished: Json, seal: bytes) -> None:
@@ -146,8 +150,8 @@ def check_seal(run: str, started: Json, finished: Json, seal: bytes) -> None:
     require(json.loads(envelope.payload) == expected, "seals", f"{about} differs")
 
 
-def check_seals(events: Events, entries: Entries, run: str) -> int:
-    started, count = {}, 0
+def check_seals(events: Events, entries: Entries, run: str) -> set[str]:
+    started = {}
     for kind, event in events:
         attempt = event.get("node"), event.get("attempt")
         if kind == "started":
@@ -159,18 +163,17 @@ def check_seals(events: Events, entries: Entries, run: str) -> int:
         elif kind == "reused":
             seal = entries[entry_name(event["seal"])]
             check_seal(event["run"], event["started"], event, seal)
-        count += kind in ("finished", "reused")
-    return count
+    return {event["seal"]["digest"] for _, event in events if "seal" in event}
 
 
-def check_rules(events: Events, entries: Entries, lines: list[bytes]) -> int:
-    """Makes the check `handoff` too, and counts what that checked."""
+def check_rules(events: Events, entries: Entries, lines: list[bytes]) -> Replay:
+    """Makes the check `handoff` too."""
     first = json.loads(lines[0])
     replay = Replay(events[0][1], first["version"], digest(lines[0]), entries)
     replay.now = first["at"]
     for line, (kind, event) in zip(lines[1:], events[1:], strict=True):
         replay.apply(json.loads(line)["at"], kind, event)
-    return replay.bound
+    return replay
 
 
 def proven_event(proven: Json, size: int, root: bytes, kind: str) -> Json:
@@ -214,25 +217,69 @@ def open_reuse(event: Json, keys: str) -> Json:
     }
 
 
+class Bundle:
+    def __init__(self, entries: Entries, keys: str) -> None:
+        self.entries, self.keys = entries, keys
+        # The entries of the logs that have been checked, depth first.
+        self.logs: list[str] = []
+        self.blobs: set[str] = set()
+        self.seals: set[str] = set()
+        self.counts: Counter[str] = Counter()
+        self.lost: list[str] = []
+
+    def check_run(self, folder: str, child: Child | None) -> tuple[str, bytes]:
+        """Checks a log and those below it. `child` is what its parent's log says of it."""
+        entries, names = self.entries, [folder + "checkpoint", folder + "log.jsonl"]
+        require(
+            all(name in entries for name in names), "children", f"{folder} is missing"
+        )
+        self.logs += names
+        run, size, root = check_signature(entries[names[0]], self.keys)
+        *lines, rest = entries[names[1]].split(b"\n")
+        require(lines and not rest, "log", "it does not end in a newline")
+        events, computed = check_log(lines, run, size, root)
+        is_started = not child or events[0][1] == child.submission
+        require(
+            is_started, "children", f"{folder} is not the run that its parent started"
+        )
+        events = [
+            (kind, open_reuse(event, self.keys) if kind == "reused" else event)
+            for kind, event in events
+        ]
+        self.blobs |= check_artifacts(events, entries)
+        self.seals |= check_seals(events, entries, run)
+        replay = check_rules(events, entries, lines)
+        self.counts.update(log=len(events), handoff=replay.bound)
+        if child and child.ending:
+            replay.children.check_ending(child.ending, replay.status or "", size, root)
+        for below in replay.children.of.values():
+            if below.is_lost:
+                self.lost.append(below.submission["run"])
+            else:
+                self.check_run(f"children/{below.submission['run']}/", below)
+                self.counts.update(children=1)
+        return run, computed
+
+
 def main(path: str, keys: str) -> None:
     entries = read_archive(path)
-    run, size, root = check_signature(entries["checkpoint"], keys)
-    *lines, rest = entries["log.jsonl"].split(b"\n")
-    require(lines and not rest, "log", "it does not end in a newline")
-    events, computed = check_log(lines, run, size, root)
-    events = [
-        (kind, open_reuse(event, keys) if kind == "reused" else event)
-        for kind, event in events
-    ]
+    bundle = Bundle(entries, keys)
+    run, root = bundle.check_run("", None)
+    extra = entries.keys() - bundle.blobs - set(bundle.logs)
+    has_child = any(name.startswith("children/") for name in extra)
+    require(
+        not extra, "children" if has_child else "artifacts", f"no log names {extra}"
+    )
+    is_in_order = list(entries)[: len(bundle.logs)] == bundle.logs
+    require(is_in_order, "children", "the logs are out of order")
     found = {
         "run": run,
-        "root": base64.b64encode(computed).decode(),
-        "log": len(events),
-        "artifacts": check_artifacts(events, entries),
-        "seals": check_seals(events, entries, run),
-        "handoff": check_rules(events, entries, lines),
+        "root": base64.b64encode(root).decode(),
+        "artifacts": len(bundle.blobs),
+        "seals": len(bundle.seals),
+        **bundle.counts,
     }
-    print(json.dumps(found))
+    print(json.dumps(found | ({"lost": bundle.lost} if bundle.lost else {})))
 
 
 if __name__ == "__main__":

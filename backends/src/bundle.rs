@@ -18,7 +18,7 @@ use std::{
 use baton_proto::{
     Blob, CommitId, Digest, Hasher, RunId,
     log::{LONGEST_LINE, LogKey},
-    verify::{LARGEST_SEAL, Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
+    verify::{Line, Report, SealCheck, SealVerdict, Unsupported, Verifier},
 };
 pub use digests::{BundleDigests, DigestMismatch};
 pub use entry_name::EntryName;
@@ -260,7 +260,7 @@ impl<R: Read> BundleReader<'_, R> {
     fn blob(&mut self, name: &str, digest: Digest, size: u64) -> Result<(), ReadAbort> {
         self.reached = Section::Blobs;
         let mut hasher = Hasher::default();
-        let mut kept = (self.verifier.needs_bytes(digest) && size <= LARGEST_SEAL).then(Vec::new);
+        let mut kept = self.verifier.needs_bytes(Blob { digest, size }).then(Vec::new);
         self.content(name, size, |bytes| {
             hasher.update(bytes);
             if let Some(kept) = &mut kept {

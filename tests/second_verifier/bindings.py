@@ -1,20 +1,28 @@
 """What the plan binds each node to, given the results so far."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable
 
 from . import Json, at, require
 from .outcomes import kind_of, products
+from .records import text_of
+from .submission import condition, tree_parents
+
+VARIABLE = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 
 
 class Unbound(Exception):
     """A product that a node needs is not there."""
 
 
-def listed_items(data: bytes, version: int) -> Json:
+def decoded(data: bytes, version: int) -> str:
     wide = version > 1 and data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    whole = data.decode("utf-16" if wide else "utf-8")
+    return data.decode("utf-16" if wide else "utf-8")
+
+
+def listed_items(whole: str) -> Json:
     text = whole.lstrip("\ufeff").strip()
     if re.match(r"\[($|[\"'\]{\[\-\s0-9])", text):
         return json.loads(text, parse_int=str, parse_float=str)
@@ -44,7 +52,15 @@ def present(**keys: Json) -> Json:
 class Bindings:
     def __init__(self, submission: Json) -> None:
         self.submission, self.plan = submission, submission["plan"]
+        self.source = submission["source"]
+        # A node that is done has a result. It is empty if the node's child gave none.
         self.results: dict[str, Json] = {}
+        self.sealed: dict[str, Json] = {}
+        self.failed: set[str] = set()
+        # The `plan` nodes whose child succeeded though its `result` node is not done.
+        self.past_result: set[str] = set()
+        self.tallies: dict[str, Json] = {}
+        self.records: dict[str, Json] = {}
         self.items: dict[str, dict[str, None]] = {}
 
     def spec(self, node: str) -> Json:
@@ -65,10 +81,29 @@ class Bindings:
     def members(self, node: str) -> list[str]:
         if not self.fans_out(node):
             return [node]
-        return [it for it in self.instances(node) if it in self.results]
+        done = (it for it in self.instances(node) if it in self.results)
+        return [it for it in done if it not in self.past_result]
+
+    def outlasts(self, node: str, other: str) -> bool:
+        return condition(self.spec(node)) in (("failed", other), ("ended", other))
+
+    def filled(self, template: str, node: str) -> str:
+        params, fields = (
+            self.plan.get("params", {}),
+            at(self.records, node, "fields") or {},
+        )
+        values = {f"params.{name}": value for name, value in params.items()}
+        values |= {f"item.{name}": text_of(value) for name, value in fields.items()}
+        values |= {"run.id": self.submission["run"], '"{{"': "{{"}
+        values |= {"item": split(node)[1]} if "[" in node else {}
+        return VARIABLE.sub(lambda it: values.get(it[1].strip(), it[0]), template)
 
     def product(self, name: str, maker: str, select: Json) -> Json:
-        result = self.result(maker)
+        if select["kind"] == "results":
+            return {name: {"blob": self.tallies[maker]}}
+        result = (
+            self.sealed.get(maker, {}) if maker in self.failed else self.result(maker)
+        )
         if select["kind"] != "output":
             blob = products(result).get(select["kind"])
             files = {name: {"blob": blob}} if blob else {}
@@ -89,13 +124,18 @@ class Bindings:
             raise Unbound(need["from"])
         return blob
 
-    def needed(self, name: str, need: Json) -> Json:
-        inputs, maker = {}, need["from"]
-        for member in self.members(maker):
-            path = name
-            if member != maker:
-                path += "/" + input_name(split(member)[1], self.items[maker])
-            inputs |= self.product(path, member, need["select"])
+    def needed(self, node: str, name: str, need: Json) -> Json:
+        inputs, maker, select = {}, need["from"], need["select"]
+        if not self.fans_out(maker) or select["kind"] == "results":
+            return self.product(name, maker, select)
+        members = set(self.members(maker))
+        for instance in self.instances(maker):
+            path = name + "/" + input_name(split(instance)[1], self.items[maker])
+            if instance in members:
+                inputs |= self.product(path, instance, select)
+            elif instance in self.failed and self.outlasts(node, maker):
+                with contextlib.suppress(Unbound):
+                    inputs |= self.product(path, instance, select)
         return inputs
 
     def plan_file(self, name: str, path: str) -> Json:
@@ -113,7 +153,7 @@ class Bindings:
         )
         for name, given in verify.get("needs", {}).items():
             if at(given, "product"):
-                inputs |= self.needed(name, given["product"])
+                inputs |= self.needed(node, name, given["product"])
             elif at(given, "file"):
                 inputs |= self.plan_file(name, given["file"])
         for key, given in verify.get("lists", {}).items():
@@ -138,22 +178,31 @@ class Bindings:
         own = self.spec(member).get("verify", {})
         judgement = at(self.results, member, "check", "judgement")
         is_same = all(own.get(key) == merged.get(key) for key in ("run", "needs"))
+        if kind_of(self.spec(member)) == "plan":
+            is_same = merged.get("run") == at(self.results, member, "check", "command")
         return is_same and at(judgement, "added") and judgement["findings"]
 
     def item_file(self, node: str) -> Json:
-        need = self.fans_out(node) and at(
-            self.spec(node), "for_each", "items", "product"
-        )
-        return self.one_blob(need) if need else None
+        items = self.spec(node)["for_each"]["items"] if self.fans_out(node) else {}
+        if "file" in items:
+            return self.plan["files"][items["file"]]["file"]["blob"]
+        return self.one_blob(items["product"]) if "product" in items else None
+
+    def written_fields(self, merge: Json, member: str) -> Json:
+        """The fields that bound the merge's fixer."""
+        writes = self.spec(member).get("writes", []) if "member_writes" in merge else []
+        named = {it.strip() for entry in writes for it in VARIABLE.findall(entry)}
+        fields = at(self.records, member, "fields") or {}
+        return {name: it for name, it in fields.items() if f"item.{name}" in named}
 
     def bound(self, node: str) -> Json:
         """The keys of the node's manifest that other nodes' products fill in."""
         spec, inputs = self.spec(node), {}
         for name, need in spec.get("needs", {}).items():
-            inputs |= self.needed(name, need)
+            inputs |= self.needed(node, name, need)
         for name, path in spec.get("files", {}).items():
             inputs |= self.plan_file(name, path)
-        source = {"id": self.submission["source"]["tree"]}
+        source = {"id": self.source["tree"]}
         return present(
             start=self.result(spec["base"], "tree") if "base" in spec else source,
             inputs=inputs,
@@ -162,9 +211,7 @@ class Bindings:
         )
 
     def parents(self, node: str) -> list[str]:
-        spec = self.spec(node)
-        base = [spec["base"]] if "base" in spec else []
-        names = at(spec, "work", "merge", "nodes") or base
+        names = tree_parents(self.spec(node))
         left_out = at(self.results, node, "merge", "left_out") or []
         members = (member for name in names for member in self.members(name))
         return [member for member in members if member not in left_out]
@@ -190,6 +237,7 @@ class Bindings:
         keys = ("inputs", "restore", "check")
         same = all(manifest.get(key) == bound.get(key) for key in keys)
         same = same and same_tree(manifest["start"], bound["start"])
+        same = same and manifest.get("item") == self.records.get(node)
         require(same, "handoff", f"{node} was given something else")
         is_merge = kind_of(spec) == "merge"
         require(bool(lineage) == is_merge, "handoff", f"{node} is of another kind")
@@ -200,6 +248,8 @@ class Bindings:
                 same_tree(tree["tree"], self.result(tree["node"], "tree"))
                 and [names[parent] for parent in tree.get("parents", [])]
                 == self.parents(tree["node"])
+                and tree.get("fields", {})
+                == self.written_fields(spec["work"]["merge"], tree["node"])
                 for tree in lineage["trees"]
             )
             require(same, "handoff", f"{node} merges other trees")

@@ -10,8 +10,9 @@ from .lists import compact
 from .submission import EMPTY_TREE
 
 
-def key_of(node: str, spec: Json, params: Json, lists: Json) -> str:
-    work = {key: spec[key] for key in spec if key not in ("for_each", "retries")}
+def key_of(node: str, spec: Json, params: Json, lists: Json, item: Json) -> str:
+    left_out = ("for_each", "retries", "when", "allow_failure")
+    work = {key: spec[key] for key in spec if key not in left_out}
     work["pool"] = "default"
 
     def is_named(name: str) -> bool:
@@ -20,7 +21,9 @@ def key_of(node: str, spec: Json, params: Json, lists: Json) -> str:
         return bool(re.search(words, compact(work).decode()))
 
     named = {name: params[name] for name in sorted(params) if is_named(name)}
-    parts = ["cache", node, work, spec["pool"], named, digest(compact(lists))]
+    given = digest(compact(lists))
+    given = given if item is None else digest(given.encode() + compact(item))
+    parts = ["cache", node, work, spec["pool"], named, given]
     return digest(compact(parts))
 
 

@@ -1,19 +1,9 @@
 """Holds a contract against its offer, its manifest and the plan."""
 
 import hashlib
-import re
 
 from . import Json, at, require
-from .bindings import Bindings, split
-
-
-def filled(template: str, bindings: Bindings, node: str) -> str:
-    params = bindings.plan.get("params", {})
-    values = {f"params.{name}": value for name, value in params.items()}
-    values |= {"run.id": bindings.submission["run"], '"{{"': "{{"}
-    values |= {"item": split(node)[1]} if "[" in node else {}
-    pattern = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
-    return pattern.sub(lambda it: values.get(it[1].strip(), it[0]), template)
+from .bindings import Bindings
 
 
 def check_contract(
@@ -22,7 +12,7 @@ def check_contract(
     spec, run = bindings.spec(node), bindings.submission["run"]
     effect, offer = spec["work"]["effect"], outcome["effect"]["proposed"]
     action, change = effect["action"], contract["change"]
-    target = filled(action.get("branch", action.get("target")), bindings, node)
+    target = bindings.filled(action.get("branch", action.get("target")), node)
     wanted = {
         "run": run,
         "node": node,
@@ -42,14 +32,14 @@ def check_contract(
     if change["kind"] == "push":
         tree, parent = (
             manifest["start"]["id"],
-            at(bindings.submission, "source", "commit"),
+            bindings.source.get("commit"),
         )
         text = change["commit"].encode()
         commit = hashlib.sha1(b"commit %d\0%s" % (len(text), text)).hexdigest()
         pushed = change["from"], change["tree"], change["parent"]
         needs["tree or parent"] = pushed == (spec.get("base"), tree, parent)
         committed = at(change, "committed", "tree")
-        source = bindings.submission["source"]
+        source = bindings.source
         needs["committed tree"] = committed == offer.get("committed_tree") and bool(
             committed or source["commit_tree"] == source["tree"]
         )

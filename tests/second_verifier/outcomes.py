@@ -24,6 +24,9 @@ def products(outcome: Json) -> dict[str, Json]:
     named["home"] = at(outcome, "home")
     named["blame"] = at(outcome, "merge", "blame", "findings")
     named["change"] = at(outcome, "effect", "proposed", "change")
+    named["source"] = at(outcome, "source", "pack")
+    named["history"] = at(outcome, "source", "history", "pack")
+    named["history/refs"] = at(outcome, "source", "history", "refs")
     for number, it in enumerate(at(outcome, "merge", "blame", "others") or [], 2):
         named[f"blame/{number}"] = it["findings"]
     named |= outputs("outputs/", outcome)
@@ -64,6 +67,14 @@ def has_own_change(outcome: Json) -> bool:
     return bool(at(outcome, "patch", "size")) and not as_given
 
 
+def change_and_tests(outcome: Json) -> tuple[Json, Json]:
+    none = {"files": 0, "added": 0, "removed": 0}
+    change = at(outcome, "change") or (
+        none if at(outcome, "patch", "size") == 0 else None
+    )
+    return change, at(outcome, "check", "tests", "counts")
+
+
 def has_passed(check: Json) -> bool:
     if "judgement" in check:
         return not check["judgement"].get("faults")
@@ -87,6 +98,8 @@ def gate_of(spec: Json, outcome: Json) -> str | None:
         return "outside_writes"
     if work.get("require_change") and not has_own_change(outcome):
         return "no_change"
+    if "bad_list" in outcome:
+        return "bad_list"
     lacks_proof = changes_code(work) and not (handoff and check)
     if lacks_proof or ("verify" in spec and not check):
         return "unverified"
@@ -124,7 +137,12 @@ def check_success(node: str, spec: Json, manifest: Json, outcome: Json) -> None:
 def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
     kind, gate, work = kind_of(spec), outcome.get("gate"), agent_of(spec)
     is_open, step = gate not in (None, "closed"), manifest.get("step", {})
-    own_keys = {"read": "evidence", "effect": "effect", "merge": "merge"}
+    own_keys = {
+        "read": "evidence",
+        "effect": "effect",
+        "merge": "merge",
+        "fetch": "source",
+    }
     needs: dict[str, object] = {
         "has the wrong gate": gate == gate_of(spec, outcome),
         "has the wrong fix prompt": ("fix_prompt" in outcome) == bool(work and is_open),
@@ -137,7 +155,12 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         "is the refusal of a write that it did not send": at(step, "write")
         or not at(outcome, "effect", "refused"),
     }
-    if kind in ("read", "effect"):
+    if kind == "fetch":
+        source = outcome.get("source", {})
+        needs["is not a commit"] = "commit" in source and not source["dirty"]
+        is_asked = "history" in spec["work"]["fetch"]
+        needs["has a history or lacks one"] = ("history" in source) == is_asked
+    if kind in ("read", "effect", "fetch"):
         return needs
     place, is_checked = at(outcome, "sandbox", "isolation"), "check" in outcome
     needs |= {
@@ -153,6 +176,8 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         "has `cache`, and changed the tree": "cache" not in spec
         or not (at(outcome, "patch", "size") or at(outcome, "tree", "pack")),
         "strays outside `writes`": "strays" not in outcome or at(work, "fix_strays"),
+        "has a bad list, and none is asked for": "bad_list" not in outcome
+        or at(work, "lists"),
         "did not exit with 0": kind != "run" or outcome.get("exit") == 0,
         "has a gate that nobody can fix": work or not is_open,
         "lacks its check": is_checked

@@ -5,8 +5,9 @@ import operator
 from collections import Counter, defaultdict
 
 from . import Json, at, entry_name, require
-from .bindings import Bindings, Unbound, listed_items, split
+from .bindings import Bindings, Unbound, decoded, listed_items, split
 from .cache import check_hit, key_of
+from .children import EVENTS, Children
 from .contracts import check_contract
 from .lists import filled_in, lists_of
 from .outcomes import (
@@ -16,25 +17,31 @@ from .outcomes import (
     check_success,
     handoff_of,
     has_own_change,
+    kind_of,
     makes_done,
 )
+from .records import listed_records
 from .states import ENDED, VERBS, States
-from .submission import check_submission
+from .submission import check_source, check_submission
 
 OWN_FAILURES = """exit setup_failed timeout out_of_memory out_of_disk outside_writes
     capture_failed verify_failed agent_failed connector_failed""".split()  # noqa: SIM905
+OF_READY_NODES = """started expanded unexpanded reused barred unrunnable
+    exhausted""".split()  # noqa: SIM905
 
 
 class Replay:
     def __init__(
         self, submission: Json, version: int, plan: str, entries: dict[str, bytes]
     ) -> None:
-        check_submission(submission)
+        check_submission(submission, version)
         self.version, self.plan, self.entries = version, plan, entries
         self.rerun = submission.get("rerun")
         self.bindings = Bindings(submission)
         self.states = States(self.bindings)
-        self.now, self.line, self.has_ended, self.bound = 0, 1, False, 0
+        self.children = Children(self.states)
+        self.now, self.line, self.bound = 0, 1, 0
+        self.status: str | None = None
         self.attempts: Counter[str] = Counter()
         self.failures: Counter[tuple[str, str]] = Counter()
         self.manifests: dict[str, Json] = {}
@@ -42,7 +49,7 @@ class Replay:
         self.approvers: dict[str, str | None] = {}
         self.intents: set[tuple[str, str]] = set()
         self.resolving: set[str] = set()
-        self.failed_trees: dict[str, list[str]] = defaultdict(list)
+        self.failed_trees: dict[str, list[str | None]] = defaultdict(list)
         self.rejected: set[tuple[str, str]] = set()
 
     def need(self, holds: object, fault: str) -> None:
@@ -51,7 +58,7 @@ class Replay:
     def apply(self, time: int, kind: str, event: Json) -> None:
         self.line += 1
         self.need(time >= self.now, "its time goes back")
-        self.need(not self.has_ended and kind != "submitted", f"`{kind}` is too late")
+        self.need(not self.status and kind != "submitted", f"`{kind}` is too late")
         self.now, node = time, event.get("node")
         self.need(node is None or node in self.states.of, f"there is no node {node}")
         if kind in ("extended", "intended", "finished", "lost"):
@@ -59,10 +66,14 @@ class Replay:
             self.need(
                 is_latest and self.states.of[node] == "running", "it is not running"
             )
-        elif kind not in ("decided", "expired", "intent_lost", "cancelled", "ended"):
+        elif kind in OF_READY_NODES:
             self.need(self.states.of[node] == "ready", f"{node} is not ready")
             is_expansion = kind in ("expanded", "unexpanded")
             self.need(self.bindings.fans_out(node) == is_expansion, f"{node} is {kind}")
+            is_plan = kind_of(self.bindings.spec(node)) == "plan"
+            self.need(
+                is_expansion or not is_plan, f"{node} is {kind}, and has a `plan`"
+            )
             was_written = node in (at(self.rerun, "written") or [])
             self.need(
                 kind == "reused" or was_written == (kind == "barred"),
@@ -71,6 +82,8 @@ class Replay:
         try:
             if kind in ("unexpanded", "barred", "unrunnable", "exhausted"):
                 self.states.end(node, "failed")
+            elif kind in EVENTS:
+                self.children.apply(kind, node, event)
             elif kind != "extended":
                 getattr(self, kind)(node, event)
         except Unbound as maker:
@@ -78,13 +91,47 @@ class Replay:
         self.states.update_parents()
 
     def expanded(self, node: str, event: Json) -> None:
-        items = at(self.bindings.spec(node), "for_each", "items", "list")
+        each, records = self.bindings.spec(node)["for_each"], []
+        items, text = each["items"].get("list"), each["items"].get("text")
         if blob := self.bindings.item_file(node):
-            items = listed_items(self.entries[entry_name(blob)], self.version)
+            text = decoded(self.entries[entry_name(blob)], self.version)
+        if text is not None:
+            wanted = each.get("records")
+            items, records = (
+                listed_records(text, wanted) if wanted else (listed_items(text), [])
+            )
             self.bound += 1
         same = (event.get("from"), event["items"]) == (blob, items)
         require(same, "handoff", f"{node} has other items")
+        require(
+            event.get("records", []) == records, "handoff", f"{node} has other records"
+        )
         self.states.expand(node, items)
+        self.bindings.records.update(
+            zip(self.bindings.instances(node), records, strict=False)
+        )
+
+    def tallied(self, node: str, event: Json) -> None:
+        self.need(
+            node in self.states.untallied, f"no node waits for the results of {node}"
+        )
+        stored = [
+            json.loads(it)
+            for it in self.entries[entry_name(event["results"])].splitlines()
+        ]
+        for line in stored:
+            line.pop("caveats", None)
+            line["error"] = bool(line.get("error"))
+        expected = [
+            self.children.item_result(it) for it in self.bindings.instances(node)
+        ]
+        require(stored == expected, "handoff", f"{node} has other results")
+        self.bound += 1
+        self.states.tally(node, event["results"])
+
+    def funded(self, _: None, event: Json) -> None:
+        self.need(self.children.grants.latest, "no budget above the run bounds it")
+        self.children.grants.add(event["grant"])
 
     def check_left_out(self, node: str, manifest: Json) -> None:
         same = manifest.get("left_out", []) == sorted(
@@ -101,14 +148,25 @@ class Replay:
     def check_cache_key(self, node: str, given: Json, by: str) -> None:
         spec, left_out = self.bindings.spec(node), self.states.left_out[split(node)[0]]
         lists = lists_of(self.bindings.bound(node), sorted(left_out))
-        key = key_of(node, spec, self.bindings.plan.get("params", {}), lists)
+        key = key_of(
+            node,
+            spec,
+            self.bindings.plan.get("params", {}),
+            lists,
+            self.bindings.records.get(node),
+        )
         is_own = "cache" in spec and given == {"key": key, "by": by}
         require(is_own, "handoff", f"{node} has another cache key or submitter")
 
+    def as_bound(self, node: str, outcome: Json) -> Json:
+        if "cache" in self.bindings.spec(node) and at(outcome, "patch", "size") == 0:
+            return outcome | {"tree": self.bindings.bound(node)["start"]}
+        return outcome
+
     def finish(self, node: str, outcome: Json) -> None:
-        if "cache" in self.bindings.spec(node):
-            outcome = outcome | {"tree": self.bindings.bound(node)["start"]}
-        self.states.finish(node, outcome)
+        if "source" in outcome:
+            check_source(outcome["source"], self.bindings.plan)
+        self.states.finish(node, self.as_bound(node, outcome))
 
     def started(self, node: str, event: Json) -> None:
         manifest, spec = self.manifest(node, event), self.bindings.spec(node)
@@ -184,6 +242,7 @@ class Replay:
         is_in_order = intent == "write" or node in self.states.written
         self.need(is_in_order, f"{node} has not begun its write")
         if node not in self.approvers:
+            self.children.wrote = True
             return self.states.end(node, "failed")
         self.states.written.add(node)
         return self.intents.add((node, intent))
@@ -194,6 +253,12 @@ class Replay:
     def finished(self, node: str, event: Json) -> None:
         spec, outcome = self.bindings.spec(node), event["outcome"]
         check_models(node, outcome)
+        self.bindings.sealed[node] = self.as_bound(node, outcome)
+        if usage := outcome.get("usage"):
+            before = self.children.usage.get(node, {})
+            self.children.usage[node] = {
+                key: usage[key] + before.get(key, 0) for key in usage
+            }
         if code := at(outcome, "error", "code"):
             self.need(outcome.get("gate") != "closed", "it failed with a closed gate")
             self.need(
@@ -234,10 +299,12 @@ class Replay:
             self.rejected.add((node, tree))
         if gate is None:
             return self.states.go_on(node, "answer")
-        self.failed_trees[node] = [*before, tree]
+        # A list is an output, so a better one can leave the same tree.
+        at_fault = None if gate == "bad_list" else tree
+        self.failed_trees[node] = [*before, at_fault]
         if work["fix"] == "ask":
             return self.states.go_on(node, "fix")
-        if tree in before or len(before) >= work["fix"]["rounds"]:
+        if (at_fault and at_fault in before) or len(before) >= work["fix"]["rounds"]:
             return self.states.end(node, "failed")
         return self.states.go_on(node)
 
@@ -283,7 +350,11 @@ class Replay:
         if verb == "approve" or "digest" in event:
             contract = at(self.offers, node, "contract", "digest")
             self.need(event.get("digest") == contract, "it names another contract")
+        self.need(
+            verb == "approve" or "family" not in event, "only an approval has `family`"
+        )
         if verb == "reject":
+            self.children.rejected.add(node)
             return self.states.end(node, "failed")
         if verb == "approve":
             self.need(not self.has_expired(node), "the contract has expired")
@@ -302,4 +373,4 @@ class Replay:
         self.need(
             event["status"] == self.states.due_end(), "its nodes give another end"
         )
-        self.has_ended = True
+        self.status = event["status"]

@@ -9,8 +9,22 @@ SHAPES = {
     "event": """submitted:submitted started:started extended:extended
         intended:intended finished:finished lost:lost exhausted:about expired:about
         barred:about decided:decided +unrunnable:unrunnable cancelled:cancelled
-        +intent_lost:intent_lost ended:ended expanded:expanded unexpanded:unexpanded reused:reused""",
-    "submitted": "run by labels source:source rerun:rerun plan:plan",
+        +intent_lost:intent_lost ended:ended expanded:expanded unexpanded:unexpanded reused:reused
+        +tallied:tallied +child_started:child_started +child_refused:unrunnable
+        +granted:granted +funded:funded +child_waits:child_waits +child_resumed:about
+        +child_ended:child_ended +child_lost:unexpanded""",
+    "submitted": "run by labels source:source rerun:rerun +parent:parent plan:plan",
+    "parent": "run node grant:amount",
+    "tallied": "node results:blob",
+    "child_started": "node child:submitted",
+    "granted": "node grant:amount charges:charges",
+    "funded": "grant:amount",
+    "child_waits": "node reason overview:overview",
+    "child_ended": "node ending:ending",
+    "ending": """status size root error:error result:outcome overview:overview
+        charges:charges grants wrote""",
+    "overview": "change:change tests:counts caveats",
+    "charges": "spent:amount usage:usage",
     "started": "node attempt worker key nonce deadline allowance:amount manifest:manifest",
     "extended": "node attempt used:amount allowance:amount",
     "intended": "node attempt intent",
@@ -18,11 +32,12 @@ SHAPES = {
     "finished": "node attempt seal:blob outcome:outcome",
     "lost": "node attempt reason",
     "about": "node",
-    "decided": "node verb by +proof message digest",
+    "decided": "node verb by +proof message digest +family",
     "unrunnable": "node error:error",
     "cancelled": "by",
     "ended": "status",
-    "expanded": "node from:blob items",
+    "expanded": "node from:blob items +records:[item",
+    "item": "fields files:{blob record:blob",
     "unexpanded": "node reason",
     "reused": "node checkpoint started:proven finished:proven +folders",
     "proven": "line proof",
@@ -39,19 +54,28 @@ SHAPES = {
     "history": "pack:blob refs:blob",
     "checkout": "folder autocrlf crlf filters user_attributes repository_attributes excludes",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
-        +source_now +image_contents""",
+        +source_now +image_contents +children""",
     "rejection": "run node tree reason",
-    "plan": "version name params budget:amount +files:{plan_file nodes:{node",
+    "plan": "version name params budget:amount +files:{plan_file +result nodes:{node",
     "plan_file": "file:file folder:{file",
     "node": """work:work for_each:for_each needs:{need +files depends_on base setup keep
         restore verify:verify writes +harness locks retries:retries timeout_ms env image
         user pool millicpus memory_bytes secrets network budget:amount +workdir
-        +services:{service +cache:cache +no_links +image_home +setup_lives +refuse_image_copy""",
+        +services:{service +cache:cache +no_links +image_home +setup_lives +refuse_image_copy
+        +when:when +allow_failure""",
+    "when": "changed exists:exists failed ended",
+    "exists": "node path",
     "service": "image env run ready",
     "cache": "paths for_ms",
-    "work": "run agent:agent_work read:read effect:effect merge:merge",
+    "work": """run agent:agent_work read:read effect:effect merge:merge
+        +plan:child_plan +fetch:fetch""",
+    "child_plan": "path attached params files:{child_file",
+    "child_file": "field product:need file",
+    "fetch": "connector repo rev folder history:depth",
+    "depth": "commits",
     "agent_work": """agent:agent role prompt consumes:[artifact review:review fix:fix
-        +require_change +require_verdict +fix_strays""",
+        +require_change +require_verdict +fix_strays +lists:[list_rule""",
+    "list_rule": "path records:records min_items",
     "agent": "name program:program model +max_turns +args +mcp:{mcp_server +home:home",
     "mcp_server": "command env url token",
     "home": "path files:{file",
@@ -60,11 +84,13 @@ SHAPES = {
     "fix": "rounds",
     "read": "connector calls:{call",
     "call": "tool args",
-    "effect": "connector action:action +skip_unchanged +require_check",
+    "effect": "connector +repo action:action +skip_unchanged +require_check",
     "action": "kind target task branch message",
     "merge": "nodes fix:agent_work +max_failures +member_writes +refuse_dropped",
-    "for_each": "items:items max_parallel max_failures +min_items +require_done",
-    "items": "list product:need",
+    "for_each": """items:items +records:records max_parallel max_failures +min_items
+        +require_done""",
+    "records": "key format fields files whole",
+    "items": "list product:need +file +text",
     "need": "from select:select",
     "select": "kind path",
     "retries": "count backoff_ms max_backoff_ms",
@@ -74,10 +100,10 @@ SHAPES = {
     "check_input": "product:need file own_output",
     "manifest": """plan definition start:tree inputs:{file restore:[blob secrets locks
         merge:lineage left_out step:step +check:check_bindings +feedback:feedback
-        +lists:blob +cache:cache_key""",
+        +lists:blob +cache:cache_key +item:item""",
     "cache_key": "key by",
     "lineage": "trees:[ancestor heads",
-    "ancestor": "node tree:tree parents",
+    "ancestor": "node tree:tree parents +fields",
     "check_bindings": "inputs:{file lists:{blob baseline:baseline members:[blob",
     "baseline": "exit results:blob",
     "feedback": "message blame:blob",
@@ -92,7 +118,7 @@ SHAPES = {
         patch:blob outputs:{file kept:blob evidence:blob check:check gate +change:change
         +given:given +harness:paths +strays:paths fix_prompt:blob agent:session
         review:session usage:usage effect:effect_report merge:merge_report fixture
-        +home:blob +gateway_allowed +models:{usage""",
+        +home:blob +gateway_allowed +models:{usage +bad_list +source:source""",
     "log": "blob:blob cut:cut",
     "cut": "head dropped tail",
     "change": "files added removed",
@@ -138,7 +164,8 @@ KEYS = {
 def is_new_value(key: str, value: Json) -> bool:
     return (
         (key == "fix_prompt" and isinstance(value, dict))
-        or (key == "gate" and value in ("no_change", "outside_writes"))
+        or (key == "gate" and value in ("no_change", "outside_writes", "bad_list"))
+        or (key == "kind" and value == "results")
         or (key == "work" and value == "baseline")
     )
 

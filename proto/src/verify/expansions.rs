@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::report::Tally;
+use super::report::{Tally, node_of};
 use crate::{
     Digest, NodeId, Version, items,
     log::{Event, Record},
@@ -18,7 +18,8 @@ use crate::{
 pub(super) struct Expansions {
     /// The log's version, which decides how a file gives items.
     version: Option<Version>,
-    each: HashMap<NodeId, Arc<ForEach>>,
+    /// The nodes with a `for_each` in the log that is being read, each with its name for a fault.
+    each: HashMap<NodeId, (String, Arc<ForEach>)>,
     /// For each file of items, the nodes that were expanded from it.
     files: BTreeMap<Digest, Vec<Expanded>>,
     /// The nodes whose records the plan itself lists.
@@ -27,7 +28,8 @@ pub(super) struct Expansions {
 
 #[derive(Debug)]
 struct Expanded {
-    node: NodeId,
+    node: String,
+    each: Arc<ForEach>,
     /// Of the items and their records, as the log has them.
     digest: Digest,
 }
@@ -42,10 +44,13 @@ impl Expansions {
         match &record.event {
             Event::Submitted(submission) if record.seq == 0 => {
                 let nodes = submission.plan.nodes.iter();
-                self.each = nodes.filter_map(|(name, node)| Some((name.clone(), node.for_each.clone()?))).collect();
+                let each = nodes.filter_map(|(name, node)| Some((name, node.for_each.clone()?)));
+                self.each = each.map(|(name, each)| (name.clone(), (node_of(&submission.run, name), each))).collect();
             }
             Event::Expanded { node, from, items, records } => {
-                let expanded = Expanded { node: node.clone(), digest: digest_of(items, records) };
+                // The rules refuse the expansion of any other node.
+                let Some((node, each)) = self.each.get(node).cloned() else { return };
+                let expanded = Expanded { node, each, digest: digest_of(items, records) };
                 match from {
                     Some(file) => self.files.entry(file.digest).or_default().push(expanded),
                     None => self.inline.push(expanded),
@@ -65,8 +70,8 @@ impl Expansions {
         }
     }
 
-    fn compare(&self, Expanded { node, digest }: &Expanded, list: &[u8], name: &str, handoff: &mut Tally) {
-        let records = self.each.get(node).and_then(|each| each.records.as_ref());
+    fn compare(&self, Expanded { node, each, digest }: &Expanded, list: &[u8], name: &str, handoff: &mut Tally) {
+        let records = each.records.as_ref();
         let listed = self.version.and_then(|version| items::read(version, records, list, |_, _| {}).ok());
         handoff.checked += 1;
         if listed.map(|listed| digest_of(&listed.items, &listed.records)) != Some(*digest) {
@@ -77,7 +82,7 @@ impl Expansions {
     pub fn finish(self, handoff: &mut Tally) {
         for expanded in &self.inline {
             // The rules hold a plain list against the plan.
-            if let Some(Items::Text(text)) = self.each.get(&expanded.node).map(|each| &each.items) {
+            if let Items::Text(text) = &expanded.each.items {
                 self.compare(expanded, text.as_bytes(), "the plan's list", handoff);
             }
         }

@@ -40,11 +40,12 @@ pub use withheld::{BadWithhold, Uses, Withhold, declaration};
 use crate::{
     Blob, Digest, RunId,
     log::{Checkpoint, CheckpointError, Event, LogKey, RecordError},
+    records,
     run::RunState,
 };
 
-/// The largest blob whose bytes the verifier asks for.
-pub const LARGEST_SEAL: u64 = 64 << 20;
+/// The largest blob whose bytes the verifier asks for, unless it is a list of items or of results.
+const LARGEST_SEAL: u64 = 64 << 20;
 
 /// The key's holder signed a log in a newer format. That is no sign of tampering.
 #[derive(Debug, thiserror::Error)]
@@ -226,11 +227,10 @@ impl Verifier {
     }
 
     /// Whether [`Self::blob`] needs the bytes of this blob, and not only their hash.
-    pub fn needs_bytes(&self, digest: Digest) -> bool {
-        self.seals.expects(digest)
-            || self.effects.expects(digest)
-            || self.expansions.expects(digest)
-            || self.results.expects(digest)
+    pub fn needs_bytes(&self, Blob { digest, size }: Blob) -> bool {
+        let is_list = self.expansions.expects(digest) || self.results.expects(digest);
+        let is_document = self.seals.expects(digest) || self.effects.expects(digest);
+        (is_list && size <= records::LARGEST_FILE) || (is_document && size <= LARGEST_SEAL)
     }
 
     /// A blob that the bundle calls `name`, and that hashed to `actual`. If it is a seal, its check is left to do.

@@ -75,7 +75,11 @@ impl Bundle {
         self.lines.iter().for_each(|line| verifier.line(Line::read(line.clone().into())));
         let mut checks = Vec::new();
         for (name, text) in &self.blobs {
-            checks.extend(verifier.blob(*name, blob(text), verifier.needs_bytes(*name).then(|| text.clone().into())));
+            checks.extend(verifier.blob(
+                *name,
+                blob(text),
+                verifier.needs_bytes(Blob { digest: *name, ..blob(text) }).then(|| text.clone().into()),
+            ));
         }
         (verifier, checks)
     }
