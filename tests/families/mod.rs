@@ -1,5 +1,6 @@
 //! Records, child runs and conditions.
 
+mod bundles;
 mod campaign;
 mod conditions;
 mod examples;

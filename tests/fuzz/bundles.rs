@@ -1,25 +1,26 @@
-//! Bundles and their parts, starting from the golden ones.
+//! Bundles and their parts, starting from the golden ones and from a family's.
 
 use std::{collections::BTreeMap, io::Read};
 
-use baton_backends::verify_bundle;
+use baton_backends::{read_bundle, verify_bundle};
 use baton_proto::{
     log::{Checkpoint, LogKey, LogSigner, Merkle},
     seal::Seal,
+    verify::Verifier,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    dice::Dice,
+    dice::{Dice, setting},
     documents::documents,
-    fuzz,
+    family, fuzz, memory,
     mutate::{self, pick},
 };
 
 const BUNDLES: [&[u8]; 2] =
     [include_bytes!("../golden/v1/succeeded.tar"), include_bytes!("../golden/v1/cancelled.tar")];
 
-type Entries = Vec<(String, Vec<u8>)>;
+pub type Entries = Vec<(String, Vec<u8>)>;
 
 fn key() -> LogKey {
     include_str!("../golden/v1/key.pub").parse().unwrap()
@@ -36,7 +37,7 @@ fn unpack(bundle: &[u8]) -> Entries {
     entries.collect()
 }
 
-fn pack(entries: &Entries) -> Vec<u8> {
+pub fn pack(entries: &Entries) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, bytes) in entries {
         let mut header = tar::Header::new_ustar();
@@ -46,10 +47,15 @@ fn pack(entries: &Entries) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
+fn signer() -> LogSigner {
+    LogSigner::generate([1; 32]).parse().unwrap()
+}
+
 /// All that a bundle says. A note may carry others' signatures too, and blobs may come in any order.
-fn content(bundle: &[u8]) -> (Checkpoint, usize, BTreeMap<String, Vec<u8>>) {
-    let mut entries = unpack(bundle);
-    (Checkpoint::read_unverified(&entries.remove(0).1).unwrap(), entries.len(), entries.into_iter().collect())
+fn content(bundle: &[u8]) -> (Vec<Checkpoint>, usize, BTreeMap<String, Vec<u8>>) {
+    let (notes, others): (Entries, _) = unpack(bundle).into_iter().partition(|(name, _)| name.ends_with("checkpoint"));
+    let checkpoints = notes.iter().map(|(_, note)| Checkpoint::read_unverified(note).unwrap());
+    (checkpoints.collect(), others.len(), others.into_iter().collect())
 }
 
 fn is_intact(bundle: &[u8], key: &LogKey) -> bool {
@@ -58,9 +64,14 @@ fn is_intact(bundle: &[u8], key: &LogKey) -> bool {
 
 #[test]
 fn a_changed_bundle_is_intact_only_with_the_same_content() {
-    let (key, originals) = (key(), BUNDLES.map(content));
+    change_bundles("bundles", &BUNDLES, &key());
+    change_bundles("families", &[&family::bundle(2, &signer())], signer().key());
+}
+
+fn change_bundles(name: &str, bundles: &[&[u8]], key: &LogKey) {
+    let originals: Vec<_> = bundles.iter().map(|bundle| content(bundle)).collect();
     let make = |dice: &mut Dice| {
-        let bundle = *pick(dice, &BUNDLES);
+        let bundle = *pick(dice, bundles);
         let mut entries = unpack(bundle);
         let [one, other] = [(); 2].map(|()| dice.below(entries.len()));
         match dice.below(10) {
@@ -73,8 +84,8 @@ fn a_changed_bundle_is_intact_only_with_the_same_content() {
         }
         pack(&entries)
     };
-    fuzz("bundles", 500, make, |input| {
-        let intact = is_intact(input, &key);
+    fuzz(name, 500, make, |input| {
+        let intact = is_intact(input, key);
         assert!(!intact || originals.contains(&content(input)), "other content passes for intact");
         intact
     });
@@ -83,10 +94,17 @@ fn a_changed_bundle_is_intact_only_with_the_same_content() {
 /// The chain and the signature hold, so these reach the rules.
 #[test]
 fn a_changed_log_that_is_signed_again_breaks_no_verifier() {
-    let signer: LogSigner = LogSigner::generate([1; 32]).parse().unwrap();
+    change_logs("logs", &BUNDLES);
+    change_logs("family-logs", &[&family::bundle(2, &signer())]);
+}
+
+fn change_logs(name: &str, bundles: &[&[u8]]) {
+    let signer = signer();
     let make = |dice: &mut Dice| {
-        let mut entries = unpack(BUNDLES[dice.below(BUNDLES.len())]);
-        let lines = String::from_utf8(std::mem::take(&mut entries[1].1)).unwrap();
+        let mut entries = unpack(bundles[dice.below(bundles.len())]);
+        let logs: Vec<_> = (0..entries.len()).filter(|&index| entries[index].0.ends_with("log.jsonl")).collect();
+        let log = *pick(dice, &logs);
+        let lines = String::from_utf8(std::mem::take(&mut entries[log].1)).unwrap();
         let mut lines: Vec<_> = lines.lines().map(String::from).collect();
         let [one, other] = [(); 2].map(|()| dice.below(lines.len()));
         match dice.below(10) {
@@ -110,18 +128,30 @@ fn a_changed_log_that_is_signed_again_breaks_no_verifier() {
             }
             tree.push(line.as_bytes());
         }
-        let run = Checkpoint::read_unverified(&entries[0].1).unwrap().run;
-        entries[0].1 = signer.sign(&Checkpoint { run, size: tree.size(), root: tree.root() }).into();
-        entries[1].1 = (lines.join("\n") + "\n").into();
+        let run = Checkpoint::read_unverified(&entries[log - 1].1).unwrap().run;
+        entries[log - 1].1 = signer.sign(&Checkpoint { run, size: tree.size(), root: tree.root() }).into();
+        entries[log].1 = (lines.join("\n") + "\n").into();
         pack(&entries)
     };
-    fuzz("logs", 500, make, |input| is_intact(input, signer.key()));
+    fuzz(name, 500, make, |input| is_intact(input, signer.key()));
+}
+
+/// What stays of a child is its node in the parent, and what its blobs must be.
+#[test]
+fn the_verifier_lets_go_of_each_childs_state() {
+    let children = 200 * setting("FUZZ_SCALE", 1);
+    let bundle = family::bundle(children, &signer());
+    let verify = || read_bundle(bundle.as_slice(), Verifier::new(signer().key().clone()), 1).unwrap().finish().unwrap();
+    let (report, peak) = memory::peak_of(verify);
+    println!("{children} children: {} KiB held", peak >> 10);
+    assert_eq!(report.children.map(|found| found.count), Some(children as u64));
+    assert!(peak < (1 << 20) + children * (6 << 10), "{peak}");
 }
 
 #[test]
 fn a_changed_checkpoint_opens_only_to_what_was_signed() {
     let (key, notes) = (key(), BUNDLES.map(|bundle| unpack(bundle).remove(0).1));
-    let signed = BUNDLES.map(|bundle| content(bundle).0);
+    let signed = BUNDLES.map(|bundle| content(bundle).0.remove(0));
     documents("checkpoints", 5000, &notes, |input| {
         assert!(Checkpoint::open(input, &key).ok().is_none_or(|opened| signed.contains(&opened)));
         Checkpoint::read_unverified(input).is_ok()

@@ -6,6 +6,7 @@ mod bundles;
 #[path = "../chaos/dice.rs"]
 mod dice;
 mod documents;
+mod family;
 // The worker keeps these two private, and they use nothing but `std`.
 #[allow(dead_code)]
 #[path = "../../worker/src/guest/frame.rs"]

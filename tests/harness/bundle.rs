@@ -15,6 +15,8 @@ pub struct Bundle {
     pub checkpoint: String,
     /// Without their newlines.
     pub lines: Vec<String>,
+    /// The runs below this one by their ids, in the archive's order. They have no blobs or children of their own.
+    pub children: Vec<(String, Bundle)>,
     /// Each under `sha256:HEX`, in the archive's order.
     pub blobs: Vec<(String, Vec<u8>)>,
 }
@@ -23,19 +25,36 @@ impl Bundle {
     /// The file must have the entries that the format gives it, in order.
     pub fn read(path: &str) -> Self {
         let mut archive = tar::Archive::new(File::open(path).expect("open a bundle"));
-        let mut entries = archive.entries().expect("a bundle is a tar").map(|entry| {
+        let entries = archive.entries().expect("a bundle is a tar").map(|entry| {
             let (mut entry, mut bytes) = (entry.expect("read an entry"), Vec::new());
             entry.read_to_end(&mut bytes).expect("read an entry");
             (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), bytes)
         });
+        let mut entries = entries.peekable();
+        let mut bundle = Self::of_log("", &mut entries);
+        while let Some(run) = entries.peek().and_then(|(name, _)| name.strip_prefix("children/")?.split('/').next()) {
+            let run = run.to_owned();
+            let child = Self::of_log(&format!("children/{run}/"), &mut entries);
+            bundle.children.push((run, child));
+        }
+        let named = |name: &str| format!("sha256:{}", name.strip_prefix("blobs/sha256/").expect("a blob"));
+        bundle.blobs = entries.map(|(name, bytes)| (named(&name), bytes)).collect();
+        bundle
+    }
+
+    fn of_log(folder: &str, entries: &mut impl Iterator<Item = (String, Vec<u8>)>) -> Self {
         let [checkpoint, log] = ["checkpoint", "log.jsonl"].map(|expected| {
             let (name, bytes) = entries.next().expect("a bundle has a checkpoint and a log");
-            assert_eq!(name, expected);
+            assert_eq!(name, format!("{folder}{expected}"));
             String::from_utf8(bytes).expect("it is text")
         });
-        let named = |name: &str| format!("sha256:{}", name.strip_prefix("blobs/sha256/").expect("a blob"));
-        let blobs = entries.map(|(name, bytes)| (named(&name), bytes)).collect();
-        Self { checkpoint, lines: log.lines().map(String::from).collect(), blobs }
+        Self { checkpoint, lines: log.lines().map(String::from).collect(), children: Vec::new(), blobs: Vec::new() }
+    }
+
+    #[track_caller]
+    pub fn child(&mut self, run: &str) -> &mut Self {
+        let found = self.children.iter_mut().find(|(name, _)| name == run);
+        &mut found.unwrap_or_else(|| panic!("the bundle has no child {run}")).1
     }
 
     pub fn write(&self, path: &str) {
@@ -46,8 +65,12 @@ impl Bundle {
             header.set_mode(0o644);
             archive.append_data(&mut header, name, bytes).expect("write an entry");
         };
-        add("checkpoint", self.checkpoint.as_bytes());
-        add("log.jsonl", self.lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().as_bytes());
+        let children = self.children.iter().map(|(run, child)| (format!("children/{run}/"), child));
+        for (folder, Self { checkpoint, lines, .. }) in [(String::new(), self)].into_iter().chain(children) {
+            let log: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
+            add(&format!("{folder}checkpoint"), checkpoint.as_bytes());
+            add(&format!("{folder}log.jsonl"), log.as_bytes());
+        }
         for (digest, bytes) in &self.blobs {
             add(&format!("blobs/{}", digest.replace(':', "/")), bytes);
         }

@@ -35,6 +35,24 @@ impl Bundle {
     /// Gives each attempt the manifest that the changed log binds, for as long as that replays, and seals it anew.
     /// Then it drops the blobs that the log does not name, and signs.
     pub fn forge(&mut self, signer: &LogSigner) {
+        self.seal_anew();
+        self.drop_unnamed_blobs();
+        self.sign(signer);
+    }
+
+    /// The same for a child, whose parent's log stays as it is.
+    pub fn forge_child(&mut self, run: &str, signer: &LogSigner, forgery: impl FnOnce(&mut Self)) {
+        let blobs = std::mem::take(&mut self.blobs);
+        let child = self.child(run);
+        child.blobs = blobs;
+        forgery(child);
+        child.seal_anew();
+        child.sign(signer);
+        self.blobs = std::mem::take(&mut child.blobs);
+        self.drop_unnamed_blobs();
+    }
+
+    fn seal_anew(&mut self) {
         let worker = WorkerSigner::from_seed([7; 32]);
         let mut state = RunState::open(self.lines[0].as_bytes()).ok();
         let run = self.record(0)["event"]["submitted"]["run"].take();
@@ -61,11 +79,14 @@ impl Bundle {
             self.lines[index] = record.to_string();
             state.take_if(|state| state.replay(self.lines[index].as_bytes()).is_err());
         }
-        let records = self.lines.iter().filter_map(|line| Record::parse(line.as_bytes()).ok());
+    }
+
+    pub fn drop_unnamed_blobs(&mut self) {
+        let lines = self.children.iter().flat_map(|(_, child)| &child.lines).chain(&self.lines);
+        let records = lines.filter_map(|line| Record::parse(line.as_bytes()).ok());
         let blobs = records.flat_map(|record| record.event.blobs());
         let mut named: HashSet<String> = blobs.map(|(_, Blob { digest, .. })| digest.to_string()).collect();
         self.blobs.retain(|(digest, _)| named.remove(digest));
-        self.sign(signer);
     }
 }
 

@@ -12,10 +12,14 @@ EVENTS = """child_started child_refused granted child_waits child_resumed child_
 MOST_ABOVE = 3
 
 
+def text_of_grant(grant: Json) -> bytes:
+    return compact({it: grant[it] for it in ("tokens", "micro_usd") if it in grant})
+
+
 class Grants:
     def __init__(self, submission: Json) -> None:
         self.latest = at(submission, "parent", "grant") or {}
-        self.chain = digest(compact(self.latest))
+        self.chain = digest(text_of_grant(self.latest))
 
     def add(self, grant: Json) -> None:
         require(
@@ -23,7 +27,7 @@ class Grants:
         )
         if grant:
             self.latest = grant
-            self.chain = digest(self.chain.encode() + compact(grant))
+            self.chain = digest(self.chain.encode() + text_of_grant(grant))
 
 
 class Child:

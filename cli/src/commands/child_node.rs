@@ -17,7 +17,10 @@ use crate::{
 const LISTED: usize = 10;
 
 pub(super) async fn fetch_node(cx: &mut Context, run: &RunId, node: &NodeId) -> Result<FoundNode> {
-    let detail = cx.session(StateAccess::Read).await?.call(async |client| client.node(run, node).await).await?;
+    let detail = match cx.bundle.as_ref().and_then(|bundle| bundle.detail(node.as_str())) {
+        Some((_, detail)) => detail,
+        None => cx.session(StateAccess::Read).await?.call(async |client| client.node(run, node).await).await?,
+    };
     Ok(FoundNode { run: run.clone(), node: node.clone(), detail })
 }
 
@@ -61,10 +64,16 @@ impl<'a> Reading<'a> {
         Self { command, rest: "", is_wanted: |_| false }
     }
 
-    /// Goes down to a node that does work of its own. In a bundle, a `plan` node keeps what its child gave it.
+    /// Goes down to a node that does work of its own.
     pub async fn node(&self, cx: &mut Context, mut found: FoundNode) -> Result<FoundNode> {
-        while let Some(child) = found.detail.node.run.clone().filter(|_| cx.bundle.is_none()) {
-            let view = cx.session(StateAccess::Read).await?.call(async |client| client.run(&child).await).await?;
+        while let Some(child) = found.detail.node.run.clone() {
+            let view = match &mut cx.bundle {
+                Some(bundle) => {
+                    bundle.enter(&child).await?;
+                    bundle.view().await?
+                }
+                None => cx.session(StateAccess::Read).await?.call(async |client| client.run(&child).await).await?,
+            };
             let working = || view.nodes.iter().filter(|(_, node)| node.items.is_none() && !node.baseline);
             let mut nodes: Vec<_> =
                 working().filter(|(_, node)| (self.is_wanted)(node)).map(|(name, _)| name).collect();
@@ -77,7 +86,11 @@ impl<'a> Reading<'a> {
             let [node] = nodes[..] else {
                 let message = format!("{} stands for run {child}, and no single node of that is meant", found.node);
                 let nodes: Vec<_> = nodes.into_iter().map(|node| (&child, node)).collect();
-                return Err(Error::new(Kind::NotFound, message).hint(choose(self.command, self.rest, &nodes)));
+                let hint = match &cx.bundle {
+                    Some(_) => format!("add `--child {child}`, and name one of its nodes"),
+                    None => choose(self.command, self.rest, &nodes),
+                };
+                return Err(Error::new(Kind::NotFound, message).hint(hint));
             };
             let standing = view.summary.standing();
             output::note(format_args!("{} stands for run {child} ({standing}); this is its node {node}", found.node));

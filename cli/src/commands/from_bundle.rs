@@ -1,7 +1,7 @@
 //! Lets the commands that only read take a bundle's path in place of a run.
 
 use baton_proto::{
-    Blob, NodeId,
+    Blob, NodeId, RunId,
     api::{Cause, NodeDetail, RunView},
     verify::{Trust, Verifier},
 };
@@ -57,7 +57,8 @@ impl BundleKey {
         }
         report.withheld.iter().for_each(|kind| output::warn(format_args!("the bundle leaves out the {}", kind.noun())));
         for child in &self.child {
-            bundle.enter(child).await?;
+            let child = bundle.find_child(child)?;
+            bundle.enter(&child).await?;
         }
         if !bundle.run.state.status().has_ended() {
             output::warn("the bundle's log stops before the run's end");
@@ -68,8 +69,8 @@ impl BundleKey {
 }
 
 impl OpenBundle {
-    /// Puts a run below the current one in its place. `name` is a `plan` node of the current one, or a run's id.
-    pub(super) async fn enter(&mut self, name: &str) -> Result<()> {
+    /// `name` is a `plan` node of the current run, or a run's id.
+    fn find_child(&self, name: &str) -> Result<RunId> {
         let state = &self.run.state;
         let of_node = name.parse().ok().and_then(|node| state.child(state.find(&node)?)).map(|child| &child.run);
         let Some(run) = of_node.or_else(|| self.run.descendants().find(|run| run.as_str() == name)) else {
@@ -77,6 +78,11 @@ impl OpenBundle {
             let error = Error::new(Kind::NotFound, format!("run {} has started no child {name:?}", state.id()));
             return Err(if nodes.is_empty() { error } else { error.hint(suggest::hint(name, &nodes)) });
         };
+        Ok(run.clone())
+    }
+
+    /// Makes a run below the bundle's own the one that commands read.
+    pub(super) async fn enter(&mut self, run: &RunId) -> Result<()> {
         (self.run.state, _) = self.descendant(run).await?;
         Ok(())
     }

@@ -73,6 +73,10 @@ impl AnchorCheck {
             _ if !complete => tally.fault("the log stops before the run's end, and only that is anchored"),
             (None, _) if tally.is_clean() => match &same_by_unknown_key {
                 Some(error) => tally.checkpoint_fault(&format!("{place} holds this root, but under an "), error),
+                None if ours.run.depth() > 0 => tally.fault(format!(
+                    "{place} does not hold this checkpoint: a child is anchored with its root, so verify the bundle of run {}",
+                    ours.run.root()
+                )),
                 None => tally.fault(format!(
                     "{place} does not hold this checkpoint: the run is not anchored yet, or is anchored elsewhere"
                 )),
@@ -142,6 +146,13 @@ mod tests {
         ] {
             assert!(finding.ok == Some(false) && finding.detail.contains(said), "{finding:?}");
         }
+    }
+
+    #[test]
+    fn a_child_is_sent_to_its_roots_anchor() {
+        let anchor = AnchorCheck { roots: Vec::new(), history: Some(AnchorHistory::default()) };
+        let finding = anchor.finding(Some(&checkpoint("r_1-2", 2, 2)), &[], true);
+        assert!(finding.ok == Some(false) && finding.detail.ends_with("the bundle of run r"), "{finding:?}");
     }
 
     #[test]

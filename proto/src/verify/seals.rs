@@ -155,3 +155,24 @@ impl Seals {
         self.tally
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::seal::WorkerSigner;
+
+    #[test]
+    fn two_runs_share_a_seal_only_if_they_expect_the_same_of_it() {
+        let faults = |outcomes: [u8; 2]| {
+            let mut seals = Seals::default();
+            for outcome in outcomes {
+                let id = AttemptId { run: "r".parse().unwrap(), node: "a".parse().unwrap(), number: 1 };
+                let key = WorkerSigner::from_seed([1; 32]).key();
+                let expected = ExpectedSeal { id, key, manifest: Digest([0; 32]), outcome: Digest([outcome; 32]) };
+                seals.claim(SealEvent::Reused { seal: Digest([9; 32]), expected });
+            }
+            !seals.tally.is_clean()
+        };
+        assert_eq!([faults([1, 1]), faults([1, 2])], [false, true]);
+    }
+}
