@@ -32,11 +32,35 @@ impl Engine {
 
     /// The run above this one that has no place for it, as after a wait for a person.
     pub(super) fn held_by_parent(&self, id: &RunId) -> Option<RunId> {
-        let link = self.run(id)?.started_by()?;
+        let state = self.run(id)?;
+        let link = state.started_by()?;
         match self.parent_of(id) {
+            // Its parent is gone. All that is left to do is to see through a write that has begun.
+            None if state.is_cancelled() => None,
             Some((parent, node)) if *parent.phase(node) == Phase::Delegated => self.held_by_parent(parent.id()),
             _ => Some(link.run.clone()),
         }
+    }
+
+    /// Places the held nodes of this run and of those below it again.
+    pub(super) fn release_held(&mut self, id: &RunId) {
+        for node in self.child_queues.release(id) {
+            // Placing a running node again would lengthen its lease.
+            if self.runs.live(&node).is_none() {
+                self.place(&node);
+            }
+        }
+    }
+
+    /// The id that the run had, or would have had, in the family that its root reruns. The marks of writes go by it,
+    /// as the database may have lost that run, or the end of that family before it came to start the run.
+    pub fn earlier_id(&self, id: &RunId) -> Option<RunId> {
+        let earlier_root = &self.run(&id.root())?.rerun()?.of;
+        let repeated = self.run(id).and_then(RunState::rerun).map(|rerun| &rerun.of);
+        repeated.filter(|run| run.is_within(earlier_root)).cloned().or_else(|| {
+            let parent = id.parent()?;
+            format!("{}{}", self.earlier_id(&parent)?, id.as_str().strip_prefix(parent.as_str())?).parse().ok()
+        })
     }
 
     /// Asks for the children that there is room for.
@@ -110,6 +134,14 @@ impl Engine {
         let Some(state) = self.runs.get(id) else { return };
         for child in nodes.into_iter().filter_map(|node| state.child_to_cancel(node)) {
             self.child_queues.push_cancel(child.clone(), state.cancelled_by().unwrap_or("baton").to_owned());
+        }
+    }
+
+    /// The parent may have given the run up while the runs of its family were still being adopted.
+    pub(super) fn cancel_if_given_up(&mut self, id: &RunId) {
+        if let Some((parent, node)) = self.parent_of(id) {
+            self.queue_cancels(&parent.id().clone(), [node]);
+            self.cancel_queued();
         }
     }
 

@@ -134,6 +134,7 @@ impl Engine {
         self.take_on(state, reusable);
         self.look_for_marks(&id);
         self.fence_doubtful_lock_holders(&id);
+        self.cancel_if_given_up(&id);
     }
 
     fn take_on(&mut self, state: RunState, reusable: Reusable) {
@@ -159,6 +160,7 @@ impl Engine {
                 && let Some(state) = self.runs.get(&id)
             {
                 self.batch.nudges.extend(state.nodes().filter_map(|node| Some(state.live(node)?.start.key)));
+                self.release_held(&id);
             }
         }
     }
@@ -213,9 +215,9 @@ impl Engine {
         let Some(state) = self.runs.get(id) else { return };
         let mut deadline = state.expires_at(*node).map(|end| self.runs.clock(id).to_engine(end));
         self.schedule.remove(key);
-        let mut released = Vec::new();
+        let mut placed_child = None;
         match state.phase(*node) {
-            Phase::Delegated => released.extend(state.open_child(*node).map(|run| self.child_queues.release(run))),
+            Phase::Delegated => placed_child = state.open_child(*node).cloned(),
             Phase::Ready { .. } if self.held_by_parent(id).is_some() => self.child_queues.hold(key),
             Phase::Ready { .. } if state.awaits_child(*node) => {
                 self.child_queues.push((id.clone(), state.parent(*node).unwrap_or(*node)), *node);
@@ -245,11 +247,8 @@ impl Engine {
         }
         self.timers.set(key, deadline);
         self.reporter.recount(state, key, self.schedule.placement(key));
-        for held in released.into_iter().flatten() {
-            // Placing a running node again would lengthen its lease.
-            if self.runs.live(&held).is_none() {
-                self.place(&held);
-            }
+        if let Some(child) = placed_child {
+            self.release_held(&child);
         }
     }
 

@@ -1,6 +1,8 @@
 //! The engine on a virtual clock.
 
 mod cache;
+mod family;
+mod grants;
 mod lists;
 mod routing;
 mod shortcuts;

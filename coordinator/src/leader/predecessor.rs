@@ -43,7 +43,8 @@ impl Ancestry {
             top_node: links.last().unwrap_or(&terms.parent).node.clone(),
             earlier_id: earlier_parent
                 .zip(suffix)
-                .and_then(|(parent, suffix)| format!("{parent}{suffix}").parse().ok()),
+                .and_then(|(parent, suffix)| format!("{parent}{suffix}").parse().ok())
+                .or_else(|| engine.earlier_id(&terms.run)),
         }
     }
 }

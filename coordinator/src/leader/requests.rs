@@ -146,7 +146,7 @@ async fn intend(
         let request = Request::Intend { attempt: attempt.clone(), intent };
         let run = attempt.run.clone();
         responder.leader.confirm(move |term| {
-            let rerun_of = term.engine.run(&run).and_then(|state| Some(state.rerun()?.of.clone()));
+            let rerun_of = term.engine.earlier_id(&run);
             (term.engine.request(key, request), rerun_of)
         })
     };

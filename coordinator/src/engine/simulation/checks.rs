@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use baton_proto::{
     api::{NodeStatus, Verb},
     log::{Event, Record},
-    plan::{Plan, Work},
+    plan::{Plan, When, Work},
     run::RunState,
     *,
 };
@@ -17,7 +17,7 @@ use crate::engine::batch::LogLine;
 pub struct Checks {
     runs: BTreeMap<RunId, RunRecord>,
     /// A rerun has its first run's targets, so that repeating an effect shows as a second write.
-    written: BTreeSet<(RunId, NodeId)>,
+    written: BTreeSet<(String, NodeId)>,
     /// The kind of each committed event, and the version of each log.
     pub kinds: Vec<String>,
     /// What was committed and then lost. Workers may have acted on it.
@@ -33,12 +33,18 @@ struct LostEvents {
 
 struct RunRecord {
     plan: Plan,
-    first: RunId,
+    /// The first root of which the run's own is a rerun, and the nodes on the way down from that.
+    first: String,
     live: BTreeMap<NodeId, u32>,
     started: BTreeSet<(NodeId, u32)>,
     finished: BTreeSet<(NodeId, u32)>,
     /// Nodes with a result that counts.
     done: BTreeSet<NodeId>,
+    /// Those of them whose patch is not empty.
+    changed: BTreeSet<NodeId>,
+    /// `plan` nodes whose child is under way.
+    delegated: BTreeSet<NodeId>,
+    rejected: BTreeSet<NodeId>,
     expanded: BTreeSet<NodeId>,
     approved: BTreeSet<NodeId>,
     ended: bool,
@@ -65,8 +71,12 @@ impl Checks {
         let kind = line.text.split_once(r#""event":{""#).and_then(|(_, rest)| rest.split('"').next());
         self.kinds.extend(kind.map(String::from));
         if let Event::Submitted(submission) = event {
-            let first = submission.rerun.map_or_else(|| id.clone(), |rerun| self.runs[&rerun.of].first.clone());
-            let (live, started, finished, done, expanded, approved) = Default::default();
+            let first = match (submission.parent, submission.rerun) {
+                (Some(parent), _) => format!("{}/{}", self.runs[&parent.run].first, parent.node),
+                (None, Some(rerun)) => self.runs[&rerun.of].first.clone(),
+                (None, None) => id.to_string(),
+            };
+            let (live, started, finished, done, changed, delegated, rejected, expanded, approved) = Default::default();
             self.runs.insert(
                 id.clone(),
                 RunRecord {
@@ -76,6 +86,9 @@ impl Checks {
                     started,
                     finished,
                     done,
+                    changed,
+                    delegated,
+                    rejected,
                     expanded,
                     approved,
                     ended: false,
@@ -108,14 +121,26 @@ impl Checks {
                 match outcome.effect() {
                     Some(EffectReport::Proposed(offer)) if !offer.requires_approval => drop(run.approved.insert(node)),
                     None | Some(EffectReport::Verified { .. }) if outcome.error.is_none() && !asks => {
-                        must(run.done.insert(node.clone()), || format!("{id}/{node} has two results"))?;
+                        run.on_done(id, node, Some(&outcome))?;
                     }
                     _ => {}
                 }
             }
             Event::Reused(reuse) => {
-                must(run.done.insert(reuse.node.clone()), || format!("{id}/{} has two results", reuse.node))?
+                run.on_done(id, reuse.node.clone(), reuse.origin().map(|origin| origin.outcome).as_deref())?;
             }
+            Event::ChildStarted { node, .. } => {
+                run.check_dependencies(id, &node)?;
+                run.delegated.insert(node);
+            }
+            Event::ChildEnded { node, ending } => {
+                run.delegated.remove(&node);
+                match ending.error {
+                    None => run.on_done(id, node, ending.result.as_deref())?,
+                    Some(error) => run.rejected.extend((error.code == Code::Rejected).then_some(node)),
+                }
+            }
+            Event::ChildRefused { node, error } => run.rejected.extend((error.code == Code::Rejected).then_some(node)),
             Event::Expanded { node, items, .. } => {
                 must(items == plans::items() && run.expanded.insert(node.clone()), || {
                     format!("{id}/{node} lost or doubled an item")
@@ -160,18 +185,7 @@ impl Checks {
         let (id, run) = (&task.id, self.runs.get(&task.id.run));
         let run = run.filter(|run| run.started.contains(&(id.node.clone(), id.number)));
         let run = run.ok_or_else(|| Broken(format!("{id} was granted, and is not committed")))?;
-        for dependency in run.plan.nodes[&id.node.plan_node()].references() {
-            let done = match &run.plan.nodes[dependency].for_each {
-                Some(each) => {
-                    let done = run.done.iter().filter(|node| node.plan_node() == *dependency).count();
-                    done + each.max_failures as usize >= plans::items().len()
-                        && !run.live.keys().any(|node| node.plan_node() == *dependency)
-                }
-                None => run.done.contains(dependency),
-            };
-            must(done, || format!("{id} starts before {dependency} is done"))?;
-        }
-        Ok(())
+        run.check_dependencies(&id.run, &id.node)
     }
 
     /// A worker is told that its result counts.
@@ -207,6 +221,11 @@ impl Checks {
                 !matches!(state.spec(node).work, Work::Effect(_)) || state.attempts(node) == 0 || self.is_written(&id);
             must(!done || wrote, || format!("{id} is done, and nothing was written"))?;
         }
+        for (name, spec) in run.plan.nodes.iter().filter(|_| state.status() == RunStatus::Succeeded) {
+            must(run.is_done(name) || spec.allow_failure || run.may_be_needless(name), || {
+                format!("{} has succeeded without {name}", state.id())
+            })?;
+        }
         Ok(())
     }
 
@@ -216,5 +235,54 @@ impl Checks {
 
     pub fn all_ended(&self) -> bool {
         self.runs.values().all(|run| run.ended)
+    }
+}
+
+impl RunRecord {
+    fn on_done(&mut self, id: &RunId, node: NodeId, outcome: Option<&Outcome>) -> Result<(), Broken> {
+        if outcome.and_then(Outcome::patch).is_some_and(|patch| patch.size > 0) {
+            self.changed.insert(node.clone());
+        }
+        must(self.done.insert(node.clone()), || format!("{id}/{node} has two results"))
+    }
+
+    fn is_done(&self, name: &NodeId) -> bool {
+        let Some(each) = &self.plan.nodes[name].for_each else { return self.done.contains(name) };
+        let fine = self.done.iter().chain(&self.rejected).filter(|node| node.plan_node() == *name).count();
+        self.expanded.contains(name) && fine + each.max_failures as usize >= plans::items().len()
+    }
+
+    /// Whether a condition or an allowed failure stands before the node.
+    fn may_be_needless(&self, name: &NodeId) -> bool {
+        let spec = &self.plan.nodes[name];
+        spec.when.is_some()
+            || spec.references().any(|other| {
+                let lacks_files = spec.tree_parents().contains(other) && self.plan.nodes[other].allow_failure;
+                lacks_files || self.may_be_needless(other)
+            })
+    }
+
+    fn check_dependencies(&self, id: &RunId, node: &NodeId) -> Result<(), Broken> {
+        let spec = &self.plan.nodes[&node.plan_node()];
+        let fetch = self.plan.fetch().and(self.plan.nodes.keys().next()).filter(|fetch| *fetch != node);
+        for other in spec.references().chain(fetch) {
+            let is_awaited = matches!(&spec.when, Some(When::Failed(it) | When::Ended(it)) if it == other);
+            let may_fail = (is_awaited || self.plan.nodes[other].allow_failure) && !spec.tree_parents().contains(other);
+            let is_under_way = self.live.keys().chain(&self.delegated).any(|it| it.plan_node() == *other);
+            must((self.is_done(other) || may_fail) && !is_under_way, || {
+                format!("{id}/{node} starts before {other} is done")
+            })?;
+        }
+        let holds = match &spec.when {
+            None | Some(When::Ended(_)) => true,
+            Some(When::Changed(other)) => self.changed.iter().any(|it| it.plan_node() == *other),
+            Some(When::Failed(other)) => {
+                let done = self.done.iter().filter(|it| it.plan_node() == *other).count();
+                done < if self.plan.nodes[other].for_each.is_some() { plans::items().len() } else { 1 }
+            }
+            // No simulated node leaves outputs.
+            Some(When::Exists { .. }) => false,
+        };
+        must(holds, || format!("{id}/{node} starts, and its condition does not hold"))
     }
 }

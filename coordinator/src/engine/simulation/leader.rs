@@ -15,13 +15,13 @@ use super::{
     Bug,
     checks::{Broken, must},
     database::Database,
-    plans,
+    family_plans, plans,
     worker::{Call, Message},
     world::{Happening, World, millis},
 };
 use crate::engine::{
     Engine, Load, Reusable,
-    batch::LogLine,
+    batch::{LogLine, RunChange},
     report::{Gauge, GaugeChanges},
     reusable::ResultCollector,
     schedule::Placement,
@@ -40,6 +40,8 @@ pub struct Leader {
     term: u64,
     /// The next term knows that commits were lost.
     knows_of_loss: bool,
+    /// It has died before the commit that it is to make next.
+    is_repeating: bool,
     /// Until then an attempt whose start was lost may still hold a lock.
     lost_locks_until: Time,
     /// No leader knew of that, so two holders of a lock may overlap until then.
@@ -95,6 +97,8 @@ impl Leader {
             for node in state.nodes() {
                 let load = |load| Gauge::Pool(state.spec(node).pool.clone(), load);
                 match state.phase(node) {
+                    _ if state.spec(node).child().is_some() => {}
+                    Phase::Ready { .. } if engine.held_by_parent(state.id()).is_some() => {}
                     Phase::Ready { .. }
                         if matches!(
                             engine.schedule.placement(&(state.id().clone(), node)),
@@ -114,8 +118,8 @@ impl Leader {
             .map_or(Ok(()), |(gauge, by)| Err(Broken(format!("{gauge:?} is off by {by}"))))
     }
 
-    fn reusable(&self, state: &RunState) -> Result<Reusable, Broken> {
-        let Some(lines) = state.rerun().map(|rerun| &self.database.logs[&rerun.of]) else { return Ok(Reusable::new()) };
+    pub fn reusable(&self, rerun: Option<&Rerun>) -> Result<Reusable, Broken> {
+        let Some(lines) = rerun.map(|rerun| &self.database.logs[&rerun.of]) else { return Ok(Reusable::new()) };
         let mut results = ResultCollector::default();
         lines.iter().for_each(|line| results.push(line.text.clone()));
         let note = LogSigner::generate([1; 32]).parse::<LogSigner>().unwrap().sign(&replay(lines)?.checkpoint());
@@ -126,7 +130,7 @@ impl Leader {
 impl World {
     pub fn crash_leader(&mut self) {
         self.leader.locks_unchecked_until = self.leader.lost_locks_until;
-        let down = self.dice.below(40_000);
+        let down = self.dice.below(if self.crashes_at_every_commit() { 100 } else { 40_000 });
         (self.leader.engine, self.leader.down_until) = (None, self.now.after(millis(down)));
         self.plan(down, Happening::Wake);
     }
@@ -139,6 +143,9 @@ impl World {
         self.leader.knows_of_loss = self.dice.one_in(2);
         if !self.leader.knows_of_loss {
             self.leader.locks_unchecked_until = self.leader.lost_locks_until;
+        }
+        if self.has_family {
+            self.family_checks.rewind(&self.leader.database.logs)?;
         }
         self.checks.rewind(&self.leader.database.logs)
     }
@@ -158,7 +165,7 @@ impl World {
         self.leader.enrolments.clear();
         for (_, lines) in self.leader.database.logs.iter().filter(|(id, _)| !self.checks.has_ended(id)) {
             let state = replay(lines)?;
-            let reusable = self.leader.reusable(&state)?;
+            let reusable = self.leader.reusable(state.rerun())?;
             engine.adopt(state, reusable);
         }
         match self.bug {
@@ -205,43 +212,29 @@ impl World {
                 let marked = lookup.intents.iter().filter(is_marked).filter(|_| self.bug != Some(Bug::MarksIgnored));
                 engine.on_marks_read(lookup.clone(), marked.cloned().collect());
             }
+            Happening::TallyStored(term, tally) if term == self.leader.term => {
+                engine.on_tally_stored(&tally.run, tally.node, Blob::of(tally.text.as_bytes()));
+            }
+            Happening::ChildPrepared(term, request) if term == self.leader.term => {
+                self.start_child(&mut engine, *request)?
+            }
             // A request from before a failover has a ticket that no later term takes.
             Happening::Request(key, call) if call.failovers == self.leader.database.failovers => {
                 let answer = self.answer(&mut engine, key, &call);
                 if let (Message::Request(Request::Intend { attempt, .. }), Reply::Accepted) = (&call.message, &answer) {
-                    let rerun_of = engine.run(&attempt.run).and_then(|state| Some(state.rerun()?.of.clone()));
-                    let runs = rerun_of.into_iter().chain([attempt.run.clone()]);
+                    let runs = engine.earlier_id(&attempt.run).into_iter().chain([attempt.run.clone()]);
                     marks.extend(runs.map(|run| (run, attempt.node.clone())));
                 }
                 reply = Some((key, Happening::Reply(key, call, answer)));
             }
             _ => {}
         }
-        let batch = engine.take_batch();
+        let mut batch = engine.take_batch();
         if let Some((key, early)) = reply.take_if(|_| self.bug == Some(Bug::ReplyBeforeCommit)) {
             self.send(key, early);
         }
         let changes = !batch.runs.is_empty();
-        if changes && self.by_chance(60) {
-            self.crash_leader();
-            return Ok(());
-        }
-        self.leader.database.commit(&batch.runs)?;
-        for (id, change) in batch.runs {
-            self.submissions_left -= u64::from(change.base.is_none());
-            change.lines.iter().try_for_each(|line| self.checks.committed(&id, line))?;
-            change.lines.iter().try_for_each(|line| self.check_routing(&engine, &id, line))?;
-            if let Some(ended) = engine.retire(&id) {
-                let replayed = replay(&self.leader.database.logs[&id])?;
-                if (replayed.checkpoint(), replayed.view(replayed.nodes()))
-                    != (ended.checkpoint(), ended.view(ended.nodes()))
-                {
-                    return Err(Broken(format!("run {id} replays to another state than the engine had")));
-                }
-                self.checks.ended(&ended)?;
-            }
-        }
-        if changes && self.by_chance(60) {
+        if changes && !self.commit(&mut engine, std::mem::take(&mut batch.runs))? {
             self.crash_leader();
             return Ok(());
         }
@@ -249,6 +242,13 @@ impl World {
         for lookup in batch.mark_lookups {
             let took = if self.by_chance(5) { self.dice.below(60_000) } else { 20 };
             self.plan(took, Happening::MarksRead(self.leader.term, lookup));
+        }
+        for tally in batch.tallies {
+            self.plan(500, Happening::TallyStored(self.leader.term, tally));
+        }
+        for request in batch.child_requests {
+            let took = if self.by_chance(5) { self.dice.below(30_000) } else { 20 };
+            self.plan(took, Happening::ChildPrepared(self.leader.term, Box::new(request)));
         }
         if !batch.report.changes.0.is_empty() || changes {
             self.leader.check_gauges(&engine, batch.report.changes)?;
@@ -267,6 +267,42 @@ impl World {
         }
         self.leader.engine = Some(engine);
         Ok(())
+    }
+
+    /// Says whether the leader lives on. It can die on either side of the commit.
+    fn commit(&mut self, engine: &mut Engine, mut runs: BTreeMap<RunId, RunChange>) -> Result<bool, Broken> {
+        self.leader.is_repeating = self.crashes_at_every_commit() && !self.leader.is_repeating;
+        if self.leader.is_repeating || self.by_chance(60) {
+            return Ok(false);
+        }
+        let is_new_child = |id: &RunId, change: &RunChange| change.base.is_none() && id.depth() > 0;
+        let is_torn = matches!(self.bug, Some(Bug::ChildStoredLate | Bug::ChildStoredEarly))
+            && runs.iter().any(|(id, change)| is_new_child(id, change))
+            && self.by_chance(10);
+        if is_torn {
+            runs.retain(|id, change| is_new_child(id, change) == (self.bug == Some(Bug::ChildStoredEarly)));
+        }
+        if self.has_family {
+            self.family_checks.commit(&runs)?;
+        }
+        self.leader.database.commit(&runs)?;
+        for (id, change) in runs {
+            self.submissions_left -= u64::from(change.base.is_none() && id.depth() == 0);
+            change.lines.iter().try_for_each(|line| self.checks.committed(&id, line))?;
+            change.lines.iter().try_for_each(|line| self.check_routing(engine, &id, line))?;
+            let Some(ended) = engine.retire(&id) else { continue };
+            let replayed = replay(&self.leader.database.logs[&id])?;
+            if (replayed.checkpoint(), replayed.view(replayed.nodes()))
+                != (ended.checkpoint(), ended.view(ended.nodes()))
+            {
+                return Err(Broken(format!("run {id} replays to another state than the engine had")));
+            }
+            self.checks.ended(&ended)?;
+            if self.has_family {
+                self.family_checks.ended(&replayed)?;
+            }
+        }
+        Ok(!(is_torn || self.crashes_at_every_commit() || self.by_chance(60)))
     }
 
     /// A node starts only on a worker that can run it, and fails for want of one only if there is none.
@@ -297,32 +333,16 @@ impl World {
 
     /// A new plan or, last of all, the rerun of a run that has ended.
     fn submit(&mut self, engine: &mut Engine) -> Result<(), Broken> {
-        let ended =
-            self.leader.database.logs.iter().rfind(|(id, _)| self.submissions_left == 1 && self.checks.has_ended(id));
-        let (plan, rerun) = match ended {
-            Some((of, lines)) => {
+        let mut roots = self.leader.database.logs.iter().filter(|(id, _)| id.depth() == 0);
+        let (plan, rerun) = match roots.rfind(|(id, _)| self.submissions_left == 1 && self.checks.has_ended(id)) {
+            Some((_, lines)) => {
                 let first = replay(lines)?;
-                let marked = self.leader.database.marks.iter().filter(|(run, _)| run == of).map(|(_, node)| node);
                 let from = first.plan().nodes.keys().filter(|_| self.dice.one_in(4)).cloned().collect();
-                (
-                    first.plan().clone(),
-                    Some(Rerun {
-                        children: Default::default(),
-                        image_contents: Default::default(),
-                        message: None,
-                        blamed: Default::default(),
-                        rejected: Vec::new(),
-                        source_now: None,
-                        failed: Default::default(),
-                        of: of.clone(),
-                        from,
-                        images: BTreeMap::new(),
-                        written: first.written().chain(marked).cloned().collect(),
-                    }),
-                )
+                (first.plan().clone(), Some(self.rerun_of(&first, from)))
             }
             None if self.submissions_left == 1 && !self.leader.database.logs.is_empty() => return Ok(()),
-            None => (plans::plan(&mut self.dice), None),
+            None if self.has_family => (family_plans::family(&mut self.dice, &mut self.child_plans), None),
+            None => (plans::plan(&mut self.dice, 2..7), None),
         };
         let run = format!("r{:07}", self.now.0).parse().unwrap();
         let submission = Submission {
@@ -334,10 +354,10 @@ impl World {
             plan,
             parent: None,
         };
-        let version = if self.dice.one_in(3) { Version::V1 } else { Version::V2 };
+        let version = if !self.has_family && self.dice.one_in(3) { Version::V1 } else { Version::V2 };
         self.checks.kinds.push(format!("{version:?}"));
         let (state, line) = RunState::submit_as(version, submission, self.wall_clock()).map_err(Broken::of)?;
-        let reusable = self.leader.reusable(&state)?;
+        let reusable = self.leader.reusable(state.rerun())?;
         engine.submit(state, line, None, reusable);
         Ok(())
     }
@@ -379,6 +399,11 @@ impl World {
 
     fn answer(&mut self, engine: &mut Engine, key: WorkerKey, call: &Call) -> Reply {
         match call.message.clone() {
+            Message::Request(Request::Extend { attempt, .. })
+                if self.bug == Some(Bug::GrantsIgnored) && attempt.run.depth() > 0 =>
+            {
+                Reply::Allowance(Amount::default())
+            }
             Message::Request(request) => engine.request(key, request),
             Message::Enrol(worker) => {
                 self.leader.enrolments.insert(key, self.now);

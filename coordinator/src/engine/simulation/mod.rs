@@ -1,11 +1,14 @@
 //! The real engine, rules and worker's leases on a virtual clock, among lost, repeated and reordered messages, crashes,
 //! pauses, lost commits and a wall clock that is set. The bus, the database and the sandboxes are models. One seed always gives one history.
 //!
-//! `SIMULATION_SEEDS=FROM..TO` picks the seeds.
+//! `SIMULATION_SEEDS=FROM..TO` picks the seeds. Every fourth has a family of runs, and then its rerun.
 
 mod abilities;
 mod checks;
+mod children;
 mod database;
+mod family_checks;
+mod family_plans;
 mod leader;
 mod plans;
 mod worker;
@@ -36,6 +39,12 @@ enum Bug {
     LostLocksIgnored,
     /// A run's clock follows the wall clock back.
     ClockFollowedBack,
+    /// A child's first line is committed after its parent's word of it.
+    ChildStoredLate,
+    /// A child's first line is committed before its parent's word of it.
+    ChildStoredEarly,
+    /// An agent in a child gets more allowance without a grant from the runs above.
+    GrantsIgnored,
 }
 
 /// SplitMix64. A generator of our own keeps a seed's history the same across upgrades.
@@ -54,18 +63,29 @@ impl Dice {
     }
 }
 
-#[test]
-fn every_invariant_holds_and_every_kind_of_event_is_met() {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
     let (from, to) = seeds.split_once("..").expect("SIMULATION_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn every_invariant_holds_and_every_kind_of_event_is_met() {
     let mut met = std::collections::BTreeMap::<String, u64>::new();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds() {
         let kinds = World::new(seed, None).run().unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         kinds.into_iter().for_each(|kind| *met.entry(kind).or_default() += 1);
     }
-    println!("seeds {seeds}: {met:?}");
-    // Every event that a log can have, and both versions. Fewer would mean that the simulation has gone tame.
-    assert!(met.len() == 17 + 2 || std::env::var("SIMULATION_SEEDS").is_ok(), "{met:?}");
+    println!("seeds {:?}: {met:?}", seeds());
+    // Every event but `child_lost`, and both versions. Fewer would mean that the simulation has gone tame.
+    assert!(met.len() == 25 + 2 || std::env::var("SIMULATION_SEEDS").is_ok(), "{met:?}");
+}
+
+#[test]
+fn a_family_outlasts_a_crash_on_either_side_of_every_commit() {
+    for seed in seeds().filter(|seed| seed.is_multiple_of(100)) {
+        World::new(seed, None).crashing_at_every_commit().run().unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+    }
 }
 
 #[test]
@@ -75,7 +95,9 @@ fn the_late_seal_of_a_lost_attempt_frees_no_lock() {
 
 #[test]
 fn one_seed_gives_one_history() {
-    assert_eq!(World::new(7, None).run(), World::new(7, None).run());
+    for seed in [7, 8] {
+        assert_eq!(World::new(seed, None).run(), World::new(seed, None).run());
+    }
 }
 
 #[test]
@@ -91,9 +113,13 @@ fn planted_bugs_are_caught() {
         (Bug::MarksIgnored, "written twice"),
         (Bug::LostLocksIgnored, "share the lock"),
         (Bug::ClockFollowedBack, "never ended"),
+        (Bug::ChildStoredLate, "is lost"),
+        (Bug::ChildStoredEarly, "is started twice"),
+        (Bug::GrantsIgnored, "past its budget"),
     ];
     for (bug, symptom) in bugs {
-        let caught = (0..5000).find_map(|seed| {
+        let needs_family = matches!(bug, Bug::ChildStoredLate | Bug::ChildStoredEarly | Bug::GrantsIgnored);
+        let caught = (0..5000).filter(|&seed| world::has_family(seed) == needs_family).find_map(|seed| {
             Some((seed, World::new(seed, Some(bug)).run().err().filter(|fault| fault.0.contains(symptom))?))
         });
         let (seed, fault) = caught.unwrap_or_else(|| panic!("{bug:?} was not caught"));

@@ -1,6 +1,6 @@
 //! Random plans, and what their nodes leave.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use baton_proto::{
     handoff::Handoff,
@@ -15,7 +15,7 @@ use baton_proto::{
 use super::{Dice, abilities::SECRETS};
 use crate::engine::tests::success;
 
-pub fn plan(dice: &mut Dice) -> Plan {
+pub fn plan(dice: &mut Dice, size: Range<u64>) -> Plan {
     let mut plan = Plan {
         files: Default::default(),
         version: 1,
@@ -26,7 +26,7 @@ pub fn plan(dice: &mut Dice) -> Plan {
         nodes: Default::default(),
     };
     plan.budget.tokens = dice.one_in(2).then(|| 50 + dice.below(300));
-    for number in 0..2 + dice.below(5) {
+    for number in 0..size.start + dice.below(size.end - size.start) {
         let earlier: Vec<NodeId> = plan.nodes.keys().filter(|_| dice.one_in(3)).cloned().collect();
         let mut with_trees =
             earlier.iter().filter(|name| !matches!(plan.nodes[*name].work, Work::Effect(_))).cloned().peekable();
@@ -77,7 +77,7 @@ pub fn items() -> Vec<String> {
     ["x", "y", "z"].map(String::from).into()
 }
 
-fn agent(dice: &mut Dice) -> AgentWork {
+pub fn agent(dice: &mut Dice) -> AgentWork {
     AgentWork {
         require_change: false,
         require_verdict: false,
@@ -102,8 +102,8 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
         return failure(Failure::new(if dice.one_in(3) { Code::WorkerFault } else { Code::Exit }, "chance"));
     }
     let empty = Blob::of(b"");
-    let workspace =
-        WorkspaceOutcome { patch: Some(Blob::of(&[dice.below(2) as u8])), ..success().workspace().unwrap().clone() };
+    let patch = if dice.one_in(2) { empty } else { Blob::of(b"a change") };
+    let workspace = WorkspaceOutcome { patch: Some(patch), ..success().workspace().unwrap().clone() };
     let mut round = AgentOutcome { workspace, ..Default::default() };
     Outcome::from(match &task.node.work {
         Work::Effect(_) => {
@@ -120,6 +120,7 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
             };
             WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer)))
         }
+        Work::Fetch(_) => WorkOutcome::Fetch(Box::new(Source { commit: Some(CommitId([1; 20])), ..Source::EMPTY })),
         Work::Merge(_) => WorkOutcome::Merge(Box::new(MergeOutcome { report: MergeReport::default(), round })),
         Work::Agent(_) => {
             let question = if dice.one_in(3) { r#","question":"?""# } else { "" };

@@ -18,6 +18,8 @@ use super::{
 use crate::engine::tests::LEASE;
 
 const PATIENCE: u64 = 3000;
+/// What an agent's request to its model costs.
+pub const REQUEST: Spend = Spend { tokens: 30, micro_usd: 3 };
 
 #[derive(Debug, Clone)]
 pub enum Message {
@@ -64,7 +66,7 @@ pub struct Worker {
     slot: Slot,
     task: Option<Rc<Task>>,
     allowance: Amount,
-    used: u64,
+    used: Spend,
     calls: u64,
     /// The slot's call, which is sent again until it is answered.
     open: Option<(Call, Time)>,
@@ -75,7 +77,10 @@ pub struct Worker {
 impl World {
     pub fn add_worker(&mut self) {
         let key = WorkerKey(Digest::of(&self.dice.below(u64::MAX).to_be_bytes()).0);
-        self.equipment.insert(key, Equipment::random(&mut self.dice));
+        let mut equipment = Equipment::random(&mut self.dice);
+        // With only older workers, a family's nodes would rightly wait for an upgrade for ever.
+        equipment.declares |= self.has_family;
+        self.equipment.insert(key, equipment);
         let worker = Worker {
             key,
             directions: Directions::default(),
@@ -85,7 +90,7 @@ impl World {
             slot: Slot::Free,
             task: None,
             allowance: Amount::default(),
-            used: 0,
+            used: Spend::default(),
             calls: 0,
             open: None,
             renewal: None,
@@ -233,9 +238,9 @@ impl Worker {
                 self.re_read(world, task);
             }
             _ if task.node.agent().is_some() && !world.dice.one_in(3) => {
-                self.used += 30;
+                self.used = self.used.plus(REQUEST);
                 self.slot = Slot::Working { until: world.now.after(millis(500)) };
-                let used = Spend { tokens: self.used, micro_usd: 0 };
+                let used = self.used;
                 if self.allowance.is_used_up(used) {
                     self.insist(world, Slot::Asking, Message::Request(Request::Extend { attempt, used }));
                 }
@@ -256,14 +261,15 @@ impl Worker {
     }
 
     fn deliver(&mut self, world: &mut World, task: Rc<Task>, outcome: Outcome) {
-        let usage = (self.used > 0).then(|| Usage { input_tokens: self.used, ..Usage::default() });
+        let Spend { tokens, micro_usd } = self.used;
+        let usage = (tokens > 0).then(|| Usage { input_tokens: tokens, micro_usd, ..Usage::default() });
         let outcome = StoredOutcome { usage, ..outcome.into() }.try_into().unwrap();
         self.insist(world, Slot::Delivering, Message::Finish(task, Box::new(outcome)));
     }
 
     fn release(&mut self) {
         self.task.take().into_iter().for_each(|task| self.leases.release(&task.id));
-        (self.slot, self.open, self.used) = (Slot::Free, None, 0);
+        (self.slot, self.open, self.used) = (Slot::Free, None, Spend::default());
     }
 
     pub fn answered(&mut self, world: &mut World, call: Call, reply: Reply) -> Result<(), Broken> {

@@ -6,22 +6,30 @@ use std::{
 };
 
 use baton_proto::{
-    AttemptId, Pool, Time, WorkerKey,
+    AttemptId, Blob, Pool, Time, WorkerKey,
     message::{Notice, Reply},
+    plan::Plan,
 };
 
 use super::{
     Bug, Dice,
     abilities::Equipment,
     checks::{Broken, Checks},
+    family_checks::FamilyChecks,
     leader::Leader,
     worker::{Call, Worker},
 };
-use crate::engine::{ItemFile, MarkLookup};
+use crate::engine::{ChildRequest, ItemFile, MarkLookup, Tally};
 
 /// Faults come until then. After it, every run must end.
 const CALM: Time = Time(150_000);
+/// A family takes longer, and its rerun is to meet faults too.
+const CALM_FOR_FAMILY: Time = Time(300_000);
 const END_OF_TIME: Time = Time(3_600_000);
+
+pub fn has_family(seed: u64) -> bool {
+    seed.is_multiple_of(4)
+}
 
 #[derive(Debug, Clone)]
 pub enum Happening {
@@ -32,8 +40,10 @@ pub enum Happening {
     /// The engine's own deadline, or its restart.
     Wake,
     ItemsRead(ItemFile),
-    /// With the term that asked.
+    /// With the term that asked, as have the next two.
     MarksRead(u64, MarkLookup),
+    TallyStored(u64, Tally),
+    ChildPrepared(u64, Box<ChildRequest>),
     Request(WorkerKey, Call),
     Reply(WorkerKey, Call, Reply),
     Nudge(WorkerKey),
@@ -57,6 +67,12 @@ pub struct World {
     pub queue: VecDeque<(Pool, Notice, Time)>,
     pub checks: Checks,
     pub submissions_left: u64,
+    pub has_family: bool,
+    pub family_checks: FamilyChecks,
+    /// What the text of each child's plan reads as.
+    pub child_plans: BTreeMap<Blob, Plan>,
+    /// Until then the leader dies before each commit, and again after it.
+    crashes_until: Time,
 }
 
 pub fn millis(millis: u64) -> Duration {
@@ -76,13 +92,25 @@ impl World {
             equipment: BTreeMap::new(),
             queue: VecDeque::new(),
             checks: Checks::default(),
-            submissions_left: 3,
+            submissions_left: if has_family(seed) { 2 } else { 3 },
+            has_family: has_family(seed),
+            family_checks: FamilyChecks::default(),
+            child_plans: BTreeMap::new(),
+            crashes_until: Time(0),
         };
         (0..3).for_each(|_| world.add_worker());
         [Happening::Wake, Happening::Submit, Happening::Rounds, Happening::Fault]
             .into_iter()
             .for_each(|next| world.plan(0, next));
         world
+    }
+
+    pub fn crashing_at_every_commit(self) -> Self {
+        Self { crashes_until: Time(END_OF_TIME.0 / 2), ..self }
+    }
+
+    pub fn crashes_at_every_commit(&self) -> bool {
+        self.now < self.crashes_until
     }
 
     /// The kind of each event that was committed, or the first invariant that broke.
@@ -105,7 +133,7 @@ impl World {
     }
 
     pub fn is_stormy(&self) -> bool {
-        self.now < CALM
+        self.now < if self.has_family { CALM_FOR_FAMILY } else { CALM }
     }
 
     pub fn plan(&mut self, after: u64, happening: Happening) {

@@ -6,7 +6,7 @@ use super::{
 };
 
 /// Makes the outcome that of a worker of this release, in containers.
-fn contained(outcome: &mut StoredOutcome) {
+pub(super) fn contained(outcome: &mut StoredOutcome) {
     let sandbox = Isolation::container("id");
     outcome.check.iter_mut().for_each(|check| check.sandbox = sandbox.clone());
     outcome.sandbox = Some(sandbox);

@@ -8,13 +8,13 @@ use crate::merge::{Dropped, MergeReport};
 
 const CHECK: &str = "verify: {run: t, report: outputs/r.xml}";
 
-fn tests(passed: u32, failed: u32) -> Option<Tests> {
+pub(super) fn tests(passed: u32, failed: u32) -> Option<Tests> {
     let counts = TestCounts { passed, failed, ..TestCounts::default() };
     Some(Tests { reports: vec![blob("report")], results: blob(&counts.to_string()), counts })
 }
 
 impl Script {
-    fn baseline(&mut self, name: &str, tests: Option<Tests>) {
+    pub(super) fn baseline(&mut self, name: &str, tests: Option<Tests>) {
         self.succeed_with(name, |outcome| {
             leave(outcome, SOURCE);
             outcome.check.iter_mut().for_each(|check| (check.exit, check.tests) = (Some(1), tests.clone()));
@@ -22,7 +22,7 @@ impl Script {
     }
 
     /// A `run` node's outcome with two tests that pass, after `change`.
-    fn judged(&self, name: &str, change: impl FnOnce(&mut Check)) -> StoredOutcome {
+    pub(super) fn judged(&self, name: &str, change: impl FnOnce(&mut Check)) -> StoredOutcome {
         let mut outcome = self.success(name);
         let check = outcome.check.as_mut().unwrap();
         check.tests = tests(2, 0);
