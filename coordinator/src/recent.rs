@@ -75,7 +75,12 @@ mod tests {
         let root = fanned_out("r", 1);
         recent.insert(root.clone());
         for item in 0..=MOST_RUNS {
-            let parent = Parent { run: root.id().clone(), node: "each".parse().unwrap(), grant: Default::default() };
+            let parent = Parent {
+                run: root.id().clone(),
+                node: "each".parse().unwrap(),
+                grant: Default::default(),
+                message: None,
+            };
             let run = format!("r_1-{item}").parse().unwrap();
             let child = Submission { run, parent: Some(parent), ..root.submission().clone() };
             recent.insert(Arc::new(RunState::submit(child, Time(0)).unwrap().0));

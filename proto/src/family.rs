@@ -19,6 +19,9 @@ pub struct Parent {
     /// Zero in each measure that a budget above the child bounds. The child asks for more as its agents need it.
     #[serde(default, skip_serializing_if = "Amount::is_unlimited")]
     pub grant: Amount,
+    /// The words of the parent's rerun, for a child that reruns nothing and so has no `rerun` to hold them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 /// All that a parent's log fixes of a child. The rest is what the child's plan resolves to.

@@ -13,11 +13,11 @@ pub(super) fn ask(model: &str) -> String {
 }
 
 /// An agent that takes no refusal for an answer.
-pub(super) fn looping(model: &str) -> String {
+pub fn looping(model: &str) -> String {
     format!("while true; do {} > /dev/null || true; done", ask(model))
 }
 
-pub(super) fn tokens(usage: &Value) -> u64 {
+pub fn tokens(usage: &Value) -> u64 {
     ["input_tokens", "output_tokens"].iter().map(|kind| usage[kind].as_u64().unwrap_or(0)).sum()
 }
 

@@ -1,6 +1,6 @@
 //! Agents, their gate, the gateway and the proxy. Only the model is scripted.
 
-mod budget;
+pub mod budget;
 mod configured;
 mod gate;
 mod handoffs;

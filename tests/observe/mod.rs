@@ -1,6 +1,6 @@
 //! Traces, metrics, logs and health, as a collector and a real Prometheus see them.
 
-mod collector;
+pub mod collector;
 mod dashboards;
 mod export;
 mod health;

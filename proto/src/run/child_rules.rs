@@ -106,9 +106,11 @@ impl RunState {
         }
         let grant = self.plan().budget.min(self.grant()).min(self.spec(node).budget).set_to(Spend::default());
         let rerun = self.rerun();
+        let predecessor = rerun.and_then(|rerun| rerun.children.get(name).cloned());
+        let message = self.message_for(node).filter(|_| predecessor.is_none());
         Ok(ChildTerms {
             run,
-            parent: Parent { run: self.id().clone(), node: name.clone(), grant },
+            parent: Parent { run: self.id().clone(), node: name.clone(), grant, message },
             by: self.submitted_by().to_owned(),
             labels: self.labels().clone(),
             path: work.path.clone(),
@@ -116,7 +118,7 @@ impl RunState {
             params: work.params.iter().map(|(name, value)| (name.clone(), value.fill(self.values(node)))).collect(),
             files,
             source: self.source().clone(),
-            predecessor: rerun.and_then(|rerun| rerun.children.get(name).cloned()),
+            predecessor,
             wrote_before: rerun.is_some_and(|rerun| rerun.written.contains(name)),
             is_forced: rerun.is_some_and(|rerun| self.is_forced(node, rerun)),
             message: self.message_for(node),

@@ -83,14 +83,14 @@ impl RunState {
 
     /// What the rerun tells the node's agent.
     pub(super) fn feedback(&self, node: NodeIx) -> Option<Feedback> {
-        let rerun = self.rerun().filter(|_| self.spec(node).agent().is_some())?;
+        self.spec(node).agent()?;
         let message = self.message_for(node);
-        let blame = rerun.blamed.get(self.name(node)).copied();
+        let blame = self.rerun().and_then(|rerun| rerun.blamed.get(self.name(node)).copied());
         (message.is_some() || blame.is_some()).then_some(Feedback { message, blame })
     }
 
     pub(super) fn message_for(&self, node: NodeIx) -> Option<String> {
-        let rerun = self.rerun()?;
+        let Some(rerun) = self.rerun() else { return self.started_by()?.message.clone() };
         let is_named = |node| rerun.from.contains(self.name(node));
         rerun.message.clone().filter(|_| rerun.from.is_empty() || is_named(node) || is_named(self.planned(node)))
     }
