@@ -3,7 +3,7 @@
 use super::children::{campaign, child, write_child};
 use crate::{
     agents::{hand, on_host},
-    fan_out::{rerun, started},
+    fan_out::{rerun, second_opinion, started},
     gates::{commit, user},
     harness::*,
 };
@@ -91,6 +91,7 @@ fn a_child_that_wrote_and_was_set_aside_is_not_run_again() {
 
 #[test]
 fn a_message_reaches_the_agents_of_a_child_that_runs_again_and_of_one_that_never_started() {
+    require!(python);
     let local = on_host(Setup::new());
     let script = format!(r#"grep -q 'Be brief' "$BATON_MISSION" || exit 1; echo x > file; {}"#, hand(json!({})));
     write_child(&local, json!({"work": {"script": script, "prompt": "Work.", "verify": "true"}}));
@@ -98,6 +99,8 @@ fn a_message_reaches_the_agents_of_a_child_that_runs_again_and_of_one_that_never
     assert_eq!(first.fails()["nodes"]["each[b]"]["status"], "skipped");
     let (second, _) = rerun(&local, &first, &["-m", "Be brief"]);
     second.succeeds();
+    second.verify();
+    second_opinion(&local, &second.export()).ok();
     second.baton("rerun", &["-m", "Be brief"]).exits(2).says("no agent would get the message");
     let (third, _) = rerun(&local, &second, &["--from", "each[a]", "-m", "Be brief"]);
     third.succeeds();

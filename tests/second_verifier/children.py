@@ -92,6 +92,15 @@ class Children:
             files[f"files:{name}"] = file
         return files
 
+    def message_for(self, node: str) -> str | None:
+        """A child that has a predecessor gets the message in its own `rerun`."""
+        rerun = self.submission.get("rerun")
+        if rerun is None:
+            return at(self.submission, "parent", "message")
+        is_told = not rerun["from"] or {node, split(node)[0]} & set(rerun["from"])
+        is_first = at(rerun, "children", node) is None
+        return rerun.get("message") if is_told and is_first else None
+
     def child_started(self, node: str, event: Json) -> None:
         child, own, spec = event["child"], self.submission, self.bindings.spec(node)
         check_submission(child, 2)
@@ -110,7 +119,9 @@ class Children:
                 child.get(it) == own.get(it) for it in ("by", "labels")
             ),
             "has another parent": child.get("parent")
-            == present(run=own["run"], node=node, grant=grant),
+            == present(
+                run=own["run"], node=node, grant=grant, message=self.message_for(node)
+            ),
             "lacks a result": "result" in plan
             or all(condition(it) not in inspections for it in nodes),
             "reruns another run": at(child, "rerun", "of")

@@ -14,7 +14,7 @@ SHAPES = {
         +granted:granted +funded:funded +child_waits:child_waits +child_resumed:about
         +child_ended:child_ended +child_lost:unexpanded""",
     "submitted": "run by labels source:source rerun:rerun +parent:parent plan:plan",
-    "parent": "run node grant:amount",
+    "parent": "run node grant:amount message",
     "tallied": "node results:blob",
     "child_started": "node child:submitted",
     "granted": "node grant:amount charges:charges",

@@ -58,7 +58,12 @@ fn a_family_is_read_level_by_level_and_a_child_starts_with_just_its_own_files() 
     let files = attached.map(|(path, key)| (path.clone(), read.plan.files[key].clone()));
     let terms = ChildTerms {
         run: "r_1".parse().unwrap(),
-        parent: Parent { run: "r".parse().unwrap(), node: "c".parse().unwrap(), grant: Default::default() },
+        parent: Parent {
+            run: "r".parse().unwrap(),
+            node: "c".parse().unwrap(),
+            grant: Default::default(),
+            message: None,
+        },
         by: "me".into(),
         labels: [].into(),
         path: "sub/c.yaml".into(),
