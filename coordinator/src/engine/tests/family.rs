@@ -48,7 +48,7 @@ impl Plans {
     /// The root is `r`. The children that there is room for have started.
     pub fn start(&self) -> Rig {
         let mut rig = Rig::new(&[]);
-        rig.submit(self.root("r"));
+        rig.submit_root(self.root("r"));
         rig.start_children(self);
         rig
     }
@@ -60,7 +60,7 @@ pub(super) fn each(count: usize, keys: &str) -> String {
 }
 
 impl Rig {
-    fn submit(&mut self, submission: Submission) {
+    fn submit_root(&mut self, submission: Submission) {
         let (state, line) = RunState::submit(submission, self.now).unwrap();
         self.engine.submit(state, line, None, Reusable::new());
     }
@@ -97,6 +97,7 @@ impl Rig {
             valid_for_ms: 20_000,
             commit: None,
             committed_tree: None,
+            uncommitted: None,
         };
         self.deliver(&task, WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer))).into());
     }
@@ -157,7 +158,7 @@ fn changed(batch: &Batch) -> Vec<&str> {
 fn a_childs_start_and_end_each_share_a_batch_with_its_parents_and_it_starts_once() {
     let plans = Plans::new(&["nodes: {p: {run: child}}", "nodes: {a: {run: x}}"]);
     let mut rig = Rig::new(&[]);
-    rig.submit(plans.root("r"));
+    rig.submit_root(plans.root("r"));
     let request = rig.engine.take_batch().child_requests.pop().unwrap();
     assert!(rig.engine.take_batch().child_requests.is_empty());
     assert_eq!(rig.claim(1, "r/p", 1), None);
@@ -177,7 +178,7 @@ fn a_childs_start_and_end_each_share_a_batch_with_its_parents_and_it_starts_once
 fn a_child_that_is_late_or_breaks_the_rules_does_not_start() {
     let plans = Plans::new(&[&each(2, "max_failures: 1"), ONE]);
     let mut rig = Rig::new(&[]);
-    rig.submit(plans.root("r"));
+    rig.submit_root(plans.root("r"));
     let [mut unbound, late] = rig.engine.take_batch().child_requests.try_into().unwrap();
     unbound.terms.by = "other".into();
     rig.prepare(&plans, unbound.clone());
@@ -192,7 +193,7 @@ fn only_a_window_of_children_is_under_way_and_a_small_run_waits_behind_few_of_th
     let plans = Plans::new(&[&each(70, ""), WRITER]);
     let mut rig = Rig::new(&[("small", ONE)]);
     rig.notices();
-    rig.submit(plans.root("r"));
+    rig.submit_root(plans.root("r"));
     let notices = rig.start_children(&plans).notices;
     assert_eq!((rig.engine.runs().count(), notices.len()), (2 + 64, 4));
     rig.propose("r_1-1");
@@ -306,7 +307,7 @@ fn a_child_whose_parent_is_lost_still_sees_its_write_through() {
 fn a_child_that_starts_again_after_lost_commits_does_not_repeat_its_write() {
     let plans = Plans::new(&["nodes: {p: {run: child}}", WRITER]);
     let mut old = Rig::new(&[]);
-    old.submit(plans.root("r"));
+    old.submit_root(plans.root("r"));
     let mut rig = old.adopting(&["r"]);
     assert!(old.start_children(&plans).mark_lookups.is_empty());
     let lookup = rig.start_children(&plans).mark_lookups.pop().unwrap();
@@ -320,7 +321,7 @@ fn a_child_that_starts_again_after_lost_commits_does_not_repeat_its_write() {
 fn each_run_of_a_rerun_has_an_id_in_the_earlier_family_though_it_had_no_run_there() {
     let plans = Plans::new(&["nodes: {p: {run: child}}", &each(2, ""), WRITER]);
     let mut rig = plans.start();
-    rig.submit(Submission { rerun: Some(Rerun::of(id("q"))), ..plans.root("s") });
+    rig.submit_root(Submission { rerun: Some(Rerun::of(id("q"))), ..plans.root("s") });
     rig.start_children(&plans);
     let earlier = ["r_1", "s", "s_1", "s_1_1-2"].map(|run| rig.engine.earlier_id(&id(run)));
     assert_eq!(earlier, [None, Some(id("q")), Some(id("q_1")), Some(id("q_1_1-2"))]);
@@ -345,7 +346,7 @@ fn children_search_the_cache_under_one_key() {
     let plans = Plans::new(&[&each(2, ""), "nodes: {a: {run: x, image: i, cache: {paths: [lock]}}}"]);
     let mut rig = Rig::new(&[]);
     rig.declare(1, "default", Some(Abilities { engine: true, ..Abilities::none() }));
-    rig.submit(plans.root("r"));
+    rig.submit_root(plans.root("r"));
     let [first, second] = rig.start_children(&plans).cache_lookups.try_into().unwrap();
     assert_eq!((&first.key, first.key.by.as_str()), (&second.key, "admin"));
     rig.engine.on_cache_searched(&first.run, first.node, None);
