@@ -163,26 +163,35 @@ export function diffList(run, push, start = 0) {
 }
 
 /**
- * What must not be missed, for beside the button, as a long diff has scrolled the top away.
  * @param {any} summary
  * @param {any} [change] the files of a push
- * @returns {Child}
+ * @returns {string[]} what must not be missed, but for the caveats
  */
-export function recap({ caveats, push }, change) {
+export function warningsOf({ push }, change) {
   const marked = (mark) => change?.files.filter((file) => file.marks.includes(mark)).length;
   /** @type {[number, string, string][]} */
   const counted = [
-    [caveats.length, "caveat", ""],
     [push?.checks.filter((found) => found.tone === "bad").length, "failure", " under Checks"],
     [marked("deleted"), "file", " deleted"],
     [marked("harness"), "harness file", " changed"],
     [change?.files.filter((file) => file.cut || file.marks.includes("binary")).length, "file", " not shown in full"],
   ];
-  const warnings = [
+  return [
     ...counted.map(([number, noun, how]) => number > 0 && count(number, noun) + how),
     push && !push.patch.from_source && "only part of the change is shown",
     push && !push.checked && "no check passed on this tree",
   ].filter(Boolean);
+}
+
+/**
+ * What must not be missed, for beside the button, as a long diff has scrolled the top away.
+ * @param {any} summary
+ * @param {any} [change] the files of a push
+ * @returns {Child}
+ */
+export function recap(summary, change) {
+  const { caveats } = summary;
+  const warnings = [...(caveats.length > 0 ? [count(caveats.length, "caveat")] : []), ...warningsOf(summary, change)];
   const all = [change && sizeOf(change.total), ...warnings].filter(Boolean);
   return all.length > 0 && h(`p.notice.recap.${warnings.length > 0 ? "warn" : "idle"}`, `In short: ${all.join("; ")}.`);
 }

@@ -24,10 +24,23 @@ export function runBadge({ status, caveats }) {
  * @returns {string}
  */
 export function nodeState(id, view, caveats) {
+  if (view.failure_allowed) return "allowed_failure";
   if (view.status !== "done") return view.status;
   const lacksItems = view.left_out || (view.items && (view.items.failed || !view.items.done));
-  if (lacksItems || caveats?.some((caveat) => caveat.node === id)) return "weak";
+  const namesIt = ({ node }) => node === id || (view.plan && node?.startsWith(`${id}[`));
+  if (lacksItems || view.caveat_codes || caveats?.some(namesIt)) return "weak";
   return view.baseline ? "baseline" : "done";
+}
+
+/**
+ * @param {string} id
+ * @param {any} view
+ * @param {Caveat[] | null} caveats the run's, or the node's own
+ * @returns {HTMLElement}
+ */
+export function nodeBadge(id, view, caveats) {
+  if (view.plan && view.status === "skipped" && view.error?.code === "rejected") return badge("weak", "rejected");
+  return badge(nodeState(id, view, caveats), view.failure_allowed ? "failed, allowed" : view.status);
 }
 
 /**

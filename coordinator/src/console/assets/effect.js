@@ -6,7 +6,7 @@ import { caveatList } from "./caveats.js";
 import { decisionForm } from "./decide.js";
 import { excerpt } from "./diff.js";
 import { h, Region } from "./dom.js";
-import { approverName, moment } from "./format.js";
+import { approverName, moment, whyLeftOut } from "./format.js";
 import { badge, block, facts, failure, fixture, fold, later, link, problem } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -30,7 +30,7 @@ function json(value) {
  * @param {any} citation
  * @returns {HTMLElement}
  */
-function cited(run, { id, node, blob, connector, tool, args, gaps, fixture: isFixture }) {
+export function cited(run, { id, node, blob, connector, tool, args, gaps, fixture: isFixture }) {
   const reply = () => later(async () => json((await get(`/blobs/${blob.digest}`)).items[id]));
   return h(
     "li",
@@ -49,7 +49,7 @@ function cited(run, { id, node, blob, connector, tool, args, gaps, fixture: isFi
  * @param {string} path the node's
  * @returns {Promise<{push?: any, error?: Error}>}
  */
-function loadChange(path) {
+export function loadChange(path) {
   return get(`${path}/approval`).catch((error) => (error.passing ? Promise.reject(error) : { error }));
 }
 
@@ -73,17 +73,17 @@ function remarkView({ kind, count, paths }) {
 }
 
 /**
+ * Where a contract writes, and what is odd about it.
  * @param {any} contract
- * @param {string} digest
+ * @param {any} view its node's
  * @returns {Child}
  */
-function contractView(contract, digest) {
-  const { before, expected, change, record } = contract;
+export function contractTarget(contract, view) {
+  const { change, record } = contract;
   const isPush = change.kind === "push";
-  const added = !isPush && expected.startsWith(before);
   return [
     contract.left_out?.length > 0 &&
-      h("p.notice.warn", `This goes ahead without these failed items: ${contract.left_out.join(", ")}`),
+      h("p.notice.warn", `This goes ahead without these ${whyLeftOut(view)} items: ${contract.left_out.join(", ")}`),
     facts({
       Target: h("code", contract.target),
       Connector: [`${contract.connector}, at `, h("code", contract.endpoint), " ", fixture(contract.fixture)],
@@ -93,6 +93,19 @@ function contractView(contract, digest) {
       Record: RECORD_PLACES[record.place],
     }),
     change.committed?.remarks?.map(remarkView),
+  ];
+}
+
+/**
+ * @param {any} contract
+ * @param {string} digest
+ * @returns {Child}
+ */
+export function contractTerms(contract, digest) {
+  const { before, expected, change, record } = contract;
+  const isPush = change.kind === "push";
+  const added = !isPush && expected.startsWith(before);
+  return [
     h(
       "div.pair",
       h(
@@ -241,7 +254,9 @@ export function effectView(page, run, node, brief) {
       return earlier || (status === "failed" ? failure(error) : h("p.muted", "Not reached."));
     });
     sections.Contract.show(digest, () =>
-      contract ? contractView(contract, digest) : h("p.muted", "This run has made none."),
+      contract
+        ? [contractTarget(contract, detail), contractTerms(contract, digest)]
+        : h("p.muted", "This run has made none."),
     );
     sections.Decision.show([digest, waiting, mandate, status], () =>
       waiting?.reason === "approval"

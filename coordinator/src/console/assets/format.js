@@ -107,14 +107,41 @@ export function testCounts({ passed, failed, errors, skipped }) {
 }
 
 /**
+ * @param {{connector: string, repo: string | null, rev: string | null, commit: string | null}} source
+ * @returns {string}
+ */
+export function fetched({ connector, repo, rev, commit }) {
+  return `${rev ?? "HEAD"}${repo ? ` of ${repo}` : ""} through ${connector}${commit ? `, at ${commit}` : ""}`;
+}
+
+/**
+ * @param {any} view of a node that went on without some items
+ * @returns {string} such as "failed" or "failed or rejected"
+ */
+export function whyLeftOut({ left_out, rejected }) {
+  if (!rejected) return "failed";
+  return rejected.length === left_out.length ? "rejected" : "failed or rejected";
+}
+
+/**
+ * A node that is done has skipped only the items that were rejected.
+ * @param {any} view of a node with a `for_each`
+ * @returns {string}
+ */
+export function itemCounts({ status, items, rejected }) {
+  const said = counts(items);
+  return status === "done" && rejected ? said.replace("skipped", "rejected") : said;
+}
+
+/**
  * What a node changed, and how its tests ended.
  * @param {any} view
  * @returns {string[]}
  */
-export function work({ status, error, baseline, change: size, tests, result_ref }) {
+export function work({ status, skipped, fetch: source, baseline, change: size, tests, result_ref }) {
   if (baseline) return [`before the change${tests ? `: ${testCounts(tests)}` : ""}`];
-  // Only a push that has nothing to push is skipped with no error.
-  if (status === "skipped" && !error) return ["no change"];
+  if (skipped) return [skipped];
+  if (source) return [fetched(source)];
   const isKept = ["done", "waiting"].includes(status);
   const changed = size && (isKept ? change(size) : size.files > 0 && `failed work: ${change(size)}`);
   const unrecorded = !size && result_ref && "a change of unrecorded size";

@@ -3,7 +3,7 @@
 import { place } from "./api.js";
 import { nodeState } from "./caveats.js";
 import { h, svg } from "./dom.js";
-import { count, counts, work } from "./format.js";
+import { count, itemCounts, work } from "./format.js";
 import { here } from "./page.js";
 import { tone } from "./parts.js";
 
@@ -52,18 +52,25 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
   const state = nodeState(id, view, run.caveats);
   const gate = view.gate === "closed" ? (view.checked ? "gate closed" : "no check") : view.gate;
   const skipped = view.status === "skipped" && work(view)[0];
-  const flag = state === "weak" ? "with caveats" : (view.waiting?.reason ?? gate ?? view.error?.code ?? skipped);
+  const flag =
+    { weak: "with caveats", allowed_failure: "allowed" }[state] ??
+    view.waiting?.reason ??
+    gate ??
+    view.error?.code ??
+    skipped;
   const reuse = view.reused_from && (view.cached ? "cached" : "reused");
   const about = view.items
-    ? counts(view.items) || "no items"
-    : [kind, role, view.fixture && "FIXTURE", reuse].filter(Boolean).join(" · ");
+    ? itemCounts(view) || "no items"
+    : [kind, role, view.fetch?.repo, view.fetch?.commit?.slice(0, 10), view.fixture && "FIXTURE", reuse]
+        .filter(Boolean)
+        .join(" · ");
   const line = after_elsewhere ? `${about} · ${count(after_elsewhere, "edge")} not drawn` : about;
   return h(
     `a.box.${tone(state)}${for_each ? ".stack" : ""}`,
     {
       href,
       style,
-      title: `${id}: ${line}`,
+      title: `${id}: ${line}${view.skipped ? `; skipped, as ${view.skipped}` : ""}`,
       "data-node": id,
       "data-status": view.status,
       "aria-expanded": for_each && String(isOpen),

@@ -18,7 +18,7 @@ const EXCERPT = 300;
  * @param {any} item
  * @returns {HTMLElement}
  */
-function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture, caveats }) {
+function entry({ run, run_name, root, parent_node, node, waiting, gate, target, fixture: isFixture, caveats }) {
   const [title, verb] = REASONS[waiting.reason];
   const said = waiting.message ?? "";
   return h(
@@ -28,7 +28,7 @@ function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture,
       h(
         "h2",
         badge(waiting.reason, title),
-        link(run, node),
+        link(run, node, parent_node ? `${parent_node} > ${node}` : node),
         waiting.reason === "fix" && gateBadge({ gate }),
         fixture(isFixture),
       ),
@@ -38,12 +38,28 @@ function entry({ run, run_name, node, waiting, gate, target, fixture: isFixture,
       h(
         "p.muted",
         link(run, undefined, run_name),
+        root && [" in the family of ", link(root)],
         " · waiting for ",
         elapsed(waiting.since),
         waiting.expires_at && ` · expires ${moment(waiting.expires_at)}`,
       ),
     ),
     h("a.button", { href: `/console${place(run, node)}` }, verb),
+  );
+}
+
+/**
+ * @param {any[]} items
+ * @returns {HTMLElement[]} a way to one approval for each family with a contract among them
+ */
+function families(items) {
+  const roots = items.filter(({ root, waiting }) => root && waiting.reason === "approval").map(({ root }) => root);
+  return [...new Set(roots)].map((root) =>
+    h(
+      "p.notice.warn.spread",
+      h("span", "Children of run ", link(root), " wait for approval."),
+      h("a.button", { href: `/console${place(root)}/approve` }, "Review them together"),
+    ),
   );
 }
 
@@ -72,6 +88,7 @@ export function inboxPage(page) {
               `${digits(total)} waiting for a person, oldest first. `,
               h("a", { href: "/console/runs?status=failed" }, "Failed runs"),
             ),
+            families(items),
             h("ol.inbox", items.map(entry)),
             pager("offset", offset, total, "items"),
           ],

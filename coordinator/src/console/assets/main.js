@@ -3,6 +3,7 @@
 import { signIn, signOut, whoami } from "./api.js";
 import { chainPage } from "./chain.js";
 import { fill, h } from "./dom.js";
+import { familyApprovalPage } from "./family-approval.js";
 import { fleetPage } from "./fleet.js";
 import { inboxPage } from "./inbox.js";
 import { nodePage } from "./node.js";
@@ -20,6 +21,7 @@ const ROUTES = [
   [/^\/runs$/, runsPage],
   [/^\/runs\/([^/]+)$/, runPage],
   [/^\/runs\/([^/]+)\/proof$/, proofPage],
+  [/^\/runs\/([^/]+)\/approve$/, familyApprovalPage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)$/, nodePage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)\/chain$/, chainPage],
   [/^\/usage$/, usagePage],

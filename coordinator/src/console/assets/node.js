@@ -1,16 +1,18 @@
 // One node: why it is where it is, what it claims, what the platform found, and what it left.
 
 import { get, place, query } from "./api.js";
-import { caveatList, nodeState } from "./caveats.js";
+import { caveatList, nodeBadge, nodeState } from "./caveats.js";
+import { childCard } from "./children.js";
 import { decisionForm } from "./decide.js";
 import { diffView, excerpt } from "./diff.js";
 import { fill, h, Region } from "./dom.js";
 import { effectView } from "./effect.js";
 import { claimAndCheck, handedOff, merged } from "./findings.js";
-import { bytes, change, cost, counts, moment, testCounts } from "./format.js";
+import { bytes, change, cost, itemCounts, moment, testCounts, whyLeftOut } from "./format.js";
 import { logView } from "./log.js";
 import { here } from "./page.js";
 import {
+  ancestors,
   badge,
   block,
   crumbs,
@@ -45,17 +47,16 @@ function heading(run, detail, { link: about, role, run: summary }) {
   const blockers =
     why.cause === "lock" ? [link(why.run, why.node)] : (why.nodes ?? []).slice(0, 10).map((name) => link(run, name));
   return [
-    crumbs(link(run, undefined, summary.name), about.node),
-    h(
-      "h1",
-      about.node,
-      badge(nodeState(about.node, detail, detail.caveats), status),
-      gateBadge(detail),
-      fixture(detail.fixture),
-    ),
+    crumbs(...ancestors(summary), link(run, undefined, summary.name), about.node),
+    h("h1", about.node, nodeBadge(about.node, detail, detail.caveats), gateBadge(detail), fixture(detail.fixture)),
     facts({
       Kind: role ? `${about.kind}, ${role}` : about.kind,
-      Items: items && h("a", { href: `/console${place(run)}${query({ open: about.node })}` }, counts(items) || "none"),
+      Items:
+        items && h("a", { href: `/console${place(run)}${query({ open: about.node })}` }, itemCounts(detail) || "none"),
+      Connector: detail.fetch?.connector,
+      Repository: detail.fetch?.repo,
+      Revision: detail.fetch && (detail.fetch.rev ?? "HEAD"),
+      Commit: detail.fetch?.commit && h("code", detail.fetch.commit),
       Change: !detail.baseline && detail.change && change(detail.change),
       Tests: detail.tests && testCounts(detail.tests),
       Worker: detail.worker,
@@ -66,11 +67,11 @@ function heading(run, detail, { link: about, role, run: summary }) {
     fixtureNotice(detail.fixture),
     status !== "done" &&
       h(
-        `p.notice.why.prose.${tone(status)}`,
+        `p.notice.why.prose.${tone(nodeState(about.node, detail, null))}`,
         why.message,
         blockers.map((blocker) => [" ", blocker]),
       ),
-    left_out && h("p.notice.warn", `Failed items were left out: ${left_out.join(", ")}`),
+    left_out && h("p.notice.warn", `These ${whyLeftOut(detail)} items were left out: ${left_out.join(", ")}`),
     detail.baseline &&
       h(
         "p.notice",
@@ -132,8 +133,8 @@ function tabs(page, brief) {
         : empty("No log", "The node has made no attempt of its own.");
     const tests = [products["check/tests"], products["check/findings"]];
     const views = {
-      Tests: tests.some(Boolean) && [tests, () => testsView(run, node, page.offset("tests"))],
-      Log: [[attempt, detail.attempts, detail.reused_from], log],
+      Tests: !detail.plan && tests.some(Boolean) && [tests, () => testsView(run, node, page.offset("tests"))],
+      Log: !detail.plan && [[attempt, detail.attempts, detail.reused_from], log],
       Diff: sealed("patch", diffView),
       Transcript: sealed("transcript", transcriptView),
       Review: sealed("review/transcript", transcriptView),
@@ -145,7 +146,7 @@ function tabs(page, brief) {
     };
     const names = Object.keys(views).filter((name) => views[name]);
     const usual = views.Tests && detail.status !== "running" && !page.query.has("attempt") ? "Tests" : "Log";
-    const current = names.find((name) => name.toLowerCase() === chosen) ?? usual;
+    const current = names.find((name) => name.toLowerCase() === chosen) ?? (views[usual] ? usual : names[0]);
     const tab = (name) => {
       const href = here({ tab: name.toLowerCase() });
       const onclick = (event) => {
@@ -205,7 +206,7 @@ function attemptTable(attempts) {
  */
 export function nodePage(page, run, node) {
   const path = place(run, node);
-  const [top, asking, findings, attempts] = Array.from({ length: 4 }, () => new Region());
+  const [top, child, asking, findings, attempts] = Array.from({ length: 5 }, () => new Region());
   let [brief, effect, views] = [null, null, null];
   return page.follow(async () => {
     if (!brief) {
@@ -218,8 +219,10 @@ export function nodePage(page, run, node) {
     await effect?.update(detail);
     page.title(`${node}: ${status}`);
     top.show(detail, () => heading(run, detail, brief));
+    const waits = detail.run && !detail.ended_at && (await get(`${place(detail.run)}/waits`));
+    child.show([detail.run, detail.caveat_codes, waits], () => detail.run && childCard(detail, waits));
     asking.show(waiting, () =>
-      waiting && !effect
+      waiting && !effect && !detail.plan
         ? h(
             "div.card.asking",
             waiting.reason === "question"
@@ -241,7 +244,16 @@ export function nodePage(page, run, node) {
     ]);
     attempts.show(detail.history, () => attemptTable(detail.history));
     if (!page.root.firstChild)
-      fill(page.root, top.element, asking.element, effect?.element, findings.element, views.element, attempts.element);
+      fill(
+        page.root,
+        top.element,
+        child.element,
+        asking.element,
+        effect?.element,
+        findings.element,
+        views.element,
+        attempts.element,
+      );
     views.update(detail);
     return Boolean(detail.ended_at);
   });

@@ -25,7 +25,7 @@ const TONES = {
     "bad_list",
     "outside_writes",
   ],
-  warn: ["weak", "waiting", "no_handoff", "approval", "fix", "question"],
+  warn: ["weak", "allowed_failure", "waiting", "no_handoff", "approval", "fix", "question"],
   busy: ["running"],
 };
 
@@ -109,6 +109,14 @@ export function crumbs(...steps) {
     { "aria-label": "Breadcrumbs" },
     all.map((step) => h("span", step)),
   );
+}
+
+/**
+ * @param {{id: string, parent?: string, parent_node?: string}} run
+ * @returns {Child[]} the steps above a child, for `crumbs`
+ */
+export function ancestors({ parent, parent_node }) {
+  return parent ? [link(parent), link(parent, parent_node)] : [];
 }
 
 /**

@@ -1,13 +1,15 @@
 // One run: its graph, its nodes and its attempts.
 
 import { get, place, query, send } from "./api.js";
-import { caveatList, nodeState, runBadge } from "./caveats.js";
+import { caveatList, nodeBadge, runBadge } from "./caveats.js";
+import { childrenView } from "./children.js";
 import { fill, h, Region } from "./dom.js";
-import { cost, count, counts, digits, moment, work } from "./format.js";
+import { cost, count, counts, digits, itemCounts, moment, whyLeftOut, work } from "./format.js";
 import { graph } from "./graph.js";
 import { go, here } from "./page.js";
 import {
   action,
+  ancestors,
   badge,
   crumbs,
   elapsed,
@@ -58,8 +60,9 @@ function heading(page, { run, cancelled }, outcome, once) {
         { href: `/v1${path}/bundle`, download: `${run.id}.tar` },
         run.ended_at ? "Download bundle" : "Download bundle so far",
       ),
+      // A family is rerun from its root.
       run.ended_at
-        ? action({ label: "Rerun", scope: "submit", outcome }, rerun)
+        ? !run.parent && action({ label: "Rerun", scope: "submit", outcome }, rerun)
         : action({ label: "Cancel run", scope: "submit", look: "danger", outcome }, cancel),
     ),
   );
@@ -69,7 +72,7 @@ function heading(page, { run, cancelled }, outcome, once) {
  * @param {any} outline
  * @returns {Child}
  */
-function summary({ run, submitted_by }) {
+function summary({ run, submitted_by, has_children }) {
   const waiting = run.counts.waiting;
   return [
     facts({
@@ -77,6 +80,7 @@ function summary({ run, submitted_by }) {
       Duration: elapsed(run.submitted_at, run.ended_at),
       Nodes: counts(run.counts),
       Cost: cost(run.usage),
+      "Child of": run.parent && [link(run.parent), ", as ", link(run.parent, run.parent_node)],
       "Rerun of": run.rerun_of && link(run.rerun_of),
       Labels: Object.keys(run.labels).length > 0 && labels(run.labels),
       Anchor: run.anchor && (run.anchor.status === "anchored" ? "anchored" : badge("waiting", "not anchored yet")),
@@ -87,6 +91,7 @@ function summary({ run, submitted_by }) {
       h(
         "p.notice.warn",
         `${count(waiting, "node")} ${waiting === 1 ? "waits" : "wait"} for a person. `,
+        has_children && [h("a", { href: `/console${place(run.id)}/approve` }, "Review the contracts together"), " · "],
         h("a", { href: "/console/" }, "Open the inbox"),
       ),
   ];
@@ -100,12 +105,12 @@ function summary({ run, submitted_by }) {
 function nodeTable(run, nodes) {
   const row = ({ id, view }) => [
     link(run.id, id),
-    [badge(nodeState(id, view, run.caveats), view.status), gateBadge(view), fixture(view.fixture)],
+    [nodeBadge(id, view, run.caveats), gateBadge(view), fixture(view.fixture)],
     [
-      view.waiting?.reason ?? view.error?.code ?? (view.items && counts(view.items)),
+      view.waiting?.reason ?? view.error?.code ?? (view.items && itemCounts(view)),
       ...work(view),
       view.reused_from && (view.cached ? "cached" : "reused"),
-      view.left_out && `${count(view.left_out.length, "failed item")} left out`,
+      view.left_out && `${count(view.left_out.length, `${whyLeftOut(view)} item`)} left out`,
       view.attempts > 1 && count(view.attempts, "attempt"),
     ]
       .filter(Boolean)
@@ -137,15 +142,16 @@ function statusFilter(byStatus, chosen) {
 export function runPage(page, id) {
   const [status, open] = [page.query.get("status"), page.query.get("open")];
   const [offset, itemOffset, attemptOffset] = [page.offset(), page.offset("items"), page.offset("attempts")];
-  const [top, about, drawing, expanded, bars, list] = Array.from({ length: 6 }, () => new Region());
+  const [path, top, about, family, drawing, expanded, bars, list] = Array.from({ length: 8 }, () => new Region());
+  const children = childrenView(page, id);
   const outcome = h("div");
   const once = `console-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
   fill(
     page.root,
-    crumbs(id),
+    path.element,
     top.element,
     outcome,
-    [about, drawing, expanded, bars, list].map((region) => region.element),
+    [about, family, drawing, expanded, bars, list].map((region) => region.element),
   );
   let [size, attempts, items] = [null, null, null];
   return page.follow(async () => {
@@ -155,10 +161,13 @@ export function runPage(page, id) {
       [attempts, items] = await Promise.all([
         get(`${place(id)}/attempts${query({ offset: attemptOffset })}`),
         open && get(`${place(id)}/outline${query({ of: open, offset: itemOffset, status })}`),
+        outline.has_children && children.load(),
       ]);
       size = outline.size;
     }
     page.title(`${run.name}: ${runBadge(run).textContent}`);
+    path.show(null, () => crumbs(...ancestors(run), id));
+    family.show(null, () => outline.has_children && children.element);
     top.show([run.status, outline.cancelled, run.fixture], () => heading(page, outline, outcome, once));
     about.show(run, () => summary(outline));
     drawing.show(size, () =>
@@ -179,12 +188,17 @@ export function runPage(page, id) {
         : null,
     );
     const isMoving = attempts.attempts.some((attempt) => !attempt.ended_at);
-    bars.show([attempts, isMoving && Date.now()], () =>
-      section(
-        "Timeline",
-        pager("attempts", attemptOffset, attempts.total, "attempts"),
-        timeline(id, attempts.attempts),
-      ),
+    // The attempts of a family are mostly its children's.
+    const hasTimeline = attempts.total > 0 || !outline.has_children;
+    bars.show(
+      [attempts, isMoving && Date.now()],
+      () =>
+        hasTimeline &&
+        section(
+          "Timeline",
+          pager("attempts", attemptOffset, attempts.total, "attempts"),
+          timeline(id, attempts.attempts),
+        ),
     );
     list.show(
       [nodes, run.caveats],
