@@ -51,6 +51,12 @@ fn a_push_is_summed_up_and_caveats_and_tests_are_shown() {
 }
 
 #[test]
+fn a_family_is_listed_and_approved_as_it_was_shown() {
+    require!(browser);
+    pass(&mut scenarios("test_families"));
+}
+
+#[test]
 fn real_agents_are_shown_with_their_words_and_their_cost() {
     require!(browser, docker, agents);
     let model = Model::start(|asked| {

@@ -8,7 +8,7 @@ use super::rig::*;
 use crate::harness::*;
 
 /// Runs a command on a terminal, and types an answer once it asks.
-const TYPIST: &str = r#"
+pub const TYPIST: &str = r#"
 import os, pty, sys
 pid, terminal = pty.fork()
 if pid == 0:

@@ -1,6 +1,6 @@
 //! Reads, approved writes and recovery, with DataHub's real MCP server and real git remotes.
 
-mod approval;
+pub mod approval;
 mod backend;
 pub mod checkouts;
 mod crashes;

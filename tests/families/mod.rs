@@ -1,5 +1,6 @@
 //! Records, child runs and conditions.
 
+mod approvals;
 mod bundles;
 mod campaign;
 mod child_reruns;
@@ -12,3 +13,4 @@ mod records;
 mod recovery;
 mod sources;
 mod telemetry;
+mod views;

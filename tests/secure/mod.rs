@@ -17,17 +17,17 @@ const HELLO: &str = "nodes:\n  hello:\n    run: echo hello\n";
 
 /// Creates a token as the site's own user, and gives its text.
 #[track_caller]
-fn create(site: &Site, name: &str, rights: &[&str]) -> String {
+pub fn create(site: &Site, name: &str, rights: &[&str]) -> String {
     site.baton(&[&["token", "create", name], rights].concat()).ok().stdout.trim().to_owned()
 }
 
 /// Another user of the server at `url`.
-fn holder(site: &Site, url: &str, name: &str, token: &str) -> Site {
+pub fn holder(site: &Site, url: &str, name: &str, token: &str) -> Site {
     site.beside(name, Setup::new().env("BATON_SERVER", url).env("BATON_TOKEN", token))
 }
 
 /// `baton serve` on local state, and its URL.
-fn serve(local: &Local) -> (Process, String) {
+pub fn serve(local: &Local) -> (Process, String) {
     let process = local.serve();
     (process, text(&local.holder().expect("it holds the state")["url"]).to_owned())
 }

@@ -102,10 +102,6 @@ pub(super) async fn carry_on(cx: &mut Context, run: &RunId) -> Result<Exit> {
     let out = cx.out;
     let session = cx.session(StateAccess::Work).await?;
     if session.is_local() {
-        // The end of a child lets its parent go on.
-        if run.parent().is_some() {
-            follow::follow(session, &run.root()).await?;
-        }
         return follow::to_the_end(session, run, out).await;
     }
     let view = session.call(async |client| client.run(run).await).await?;

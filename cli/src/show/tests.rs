@@ -131,3 +131,38 @@ fn a_fan_out_is_folded_and_its_names_can_be_pasted() {
     }
     assert!(!said.contains("each[ok"), "{said}");
 }
+
+#[test]
+fn many_children_are_summed_up_and_none_with_a_caveat_is_green() {
+    let child = |mut fields: Value| {
+        fields["plan"] = json!(true);
+        node(fields)
+    };
+    let change = json!({"files": 2, "added": 3, "removed": 1});
+    let tests = json!({"passed": 4, "failed": 0, "errors": 0, "skipped": 0});
+    let rejected = json!({"code": "rejected", "message": "no"});
+    let mut nodes = vec![("each".to_owned(), child(json!({"status": "done", "items": {"done": 1}})))];
+    nodes.extend(
+        (0..60).map(|n| (format!("each[ok{n}]"), child(json!({"status": "done", "change": change, "tests": tests})))),
+    );
+    nodes.extend(
+        [
+            ("each[weak\u{202e}]", json!({"status": "done", "caveat_codes": ["flaky"], "run": "r_1-61"})),
+            ("each[no]", json!({"status": "skipped", "error": rejected, "change": change})),
+            ("each[bad]", json!({"status": "failed", "change": change})),
+        ]
+        .map(|(name, fields)| (name.to_owned(), child(fields))),
+    );
+    let view = run(nodes);
+    let said = console::strip_ansi_codes(&children::ChildTable::of(&view).shortened(&view)).into_owned();
+    for part in [
+        "each[weak\\u{202e}]",
+        "failed work: 2 files",
+        "and 13 more; `baton status r` lists all",
+        "63 children: 61 done (1 with caveats), 1 failed, 1 rejected; 60 changed 120 files +180 −60; tests: 240 passed",
+    ] {
+        assert!(said.contains(part), "{part} is not in {said}");
+    }
+    let rows = view.nodes.iter().filter_map(|(name, node)| baton_proto::api::ChildRow::of(name, node));
+    assert_eq!(rows.filter(|row| children::look(row) == Style::new().green()).count(), 60);
+}

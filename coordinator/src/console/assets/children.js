@@ -3,7 +3,7 @@
 import { get, place, query } from "./api.js";
 import { caveatCodes } from "./caveats.js";
 import { h, oneLine, Region } from "./dom.js";
-import { change, cost, count, digits, testCounts, work } from "./format.js";
+import { change, cost, digits, testCounts, work } from "./format.js";
 import { go, here } from "./page.js";
 import { badge, empty, facts, link, pager, problem, section, table } from "./parts.js";
 
@@ -122,7 +122,7 @@ export function childrenView(page, run) {
       choices("caveat", "Caveat", totals.caveats, caveat),
     ]);
     list.show([total, children], () => [
-      total < totals.count && h("p.muted", `${count(total, "row")} of ${digits(totals.count)} fit the filters. `, all),
+      total < totals.count && h("p.muted", `${digits(total)} of ${digits(totals.count)} fit the filters. `, all),
       children.length > 0
         ? table(
             ["Child", "State", "Change", "Tests", "Cost", "Caveats", "Run"],

@@ -352,3 +352,20 @@ fn children_search_the_cache_under_one_key() {
     rig.engine.on_cache_searched(&first.run, first.node, None);
     assert_eq!([rig.claim(1, "r_1-1/a", 1).is_some(), rig.claim(1, "r_1-2/a", 1).is_some()], [true, false]);
 }
+
+#[test]
+fn a_familys_approval_is_one_batch_and_one_expired_contract_stops_all_of_it() {
+    let approve = |rig: &mut Rig| {
+        let digest = api::Waits::new(rig.engine.waits_within(&id("r"), Vec::new())).digest.unwrap();
+        rig.engine.approve_family(&id("r"), digest, &Approver { by: "ops".into(), proof: None }, None)
+    };
+    let mut rig = waiting(2, "max_parallel: 2");
+    approve(&mut rig).unwrap();
+    assert_eq!(changed(&rig.engine.take_batch()), ["r", "r_1-1", "r_1-2"]);
+
+    // The contracts have run out, and their timers have not fired yet.
+    let mut rig = waiting(2, "max_parallel: 2");
+    rig.engine.now = Time(20_000);
+    assert!(matches!(approve(&mut rig), Err(approvals::FamilyApprovalError::Expired { .. })));
+    assert!(rig.engine.take_batch().runs.is_empty());
+}
