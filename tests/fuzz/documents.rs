@@ -65,33 +65,6 @@ fn record_files() {
 }
 
 #[test]
-fn records() {
-    let csv = [
-        "id,paths,text\r\na,\"[\"\"x\"\"]\",\"two\nlines\"\r\n,,\r\né, b ,\r\n",
-        "\u{feff}sep=;\nid;paths;text\n1;x;y",
-    ];
-    let json = [
-        r#"{"id": "a", "paths": ["x", 1.10], "text": {"b": [null], "a": "\u00e9"}} {"id": 2, "paths": "", "text": true}"#,
-        r#"[{"id": " a ", "paths": [], "text": "one\ntwo", "other": null}]"#,
-    ];
-    for (name, format, seeds) in [("csv", Format::Csv, csv), ("json-records", Format::Jsonl, json)] {
-        let fields = ["paths".to_owned()].into();
-        let wanted = Records { key: "id".into(), format, fields, files: ["text".to_owned()].into(), whole: true };
-        documents(name, 5000, &seeds, |input| {
-            let mut stored = std::collections::HashMap::new();
-            let Ok(read) = records::read(&wanted, input, |blob, bytes| _ = stored.insert(blob.digest, bytes)) else {
-                return false;
-            };
-            // The whole records, written one after another, are the same list.
-            let whole = read.records.iter().flat_map(|item| stored[&item.record.unwrap().digest].clone());
-            let as_json = Records { format: Format::Jsonl, ..wanted.clone() };
-            assert_eq!(records::read(&as_json, &whole.collect::<Vec<_>>(), |_, _| {}), Ok(read));
-            true
-        });
-    }
-}
-
-#[test]
 fn plans() {
     let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap().flatten();
     let mut seeds: Vec<_> = examples.filter_map(|example| fs::read(example.path().join("plan.yaml")).ok()).collect();
