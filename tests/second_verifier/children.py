@@ -101,17 +101,6 @@ class Children:
         is_first = at(rerun, "children", node) is None
         return rerun.get("message") if is_told and is_first else None
 
-    def message_for(self, node: str) -> str | None:
-        rerun = self.submission.get("rerun")
-        if not rerun:
-            return at(self.submission, "parent", "message")
-        is_named = not rerun["from"] or {node, split(node)[0]} & set(rerun["from"])
-        return (
-            rerun.get("message")
-            if is_named and not at(rerun, "children", node)
-            else None
-        )
-
     def child_started(self, node: str, event: Json) -> None:
         child, own, spec = event["child"], self.submission, self.bindings.spec(node)
         check_submission(child, 2)
