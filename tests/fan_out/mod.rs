@@ -54,7 +54,7 @@ fn tree_of(site: &Site, folder: &str, script: &str) -> String {
 }
 
 /// The second verifier's verdict on a bundle.
-fn second_opinion(site: &Site, bundle: &str) -> Ran {
+pub fn second_opinion(site: &Site, bundle: &str) -> Ran {
     site.program(python(), &[&repository("tests/verify_bundle.py").display().to_string(), bundle, &site.key()]).run()
 }
 
