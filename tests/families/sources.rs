@@ -265,6 +265,31 @@ fn a_run_that_is_posted_with_no_clone_can_be_read_applied_and_pushed_to_its_own_
 }
 
 #[test]
+fn a_hidden_test_that_the_fetched_source_or_its_history_holds_stops_the_agent() {
+    let user = Local::with(hub(LOCAL_URL, "").set("worker.allow_host", true));
+    user.write("graders/test", "the hidden test\n");
+    user.sh(&format!(
+        "{PUBLISH} start app; cp ../graders/test leaked; git add .; git commit -qm one; git tag leaky
+         git mv leaked kept; echo other > kept; publish acme/app"
+    ));
+    let started = user.outside("started");
+    let run = |keys: &str| {
+        user.run(&format!(
+            "version: 2\nsource: {{connector: hub, repo: acme/app, {keys}}}\n\
+             agents: {{sh: {{kind: command, run: 'touch {started} made'}}}}\n\
+             nodes:\n  work:\n    agent: sh\n    prompt: Work.\n    \
+             verify: {{run: 'true', hidden: true, needs: {{graders: {{file: graders}}}}}}"
+        ))
+    };
+    for (keys, words) in [("rev: leaky", "in the source, as"), ("history: all", "in an earlier commit")] {
+        let error = run(keys).fails()["nodes"]["work"]["error"].take();
+        assert!(text(&error["message"]).contains("graders/test") && text(&error["message"]).contains(words), "{error}");
+    }
+    assert!(!fs::exists(&started).unwrap());
+    run("history: 1").succeeds();
+}
+
+#[test]
 fn a_shell_opens_on_a_fetched_source() {
     require!(docker);
     let user = Local::with(hub(LOCAL_URL, ""));

@@ -110,6 +110,14 @@ impl Repo {
         }
     }
 
+    /// Those of `ids` that are here.
+    pub async fn holding(&self, ids: &[ObjectId]) -> Result<HashSet<ObjectId>, Error> {
+        let asked: String = ids.iter().map(|id| format!("{id}\n")).collect();
+        // Git adds a word to the id of an object that it lacks.
+        let answer = self.git("cat-file").arg("--batch-check=%(objectname)").input(asked.into_bytes()).output().await?;
+        Ok(answer.split(|&byte| byte == b'\n').filter_map(ObjectId::parse).collect())
+    }
+
     /// Stores those tree objects of `listing` that `stored` does not have.
     pub(super) fn store_trees(&self, listing: &Listing, stored: &Listing) -> Result<TreeId, Error> {
         listing.trees(|id, body| if stored.holds(id) { Ok(()) } else { self.store("tree", body).map(drop) })?;

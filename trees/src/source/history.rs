@@ -150,9 +150,5 @@ pub async fn in_history(history: History, pack: &Path, ids: &[ObjectId]) -> Resu
     let [file, _] = history_files(pack);
     let source = Source { pack: Some(history.pack), ..Source::EMPTY };
     let packed = open(&source, &source.as_tree(), Packs { source: Some(&file), tree: None }).await?;
-    let repo = packed.repo()?;
-    let asked: String = ids.iter().map(|id| format!("{id}\n")).collect();
-    // Git adds a word to the id of an object that it lacks.
-    let answer = repo.git("cat-file").arg("--batch-check=%(objectname)").input(asked.into_bytes()).output().await?;
-    Ok(answer.split(|&byte| byte == b'\n').filter_map(ObjectId::parse).collect())
+    Ok(packed.repo()?.holding(ids).await?)
 }

@@ -43,6 +43,7 @@ impl Executor for Machine {
             }
         };
         let with_room = async {
+            Box::pin(super::exposed::refuse(self, context)).await?;
             let _reservation = super::room::reserve(self, context).await?;
             let before = self.trees.repairs();
             match work.await {

@@ -12,6 +12,7 @@ mod coordinator;
 mod dispatch;
 mod effect;
 mod executor;
+mod exposed;
 mod fetch;
 mod grants;
 mod home;
