@@ -123,7 +123,7 @@ async def drive(session):
     remote = {"connector": "origin", "rev": "main"}
     both = await refusal("start_agent", **work, repository=remote)
     assert "one of `source` and `repository`" in both["message"], both
-    edit = {"kind": "command", "run": "echo new > a"}
+    edit = {"kind": "command", "run": f"echo new > a{AGENT}"}
     asked = {"role": "implement", "prompt": "Renew.", "verify": "grep new a"}
     run = (await call("start_agent", **asked, agent=edit, repository=remote))["run"]
     assert (await settled(run))["status"] == "succeeded"

@@ -127,6 +127,9 @@ fn thirty_repositories_get_one_approval_and_a_rerun_repeats_only_what_failed() {
     assert_eq!(packs.lines().collect::<BTreeSet<_>>(), [&*format!("only in {}", name(17))].into());
 
     user.sh(&format!("mv away {away}; : > broken"));
+    // The rerun keeps the commit that was fetched, though the branch has moved.
+    let broken = format!("git -C repos/{}.git", name(BROKEN));
+    user.sh(&format!("{broken} update-ref refs/heads/main $({broken} commit-tree -p main -m later main^{{tree}})"));
     let again = user.attach(text(&root.baton("rerun", &["--json"]).exits(3).json()["id"]));
     let mended = names([UNREACHABLE, BROKEN]);
     assert_eq!(take_lines(&user, "changes"), mended);
@@ -135,5 +138,6 @@ fn thirty_repositories_get_one_approval_and_a_rerun_repeats_only_what_failed() {
     assert_eq!((take_lines(&user, "pushes"), take_lines(&user, "changes")), (mended, Vec::new()));
     let second = branches();
     assert!(second.lines().count() == 26 && second.ends_with(&first), "{second}");
+    assert_eq!(user.sh(&format!("{broken} rev-parse baton/upgrade~")), user.sh(&format!("{broken} rev-parse main~")));
     user.baton(&["audit", &again.export()]).ok();
 }

@@ -65,12 +65,15 @@ fn a_worker_seals_what_the_command_line_would_and_no_later_commit() {
         git -C $top/repos/acme/app.git config uploadpack.packObjectsHook 'touch {ran}; exec'"#
     ));
     let id = |rev: &str| user.sh(&format!("git -C app rev-parse {rev}")).trim().to_owned();
-    let look = format!("cat a run.bat lib/lib.txt; git tag; git log --all --format=%s; ! git cat-file -e {}", id("v2"));
+    let look = format!(
+        "cat a run.bat lib/lib.txt; git tag; git log --format=%s; git log --all; ! git cat-file -e {}",
+        id("v2")
+    );
     let keys = "rev: release, path: api, history: all";
     let fetched = fetch(&user, &format!("repo: acme/app, {keys}"), &look);
     fetched.succeeds();
     let log = fetched.log("work");
-    assert!(log.contains("two\nx\r\nshared\nv1\ntwo\none\n") && !log.contains("answer"), "{log}");
+    assert!(log.contains("two\nx\r\nshared\nv1\ntwo\none\ncommit ") && !log.contains("answer"), "{log}");
     let source = fetched.bundle().outcome("source")["source"].take();
     assert!(source["checkout"].is_object(), "{source}");
     user.baton(&["audit", &fetched.export()]).ok();
@@ -91,10 +94,10 @@ fn a_worker_seals_what_the_command_line_would_and_no_later_commit() {
 #[test]
 fn what_the_connector_does_not_reach_is_refused_with_its_cause() {
     let user =
-        Local::with(hub(LOCAL_URL, "[connectors.one]\nkind = \"git\"\nurl = \"x\"").set("worker.limits.disk_mib", 1));
+        Local::with(hub(LOCAL_URL, "[connectors.one]\nkind = \"git\"\nurl = \"x\"").set("worker.limits.disk_mib", 16));
     user.sh(&format!(
         r#"{PUBLISH} start secret; echo secret > s; publish other/secret
-        start big; head -c 2000000 /dev/urandom > big; publish acme/big
+        start big; head -c 10000000 /dev/urandom > big; publish acme/big
         start app; mkdir own; echo a > own/a; git clone -q ../secret vendor
         git config -f .gitmodules submodule.v.path vendor; git config -f .gitmodules submodule.v.url ../../other/secret.git
         publish acme/app 2> /dev/null"#
@@ -226,7 +229,7 @@ fn a_run_that_is_posted_with_no_clone_can_be_read_applied_and_pushed_to_its_own_
     let (status, refusal) = post("other/app");
     assert!((400..500).contains(&status) && refusal.contains("outside the `repos`"), "{status} {refusal}");
     let (status, answer) = post("acme/app");
-    assert_eq!(status, 201, "{answer}");
+    assert_eq!(status, 200, "{answer}");
     let run = user.attach(text(&serde_json::from_str::<Value>(&answer).unwrap()["id"]));
     run.reaches("waiting");
 
