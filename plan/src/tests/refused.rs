@@ -68,7 +68,7 @@ fn keys_of_the_plan() {
         ("source: {git: x, path: ../y}", "a folder inside the repository"),
         ("source: {path: ., history: 0}", "from 1 to"),
         ("source: {git: x, history: true}", "`all`"),
-        ("source: {git: x, rev: '{{ params.r }}'}", "is not filled here"),
+        ("source: {git: x, rev: '{{ params.r }}'}", "unknown template variable"),
         ("params: {a.b: x}", "not a parameter's name"),
         ("params: {p: [x]}", "expected text or null"),
         ("params: {p: '{{ run.id }}'}", "is not filled here"),
