@@ -36,7 +36,7 @@ fn each_plan_finds_its_files_beside_itself_and_a_rerun_takes_an_edit() {
     let (again, _) = rerun(&local, &run, &["--plan", "plan.yaml", "--file", "note=n"]);
     assert_eq!(again.get("mid", "outputs/said"), "edited\nown given");
 
-    local.write("sub/deep/leaf.yaml", "version: 2\nnodes: {up: {plan: ../../plan.yaml}}");
+    local.write("sub/deep/leaf.yaml", "version: 2\nnodes: {up: {plan: ../../plan.yaml, files: {note: files.note}}}");
     local.baton(&["validate"]).exits(2).says("leaf.yaml:2:14: the plans form a cycle");
 }
 
