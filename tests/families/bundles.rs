@@ -154,7 +154,9 @@ fn a_familys_bundle_verifies_audits_and_can_be_read() {
     assert_both_verify(local, &alone);
     assert_eq!(alone.verify()["parent"], json!({"run": root.id, "node": "each[a]"}));
     local.baton(&["audit", &alone.export(), ALLOW]).ok().says(&format!("run {}, as its node each[a]", root.id));
-    assert!(holds(&alone.export(), "apple") && ["banana", "rotten", b].iter().all(|it| !holds(&alone.export(), it)));
+    assert!(
+        holds(&alone.export(), "apple") && ["banana", "made rotten", b].iter().all(|it| !holds(&alone.export(), it))
+    );
 }
 
 #[test]

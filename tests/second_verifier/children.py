@@ -192,7 +192,7 @@ class Children:
         self.states.open_children.remove(node)
         child.ending, child.overview = ending, ending["overview"]
         self.usage[node] = ending["charges"].get("usage")
-        self.wrote |= "wrote" in ending
+        self.wrote |= ending.get("wrote", False)
         self.bindings.sealed[node] = result
         if status == "succeeded":
             if not result and "result" in child.submission["plan"]:
@@ -239,7 +239,8 @@ class Children:
             == change_and_tests(shown),
             "usage": said["charges"].get("usage") == usage,
             "chain of grants": said["grants"] == self.grants.chain,
-            "`wrote`": ("wrote" in said) == bool(self.wrote or self.states.written),
+            "`wrote`": said.get("wrote", False)
+            == bool(self.wrote or self.states.written),
         }
         for what, holds in needs.items():
             fault = (
