@@ -57,6 +57,7 @@ fn a_rerun_redoes_only_what_failed_pushes_nothing_twice_and_asks_nobody_twice() 
     assert_eq!(*kept, json!([{"run": first.id, "reason": "being_rerun"}]));
     approve(&late);
     second.succeeds();
+    second.baton("rerun", &["-m", "Try again"]).exits(2).says("no agent would get the message");
 
     // The second run has no child for the rejected item, so the third needs the first run's.
     let (third, _) = rerun(&local, &second, &["--from", "each[unwanted]", "--from", "each[good]"]);

@@ -18,7 +18,7 @@ fn the_webhook_tells_each_wait_once_from_its_child_and_the_end_once_from_the_roo
     let receiver = Model::start(|_| Answer::Whole(json!({})));
     let url = format!("http://127.0.0.1:{}/hook", receiver.port());
     let local = on_host(Setup::new().set("webhook.url", url).set("webhook.secret", "a-secret-of-enough-bytes"));
-    write_child(&local, json!({"work": {"script": "true", "prompt": "Work."}}));
+    write_child(&local, json!({"work": {"script": "true", "prompt": "Work.", "verify": "false", "fix": "ask"}}));
     let run = local.run(&campaign(&["a"], json!({})).to_string());
     let waiting = child(&local, &run, "each[a]");
     waiting.baton("reject", &["work"]).exits(1);

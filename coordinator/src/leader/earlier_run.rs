@@ -7,7 +7,7 @@ use std::{
 
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{
-    Blob, Intent, NodeId, Outcome, Pool, RunId, Source, TreeId,
+    Blob, Code, Intent, NodeId, Outcome, Pool, RunId, Source, TreeId,
     log::{Rejection, Rerun, Submission},
     plan::{self, Plan},
     run::{Phase, RunState},
@@ -40,7 +40,7 @@ pub struct EarlierRun {
     /// As it was submitted. A source that the run fetched is the result of a node, and is reused as one.
     pub source: Source,
     pub labels: BTreeMap<String, String>,
-    /// The plan's nodes that are not done, or have an instance that is not.
+    /// The plan's nodes that are not done, or have an instance that is not. A rejected child does not count.
     pub unfinished: BTreeSet<NodeId>,
     from: BTreeSet<NodeId>,
     written: BTreeSet<NodeId>,
@@ -58,7 +58,10 @@ impl EarlierRun {
     /// `from` holds the nodes that the rerun starts from.
     pub fn of(state: &RunState, from: BTreeSet<NodeId>) -> Self {
         let succeeded = state.nodes().filter(|&node| state.sealed(node).is_some_and(|outcome| outcome.error.is_none()));
-        let unfinished = state.nodes().filter(|&node| *state.phase(node) != Phase::Done);
+        let stays_rejected = |node| {
+            state.spec(node).child().is_some() && state.error(node).is_some_and(|error| error.code == Code::Rejected)
+        };
+        let unfinished = state.nodes().filter(|&node| *state.phase(node) != Phase::Done && !stays_rejected(node));
         let mut products = BTreeMap::<_, Vec<_>>::new();
         // A node with `cache` simply runs again if a product is damaged.
         for node in state.nodes().filter(|&node| *state.phase(node) == Phase::Done && state.spec(node).cache.is_none())
