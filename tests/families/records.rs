@@ -31,14 +31,17 @@ nodes:
     env: {SAID: "{{ item }}|{{ item.python }}|{{ item.note }}"}
     run: printf %s "$SAID" > "$BATON_OUTPUTS/said"; cp "$BATON_ITEM_FILE" "$BATON_OUTPUTS/record"
   listed:
-    for_each: {from: [{id: x, n: "1"}], key: id}
+    for_each: {from: [{id: x, dbs: [b, a]}], key: id}
+    locks: ["db-{{ item.dbs }}"]
     run: cat "$BATON_ITEM_FILE"
 "#,
     );
     assert_eq!(run.succeeds()["nodes"]["each"]["items"], json!({"done": 2}));
     assert_eq!(run.get("each[é 1]", "outputs/said"), "é 1|3.10|$(false); {{ item }}\nmore");
     assert_eq!(run.get("each[b]", "outputs/record"), "{\"id\":\"b\",\"note\":\"plain\",\"python\":\"3.9\"}\n");
-    assert_has(&run.log("listed[x]"), r#"{"id":"x","n":"1"}"#);
+    assert_has(&run.log("listed[x]"), r#"{"dbs":["b","a"],"id":"x"}"#);
+    let start = run.bundle().events("started").into_iter().find(|event| event["node"] == "listed[x]").unwrap();
+    assert_eq!(start["manifest"]["locks"], json!(["db-a", "db-b"]));
 
     local.write("tasks.csv", SHEET.replace("plain", "edited"));
     let (again, _) = rerun(&local, &run, &["--plan", "plan.yaml"]);

@@ -61,3 +61,28 @@ async fn store(blobs: &Blobs, run: &RunId, content: Bytes) -> Result<(), BlobErr
         .await
         .map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, pin::pin, time::Duration};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn storing_a_record_waits_for_a_store_that_is_down() {
+        let folder = tempfile::tempdir().unwrap();
+        let [root, away] = ["blobs", "away"].map(|name| folder.path().join(name));
+        let blobs = Blobs::directory(root.clone()).await.unwrap();
+        fs::rename(&root, &away).unwrap();
+        fs::write(&root, "").unwrap();
+        let (run, record) = ("r".parse().unwrap(), Bytes::from("{}"));
+        assert!(blobs.put_bytes(record.clone()).await.is_err());
+
+        let mut storing = pin!(store(&blobs, &run, record.clone()));
+        assert!(tokio::time::timeout(Duration::from_millis(200), &mut storing).await.is_err());
+        fs::remove_file(&root).unwrap();
+        fs::rename(&away, &root).unwrap();
+        storing.await.unwrap();
+        assert_eq!(blobs.get_bytes(baton_proto::Blob::of(&record)).await.unwrap(), record);
+    }
+}
