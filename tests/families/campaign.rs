@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, ops::RangeInclusive};
 
-use super::sources::{LOCAL_URL, PUBLISH, hub};
+use super::sources::{ALLOW_LOCAL, LOCAL_URL, PUBLISH, hub};
 use crate::harness::*;
 
 const UNREACHABLE: usize = 1;
@@ -111,7 +111,7 @@ fn thirty_repositories_get_one_approval_and_a_rerun_repeats_only_what_failed() {
 
     let one = child(&user, &view, 17);
     let path = one.export();
-    user.beside("auditor", Setup::new()).baton(&["audit", &path, "--key", &user.key()]).ok();
+    user.beside("auditor", Setup::new()).baton(&["audit", &path, ALLOW_LOCAL, "--key", &user.key()]).ok();
     let tar = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
     assert_has(&tar, &name(17));
     for sibling in (1..=30).filter(|number| *number != 17) {
@@ -139,5 +139,5 @@ fn thirty_repositories_get_one_approval_and_a_rerun_repeats_only_what_failed() {
     let second = branches();
     assert!(second.lines().count() == 26 && second.ends_with(&first), "{second}");
     assert_eq!(user.sh(&format!("{broken} rev-parse baton/upgrade~")), user.sh(&format!("{broken} rev-parse main~")));
-    user.baton(&["audit", &again.export()]).ok();
+    user.baton(&["audit", &again.export(), ALLOW_LOCAL]).ok();
 }

@@ -22,6 +22,9 @@ pub(super) const PUBLISH: &str = r#"top=$PWD
     start() { git init -q -b main "$top/$1"; cd "$top/$1"; }
 "#;
 
+/// The caveats of a check on the host, and of an approval on local state.
+pub(super) const ALLOW_LOCAL: &str = "--allow=not_isolated,self_approved,approver_unproven";
+
 pub(super) fn hub(url: &str, more: &str) -> Setup {
     Setup::new().toml(&format!(
         "[connectors.hub]\nkind = \"git\"\nurl = {url:?}\nrepos = [\"acme/*\"]\nallow_mutations = true\n\
@@ -116,7 +119,7 @@ fn what_the_connector_does_not_reach_is_refused_with_its_cause() {
         ("repo: acme/none", "connector_failed", &["acme/none.git", "does not appear to be a git repository"][..]),
         ("repo: acme/app, rev: nope", "connector_failed", &["couldn't find remote ref nope"]),
         ("repo: acme/app, path: nope", "refused", &["no folder"]),
-        ("repo: acme/app", "refused", &["the submodule vendor", "add it to `repos`"]),
+        ("repo: acme/app", "refused", &["the submodule `vendor`", "add it to `repos`"]),
         ("repo: acme/big", "out_of_disk", &["worker.limits.disk_mib"]),
     ] {
         assert_not_fetched(&fetch(&user, keys, "true"), code, words);
@@ -258,7 +261,7 @@ fn a_run_that_is_posted_with_no_clone_can_be_read_applied_and_pushed_to_its_own_
     assert_eq!(user.sh("git -C repos/acme/twin.git branch --list 'baton/*'"), "");
     let commit = user.sh("git -C repos/acme/app.git rev-parse baton/x");
     user.baton(&["verify", &run.export(), "--commit", commit.trim()]).ok().says("baton/x of acme/app");
-    user.baton(&["audit", &run.export()]).ok();
+    user.baton(&["audit", &run.export(), ALLOW_LOCAL]).ok();
     let recover =
         |more: &[&str]| run.baton("recover", &[&["--connector", "hub", "--target", "baton/x"], more].concat());
     recover(&["--repo", "acme/app"]).ok().says("baton/x of acme/app").says(commit.trim());
