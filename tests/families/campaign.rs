@@ -139,5 +139,5 @@ fn thirty_repositories_get_one_approval_and_a_rerun_repeats_only_what_failed() {
     let second = branches();
     assert!(second.lines().count() == 26 && second.ends_with(&first), "{second}");
     assert_eq!(user.sh(&format!("{broken} rev-parse baton/upgrade~")), user.sh(&format!("{broken} rev-parse main~")));
-    user.baton(&["audit", &again.export(), ALLOW_LOCAL]).ok();
+    user.baton(&["audit", &again.export(), &format!("{ALLOW_LOCAL},no_change,left_out")]).ok();
 }
