@@ -181,7 +181,7 @@ fn run_tree(name: &str) -> TreeId {
 #[test]
 fn a_merges_fixer_is_held_to_the_tests_that_a_child_added() {
     let mut run = parent(&format!(
-        "  p: {{run: child}}\n  q: {{run: x}}\n  all: {{merge: [p, q], fix: {{agent: bot}}, {CHECK}}}"
+        "  p: {{run: child}}\n  q: {{run: x}}\n  all: {{merge: [p, q], fix: {{agent: bot, rounds: 1}}, {CHECK}}}"
     ));
     run.run_child("p", child_plan(&format!("  a: {{run: x, {CHECK}}}"), Some("a")), |child| {
         child.baseline("a-baseline", tests(1, 0));

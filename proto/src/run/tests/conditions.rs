@@ -115,7 +115,8 @@ fn a_change_whose_check_and_push_are_skipped_has_caveats_however_far_off_they_ar
         "
   gate: {{run: x}}
   change: {{run: x}}
-  format: {{run: x, base: change, when: {{changed: gate}}}}
+  prepare: {{run: x, when: {{changed: gate}}}}
+  format: {{run: x, base: change, depends_on: [prepare]}}
   test: {{run: x, base: format, verify: t}}
   ship: {{effect: {{{PUSH}, push: test}}}}"
     );

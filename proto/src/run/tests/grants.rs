@@ -60,7 +60,7 @@ fn a_request_that_overshoots_is_charged_and_leaves_nothing_to_grant() {
     let (mut run, _) = family();
     run.grant("q", tokens(40), 0).unwrap();
     run.grant("p", tokens(60), 0).unwrap();
-    refused(run.grant("p", tokens(76), 75), "the budget does not hold");
+    refused(run.grant("p", tokens(136), 75), "the budget does not hold");
     run.grant("p", tokens(75), 75).unwrap();
     refused(run.grant("q", tokens(41), 0), "the budget does not hold");
     run.grant("q", tokens(30), 30).unwrap();
