@@ -2,12 +2,11 @@
 # agents are scripts, so it needs no model.
 #   BATON_WORKER__ALLOW_HOST=true baton run examples/planner
 #   baton diff last merged
-# Or add `--image IMAGE` to run each node in a container that has git and a shell.
 version: 2
 name: planner
 source: project
 agents:
-  # For a real agent: {kind: claude-code}
+  # For a real agent: {kind: claude-code}, and an `image` here and in subtask.yaml
   planner:
     kind: command
     run: |

@@ -34,8 +34,9 @@ repository acme/shop main new_log new_log
 repository acme/legacy main old_log old_log
 
 expect 3 run plan.yaml
-expect 0 approve last --yes -m 'Approved by the demo'
-expect 0 status last
+# A person reads the contracts, and approves the digest that ends them.
+digest=$("${BATON:-baton}" approve last --show | grep -o 'sha256:[0-9a-f]*' | tail -n 1)
+expect 0 approve last --digest "$digest" -m 'Approved by the demo'
 for remote in remotes/acme/*.git; do
     git -C "$remote" for-each-ref --format="pushed: $remote %(refname:short)" refs/heads/baton
 done

@@ -58,6 +58,8 @@ fn it_passes_on_a_fleet_in_containers_with_its_nodes_on_different_workers() {
 #[test]
 fn every_example_is_valid() {
     let connectors = "[connectors.origin]\nkind = 'git'\nurl = 'r.git'\nallow_mutations = true\ntargets = ['baton/*']\n\
+                      [connectors.hub]\nkind = 'git'\nurl = '{repo}.git'\nrepos = ['*/*']\nallow_mutations = true\n\
+                      targets = ['baton/*']\n[connectors.mirror]\nkind = 'git'\nurl = '{repo}.git'\nrepos = ['*/*']\n\
                       [connectors.catalogue]\nkind = 'datahub'\ncommand = ['false']\nallow_mutations = true\n\
                       targets = ['urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)']";
     let local = Local::with(Setup::new().toml(connectors));
