@@ -31,7 +31,7 @@ class Families(Scenario):
         (self.folder / "baton.toml").write_text(SETTINGS)
         self.env["BATON_CONFIG"] = str(self.folder / "baton.toml")
         self.enter()
-        edit = f"""case $NAME in same) exit;; bad) exit 7;; late) {self.hold("late")};; esac
+        edit = f"""case $NAME in same) exit;; bad) exit 7;; late) {self.hold("go")};; esac
             echo new $NAME > a.txt"""
         push = {"push": "edit", "branch": "baton/new", "message": "Renew"}
         child = {
@@ -108,7 +108,7 @@ class Families(Scenario):
         self.see("no longer wait: each[odd] > ship")
         self.click("Show what waits now")
         self.see("Approve 2 writes", "h1")
-        self.release("late")
+        self.release("go")
         self.see("not approved: 1 later contract")
         self.assertEqual(self.pushed(), [])
         self.click("Approve 2 writes")

@@ -31,7 +31,6 @@ fn each_child_has_a_row_and_a_failure_is_traced_to_its_log() {
     let waiting = row(&ran.stdout, "each[api]");
     assert!(waiting.starts_with("each[api] waiting for approval 1 file +1 −1") && waiting.ends_with(&api.id), "{ran}");
     run.baton("get", &["each", "results"]).ok().says("not final").says(r#""key":"api","status":"waiting""#);
-    run.baton("logs", &["each[bad]"]).ok().says("the build broke");
 
     let digest = api.node("ship")["waiting"]["digest"].take();
     run.baton("approve", &["each[api]", "--digest", text(&digest)]).ok();
@@ -48,7 +47,10 @@ fn each_child_has_a_row_and_a_failure_is_traced_to_its_log() {
     for source in [&run.id, &bundle] {
         assert_eq!(user.baton(&["get", source, "each", "results"]).ok().stdout, results);
         user.baton(&["get", source, "table", "results"]).exits(2).says("no `for_each`");
+        user.baton(&["logs", source, "each[bad]"]).ok().says("the build broke");
+        user.baton(&["diff", source, "each[api]"]).ok().says("+new");
     }
+    user.baton(&["status", &bundle]).ok().says(&format!("--child {}_1-3\n", run.id));
     let columns = user.program(python(), &["-c", TYPIST, "", BATON, "get", &run.id, "each", "results"]).run().ok();
     assert_has(&row(&columns.stdout, "bad"), "child_failed: node edit failed");
     same.baton("status", &["--state", "done"]).exits(2).says("has none");

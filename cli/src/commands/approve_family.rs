@@ -109,7 +109,7 @@ async fn show_all<'a>(
             return Err(Error::new(Kind::Conflict, message).hint(read_again(&view.summary.id)));
         };
         let Shown { contract, approval, text } = summary(cx, &found, offer.contract).await?;
-        print(family_approval::heading(wait, index + 1, waits.contracts.len()) + &text + "\n")?;
+        print(family_approval::heading(wait, &contract, index + 1, waits.contracts.len()) + &text + "\n")?;
         rows.push(family_approval::row(wait, index + 1, &contract, &approval));
         connectors.insert(contract.connector);
         contracts.extend(out.json.then_some(ShownContract { wait, approval }));

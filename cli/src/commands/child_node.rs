@@ -7,6 +7,7 @@ use baton_proto::{
 
 use super::{Context, names::FoundNode};
 use crate::{
+    bundle_file::OpenBundle,
     error::{Error, Kind, Result},
     output,
     session::StateAccess,
@@ -45,7 +46,7 @@ pub(super) async fn waiting(
         }
         several => {
             let message = format!("{} nodes in run {child}, which {node} stands for, wait", several.len());
-            let nodes: Vec<_> = several.iter().map(|wait| (&wait.run, &wait.node)).collect();
+            let nodes: Vec<_> = several.iter().map(|wait| (wait.run.as_str(), &wait.node)).collect();
             Err(Error::new(Kind::Conflict, message).hint(choose(&verb.to_string(), "", &nodes)))
         }
     }
@@ -85,12 +86,9 @@ impl<'a> Reading<'a> {
             }
             let [node] = nodes[..] else {
                 let message = format!("{} stands for run {child}, and no single node of that is meant", found.node);
-                let nodes: Vec<_> = nodes.into_iter().map(|node| (&child, node)).collect();
-                let hint = match &cx.bundle {
-                    Some(_) => format!("add `--child {child}`, and name one of its nodes"),
-                    None => choose(self.command, self.rest, &nodes),
-                };
-                return Err(Error::new(Kind::NotFound, message).hint(hint));
+                let run = cx.bundle.as_ref().map_or_else(|| child.to_string(), OpenBundle::arguments);
+                let nodes: Vec<_> = nodes.into_iter().map(|node| (run.as_str(), node)).collect();
+                return Err(Error::new(Kind::NotFound, message).hint(choose(self.command, self.rest, &nodes)));
             };
             let standing = view.summary.standing();
             output::note(format_args!("{} stands for run {child} ({standing}); this is its node {node}", found.node));
@@ -100,10 +98,19 @@ impl<'a> Reading<'a> {
     }
 }
 
-fn choose(command: &str, rest: &str, nodes: &[(&RunId, &NodeId)]) -> String {
-    let line = |(run, node): &(&RunId, &NodeId)| format!("\n  baton {command} {run} {}{rest}", show::word(node));
+fn choose(command: &str, rest: &str, nodes: &[(&str, &NodeId)]) -> String {
+    let line = |(run, node): &(&str, &NodeId)| format!("\n  baton {command} {run} {}{rest}", show::word(node));
     let mut hint = "name one:".to_owned();
     hint.extend(nodes.iter().take(LISTED).map(line));
     hint.extend((nodes.len() > LISTED).then(|| format!("\n  and {} more", nodes.len() - LISTED)));
     hint
+}
+
+impl OpenBundle {
+    /// What names the run that is being read, in a command.
+    pub(super) fn arguments(&self) -> String {
+        let id = self.run.state.id();
+        let child = self.run.descendants().find(|run| *run == id).map(|run| format!(" --child {run}"));
+        show::word(&self.path.display()) + &child.unwrap_or_default()
+    }
 }

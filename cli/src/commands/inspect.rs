@@ -188,7 +188,9 @@ async fn status_of_bundle(out: Output, bundle: &OpenBundle, filter: &ChildFilter
         // The reader may have no run of that id.
         let [by_id, by_path] = [view.summary.id.to_string(), show::word(&bundle.path.display())];
         let attention = report::attention(view, &BTreeMap::new());
-        let attention = attention.replace(&format!("baton logs {by_id} "), &format!("baton logs {by_path} "));
+        let attention = attention
+            .replace(&format!("baton logs {by_id} "), &format!("baton logs {} ", bundle.arguments()))
+            .replace(&format!("baton status {by_id}_"), &format!("baton status {by_path} --child {by_id}_"));
         let signature = match &run.signed_by {
             Some(key) => format!("signed by {key}"),
             None => "whose SIGNATURE WAS NOT CHECKED".to_owned(),

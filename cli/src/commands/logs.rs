@@ -114,20 +114,12 @@ impl LogPrinter {
         session.call(async |client| self.copy(client, LogRead::SoFar).await).await
     }
 
-    /// Handles an attempt that was never made. Only a node that was reused or has a child has a log then.
+    /// Handles an attempt that was never made. Only a node that was reused has a log then.
     fn require_reused(&self, detail: &NodeDetail) -> Result<()> {
         if detail.node.items.is_some() {
             let error =
                 Error::new(Kind::NotFound, format!("{} has a `for_each`, so each item has its own log", self.node));
             return Err(error.hint(format!("baton logs {} '{}[ITEM]'", self.run, self.node)));
-        }
-        if let Some(child) = &detail.node.run {
-            if !detail.products.contains_key("log") || self.attempt != 1 {
-                let error = Error::new(Kind::NotFound, format!("{} has no such log of its own", self.node));
-                return Err(error.hint(format!("ask for a node of run {child}, which it stands for")));
-            }
-            output::note(format_args!("{} stands for run {child}; this is the log of its result", self.node));
-            return Ok(());
         }
         let Some(run) = detail.node.reused_from.as_ref().filter(|_| self.attempt == 1) else {
             return Err(self.never_ran(detail));

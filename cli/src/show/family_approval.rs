@@ -22,8 +22,9 @@ pub fn name(wait: &Wait) -> String {
     steps.join(" > ")
 }
 
-pub fn heading(wait: &Wait, number: usize, of: usize) -> String {
-    let repo = wait.repo.as_ref().map(|repo| format!(", to the repository {}", text::line(repo))).unwrap_or_default();
+pub fn heading(wait: &Wait, contract: &Contract, number: usize, of: usize) -> String {
+    let repo =
+        contract.repo.as_ref().map(|repo| format!(", to the repository {}", text::line(repo))).unwrap_or_default();
     format!("{}\n", bold(format!("==== {number} of {of}: {}{repo}", name(wait))))
 }
 
@@ -38,7 +39,7 @@ pub fn row(wait: &Wait, number: usize, contract: &Contract, approval: &Approval)
     [
         number.to_string(),
         name(wait),
-        text::line(wait.repo.as_ref().unwrap_or(&contract.connector)),
+        text::line(contract.repo.as_ref().unwrap_or(&contract.connector)),
         text::line(&contract.target),
         push.map_or("an append".to_owned(), |(_, change)| change.total.to_string()),
         push.map(|(push, _)| if push.checked { "passed" } else { "NONE" }).unwrap_or_default().to_owned(),

@@ -186,7 +186,7 @@ pub(super) fn notes(node: &NodeView) -> Vec<String> {
         items(node),
         (!node.caveat_codes.is_empty()).then(|| format!("caveats: {}", super::caveat_codes(&node.caveat_codes))),
         node.reused_from.as_ref().map(|_| if node.cached { "cached" } else { "reused" }.to_owned()),
-        (!node.left_out.is_empty() && node.items.is_none())
+        (!node.left_out.is_empty() && node.items.is_none() && node.skipped.is_none())
             .then(|| format!("without {}", text::some_of(node.left_out.iter().map(|item| text::line(item.as_str()))))),
         node.approver.as_ref().map(|approver| format!("approved by {approver}")),
         node.fixture.then(|| "fixture".to_owned()),

@@ -129,7 +129,11 @@ fn select(state: &RunState, selection: &Selection) -> Result<Outline, ApiError> 
     let shown: BTreeSet<&NodeId> = page.iter().map(|&node| state.name(node)).collect();
     let nodes = page.iter().zip(view.nodes).map(|(&node, (id, view))| {
         let spec = state.spec(node);
-        let all: BTreeSet<&NodeId> = if parent.is_none() { spec.references().collect() } else { BTreeSet::new() };
+        let mut all: BTreeSet<&NodeId> = if parent.is_none() { spec.references().collect() } else { BTreeSet::new() };
+        // No node names the fetch of the source, which comes before them all.
+        if parent.is_none() && all.is_empty() {
+            all.extend(state.dependencies(node).iter().map(|&fetch| state.name(fetch)));
+        }
         let after: Vec<NodeId> = all.intersection(&shown).map(|&name| name.clone()).collect();
         OutlineNode {
             id,

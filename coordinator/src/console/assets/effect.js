@@ -85,6 +85,7 @@ export function contractTarget(contract, view) {
     contract.left_out?.length > 0 &&
       h("p.notice.warn", `This goes ahead without these ${whyLeftOut(view)} items: ${contract.left_out.join(", ")}`),
     facts({
+      Repository: contract.repo && h("code", contract.repo),
       Target: h("code", contract.target),
       Connector: [`${contract.connector}, at `, h("code", contract.endpoint), " ", fixture(contract.fixture)],
       Tool: h("code", contract.tool),
@@ -135,8 +136,8 @@ export function contractTerms(contract, digest) {
  * @param {any} contract
  * @returns {Promise<Child>}
  */
-async function recovered({ run, connector, target }) {
-  const found = await send("/recover", { run, connector, target });
+async function recovered({ run, connector, repo, target }) {
+  const found = await send("/recover", { run, connector, repo, target });
   const note = ({ location, text, in_target, record }) => [
     facts({
       "Found in": h("code", location),

@@ -8,7 +8,7 @@ import { fill, h, Region } from "./dom.js";
 import { cited, contractTarget, contractTerms, loadChange } from "./effect.js";
 import { change, count, digits, moment } from "./format.js";
 import { go } from "./page.js";
-import { action, ancestors, badge, crumbs, empty, fixture, fold, link, problem, section, table } from "./parts.js";
+import { action, ancestors, badge, crumbs, empty, fixture, link, problem, section, table } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {{wait: any, contract: any, summary: any, detail: any}} Shown */
@@ -42,9 +42,8 @@ async function load(wait) {
  * @returns {HTMLElement}
  */
 function card({ wait, contract, summary, detail }, index) {
-  const { run, node, digest, repo, expires_at } = wait;
+  const { run, node, digest, expires_at } = wait;
   const { push } = summary;
-  const terms = () => contractTerms(contract, digest);
   const body = () => [
     caveatList(run, summary.caveats),
     contractTarget(contract, detail),
@@ -55,10 +54,10 @@ function card({ wait, contract, summary, detail }, index) {
           checkList(run, push),
           h("h3", "Diff"),
           diffList(run, push),
-          fold("The commit, the stop conditions and the digest", terms),
+          contractTerms(contract, digest),
         ]
       : [
-          terms(),
+          contractTerms(contract, digest),
           h("h3", "Evidence"),
           h(
             "ul.evidence",
@@ -69,7 +68,7 @@ function card({ wait, contract, summary, detail }, index) {
   return h(
     "li.card",
     { id: `contract-${index + 1}` },
-    h("h2", `${index + 1}. ${nameOf(wait)}`, repo && h("code", repo), fixture(contract.fixture)),
+    h("h2", `${index + 1}. ${nameOf(wait)}`, fixture(contract.fixture)),
     h(
       "p.muted",
       "In run ",
@@ -95,7 +94,7 @@ function row({ wait, contract, summary }, index) {
   ];
   return [
     h("button.jump", { type: "button", onclick: reveal }, `${index + 1}. ${nameOf(wait)}`),
-    wait.repo ?? contract.connector,
+    contract.repo ?? contract.connector,
     h("code", contract.target),
     push ? change(push.change.total) : !error && "an append",
     push && (push.checked ? badge("passed") : badge("failed", "none")),
@@ -181,6 +180,7 @@ export function familyApprovalPage(page, id) {
   const shown = [];
   let first = null;
   let isDrawn = false;
+  const toSummary = () => page.root.querySelector("section[aria-label='In short']").scrollIntoView();
   const draw = async () => {
     const { contracts } = first;
     while (shown.length < contracts.length && !page.signal.aborted) {
@@ -198,6 +198,7 @@ export function familyApprovalPage(page, id) {
       shown.length === 0
         ? [empty("No contract waits for approval", link(id, undefined, "Back to the run")), notices.element]
         : [
+            h("p", h("button.jump", { type: "button", onclick: toSummary }, "Go to the summary, with a line for each")),
             h("ol.contracts", shown.map(card)),
             section(
               "In short",

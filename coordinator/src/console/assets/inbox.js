@@ -56,7 +56,7 @@ function families(items) {
   const roots = items.filter(({ root, waiting }) => root && waiting.reason === "approval").map(({ root }) => root);
   return [...new Set(roots)].map((root) =>
     h(
-      "p.notice.warn.spread",
+      "div.notice.warn.spread",
       h("span", "Children of run ", link(root), " wait for approval."),
       h("a.button", { href: `/console${place(root)}/approve` }, "Review them together"),
     ),

@@ -110,7 +110,7 @@ function nodeTable(run, nodes) {
       view.waiting?.reason ?? view.error?.code ?? (view.items && itemCounts(view)),
       ...work(view),
       view.reused_from && (view.cached ? "cached" : "reused"),
-      view.left_out && `${count(view.left_out.length, `${whyLeftOut(view)} item`)} left out`,
+      view.left_out && !view.skipped && `${count(view.left_out.length, `${whyLeftOut(view)} item`)} left out`,
       view.attempts > 1 && count(view.attempts, "attempt"),
     ]
       .filter(Boolean)
