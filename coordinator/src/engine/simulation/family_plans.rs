@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use baton_proto::{
-    plan::{ChildPlan, Fetch, ForEach, Items, MAX_NESTING, Need, Node, Plan, PlanFile, Product, When, Work},
+    plan::{ChildPlan, Command, Fetch, ForEach, Items, MAX_NESTING, Need, Node, Plan, PlanFile, Product, When, Work},
     *,
 };
 
@@ -23,6 +23,16 @@ fn plan(dice: &mut Dice, texts: &mut BTreeMap<Blob, Plan>, depth: usize) -> Plan
         texts.insert(Blob::of(to_json(&child).as_bytes()), child);
         let place = dice.below(plan.nodes.len() as u64 + 1) as usize;
         plan.nodes.shift_insert(place, "child".parse().unwrap(), node);
+    }
+    // Children are to wait for people and to write often, and the items of a `plan` node to be tallied.
+    if dice.one_in(2) {
+        let mut last = Node::new(if depth == 0 { Work::Run(Command::Script("x".into())) } else { plans::effect() });
+        if depth == 0 && plan.nodes.values().any(|node| node.child().is_some() && node.for_each.is_some()) {
+            let from: NodeId = "child".parse().unwrap();
+            last.when = Some(When::Ended(from.clone()));
+            last.needs.insert("children".parse().unwrap(), Need { from, select: Product::Results });
+        }
+        plan.nodes.insert("last".parse().unwrap(), last);
     }
     for index in 0..plan.nodes.len() {
         let earlier = (index > 0).then(|| dice.below(index as u64) as usize);

@@ -32,13 +32,7 @@ pub fn plan(dice: &mut Dice, size: Range<u64>) -> Plan {
             earlier.iter().filter(|name| !matches!(plan.nodes[*name].work, Work::Effect(_))).cloned().peekable();
         let script = Work::Run(Command::Script("x".into()));
         let mut node = Node::new(match dice.below(8) {
-            0 | 1 => Work::Effect(Box::new(Effect {
-                skip_unchanged: false,
-                require_check: false,
-                connector: "c".into(),
-                repo: None,
-                action: Action::Append { target: "t".into(), task: "".into() },
-            })),
+            0 | 1 => effect(),
             2 => Work::Agent(Box::new(agent(dice))),
             3 if with_trees.peek().is_some() => {
                 Work::Merge(Box::new(Merge { nodes: with_trees.by_ref().collect(), ..Merge::default() }))
@@ -75,6 +69,10 @@ pub fn plan(dice: &mut Dice, size: Range<u64>) -> Plan {
 /// What every `for_each` has, from its list or from its file.
 pub fn items() -> Vec<String> {
     ["x", "y", "z"].map(String::from).into()
+}
+
+pub fn effect() -> Work {
+    Work::Effect(Box::new(Effect::new("c".into(), Action::Append { target: "t".into(), task: "".into() })))
 }
 
 pub fn agent(dice: &mut Dice) -> AgentWork {
