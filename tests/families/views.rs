@@ -23,6 +23,9 @@ fn each_child_has_a_row_and_a_failure_is_traced_to_its_log() {
     plan["nodes"]["table"] = json!({"needs": {"it": "each.results"}, "run": r#"cat "$BATON_INPUTS/it""#});
     plan["nodes"]["lint"] = json!({"run": "exit 1", "allow_failure": true});
     plan["nodes"]["page"] = json!({"run": "true", "when": {"failed": "table"}});
+    // It never has items, so it stands for no child.
+    plan["nodes"]["again"] = plan["nodes"]["each"].clone();
+    plan["nodes"]["again"]["when"] = json!({"failed": "table"});
     user.write("plan.yaml", plan.to_string());
     let ran = user.baton(&["run"]).exits(3).says("each[bad]: failed (child_failed): node edit failed (exit)");
     let ran = ran.says("| the build broke").says("lint failed, which is allowed");

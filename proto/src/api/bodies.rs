@@ -186,6 +186,9 @@ pub struct NodeView {
     /// It is a `plan` node, or an item of one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plan: bool,
+    /// It has a `for_each` and no `items`: its list is not read yet, or never was.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unexpanded: bool,
     /// The child that a `plan` node started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,

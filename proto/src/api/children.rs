@@ -79,9 +79,9 @@ pub struct ChildRow {
 }
 
 impl ChildRow {
-    /// Absent unless the node stands for one child. A `for_each` does so only until it has items.
+    /// Absent unless the node stands for one child.
     pub fn of(name: &NodeId, node: &NodeView) -> Option<Self> {
-        (node.plan && node.items.is_none()).then(|| Self {
+        (node.plan && node.items.is_none() && !node.unexpanded).then(|| Self {
             node: name.clone(),
             state: ChildState::of(node),
             run: node.run.clone(),

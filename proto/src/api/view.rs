@@ -63,6 +63,7 @@ impl RunState {
             change,
             tests,
             plan: self.spec(node).child().is_some(),
+            unexpanded: self.for_each(node).is_some() && self.instance_counts(node).is_none(),
             run: self.child(node).map(|child| child.run.clone()),
             caveat_codes: if self.child(node).is_some() { self.caveat_codes_of(node) } else { Default::default() },
             skipped: self.needless(node).map(str::to_owned),
