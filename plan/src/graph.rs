@@ -131,6 +131,14 @@ impl Linker {
             let message = format!("`{}` has a `for_each`, so it cannot be the one `result`", name.value);
             report.hinted(name.at, message, "join its items with a `merge` node, or in a node that `needs` them");
         }
+        if draft.node.allow_failure {
+            let message = format!("`{}` has `allow_failure`, so a run could succeed with no `result`", name.value);
+            report.hinted(
+                name.at,
+                message,
+                "remove that, and tolerate failed children with the parent's `max_failures`",
+            );
+        }
         Some(draft.kind)
     }
 

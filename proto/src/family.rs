@@ -45,6 +45,8 @@ pub struct ChildTerms {
     pub wrote_before: bool,
     /// The parent's rerun starts from this node or one before it.
     pub is_forced: bool,
+    /// See [`crate::log::Rerun::refetch`].
+    pub refetch: bool,
     /// A person's words for the child's agents, from the parent's rerun.
     pub message: Option<String>,
 }

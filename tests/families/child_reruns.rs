@@ -57,6 +57,9 @@ fn a_rerun_redoes_only_what_failed_pushes_nothing_twice_and_asks_nobody_twice() 
     assert_eq!(*kept, json!([{"run": first.id, "reason": "being_rerun"}]));
     approve(&late);
     second.succeeds();
+    first.baton("rerun", &[]).exits(2).says(&format!("already rerun as {}", second.id));
+    local.write("renamed.json", shipping(&["good"]).replace(r#""each"#, r#""every"#));
+    second.baton("rerun", &["--plan", "renamed.json"]).exits(2).says("node each began a write").says("gained every");
     second.baton("rerun", &["-m", "Try again"]).exits(2).says("no agent would get the message");
 
     // The second run has no child for the rejected item, so the third needs the first run's.

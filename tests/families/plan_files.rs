@@ -81,3 +81,24 @@ fn a_rerun_fetches_anew_only_when_asked() {
     local.write("plan.yaml", "version: 2\nnodes: {w: {run: ls}}");
     run.baton("rerun", &["--plan", "plan.yaml"]).exits(2).says("fetched its source, and the plan does not");
 }
+
+#[test]
+fn a_rerun_on_a_new_source_fetches_again_for_the_children_that_failed() {
+    let local = Local::with(hub(LOCAL_URL, ""));
+    local
+        .sh(&format!("{PUBLISH} start good; echo ok > a; publish acme/good; start bad; echo no > a; publish acme/bad"));
+    local.write(
+        "child.yaml",
+        "version: 2\nparams: {repo: null}\nsource: {connector: hub, repo: 'acme/{{ params.repo }}'}\nresult: look\n\
+         nodes: {edit: {run: echo x > new}, look: {base: edit, run: grep ok a && cp a $BATON_OUTPUTS}}",
+    );
+    let each = "{for_each: [good, bad], max_failures: 1, plan: child.yaml, params: {repo: '{{ item }}'}}";
+    let first = local.run(&format!("version: 2\nnodes: {{each: {each}}}"));
+    assert_eq!(first.succeeds()["nodes"]["each[good]"]["change"]["files"], 1, "a row counts what its result builds on");
+    local.sh("for r in good bad; do cd $r; echo ok2 > a; git commit -qam two; git push -q ../repos/acme/$r.git main; cd ..; done");
+    let (kept, _) = rerun(&local, &first, &[]);
+    assert_eq!(kept.node("each[bad]")["status"], "failed");
+    let (moved, _) = rerun(&local, &kept, &["--new-source"]);
+    assert_eq!([moved.get("each[good]", "outputs/a"), moved.get("each[bad]", "outputs/a")], ["ok\n", "ok2\n"]);
+    crate::fan_out::second_opinion(&local, &moved.export()).ok();
+}

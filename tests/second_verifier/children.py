@@ -220,11 +220,24 @@ class Children:
         failed = {node for node in failed if not self.states.is_allowed_failure(node)}
         return "rejected" if failed and failed <= self.rejected else "child_failed"
 
+    def measures(self, node: str) -> Json:
+        return change_and_tests(self.bindings.sealed.get(node))
+
+    def whole_change(self, node: str) -> Json:
+        """The node's change, and that of each node in its chain of `base`, added up."""
+        steps = [node]
+        while base := at(self.bindings.plan, "nodes", steps[-1], "base"):
+            steps.append(base)
+        changes = [self.measures(step)[0] for step in steps]
+        if not all(changes):
+            return None
+        return {key: sum(change[key] for change in changes) for key in changes[0]}
+
     def check_ending(self, said: Json, status: str, size: int, root: bytes) -> None:
         """Holds what the parent's log says of this run's end against this run's own."""
         plan = self.bindings.plan
         pushed = (spec.get("base") for spec in plan["nodes"].values() if pushes(spec))
-        shown = self.bindings.sealed.get(plan.get("result") or next(pushed, ""))
+        shown = plan.get("result") or next(pushed, "")
         parts = [it for it in self.usage.values() if it]
         usage = (
             {key: sum(it[key] for it in parts) for key in parts[0]} if parts else None
@@ -236,7 +249,7 @@ class Children:
             "error": at(said, "error", "code") == self.error_code(status),
             "result": said.get("result", {}) == self.result(status),
             "overview": (overview.get("change"), overview.get("tests"))
-            == change_and_tests(shown),
+            == (self.whole_change(shown), self.measures(shown)[1]),
             "usage": said["charges"].get("usage") == usage,
             "chain of grants": said["grants"] == self.grants.chain,
             "`wrote`": said.get("wrote", False)

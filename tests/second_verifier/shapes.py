@@ -54,7 +54,7 @@ SHAPES = {
     "history": "pack:blob refs:blob",
     "checkout": "folder autocrlf crlf filters user_attributes repository_attributes excludes",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
-        +source_now +image_contents +children""",
+        +source_now +image_contents +children +refetch""",
     "rejection": "run node tree reason",
     "plan": "version name params budget:amount +files:{plan_file +result nodes:{node",
     "plan_file": "file:file folder:{file",

@@ -27,8 +27,6 @@ use crate::{
     suggest,
 };
 
-const CHILDREN_KEEP: &str = "children that fetch their sources keep their commits";
-
 #[derive(Args)]
 pub struct RerunArgs {
     #[command(flatten)]
@@ -106,10 +104,8 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
         let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
         let choice =
             SourceChoice { run: &first, kept, plan: plan.as_ref(), origin: origin.as_ref(), scratch: scratch.path() };
-        if args.new_source && has_children && origin.is_none() && choice.kept.pack.is_none() {
-            let refusal = Error::input(format!("run {first} has no source of its own, and {CHILDREN_KEEP}"));
-            return Err(refusal.hint("start a new run to fetch them anew"));
-        } else if args.new_source {
+        let has_own_source = !has_children || origin.is_some() || choice.kept.pack.is_some();
+        if args.new_source && has_own_source {
             source = Some(choice.take_new(cx).await?);
         } else {
             source_now = choice.keep(cx).await?;
@@ -118,8 +114,8 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
             files = upload::files_for_rerun(cx, plan, source.as_ref().unwrap_or(&choice.kept)).await?;
         }
     }
-    if args.new_source && has_children {
-        output::note(format_args!("--new-source is for the run's own source; {CHILDREN_KEEP}"));
+    if has_children && !args.new_source {
+        output::note("a child that fetched its source keeps that commit; --new-source fetches anew where it failed");
     }
     let request = Resubmit {
         from,
@@ -130,6 +126,7 @@ pub(super) async fn rerun(cx: &mut Context, args: RerunArgs) -> Result<Exit> {
         source,
         message: args.message,
         source_now,
+        refetch: args.new_source && has_children,
         idempotency_key: Some(baton_proto::Nonce(baton_backends::random()).hex()),
         ..Resubmit::default()
     };

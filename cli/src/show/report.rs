@@ -19,12 +19,17 @@ const MAX_INSTANCES: usize = 20;
 /// The caveats, and then the run in one line.
 pub fn heading(run: &RunView) -> String {
     let reused = run.nodes.values().filter(|node| node.reused_from.is_some()).count();
+    let has_children = run.nodes.values().any(|node| node.run.is_some());
     let run = &run.summary;
     let mut line = caveats(run.caveats.as_deref().unwrap_or_default(), Style::new());
     line += &format!("Run {} ({}) {}", run.id, text::line(&run.name), standing(run));
     line.extend(run.ended_at.map(|end| format!(" after {}", duration(end.since(run.submitted_at)))));
     line += &format!(": {}", counts(&run.counts));
-    line.extend(run.rerun_of.as_ref().map(|first| format!("; {reused} reused, as a rerun of {first}")));
+    line.extend(run.rerun_of.as_ref().map(|first| match has_children {
+        // What a child reused is in its own state.
+        true => format!("; a rerun of {first}"),
+        false => format!("; {reused} reused, as a rerun of {first}"),
+    }));
     line.extend(run.usage.map(|used| format!("; {}", usage(&used))));
     line += if run.fixture { " [fixture: some results are pretended]\n" } else { "\n" };
     let parent = run.parent.as_ref().zip(run.parent_node.as_ref());

@@ -91,7 +91,7 @@ impl From<SubmitError> for ApiError {
             | SubmitError::FileNotStored { .. }
             | SubmitError::BadLabels
             | SubmitError::BadKeyOrName => Self::bad(error),
-            SubmitError::KeyInUse(_) => Self::conflict(error),
+            SubmitError::KeyInUse(_) | SubmitError::AlreadyRerun { .. } => Self::conflict(error),
             SubmitError::NoEarlierRun(_) => Self::missing(error),
             SubmitError::Store(error) => error.into(),
             SubmitError::Blobs(error) => error.into(),
@@ -109,6 +109,7 @@ impl From<RerunError> for ApiError {
             | RerunError::SourceWithoutPlan
             | RerunError::FamilySourceWithoutPlan
             | RerunError::IsChild { .. }
+            | RerunError::Renamed { .. }
             | RerunError::Message(_) => Self::bad(error),
             RerunError::NotEnded { .. } => Self::conflict(error),
             RerunError::CarryOver(error) => error.into(),

@@ -108,7 +108,8 @@ impl Predecessors {
             .await;
         match found {
             Ok((rerun, reusable)) => {
-                let rerun = rerun.map(|rerun| Rerun { message: terms.message.clone(), ..rerun });
+                let rerun =
+                    rerun.map(|rerun| Rerun { message: terms.message.clone(), refetch: terms.refetch, ..rerun });
                 Ok((Submission { rerun, ..child }, reusable))
             }
             Err(refusal @ Refusal::Rejected { .. }) => Err(Failure::new(Code::Rejected, refusal.to_string())),
@@ -142,8 +143,12 @@ impl Predecessors {
             Err(_) => return Ok((Some(Rerun { from, ..Rerun::of(id.clone()) }), Reusable::new())),
         };
         let again = || format!("baton rerun {} --from '{}'", terms.run.root(), ancestry.top_node);
-        let earlier = EarlierRun::of(&state, from);
-        let rejection = state.ending().and_then(|ending| ending.error).filter(|error| error.code == Code::Rejected);
+        let error = state.ending().and_then(|ending| ending.error);
+        let has_failed = error.as_ref().is_some_and(|error| error.code != Code::Rejected);
+        let may_move = terms.is_forced || (has_failed && state.written().next().is_none());
+        let refetches = terms.refetch && may_move && child.plan.fetch().is_some();
+        let earlier = EarlierRun::of(&state, if refetches { child.plan.nodes.keys().cloned().collect() } else { from });
+        let rejection = error.filter(|error| error.code == Code::Rejected);
         let is_the_same = earlier.plan == child.plan && earlier.source.gives_the_same(&child.source);
         if let Some(rejection) = rejection.filter(|_| is_the_same && !terms.is_forced) {
             return Err(Refusal::Rejected { earlier: id.clone(), why: rejection.message, again: again() });

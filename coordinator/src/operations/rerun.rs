@@ -7,7 +7,7 @@ use baton_proto::{
     NodeId, RunId, Source,
     api::{Resubmit, RunStatus, Submitted},
     log::{Rerun, Submission},
-    plan::{self, Plan},
+    plan::{self, Plan, Work},
     run::RunState,
 };
 
@@ -30,6 +30,11 @@ pub enum RerunError {
     IsChild { run: RunId, root: RunId, node: NodeId },
     #[error("run {run} has no instance {node} to rerun from")]
     NoInstance { run: RunId, node: NodeId },
+    #[error(
+        "node {old} began a write, and the plan has lost that node and gained {new}, which could repeat the write; \
+         keep the name, or start a new run"
+    )]
+    Renamed { old: NodeId, new: NodeId },
     #[error("params, files and an image are part of the plan, so give the plan with them")]
     OptionsWithoutPlan,
     #[error("the run has a hidden check, whose files a new source could hold, so give the plan with it")]
@@ -69,8 +74,19 @@ impl Rerunner {
 
     /// Starts a rerun of `run` in the name of `by`.
     pub async fn rerun(&self, run: RunId, request: Resubmit, by: String) -> Result<Submitted, RerunError> {
-        let Resubmit { from, plan, params, image, files, source, message, source_now, labels, idempotency_key } =
-            request;
+        let Resubmit {
+            from,
+            plan,
+            params,
+            image,
+            files,
+            source,
+            message,
+            source_now,
+            refetch,
+            labels,
+            idempotency_key,
+        } = request;
         self.refuse_child(&run).await?;
         let named = from.clone();
         let earlier = self.runs.inspect(&run, move |state, _| read_ended(state, named)).await??;
@@ -107,7 +123,8 @@ impl Rerunner {
         let run = RunId::new(now(), random());
         let mut submission = Submission { run, by, labels, source, rerun: None, plan, parent: None };
         let rerun = self.carry_over.rerun(&earlier, &submission).await?;
-        submission.rerun = Some(Rerun { message, source_now, ..rerun });
+        check_renamed(&earlier.plan, &submission.plan, &rerun)?;
+        submission.rerun = Some(Rerun { message, source_now, refetch, ..rerun });
         Ok(Submitted { warnings, ..self.submitter.start(submission, now(), idempotency_key).await? })
     }
 
@@ -135,6 +152,19 @@ fn read_ended(state: &RunState, from: Vec<NodeId>) -> Result<EarlierRun, RerunEr
         return Err(RerunError::NoInstance { run, node: unknown.clone() });
     }
     Ok(EarlierRun::of(state, from.into_iter().collect()))
+}
+
+/// A write is remembered by the name of its node. A plan of version 1 keeps the reruns that it could always have.
+fn check_renamed(earlier: &Plan, plan: &Plan, rerun: &Rerun) -> Result<(), RerunError> {
+    let may_write = |node: &plan::Node| matches!(node.work, Work::Effect(_) | Work::Plan(_));
+    let is_guarded = |node: &plan::Node| plan.version > 1 || node.child().is_some();
+    let mut gained = plan
+        .nodes
+        .iter()
+        .filter(|(name, node)| may_write(node) && is_guarded(node) && !earlier.nodes.get(*name).is_some_and(may_write));
+    let mut writers = rerun.written.iter().map(NodeId::plan_node);
+    let lost = writers.find(|name| earlier.nodes.contains_key(name) && !plan.nodes.contains_key(name));
+    lost.zip(gained.next()).map_or(Ok(()), |(old, (new, _))| Err(RerunError::Renamed { old, new: new.clone() }))
 }
 
 /// Refuses words that might reach nobody.

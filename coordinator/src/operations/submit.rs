@@ -9,7 +9,7 @@ use baton_proto::{
     abilities::Abilities,
     api::{Submit, Submitted, WorkerView},
     log::{LONGEST_LINE, Submission},
-    plan::PlanFile,
+    plan::{Plan, PlanFile, Work},
     run::{RunState, Violation},
     to_json,
 };
@@ -64,6 +64,8 @@ pub enum SubmitError {
     /// The run that this one is a rerun of has been removed.
     #[error("there is no run {0}")]
     NoEarlierRun(RunId),
+    #[error("run {run} was already rerun as {later}, which knows what was written since; rerun the latest of them")]
+    AlreadyRerun { run: RunId, later: RunId },
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -81,6 +83,8 @@ pub struct Submitter {
     removal: RemovalLock,
     /// By idempotency key, from looking the key up until the run is committed.
     keys: StripedLock,
+    /// By the run that is rerun, from looking for a later one until this one is committed.
+    reruns: StripedLock,
 }
 
 impl Submitter {
@@ -91,6 +95,7 @@ impl Submitter {
             leader: leader.clone(),
             removal: removal.clone(),
             keys: StripedLock::default(),
+            reruns: StripedLock::default(),
         }
     }
 
@@ -196,6 +201,13 @@ impl Submitter {
                 None => {}
             }
         }
+        let mut rerun_guard = None;
+        if let Some(rerun) = state.rerun().filter(|_| must_rerun_latest(state.plan())) {
+            rerun_guard = Some(self.reruns.lock(rerun.of.as_str()).await);
+            if let Some(later) = self.store.later_rerun(&rerun.of).await? {
+                return Err(SubmitError::AlreadyRerun { run: rerun.of.clone(), later });
+            }
+        }
         let mut removal_guard = None;
         if let Some(rerun) = state.rerun() {
             removal_guard = Some(self.removal.prevent_removal().await);
@@ -209,7 +221,7 @@ impl Submitter {
         let key = idempotency.as_ref().map(|once| once.key.clone());
         let submit = self.leader.change(&id, move |term| {
             term.engine.submit(state, line, idempotency, reusable);
-            (key_guard, removal_guard)
+            (key_guard, rerun_guard, removal_guard)
         });
         if let Err(refusal) = submit.await? {
             // A failover can hide the key's run for a moment. The next try finds it.
@@ -221,6 +233,11 @@ impl Submitter {
         }
         Ok(Submitted { id, created: true, warnings: Vec::new() })
     }
+}
+
+/// Two reruns of one run would not know of each other's writes. A plan of version 1 with no child may have them still.
+fn must_rerun_latest(plan: &Plan) -> bool {
+    plan.nodes.values().any(|node| node.child().is_some() || (plan.version > 1 && matches!(node.work, Work::Effect(_))))
 }
 
 /// What each worker of the pool declares. One that declares nothing may be able to do anything, so then none counts.

@@ -38,6 +38,19 @@ impl Store {
         row.map_or(Ok(None), |summary| rerun_in(&summary))
     }
 
+    /// A root that is a rerun of this one.
+    pub async fn later_rerun(&self, run: &RunId) -> Result<Option<RunId>, StoreError> {
+        let sql = format!(
+            "SELECT summary FROM runs WHERE {IS_ROOT} AND summary LIKE $2 \
+             AND submitted_at >= (SELECT submitted_at FROM runs WHERE id = $1)"
+        );
+        let find = sqlx::query_scalar(AssertSqlSafe(sql)).bind(run.as_str()).bind(format!(r#"%"rerun_of":"{run}"%"#));
+        let rows: Vec<String> = bounded(find.fetch_all(&self.pool)).await?;
+        let runs: Vec<RunSummary> =
+            rows.iter().map(|row| decode(serde_json::from_str(row))).collect::<Result<_, _>>()?;
+        Ok(runs.into_iter().find(|later| later.rerun_of.as_ref() == Some(run)).map(|later| later.id))
+    }
+
     /// One page of all runs, by id.
     pub async fn ids(&self, after: Option<&RunId>) -> Result<Vec<RunId>, StoreError> {
         let page = sqlx::query_scalar("SELECT id FROM runs WHERE id > $1 ORDER BY id LIMIT 256");

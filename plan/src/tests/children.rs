@@ -57,6 +57,7 @@ fn a_family_is_read_level_by_level_and_a_child_starts_with_just_its_own_files() 
     let attached = node(&read.plan, "c").child().unwrap().attached.iter();
     let files = attached.map(|(path, key)| (path.clone(), read.plan.files[key].clone()));
     let terms = ChildTerms {
+        refetch: false,
         run: "r_1".parse().unwrap(),
         parent: Parent {
             run: "r".parse().unwrap(),
@@ -129,6 +130,7 @@ fn a_mistake_in_a_child_or_in_what_it_is_given_is_refused_at_submit() {
         ("", "source: {connector: hub, repo: a/b}", push, "sub/c.yaml:4:", "needs a `repo`"),
         ("", "", "version: 2\nresult: x\nnodes: {w: {run: x}}", "sub/c.yaml:2:", "unknown node `x`"),
         ("", "", "version: 2\nresult: w\nnodes: {w: {run: x, for_each: [a]}}", "sub/c.yaml:2:", "the one `result`"),
+        ("", "", "version: 2\nresult: w\nnodes: {w: {run: x, allow_failure: true}}", "sub/c.yaml:2:", "no `result`"),
         ("locks: [l]", "", CHILD, "3:", "set it in the child plan"),
         ("retries: 1", "", CHILD, "3:", "set it in the child plan"),
         ("image: i", "", CHILD, "3:", "set it in the child plan"),

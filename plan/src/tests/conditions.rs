@@ -16,7 +16,7 @@ fn each_condition_is_resolved() {
         ("failed: a", serde_json::json!({"failed": "a"})),
         ("ended: a", serde_json::json!({"ended": "a"})),
     ] {
-        let plan = plan(&after_a(&format!("  b: {{run: x, when: {{{written}}}, allow_failure: true}}\nresult: b")));
+        let plan = plan(&after_a(&format!("  b: {{run: x, when: {{{written}}}, allow_failure: true}}")));
         assert_eq!((resolved(&plan, "b")["when"].take(), node(&plan, "b").allow_failure), (json, true));
     }
 }

@@ -64,6 +64,9 @@ pub struct Resubmit {
     /// The tree that the source has now, if the caller knows that it has moved on. The run gets `stale_source`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_now: Option<crate::TreeId>,
+    /// Children that failed before any write, and those in `from`, fetch their sources anew.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub refetch: bool,
     /// Added to the first run's.
     pub labels: BTreeMap<String, String>,
     pub idempotency_key: Option<String>,

@@ -231,6 +231,9 @@ pub struct Rerun {
     /// The latest child of each `plan` node, in the runs before this one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub children: BTreeMap<NodeId, RunId>,
+    /// A child that failed before any write, or that the rerun starts from, fetches its source anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refetch: bool,
 }
 
 impl Rerun {
@@ -249,6 +252,7 @@ impl Rerun {
             failed,
             source_now: None,
             children,
+            refetch: false,
         }
     }
 }

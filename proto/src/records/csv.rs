@@ -155,7 +155,8 @@ impl<'a> Table<'a> {
         };
         let written = &self.rest[..length - usize::from(!ends_row)];
         self.rest = &self.rest[length..];
-        Some((written.trim_start().trim_end(), ends_row))
+        // Files that were joined have a byte order mark at the start of each.
+        Some((written.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}').trim_end(), ends_row))
     }
 }
 

@@ -72,6 +72,7 @@ fn an_ambiguous_or_incomplete_file_is_refused_with_its_line() {
         (Csv, b"id,v\na,\"1\nb,2\n", "line 2 opens a quote"),
         (Csv, b"id,v\na,\"1\nb,\"2\"\n", "line 2 opens a quote"),
         (Csv, b"id,v\na,1\nid,v\nb,2", "line 3 repeats the names of the columns"),
+        (Csv, b"id,v\r\na,1\r\n\xef\xbb\xbfid,v\r\nb,2", "line 3 repeats the names of the columns"),
         (Csv, b"id,v\ra,1\r\ra ,2", "the `id` of line 4 repeats the `id` of line 2"),
         (Csv, b"id,v\n,1", "the `id` of line 2 is empty"),
         (Csv, b"id,w\na,1", "line 2 has no field `v`, only `id`, `w`"),

@@ -121,6 +121,7 @@ impl RunState {
             predecessor,
             wrote_before: rerun.is_some_and(|rerun| rerun.written.contains(name)),
             is_forced: rerun.is_some_and(|rerun| self.is_forced(node, rerun)),
+            refetch: rerun.is_some_and(|rerun| rerun.refetch),
             message: self.message_for(node),
         })
     }

@@ -5,7 +5,7 @@ use super::{
     state::RunState,
 };
 use crate::{
-    Code, Failure, Outcome, RunStatus, WaitReason, WorkOutcome,
+    Change, Code, Failure, Outcome, RunStatus, WaitReason, WorkOutcome,
     family::{Ending, Overview},
     plan::Node,
 };
@@ -30,12 +30,26 @@ impl RunState {
 
     pub fn overview(&self) -> Overview {
         let shown = self.plan().result.as_ref().or_else(|| self.plan().nodes.values().find_map(Node::pushes));
-        let sealed = shown.and_then(|name| self.sealed(self.find(name)?));
+        let shown = shown.and_then(|name| self.find(name));
+        let sealed = shown.and_then(|node| self.sealed(node));
         Overview {
-            change: sealed.and_then(|outcome| outcome.workspace()?.change()),
+            change: shown.and_then(|node| self.change_from_source(node)),
             tests: sealed.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.counts)),
             caveats: self.caveats().iter().map(|caveat| caveat.code).collect(),
         }
+    }
+
+    /// The node's change, with those of the nodes that it builds on added to it.
+    fn change_from_source(&self, node: NodeIx) -> Option<Change> {
+        let steps = std::iter::successors(Some(node), |&step| self.find(self.spec(step).base.as_ref()?));
+        steps.map(|step| self.sealed(step)?.workspace()?.change()).try_fold(Change::default(), |sum, step| {
+            let Change { files, added, removed } = step?;
+            Some(Change {
+                files: sum.files.saturating_add(files),
+                added: sum.added.saturating_add(added),
+                removed: sum.removed.saturating_add(removed),
+            })
+        })
     }
 
     /// What the first of its waiting nodes waits for, if the run can only wait.

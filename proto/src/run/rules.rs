@@ -108,6 +108,7 @@ fn is_of_first_version(Submission { plan, rerun, source, parent, .. }: &Submissi
             && it.failed.is_empty()
             && it.source_now.is_none()
             && it.children.is_empty()
+            && !it.refetch
     };
     source.checkout.is_none()
         && source.history.is_none()

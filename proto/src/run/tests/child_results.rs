@@ -65,7 +65,9 @@ fn nothing_builds_on_a_child_with_no_result_of_this_source() {
     assert!(why(&run).contains("name a `result` node"), "{}", why(&run));
 
     let mut run = parent(nodes);
-    run.run_child("p", child_plan("  a: {run: x, allow_failure: true}", Some("a")), |child| {
+    let mut lenient = child_plan("  a: {run: x}", Some("a"));
+    lenient.nodes[0].allow_failure = true;
+    run.run_child("p", lenient, |child| {
         child.succeed_with("a", |it| it.error = Some(Failure::new(Code::Exit, "1")));
     });
     assert!(why(&run).contains("`result` node is not done") && run.has_caveat("failure_allowed p"), "{}", why(&run));
