@@ -40,7 +40,7 @@ def table(text: str, separator: str) -> Iterator[list[str]]:
     mark, row = re.escape(separator), []
     cells = rf'((?:"(?:[^"]|"")*")?[^{mark}\r\n]*)({mark}|\r|\n|\Z)'
     for written, end in re.findall(cells, text):
-        cell = written.strip()
+        cell = re.sub(r"^[\s\ufeff]+", "", written).rstrip()
         row.append(cell[1:-1].replace('""', '"') if cell.startswith('"') else cell)
         if end != separator:
             yield from [row] if any(row) else []
