@@ -30,7 +30,7 @@ fn each_child_has_a_row_and_a_failure_is_traced_to_its_log() {
     let ran = user.baton(&["run"]).exits(3).says("each[bad]: failed (child_failed): node edit failed (exit)");
     let ran = ran.says("| the build broke").says("lint failed, which is allowed");
     let run = user.attach(text(&user.runs()[0]["id"]));
-    let [api, same] = ["each[api]", "each[same]"].map(|node| child(&user, &run, node));
+    let [api, same, bad] = ["each[api]", "each[same]", "each[bad]"].map(|node| child(&user, &run, node));
     let waiting = row(&ran.stdout, "each[api]");
     assert!(waiting.starts_with("each[api] waiting for approval 1 file +1 −1") && waiting.ends_with(&api.id), "{ran}");
     run.baton("get", &["each", "results"]).ok().says("not final").says(r#""key":"api","status":"waiting""#);
@@ -53,7 +53,7 @@ fn each_child_has_a_row_and_a_failure_is_traced_to_its_log() {
         user.baton(&["logs", source, "each[bad]"]).ok().says("the build broke");
         user.baton(&["diff", source, "each[api]"]).ok().says("+new");
     }
-    user.baton(&["status", &bundle]).ok().says(&format!("--child {}_1-3\n", run.id));
+    user.baton(&["status", &bundle]).ok().says(&format!("--child {}\n", bad.id));
     let columns = user.program(python(), &["-c", TYPIST, "", BATON, "get", &run.id, "each", "results"]).run().ok();
     assert_has(&row(&columns.stdout, "bad"), "child_failed: node edit failed");
     same.baton("status", &["--state", "done"]).exits(2).says("has none");
