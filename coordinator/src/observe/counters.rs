@@ -7,8 +7,17 @@ use super::attempts::find_attempt;
 use crate::engine::Fact;
 
 const ENDS: [RunStatus; 3] = [RunStatus::Succeeded, RunStatus::Failed, RunStatus::Cancelled];
-const GATES: [Gate; 6] =
-    [Gate::Closed, Gate::NoHandoff, Gate::ReviewFailed, Gate::Unverified, Gate::VerifyFailed, Gate::Conflict];
+const GATES: [Gate; 9] = [
+    Gate::Closed,
+    Gate::NoHandoff,
+    Gate::ReviewFailed,
+    Gate::Unverified,
+    Gate::VerifyFailed,
+    Gate::Conflict,
+    Gate::NoChange,
+    Gate::OutsideWrites,
+    Gate::BadList,
+];
 /// The errors that an operator, and not a plan's author, must act on. Their first occurrence must show in a rate.
 const WATCHED: [Code; 9] = [
     Code::WorkerLost,

@@ -59,7 +59,7 @@ fn an_ambiguous_or_incomplete_file_is_refused_with_its_line() {
     let deep = format!(r#"{{"id": "a", "v": {}{}}}"#, "[".repeat(100), "]".repeat(100));
     let long = format!("id,v\na,{}", "x".repeat(256 << 10));
     let wide = format!("id,v\na{}", ",".repeat(20_000));
-    let cases: [(_, &[u8], _); 29] = [
+    let cases: [(_, &[u8], _); 30] = [
         (Csv, b"", "it is empty"),
         (Csv, b"My tasks\nid,v\na,1", "line 1 has no column `id`, only `My tasks`"),
         (Csv, b"\nID;v\na;1", "line 2 has no column `id`, only `ID`, `v`"),
