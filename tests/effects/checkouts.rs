@@ -74,7 +74,7 @@ fn the_contract_names_both_trees_and_an_audit_ties_one_to_the_other() {
     let [checked, committed] = [&contract["change"], &contract["change"]["committed"]].map(|it| text(&it["tree"]));
     assert_eq!(checked, run.node("edit")["tree"]);
     let shown = run.baton("approve", &["write", "--show"]).ok().says(checked).says(committed);
-    shown.says("than the check saw: unix.bat").says("ignores them: a.pyc");
+    shown.says("than the check saw: unix.bat").says("from outside the source: a.pyc");
 
     let script = repository("tests/verify_bundle.py").display().to_string();
     let second = |path: &str| user.program(python(), &[&script, path, &user.key()]).run();

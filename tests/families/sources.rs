@@ -100,7 +100,7 @@ fn what_the_connector_does_not_reach_is_refused_with_its_cause() {
         Local::with(hub(LOCAL_URL, "[connectors.one]\nkind = \"git\"\nurl = \"x\"").set("worker.limits.disk_mib", 16));
     user.sh(&format!(
         r#"{PUBLISH} start secret; echo secret > s; publish other/secret
-        start big; head -c 10000000 /dev/urandom > big; publish acme/big
+        start big; head -c 20000000 /dev/urandom > big; publish acme/big
         start app; mkdir own; echo a > own/a; git clone -q ../secret vendor
         git config -f .gitmodules submodule.v.path vendor; git config -f .gitmodules submodule.v.url ../../other/secret.git
         publish acme/app 2> /dev/null"#
