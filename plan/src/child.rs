@@ -220,9 +220,7 @@ impl Resolver<'_> {
             }
             let mut other = shown.get(&baton_proto::to_json(origin)).map(|other| format!("the file `{other}`"));
             if let ChildFile::Field(field) = origin {
-                let names_field =
-                    |value: &Template| value.variables().any(|it| it.strip_prefix("item.") == Some(field));
-                let param = work.params.iter().find(|(_, value)| names_field(value));
+                let param = work.params.iter().find(|(_, value)| value.fields().any(|it| it == field));
                 other = other.or(param.map(|(param, _)| format!("the parameter `{param}`")));
                 if shares_source {
                     self.hide_list(node.for_each.as_deref().map(|each| &each.items), *at);

@@ -18,7 +18,7 @@ use crate::{
     graph::{NodeReference, ReferenceUse},
     limits::MAX_CHECKED_LIST_BYTES,
     params::ItemKind,
-    records::{format_of, named_fields, write_json},
+    records::{format_of, write_json},
     resolver::Resolver,
     scalar::Text,
 };
@@ -268,7 +268,8 @@ impl Resolver<'_> {
     /// Keeps the records out of the source if a `hidden` check uses them, and warns if its agent has them anyway.
     fn guard_hidden_fields(&mut self, node: &Node, records: &Records, items: &Items, at: Position) {
         let Some(verify) = node.verify.as_ref().filter(|verify| verify.hidden) else { return };
-        if !node.check_reads_record() && templates(verify).flat_map(named_fields).all(|field| field == records.key) {
+        if !node.check_reads_record() && templates(verify).flat_map(Template::fields).all(|field| field == records.key)
+        {
             return;
         }
         self.hide_list(Some(items), at);
@@ -283,9 +284,7 @@ impl Resolver<'_> {
     pub fn refuse_inherited_item(&mut self, name: &NodeId, at: Position, file: &NodeFile, node: &Node) {
         let (is_wrong, variable, lacks): (fn(&Template) -> bool, _, _) = match self.params.item() {
             ItemKind::Absent => (Template::has_item, "item", "`for_each`"),
-            ItemKind::Plain => {
-                (|template| named_fields(template).next().is_some(), "item.FIELD", "`key` in its `for_each`")
-            }
+            ItemKind::Plain => (|template| template.fields().next().is_some(), "item.FIELD", "`key` in its `for_each`"),
             ItemKind::Record => return,
         };
         let own = &file.settings;

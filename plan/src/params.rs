@@ -120,8 +120,7 @@ impl Params {
 
     /// Calls `fill` with [`Self::as_values`], and a placeholder for each field that the template names.
     pub fn with_placeholders<T>(&self, template: &Template, fill: impl FnOnce(Values<'_>) -> T) -> T {
-        let names = template.variables().filter_map(|name| name.strip_prefix("item."));
-        let fields: Fields = names.map(|name| (name.to_owned(), Field::Text("item".into()))).collect();
+        let fields: Fields = template.fields().map(|name| (name.to_owned(), Field::Text("item".into()))).collect();
         fill(Values { fields: Some(&fields), ..self.as_values() })
     }
 

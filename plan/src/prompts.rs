@@ -43,7 +43,7 @@ impl Resolver<'_> {
             let message = format!("{} is not filled in {}", braced(variable), quoted(&entry::shown(key)));
             self.report.warn(at, message, "a given file is taken as it is; name a template with {file: PATH}");
         }
-        Template(text.replace("{{", &format!("{{{{ {} }}}}", Template::BRACES)))
+        Template::literal(&text)
     }
 
     /// It is empty until the plan is read with its texts.

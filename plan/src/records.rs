@@ -19,7 +19,7 @@ use crate::{
 /// `node` must have its work, its settings and its check already.
 pub(crate) fn records(node: &Node, key: &str, format: Format) -> Records {
     let mut fields = BTreeSet::new();
-    let mut note = |template: &Template| fields.extend(named_fields(template).map(str::to_owned));
+    let mut note = |template: &Template| fields.extend(template.fields().map(str::to_owned));
     templates(node).for_each(&mut note);
     if let Work::Read(read) = &node.work {
         read.calls.values().flat_map(|call| call.args.values()).for_each(|value| each_string(value, &mut note));
@@ -27,10 +27,6 @@ pub(crate) fn records(node: &Node, key: &str, format: Format) -> Records {
     let given = node.child().into_iter().flat_map(|child| child.files.values());
     let files = given.filter_map(|file| if let ChildFile::Field(field) = file { Some(field.clone()) } else { None });
     Records { key: key.to_owned(), format, fields, files: files.collect(), whole: node.reads_record() }
-}
-
-pub(crate) fn named_fields(template: &Template) -> impl Iterator<Item = &str> {
-    template.variables().filter_map(|name| name.strip_prefix("item."))
 }
 
 fn templates(node: &Node) -> impl Iterator<Item = &Template> {

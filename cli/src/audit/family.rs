@@ -72,12 +72,9 @@ impl Totals {
         for check in checks.iter().filter(|check| !check.baseline) {
             self.checks_passed += u64::from(check.passed);
             self.checks_failed += u64::from(!check.passed);
-            let Some(TestCounts { passed, failed, errors, skipped }) = check.tests else { continue };
-            let sum = self.tests.get_or_insert_default();
-            sum.passed = sum.passed.saturating_add(passed);
-            sum.failed = sum.failed.saturating_add(failed);
-            sum.errors = sum.errors.saturating_add(errors);
-            sum.skipped = sum.skipped.saturating_add(skipped);
+            if let Some(tests) = check.tests {
+                self.tests.get_or_insert_default().add(tests);
+            }
         }
     }
 }

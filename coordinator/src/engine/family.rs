@@ -30,6 +30,11 @@ impl Engine {
         Some((parent, node))
     }
 
+    /// Whether this is a child that its parent does not wait for.
+    pub fn is_orphan(&self, id: &RunId) -> bool {
+        self.run(id).and_then(RunState::started_by).is_some() && self.parent_of(id).is_none()
+    }
+
     /// The run above this one that has no place for it, as after a wait for a person.
     pub(super) fn held_by_parent(&self, id: &RunId) -> Option<RunId> {
         let state = self.run(id)?;

@@ -32,7 +32,7 @@ impl TermState {
             self.engine.adopt(state, reusable);
         }
         for id in &adopted {
-            if self.engine.run(id).is_some_and(|state| self.is_orphan(state)) {
+            if self.engine.is_orphan(id) {
                 tracing::warn!(run = %id, "cancelling a child whose parent no longer waits for it");
                 self.engine.cancel(id, "baton".to_owned());
             }
@@ -50,13 +50,6 @@ impl TermState {
                 self.engine.abandon(id, PROCESS_ENDED);
             }
         }
-    }
-
-    fn is_orphan(&self, state: &RunState) -> bool {
-        state.started_by().is_some_and(|link| {
-            let awaited = self.engine.run(&link.run).and_then(|parent| parent.open_child(parent.find(&link.node)?));
-            awaited != Some(state.id())
-        })
     }
 
     fn missing_children(&self, id: &RunId) -> Vec<RunId> {

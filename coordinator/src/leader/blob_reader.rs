@@ -5,7 +5,9 @@
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable as _};
-use baton_backends::Blobs;
+use baton_backends::{BlobError, Blobs};
+use baton_proto::{Blob, RunId};
+use bytes::Bytes;
 
 use super::{handle::LeaderHandle, item_lists};
 use crate::{
@@ -39,11 +41,7 @@ impl BlobReader {
     }
 
     pub(super) async fn store_tally(self, Tally { run, node, text }: Tally) {
-        let text = bytes::Bytes::from(text);
-        let store = (|| self.blobs.put_bytes(text.clone()))
-            .retry(BACKOFF)
-            .notify(|error, _| tracing::warn!(%run, %error, "cannot store a node's results; trying on"));
-        if let Ok(results) = store.await {
+        if let Ok(results) = put_patiently(&self.blobs, &run, "a node's results", text.into()).await {
             let _ = self.leader.call(move |term| term.engine.on_tally_stored(&run, node, results)).await;
         }
     }
@@ -54,4 +52,20 @@ impl BlobReader {
         let list = item_lists::expand(&self.blobs, file).await;
         let _ = self.leader.call(move |term| term.engine.expand(&run, node, from, list)).await;
     }
+}
+
+/// Fails only for a blob that is missing or corrupt. `what` names it in the log.
+pub(super) async fn get_patiently(blobs: &Blobs, run: &RunId, what: &str, blob: Blob) -> Result<Bytes, BlobError> {
+    (|| blobs.get_bytes(blob))
+        .retry(BACKOFF)
+        .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
+        .notify(|error, _| tracing::warn!(%run, %error, "cannot read {what}; trying on"))
+        .await
+}
+
+pub(super) async fn put_patiently(blobs: &Blobs, run: &RunId, what: &str, content: Bytes) -> Result<Blob, BlobError> {
+    (|| blobs.put_bytes(content.clone()))
+        .retry(BACKOFF)
+        .notify(|error, _| tracing::warn!(%run, %error, "cannot store {what}; trying on"))
+        .await
 }

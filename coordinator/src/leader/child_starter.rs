@@ -4,17 +4,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use backon::Retryable as _;
-use baton_backends::{BlobError, Blobs};
+use baton_backends::Blobs;
 use baton_plan::{MAX_FILE_BYTES, Options, ParsedPlan};
-use baton_proto::{Blob, Code, Failure, family::ChildTerms, log::Submission, plan::Plan};
+use baton_proto::{Blob, Code, Failure, RunId, family::ChildTerms, log::Submission, plan::Plan};
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    blob_reader::BACKOFF,
+    blob_reader::get_patiently,
     handle::LeaderHandle,
     predecessor::{Ancestry, Predecessors},
     refusals::Refusals,
@@ -88,26 +87,20 @@ impl ChildStarter {
         if terms.text.size > MAX_FILE_BYTES as u64 {
             return Err(failed(format!("the plan {path} has more than {} MiB", MAX_FILE_BYTES >> 20)));
         }
-        let text = self.read(terms.text).await?;
+        let text = self.read(&terms.run, terms.text).await?;
         let (parsed, mut options) = parse(path, text.clone(), Options::for_child(terms)).await?;
         let Some(wanted) = parsed.texts(&terms.files) else { return Ok(parsed.plan) };
         drop(parsed);
         let mut texts = BTreeMap::new();
         for blob in wanted {
-            texts.insert(blob, self.read(blob).await?.to_vec());
+            texts.insert(blob, self.read(&terms.run, blob).await?.to_vec());
         }
         options.texts = Some(texts);
         Ok(parse(path, text, options).await?.0.plan)
     }
 
-    async fn read(&self, blob: Blob) -> Result<Bytes, Failure> {
-        let read = async {
-            (|| self.blobs.get_bytes(blob))
-                .retry(BACKOFF)
-                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
-                .notify(|error, _| tracing::warn!(%error, "cannot read a child's plan; trying on"))
-                .await
-        };
+    async fn read(&self, run: &RunId, blob: Blob) -> Result<Bytes, Failure> {
+        let read = get_patiently(&self.blobs, run, "a child's plan", blob);
         let text = if blob.size > LARGEST_KEPT_TEXT { read.await } else { self.texts.get_or(blob, read).await };
         text.map_err(|error| failed(format!("its plan cannot be read: {error}")))
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use backon::Retryable as _;
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{
     RunId,
@@ -12,7 +11,7 @@ use baton_proto::{
 use bytes::Bytes;
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 
-use super::blob_reader::BACKOFF;
+use super::blob_reader::{get_patiently, put_patiently};
 use crate::engine::ItemFile;
 
 const STORED_AT_ONCE: usize = 16;
@@ -33,13 +32,7 @@ pub(super) async fn expand(blobs: &Blobs, file: ItemFile) -> Result<Expansion, U
     items::check_size(records.as_ref(), blob.size)?;
     let bytes = match inline {
         Some(text) => Bytes::from(text),
-        None => {
-            (|| blobs.get_bytes(blob))
-                .retry(BACKOFF)
-                .when(|error| !matches!(error, BlobError::Missing(_) | BlobError::Corrupt { .. }))
-                .notify(|error, _| tracing::warn!(%run, %error, "cannot read a list of items; trying on"))
-                .await?
-        }
+        None => get_patiently(blobs, &run, "a list of items", blob).await?,
     };
     let read = tokio::task::spawn_blocking(move || {
         let mut contents = HashMap::new();
@@ -55,11 +48,7 @@ pub(super) async fn expand(blobs: &Blobs, file: ItemFile) -> Result<Expansion, U
 }
 
 async fn store(blobs: &Blobs, run: &RunId, content: Bytes) -> Result<(), BlobError> {
-    (|| blobs.put_bytes(content.clone()))
-        .retry(BACKOFF)
-        .notify(|error, _| tracing::warn!(%run, %error, "cannot store a record; trying on"))
-        .await
-        .map(drop)
+    put_patiently(blobs, run, "a record", content).await.map(drop)
 }
 
 #[cfg(test)]

@@ -146,11 +146,7 @@ impl ChildTotals {
             self.change.removed = self.change.removed.saturating_add(change.removed);
         }
         if let Some(tests) = row.tests {
-            let sum = self.tests.get_or_insert_default();
-            sum.passed = sum.passed.saturating_add(tests.passed);
-            sum.failed = sum.failed.saturating_add(tests.failed);
-            sum.errors = sum.errors.saturating_add(tests.errors);
-            sum.skipped = sum.skipped.saturating_add(tests.skipped);
+            self.tests.get_or_insert_default().add(tests);
         }
         if let Some(usage) = &row.usage {
             self.usage.get_or_insert_default().add(usage);

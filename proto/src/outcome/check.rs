@@ -171,6 +171,13 @@ impl Check {
 }
 
 impl TestCounts {
+    pub fn add(&mut self, other: Self) {
+        self.passed = self.passed.saturating_add(other.passed);
+        self.failed = self.failed.saturating_add(other.failed);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.skipped = self.skipped.saturating_add(other.skipped);
+    }
+
     pub fn not_passed(self) -> u32 {
         self.failed.saturating_add(self.errors)
     }

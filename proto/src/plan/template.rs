@@ -117,6 +117,16 @@ impl Template {
     /// The variable that stands for two opening braces.
     pub const BRACES: &str = "\"{{\"";
 
+    /// The template that gives this very text, whatever braces it has.
+    pub fn literal(text: &str) -> Self {
+        Self(text.replace("{{", &format!("{{{{ {} }}}}", Self::BRACES)))
+    }
+
+    /// The `FIELD` of each `{{ item.FIELD }}`.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.variables().filter_map(|name| name.strip_prefix("item."))
+    }
+
     /// The text in order, each piece with the variable that it is, if any.
     fn pieces(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let mut rest = self.0.as_str();

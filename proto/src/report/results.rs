@@ -91,11 +91,10 @@ impl TestResults {
     }
 
     pub fn counts(&self) -> TestCounts {
-        self.0.iter().fold(TestCounts::default(), |sum, test| TestCounts {
-            passed: sum.passed.saturating_add(test.passed),
-            failed: sum.failed.saturating_add(test.failed),
-            errors: sum.errors.saturating_add(test.errors),
-            skipped: sum.skipped.saturating_add(test.skipped),
-        })
+        let mut sum = TestCounts::default();
+        for &Test { passed, failed, errors, skipped, .. } in &self.0 {
+            sum.add(TestCounts { passed, failed, errors, skipped });
+        }
+        sum
     }
 }

@@ -59,8 +59,8 @@ impl RunState {
 
     /// The fields that the node's `writes` name.
     fn written_fields(&self, node: NodeIx, item: &Item) -> Fields {
-        let variables = self.spec(node).writes.iter().flatten().flat_map(Template::variables);
-        let fields = variables.filter_map(|name| item.fields.get_key_value(name.strip_prefix("item.")?));
+        let named = self.spec(node).writes.iter().flatten().flat_map(Template::fields);
+        let fields = named.filter_map(|name| item.fields.get_key_value(name));
         fields.map(|(name, field)| (name.clone(), field.clone())).collect()
     }
 

@@ -183,7 +183,7 @@ fn load(plan: &PlanArguments, purpose: PlanUse) -> Result<PlanFile> {
 }
 
 fn one_node(mut asked: AgentArguments) -> Result<PlanArguments> {
-    asked.prompt = asked.prompt.replace("{{", &format!("{{{{ {} }}}}", Template::BRACES));
+    asked.prompt = Template::literal(&asked.prompt).0;
     let mut node = json!(asked);
     node["agent"] = json!("agent");
     let mut plan =
