@@ -12,6 +12,7 @@ mod observe;
 mod once_cache;
 mod operations;
 mod probe;
+mod proofs;
 mod recent;
 mod runs;
 mod store;
@@ -51,7 +52,6 @@ use tokens::Tokens;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use worker_client::WorkerClient;
-use write_marks::WriteMarks;
 
 /// How long a stop waits for responses that are under way.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -153,7 +153,7 @@ impl Coordinator {
                 webhook,
                 recent: recent.clone(),
                 gauges: gauges.clone(),
-                responder: Responder::new(&bus, &bus_signer, &tokens, WriteMarks::new(&blobs), &leader),
+                responder: Responder::new(&bus, &bus_signer, &tokens, &store, &blobs, &leader),
                 dispatcher: Dispatcher::new(&bus, &workers, &leader),
                 blob_reader: BlobReader::new(&blobs, &leader),
                 cache_finder: CacheFinder::new(&store, &blobs, &workers, &leader),

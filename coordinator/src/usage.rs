@@ -199,6 +199,7 @@ mod tests {
             rerun: None,
             plan: plan.clone(),
             parent: None,
+            trigger: None,
         };
         let run = RunState::submit(submission, Time(0)).unwrap().0.summary();
         let used = Some(Usage { requests: 1, input_tokens: 5, ..Usage::default() });

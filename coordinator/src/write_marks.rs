@@ -16,6 +16,8 @@ fn text(run: &RunId, node: &NodeId, intent: Intent) -> String {
     let what = match intent {
         Intent::Write => "write",
         Intent::Record => "record",
+        Intent::PullRequest => "pull request",
+        Intent::Status => "status",
     };
     format!("Baton has let the {what} of {run}/{node} begin.\n")
 }
@@ -36,7 +38,8 @@ pub fn effects(plan: &Plan) -> impl Iterator<Item = &NodeId> {
 
 /// Every mark that a run of this plan can have.
 pub fn of_plan(run: &RunId, plan: &Plan) -> impl Iterator<Item = Digest> {
-    effects(plan).flat_map(move |node| Intent::ALL.map(|intent| digest(run, node, intent)))
+    let effects = plan.nodes.iter().filter_map(|(name, node)| Some((name, node.effect()?)));
+    effects.flat_map(move |(node, effect)| effect.action.intents().iter().map(move |&intent| digest(run, node, intent)))
 }
 
 /// Whose writes a search is for.

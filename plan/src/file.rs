@@ -14,6 +14,7 @@ use crate::{
     check_file::{FileOr, VerifyFile},
     decode::{Boxed, Decode, Either, KeyContext, List, Map, Nullable, Positioned, Verbatim},
     diagnostic::{DiagnosticSink, Position},
+    effect::EffectFile,
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::{MAX_NODES, MAX_SERVICES},
     reference::{ChildReference, Reference},
@@ -280,23 +281,4 @@ keys! {
         args: Key<Verbatim>,
     }
 
-    /// A write: `append` with `target`, or `push` with `branch` and `message`.
-    struct EffectFile as "Effect" {
-        /// A connector in the worker's settings. It can use params.
-        connector: Positioned<Fillable<Word>>,
-        /// NODE.handoff: the handoff whose proposal is appended.
-        append: Key<Reference>,
-        /// What to append to. A template.
-        target: Key<Template>,
-        /// The node whose tree is pushed, as one commit.
-        push: Key<NodeId>,
-        /// With `push`: which of the connector's repositories. The default is the source's, if this connector fetched it.
-        repo: Key<Fillable<Repository>>,
-        /// The branch to push. A template.
-        branch: Key<Template>,
-        /// The commit's message. A template.
-        message: Key<Template>,
-        /// Whether to push a tree that has passed no check. The default is false, and true in version 1.
-        unchecked: Key<Flag>,
-    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use baton_proto::{
     NodeId, RelPath,
-    plan::{Action, Need, Node, Product, Work},
+    plan::{Action, Need, Node, Product, QUOTED_INPUT, Work},
 };
 use indexmap::IndexMap;
 
@@ -47,6 +47,8 @@ pub(crate) enum ReferenceUse {
     Merged,
     Kept,
     Proposal,
+    /// A pull request or a comment quotes the product.
+    Quoted(Product),
     Push,
     Changed,
 }
@@ -188,7 +190,12 @@ impl Linker {
 
     /// Gives an effect what it takes from the node that it names.
     fn bind_effect(&mut self, index: usize, report: &mut DiagnosticSink) -> Option<()> {
-        let links = &self.drafts[index].as_ref()?.links;
+        let UnlinkedNode { node, links, .. } = self.drafts[index].value.as_mut()?;
+        for link in &*links {
+            if let ReferenceUse::Quoted(select) = &link.purpose {
+                node.needs.insert(QUOTED_INPUT.parse().ok()?, Need { from: link.to.clone(), select: select.clone() });
+            }
+        }
         let Some(link) = links.iter().find(|link| matches!(link.purpose, ReferenceUse::Proposal | ReferenceUse::Push))
         else {
             return Some(());
@@ -231,17 +238,17 @@ impl Linker {
 impl UnlinkedNode {
     /// Why this node, which is called `to`, cannot serve a reference, and what to do about that.
     fn refusal(&self, to: &NodeId, purpose: &ReferenceUse) -> Option<(String, String)> {
-        use ReferenceUse::{Changed, Kept, List, Merged, Order, Proposal, Push, Tree};
+        use ReferenceUse::{Changed, Kept, List, Merged, Order, Proposal, Push, Quoted, Tree};
         let has_items = self.node.for_each.is_some();
         let single = match purpose {
             Order => return None,
-            ReferenceUse::Product(Product::Results) | List(Product::Results) => {
+            ReferenceUse::Product(Product::Results) | List(Product::Results) | Quoted(Product::Results) => {
                 let message = format!("`{to}` has no `for_each`, so it has no results");
                 return (!has_items).then(|| (message, "name its log, patch, handoff or outputs".into()));
             }
             Tree | Push => Some(("tree", "join its trees with a `merge` node, and name that")),
             Kept => Some(("set of kept paths", "keep them in a node that runs once")),
-            List(_) | Proposal => Some(("product", "gather its products in a node that `needs` them")),
+            List(_) | Proposal | Quoted(_) => Some(("product", "gather its products in a node that `needs` them")),
             ReferenceUse::Product(_) | Merged | Changed => None,
         };
         if let Some((what, hint)) = single.filter(|_| has_items) {
@@ -261,16 +268,24 @@ impl UnlinkedNode {
             Changed if self.node.base.is_none() && self.node.writes.as_ref().is_some_and(Vec::is_empty) => {
                 return Some((format!("`{to}` may change no file, so this never holds"), "see its `writes`".into()));
             }
-            ReferenceUse::Product(Product::Handoff) | Proposal if kind != WrittenKind::Agent => {
+            ReferenceUse::Product(Product::Handoff) | Quoted(Product::Handoff) | Proposal
+                if kind != WrittenKind::Agent =>
+            {
                 ("handoff".to_owned(), "`agent`")
             }
-            ReferenceUse::Product(Product::Evidence) if kind != WrittenKind::Read => ("evidence".to_owned(), "`read`"),
-            ReferenceUse::Product(product @ Product::Output { .. }) | List(product @ Product::Output { .. })
+            ReferenceUse::Product(Product::Evidence) | Quoted(Product::Evidence) if kind != WrittenKind::Read => {
+                ("evidence".to_owned(), "`read`")
+            }
+            ReferenceUse::Product(product @ Product::Output { .. })
+            | List(product @ Product::Output { .. })
+            | Quoted(product @ Product::Output { .. })
                 if !kind.has_command() =>
             {
                 (product.to_string(), "`run` and `agent`")
             }
-            ReferenceUse::Product(Product::Patch) | Changed if !kind.has_tree() => ("patch".to_owned(), WITH_TREES),
+            ReferenceUse::Product(Product::Patch) | Quoted(Product::Patch) | Changed if !kind.has_tree() => {
+                ("patch".to_owned(), WITH_TREES)
+            }
             Tree | Merged | Push if !kind.has_tree() => ("tree".to_owned(), WITH_TREES),
             _ => return None,
         };

@@ -23,6 +23,7 @@ mod decode;
 mod default_links;
 mod diagnostic;
 mod each;
+mod effect;
 mod entry;
 mod exposure;
 mod file;

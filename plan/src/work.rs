@@ -1,9 +1,9 @@
-//! Resolves what a node does: its command, agent, merge, reads or effect.
+//! Resolves what a node does: its command, agent, merge or reads.
 
 use baton_proto::{
     NodeId,
     handoff::Artifact,
-    plan::{Action, Agent, AgentWork, Call, Effect, Fix, Merge, Product, Program, Read, Review, Role, Template, Work},
+    plan::{Agent, AgentWork, Call, Fix, Merge, Program, Read, Review, Role, Template, Work},
     text::quoted,
 };
 use indexmap::IndexSet;
@@ -13,16 +13,14 @@ use crate::{
     check_file::FileOr,
     decode::{Either, Positioned},
     diagnostic::Position,
-    file::{EffectFile, NodeFile, ReadFile},
+    file::{NodeFile, ReadFile},
     graph::{NodeReference, ReferenceUse},
-    keys::Keys,
     kind::WrittenKind,
-    limits::{MAX_COMMIT_MESSAGE_BYTES, MAX_LINE_BYTES, MAX_PROMPT_BYTES},
+    limits::MAX_PROMPT_BYTES,
     preflight::ConnectorUse,
     resolver::Resolver,
-    scalar::{Fillable, Word, is_line, unfilled},
+    scalar::{Fillable, Word, unfilled},
     settings::command,
-    source::SourceKind,
     yaml::{MapEntry, Shape, Value},
 };
 
@@ -178,7 +176,7 @@ impl Resolver<'_> {
     }
 
     /// The connector's name, if it is known. Only then can a preflight look for it.
-    fn connector(
+    pub fn connector(
         &mut self,
         node: &NodeId,
         file: &Positioned<Fillable<Word>>,
@@ -218,104 +216,5 @@ impl Resolver<'_> {
                 }
             },
         }
-    }
-
-    fn effect(
-        &mut self,
-        name: &NodeId,
-        file: &Positioned<EffectFile>,
-        links: &mut Vec<NodeReference>,
-    ) -> Option<Effect> {
-        let (verb, keys): (_, &[_]) = match (&file.append, &file.push) {
-            (Some(_), None) => ("append", &["target"]),
-            (None, Some(_)) => ("push", &["branch", "message"]),
-            _ => {
-                self.report.error(file.at, "`effect` needs exactly one of `append` and `push`");
-                return None;
-            }
-        };
-        let takes = |key| {
-            ["connector", verb].contains(&key)
-                || keys.contains(&key)
-                || matches!((verb, key), ("push", "unchecked" | "repo"))
-        };
-        for (key, at) in file.given().filter(|(key, _)| !takes(*key)) {
-            self.report.error(at, format!("`{key}` means nothing with `{verb}`"));
-        }
-        for key in keys.iter().filter(|key| !file.given().any(|(given, _)| given == **key)) {
-            self.report.error(file.at, format!("`{verb}` needs `{key}`"));
-        }
-        let action = if let Some(append) = &file.append {
-            if append.0.select != Product::Handoff {
-                let hint = format!("write {}.handoff", append.0.from);
-                self.report.hinted(append.at, "`append` takes the handoff that holds the proposal", hint);
-            }
-            links.push(NodeReference { at: append.at, to: append.0.from.clone(), purpose: ReferenceUse::Proposal });
-            let target =
-                self.argument(file.target.as_ref()?, "a target", MAX_LINE_BYTES, |text| is_line(text, MAX_LINE_BYTES));
-            Action::Append { target, task: Template::default() }
-        } else {
-            let push = file.push.as_ref()?;
-            links.push(NodeReference { at: push.at, to: push.value.clone(), purpose: ReferenceUse::Push });
-            match (self.source, &self.reading.parent) {
-                (SourceKind::Absent, None) => {
-                    let message = "the plan has no `source`, so a push has no commit to build on";
-                    self.report.warn(push.at, message, "add one");
-                }
-                (SourceKind::Absent, Some(_)) => {
-                    let message =
-                        "neither this plan nor one above it has a `source`, so a push has no commit to build on";
-                    self.report.hinted(push.at, message, "give the root one, or fetch one here through a `connector`");
-                }
-                _ => {}
-            }
-            Action::Push {
-                branch: self.argument(
-                    file.branch.as_ref()?,
-                    "a branch's name of up to 200 bytes",
-                    MAX_LINE_BYTES,
-                    |text| baton_proto::effect::check_branch(text).is_ok(),
-                ),
-                message: self.argument(file.message.as_ref()?, "a commit message", MAX_COMMIT_MESSAGE_BYTES, |text| {
-                    !text.trim().is_empty()
-                }),
-            }
-        };
-        let target = file.branch.as_ref().or(file.target.as_ref()).filter(|target| self.params.fills(target));
-        let connector = self.connector(name, &file.connector, target.map(|target| target.at));
-        let repo = match &file.repo {
-            Some(repo) => Some(self.params.value("repo", repo, self.report).map(|repo| repo.0).unwrap_or_default()),
-            None => connector.as_ref().zip(file.push.as_ref()).and_then(|(name, _)| self.source_repo(name, file.at)),
-        };
-        let is_gated = self.version.has_gates() && file.push.is_some();
-        let require_check = file.unchecked.as_ref().map_or(is_gated, |unchecked| !unchecked.0);
-        Some(Effect { connector: connector.unwrap_or_default(), repo, action, skip_unchanged: is_gated, require_check })
-    }
-
-    /// The repository of the source, if this connector fetches it. A child's run is not told what its parent fetched.
-    fn source_repo(&mut self, through: &str, at: Position) -> Option<String> {
-        let SourceKind::Fetched { connector, repo, is_inherited } = self.source else { return None };
-        if connector.is_empty() {
-            return Some(String::new());
-        }
-        let repo = repo.clone().filter(|_| connector == through)?;
-        if *is_inherited {
-            let message = format!("the push needs a `repo`, as a plan above this one fetches through `{through}`");
-            self.report.hinted(at, message, "pass the repository's name in `params`");
-        }
-        Some(repo)
-    }
-
-    fn argument(
-        &mut self,
-        template: &Positioned<Template>,
-        what: &str,
-        longest: usize,
-        valid: fn(&str) -> bool,
-    ) -> Template {
-        if let Some(text) = self.params.preview(template, longest, self.report).filter(|text| !valid(text)) {
-            self.report.error(template.at, format!("{} is not valid as {what}", quoted(&text)));
-        }
-        template.value.clone()
     }
 }

@@ -58,6 +58,9 @@ pub struct Abilities {
     /// The `repos` of each connector that has several repositories.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub repos: BTreeMap<String, Vec<String>>,
+    /// The connectors that lead to a forge.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub forges: BTreeSet<String>,
     /// The providers that the worker has a key for: `anthropic` and `openai`.
     pub models: BTreeSet<String>,
     /// Why the engine, a connector or a model key cannot be used, by the name of what is missing.
@@ -84,10 +87,13 @@ pub enum Requirement {
         connector: String,
         repo: Option<String>,
     },
+    Forge(String),
     Write {
         connector: String,
         target: String,
     },
+    /// `targets` are branches, so they do not bound comments.
+    Comment(String),
     Engine,
     Cpus {
         millicpus: u64,
@@ -134,7 +140,13 @@ impl ModelProvider {
 pub fn requirements(node: &Node, step: Option<&Step>) -> Vec<Requirement> {
     let runs_own_work = match &node.work {
         Work::Read(read) => return vec![Requirement::Connector(read.connector.clone())],
-        Work::Effect(effect) => return repository(&effect.connector, effect.repo.as_ref()),
+        Work::Effect(effect) => {
+            let mut required = repository(&effect.connector, effect.repo.as_ref());
+            if effect.action.needs_forge() {
+                required.insert(1, Requirement::Forge(effect.connector.clone()));
+            }
+            return required;
+        }
         Work::Fetch(fetch) => return repository(&fetch.connector, fetch.repo.as_ref()),
         Work::Plan(_) => return Vec::new(),
         // A merge's first attempt only merges and checks. Its fixer runs in later rounds, if at all.
@@ -175,9 +187,12 @@ fn repository(connector: &str, repo: Option<&String>) -> Vec<Requirement> {
 
 /// What an effect also requires until its write has begun. After that it only re-reads.
 pub fn write_requirement(node: &Node, values: Values<'_>) -> Option<Requirement> {
-    let Work::Effect(effect) = &node.work else { return None };
-    let (Action::Append { target, .. } | Action::Push { branch: target, .. }) = &effect.action;
-    Some(Requirement::Write { connector: effect.connector.clone(), target: target.fill(values) })
+    let effect = node.effect()?;
+    let connector = effect.connector.clone();
+    Some(match &effect.action {
+        Action::Comment { .. } => Requirement::Comment(connector),
+        action => Requirement::Write { connector, target: action.target().fill(values) },
+    })
 }
 
 /// The names that a worker may hold a node's secret under. A setting from the environment arrives in lower case.
@@ -199,6 +214,7 @@ impl Abilities {
             connectors: BTreeSet::new(),
             writes: BTreeMap::new(),
             repos: BTreeMap::new(),
+            forges: BTreeSet::new(),
             models: BTreeSet::new(),
             faults: BTreeMap::new(),
         }
@@ -232,6 +248,8 @@ impl Abilities {
             Requirement::Secret(name) => secret_spellings(name).iter().any(|name| self.secrets.contains(name)),
             Requirement::Model(provider) => self.models.contains(provider.name()),
             Requirement::Connector(name) => self.connectors.contains(name),
+            Requirement::Forge(name) => self.forges.contains(name),
+            Requirement::Comment(name) => self.writes.contains_key(name),
             Requirement::Repo { .. } | Requirement::Write { .. } => self.check_bounds(requirement).is_ok(),
             Requirement::Engine => self.engine,
             Requirement::Cpus { millicpus } => self.capacity.is_none_or(|it| *millicpus <= it.per_node.millicpus),
@@ -315,6 +333,10 @@ impl Requirement {
                  `pool` to one whose workers have it"
             ),
             Self::Repo { connector, .. } => format!("check `url` and `repos` in [connectors.{connector}]"),
+            Self::Forge(name) => format!(
+                "a pull request or a comment needs a connector of kind \"gitea\" or \"github\", and {name} is neither"
+            ),
+            Self::Comment(name) => format!("connector {name} may not write: its `allow_mutations` is off"),
             Self::Write { connector, .. } => {
                 format!("check `allow_mutations` and `targets` in [connectors.{connector}]")
             }
@@ -343,6 +365,8 @@ impl fmt::Display for Requirement {
             Self::Write { connector, target } => {
                 write!(f, "right to write {target:?} through {}", text::line(connector))
             }
+            Self::Forge(name) => write!(f, "forge in connector {}", text::line(name)),
+            Self::Comment(name) => write!(f, "right to comment through {}", text::line(name)),
             Self::Engine => f.write_str("container engine"),
             Self::Cpus { millicpus } => write!(f, "room for {}", resources::cpus(*millicpus)),
             Self::Memory { bytes } => write!(f, "room for {}", resources::memory(*bytes)),

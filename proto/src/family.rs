@@ -49,6 +49,7 @@ pub struct ChildTerms {
     pub refetch: bool,
     /// A person's words for the child's agents, from the parent's rerun.
     pub message: Option<String>,
+    pub trigger: Option<crate::trigger::Triggered>,
 }
 
 impl ChildTerms {
@@ -61,6 +62,7 @@ impl ChildTerms {
             source: if plan.fetch().is_some() { Source::EMPTY } else { self.source.clone() },
             rerun: None,
             parent: Some(self.parent.clone()),
+            trigger: self.trigger.clone(),
             plan,
         }
     }
@@ -87,6 +89,9 @@ pub struct Overview {
     pub tests: Option<TestCounts>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub caveats: BTreeSet<CaveatCode>,
+    /// The page of its first pull request, or else of its first comment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
 /// How a child ended. Its own log gives all of this.
@@ -116,10 +121,10 @@ impl Ending {
     /// Whether both tell of the same log. Caveats and the words of an error are not format, so they may differ.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let Self { status, size, root, error, result, overview, charges, grants, wrote } = self;
-        let Overview { change, tests, caveats: _ } = overview;
+        let Overview { change, tests, url, caveats: _ } = overview;
         (status, size, root, result) == (&other.status, &other.size, &other.root, &other.result)
             && (charges, grants, wrote) == (&other.charges, &other.grants, &other.wrote)
-            && (change, tests) == (&other.overview.change, &other.overview.tests)
+            && (change, tests, url) == (&other.overview.change, &other.overview.tests, &other.overview.url)
             && error.as_ref().map(|error| error.code) == other.error.as_ref().map(|error| error.code)
     }
 }

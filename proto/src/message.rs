@@ -1,16 +1,16 @@
 //! What the coordinator and its workers say to each other over the bus. [`crate::wire`] signs it.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod ask;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Amount, AttemptId, Blob, Failure, Intent, NodeId, Nonce, Pool, RunId, Spend, Task,
+    Amount, AttemptId, Blob, CommitId, Intent, NodeId, Nonce, Pool, RunId, Spend, Task,
     abilities::{Abilities, Capacity},
-    cache::{CacheFacts, CacheQuestion, ImageIdentity},
-    effect::{Recovery, RecoveryRequest},
+    effect::Account,
     token::EnrolmentProof,
 };
+pub use ask::*;
 
 const VERSION: u32 = 1;
 
@@ -51,10 +51,31 @@ pub enum Request {
     Intend { attempt: AttemptId, intent: Intent },
     /// Asks for the text that the attempt's manifest names in `lists`. Answered by `Lists` or `Refused`.
     Lists { attempt: AttemptId, offset: usize },
+    /// Asks what only the coordinator knows. Answered by `Informed`, `Later` or `Refused`.
+    Inquire { attempt: AttemptId, about: Inquiry },
     /// The worker holds nothing and is going. Answered by `Accepted`.
     Leave,
     /// Claims and seals under one signature. Answered by `Several`. After any other answer, each is sent alone.
     Several(Vec<Request>),
+}
+
+/// What an effect's attempt may ask about. [`Information`] has the answer under the same name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Inquiry {
+    Account,
+    /// Which of these commits Baton has pushed to the node's branch.
+    OwnCommits(Vec<CommitId>),
+    /// The proof of the node's approved push, as a blob.
+    Proof,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Information {
+    Account(Account),
+    OwnCommits(Vec<CommitId>),
+    Proof(Blob),
 }
 
 /// The most requests in one [`Request::Several`].
@@ -151,6 +172,7 @@ pub enum Reply {
     Allowance(Amount),
     /// At most [`LISTS_PAGE`] bytes, from the offset that was asked for.
     Lists(#[serde(with = "crate::seal::base64_bytes")] Vec<u8>),
+    Informed(Information),
     /// Other attempts hold what is left of the budget; ask again.
     Later,
     /// Asking again would get the same answer.
@@ -168,63 +190,6 @@ pub enum Stop {
     Cancelled,
     /// The attempt is no longer this worker's: stop, and report nothing.
     Fenced,
-}
-
-/// From the coordinator to one worker.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ask {
-    /// Renew now, because there is an attempt to stop or there are new directions. It needs no answer.
-    Renew,
-    /// Answered by [`ImageAnswer`].
-    Image { name: String },
-    /// Answered by [`ImageContentAnswer`]. Only a worker that declares its abilities can read it.
-    ImageContent { name: String },
-    /// Answered by [`HeldImages`]. It pulls nothing. Like the next, it needs a worker of level 2.
-    HeldImages { names: BTreeSet<String> },
-    /// Answered by [`CacheAnswer`].
-    Cache(Box<CacheQuestion>),
-    /// Answered by [`LogChunk`] as soon as there are bytes past `offset`, or after at most two seconds with none.
-    /// Offsets count the bytes of the log before any cut.
-    Log { attempt: AttemptId, offset: u64 },
-    /// Answered by the names of the worker's connectors.
-    Connectors,
-    /// Answered by [`RecoveryAnswer`].
-    Recover(RecoveryRequest),
-}
-
-/// None if the target holds nothing of the run.
-pub type RecoveryAnswer = Result<Option<Recovery>, Failure>;
-
-/// The id that an image has now on the worker.
-pub type ImageAnswer = Result<String, NoImageId>;
-
-/// The digest of what an image holds now on the worker, if its engine tells enough.
-pub type ImageContentAnswer = Result<Option<crate::Digest>, NoImageId>;
-
-/// Those of the images that the worker has.
-pub type HeldImages = BTreeMap<String, ImageIdentity>;
-
-pub type CacheAnswer = Result<CacheFacts, Failure>;
-
-/// Why a worker cannot give an image's id.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(transparent)]
-#[error("{0}")]
-pub struct NoImageId(pub String);
-
-/// Part of a live log.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LogChunk {
-    /// At most 256 KiB. `offset` is past the one asked for if the bytes between were cut.
-    Bytes {
-        offset: u64,
-        #[serde(with = "crate::seal::base64_bytes")]
-        bytes: Vec<u8>,
-    },
-    /// The worker does not hold that attempt, or not yet.
-    Gone,
 }
 
 #[derive(Debug, thiserror::Error)]

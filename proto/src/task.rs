@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Blob, Digest, FixPrompt, Given, NodeId, RelPath, RunId, Source, Time, Tree, TreeId, Version,
+    Blob, CaveatCode, Digest, FixPrompt, Given, Intent, NodeId, RelPath, RunId, Source, Time, Tree, TreeId, Version,
     cache::CacheKey,
     merge::{Blame, Conflict, Lineage},
     plan::{ListKey, Node, Values},
@@ -180,6 +180,17 @@ pub enum Step {
     Write(Mandate),
     /// The write's intent is spent: re-read, and never write to the target.
     Settle(Mandate),
+    /// Since version 2: draft a contract for the steps that an earlier run left.
+    Finish(Unfinished),
+}
+
+/// A push that an earlier run began, with the later steps that no run has made or may have made.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unfinished {
+    /// The contract whose push it is.
+    pub contract: Blob,
+    pub steps: Vec<Intent>,
 }
 
 /// A further round starts from what the last one left, and does not run `setup` again.
@@ -259,4 +270,10 @@ pub struct Mandate {
     pub log_root: Digest,
     /// Whether an earlier attempt spent the continuity record's intent.
     pub record_intended: bool,
+    /// Since version 2: the steps on a forge whose intents earlier attempts spent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intended: Vec<Intent>,
+    /// Since version 2, and only for a write to a forge, which shows them: the caveats of the approval itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<CaveatCode>,
 }

@@ -105,6 +105,7 @@ pub fn bundle(children: usize, signer: &LogSigner) -> Vec<u8> {
         source: Source::EMPTY,
         rerun: None,
         parent: None,
+        trigger: None,
         plan: parent,
     });
     let name = || "each".parse().unwrap();

@@ -38,6 +38,7 @@ fn parts(version: u32) -> [Entry; 3] {
         source,
         plan,
         parent: None,
+        trigger: None,
     };
     let (run, event) = (submission.run.clone(), Event::Submitted(Box::new(submission)));
     let line = to_json(&Record { version: Some(Version::CURRENT), seq: 0, prev: None, at: Time(1), event });
@@ -104,7 +105,8 @@ fn long_run(nodes: usize, forged: &[usize]) -> Vec<Entry> {
     let options = baton_plan::Options { name: "plan".into(), ..Default::default() };
     let plan = baton_plan::parse(format!("nodes:{text}").as_bytes(), &options).unwrap().plan;
     let (run, source) = ("r".parse().unwrap(), Source::EMPTY);
-    let submission = Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan, parent: None };
+    let submission =
+        Submission { rerun: None, run, by: "me".into(), labels: [].into(), source, plan, parent: None, trigger: None };
     let (mut state, first) = RunState::submit(submission, Time(1)).unwrap();
     let (mut log, mut blobs) = (first + "\n", vec![String::new()]);
     let [worker, stranger] = [1, 2].map(|seed| WorkerSigner::from_seed([seed; 32]));

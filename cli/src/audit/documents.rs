@@ -50,7 +50,7 @@ impl AttemptAudit<'_> {
             (Some(EffectReport::Proposed(offer)), _) => self.offer(offer).await,
             // Only the bundle of the run that wrote has the contract. The summary names that run.
             _ if self.run.state.reused_from(self.attempt.node).is_some() => Ok(()),
-            (Some(EffectReport::Verified { observed }), Some(Step::Write(mandate) | Step::Settle(mandate))) => {
+            (Some(EffectReport::Verified { observed, .. }), Some(Step::Write(mandate) | Step::Settle(mandate))) => {
                 self.reread(mandate, *observed).await
             }
             _ => Ok(()),
@@ -110,7 +110,7 @@ impl AttemptAudit<'_> {
         let holds = contract.steps.first().zip(str::from_utf8(&observed).ok()).is_some_and(|(step, observed)| {
             match &step.operation {
                 Operation::Append(append) => shows_append(observed, &append.before, &step.expected),
-                Operation::Push(_) | Operation::SaveRecord => observed == step.expected,
+                _ => observed == step.expected,
             }
         });
         ProblemCode::Observed

@@ -127,8 +127,12 @@ pub(super) async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> 
                 }
                 change += &show::approval::push(summary, summary.change.as_ref().ok_or_else(mismatch)?, run);
             }
-            // The record's document repeats the note that the append shows.
-            Operation::SaveRecord => {}
+            Operation::PullRequest(write) => change += &show::contract::pull_request(write),
+            Operation::Comment { .. } => {
+                change += &format!("Comment\n{}", show::contract::difference("", &step.expected))
+            }
+            // The record's document repeats the note that the append shows, and the others have their rows.
+            Operation::SaveRecord | Operation::EarlierPush(_) | Operation::Status(_) => {}
         }
     }
     let mut evidence = BTreeMap::new();

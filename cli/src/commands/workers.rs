@@ -67,6 +67,7 @@ fn abilities(abilities: &Abilities) -> String {
         connectors,
         writes,
         repos,
+        forges: _,
         models,
         faults: _,
     } = abilities;

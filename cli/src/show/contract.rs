@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use baton_proto::{
     Blob,
     api::{Approval, NodeView},
-    effect::{Citation, Contract, Evidence, Operation, RecordPlace},
+    effect::{Citation, Contract, Evidence, Operation, PullRequestWrite, RecordPlace, WriteStep},
+    forge::STATUS_CONTEXT,
     text, to_json,
 };
 use console::{Style, style};
@@ -40,6 +41,24 @@ pub fn render(
             Operation::SaveRecord => {
                 rows.push(("Record", format!("a second write, with {tool}, once the first is verified")));
             }
+            Operation::EarlierPush(push) => {
+                rows.push(("Push", format!("none, as an earlier run pushed {}", push.commit)))
+            }
+            Operation::PullRequest(write) => {
+                let draft = if write.draft { ", as a draft" } else { "" };
+                rows.push((
+                    "Then",
+                    match &write.replaces {
+                        Some(standing) => format!("replace the title and the text of pull request {}", standing.number),
+                        None => format!("open a pull request into {}{draft}", write.base),
+                    },
+                ));
+            }
+            Operation::Status(write) => {
+                let state = write.state.name();
+                rows.push(("Then", format!("set the status {STATUS_CONTEXT} to {state}: {}", write.description(run))));
+            }
+            Operation::Comment { issue } => rows.push(("Tool", format!("{tool}, on issue or pull request {issue}"))),
             Operation::Push(push) => {
                 let before = push.before.map_or("no such branch".to_owned(), |at| at.to_string());
                 rows.extend([("Tool", tool.clone()), ("Before", before), ("After", step.expected.clone())]);
@@ -49,6 +68,13 @@ pub fn render(
                 ]);
                 let remarks = push.committed.iter().flat_map(|committed| &committed.remarks);
                 rows.extend(remarks.map(|remark| ("Files", remark.to_string())));
+                let drops = push.drops.iter().flatten();
+                rows.extend(drops.map(|commit| ("Drops", format!("{commit}, which Baton pushed"))));
+                rows.extend(
+                    push.proof.then(|| {
+                        ("Proof", "pushed with the branch; it shows the plan to whoever can clone".to_owned())
+                    }),
+                );
                 commit += &format!("\nCommit\n{}", quoted(push.commit.as_str()));
             }
         }
@@ -57,6 +83,11 @@ pub fn render(
         // The step that saves the document has its own row.
         RecordPlace::Document => None,
         RecordPlace::Trailer => Some("the commit's trailer"),
+        RecordPlace::Append
+            if matches!(contract.steps[..], [WriteStep { operation: Operation::Comment { .. }, .. }]) =>
+        {
+            Some("the comment's last line")
+        }
         RecordPlace::Append => Some("the end of the append; its {{slots}} are filled from this approval"),
     };
     rows.extend(place.map(|place| ("Record", place.to_owned())));
@@ -93,6 +124,13 @@ fn cited(contract: &Contract, citation: &Citation, evidence: Option<&Evidence>) 
     }
     lines.extend(gaps.iter().map(|gap| format!("    NOT WHOLE: {}\n", text::line(gap))));
     lines
+}
+
+/// The title and the text, against those that they replace.
+pub fn pull_request(write: &PullRequestWrite) -> String {
+    let whole = |title: &str, body: &str| format!("{title}\n\n{body}");
+    let before = write.replaces.as_ref().map(|standing| whole(&standing.title, &standing.body)).unwrap_or_default();
+    format!("\nPull request\n{}", difference(&before, &whole(&write.title, &write.body)))
 }
 
 /// Every line of both values, each marked as kept, added or removed.

@@ -107,8 +107,11 @@ fn brief_of(state: &RunState, node: NodeIx) -> Brief {
         Work::Fetch(fetch) => (fetch.rev.clone(), Some(fetch.connector.clone()), fetch.repo.clone()),
         Work::Read(read) => (None, Some(read.connector.clone()), None),
         Work::Effect(effect) => {
-            let (Action::Append { target, task } | Action::Push { branch: target, message: task }) = &effect.action;
-            (Some(task.fill(values)), Some(effect.connector.clone()), Some(target.fill(values)))
+            let task = match &effect.action {
+                Action::Append { task, .. } | Action::Push { message: task, .. } => Some(task.fill(values)),
+                Action::Comment { .. } => None,
+            };
+            (task, Some(effect.connector.clone()), Some(effect.action.target().fill(values)))
         }
     };
     let role = spec.agent().and_then(|work| work.role);

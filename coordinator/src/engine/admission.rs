@@ -4,7 +4,7 @@ use baton_proto::{
     AttemptId, Blob, Intent, Nonce, Spend, WorkerKey,
     abilities::Abilities,
     log::{Event, Start},
-    message::{LISTS_PAGE, Notice, Reply, Request, WorkerInfo},
+    message::{Information, Inquiry, LISTS_PAGE, Notice, Reply, Request, WorkerInfo},
     run::Phase,
     seal::Seal,
 };
@@ -57,6 +57,7 @@ impl Engine {
             Request::Extend { attempt, used } => self.extend(worker, &attempt, used),
             Request::Intend { attempt, intent } => self.intend(worker, &attempt, intent),
             Request::Lists { attempt, offset } => self.lists(worker, &attempt, offset),
+            Request::Inquire { attempt, about } => self.inquire(worker, &attempt, &about),
             Request::Leave => {
                 self.workers.on_leave(worker);
                 Reply::Accepted
@@ -146,6 +147,20 @@ impl Engine {
             || refused(FENCED),
             |(task, allowance)| Reply::Granted { task: Box::new(task), allowance, traceparent: None },
         )
+    }
+
+    /// `Accepted` says that the worker may ask, and that the answer is not in the engine.
+    fn inquire(&self, worker: WorkerKey, attempt: &AttemptId, about: &Inquiry) -> Reply {
+        let held = self.held_by(worker, attempt).and_then(|(id, node)| Some((self.run(&id)?, node)));
+        let Some((state, node)) = held else { return refused(FENCED) };
+        match (about, state.spec(node).effect()) {
+            (Inquiry::Account, Some(_)) => Reply::Informed(Information::Account(state.account(node))),
+            (Inquiry::OwnCommits(_), Some(effect)) if effect.action.updates() => Reply::Accepted,
+            (Inquiry::Proof, _) if state.mandate(node).and(state.offer(node)).is_some_and(|it| it.proof) => {
+                Reply::Accepted
+            }
+            _ => refused("the node has no need of that"),
+        }
     }
 
     fn lists(&self, worker: WorkerKey, attempt: &AttemptId, offset: usize) -> Reply {

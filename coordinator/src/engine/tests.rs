@@ -30,7 +30,16 @@ pub fn submitted(id: &str, plan: &str, at: Time) -> (RunState, String) {
     let commit = plan.nodes.values().find_map(|node| node.pushes()).map(|_| "1".repeat(40).parse().unwrap());
     let source = Source { commit, commit_tree: commit.map(|_| Source::EMPTY.tree), ..Source::EMPTY };
     RunState::submit(
-        Submission { run: id.parse().unwrap(), by: "admin".into(), labels, source, rerun: None, plan, parent: None },
+        Submission {
+            run: id.parse().unwrap(),
+            by: "admin".into(),
+            labels,
+            source,
+            rerun: None,
+            plan,
+            parent: None,
+            trigger: None,
+        },
         at,
     )
     .unwrap()

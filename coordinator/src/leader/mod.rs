@@ -11,6 +11,7 @@ mod election;
 mod feed;
 mod handle;
 mod images;
+mod inquiries;
 mod intake;
 mod item_lists;
 mod journal;

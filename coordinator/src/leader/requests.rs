@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use baton_backends::{Bus, BusError, MAX_MESSAGE, Requests, telemetry};
+use baton_backends::{Blobs, Bus, BusError, MAX_MESSAGE, Requests, telemetry};
 use baton_proto::{
     AttemptId, Intent, Pool, WorkerKey,
     abilities::Abilities,
@@ -16,11 +16,13 @@ use tokio::task::JoinSet;
 
 use super::{
     handle::{LeaderHandle, Unavailable},
+    inquiries::Inquiries,
     roster::UNKNOWN_TOKEN,
     state::TermState,
     tickets::{Freshness, Tickets},
 };
 use crate::{
+    store::Store,
     tokens::{TokenError, Tokens},
     write_marks::WriteMarks,
 };
@@ -33,6 +35,7 @@ pub struct Responder {
     signer: Arc<CoordinatorSigner>,
     tokens: Arc<Tokens>,
     marks: WriteMarks,
+    inquiries: Inquiries,
     leader: LeaderHandle,
 }
 
@@ -41,14 +44,16 @@ impl Responder {
         bus: &Bus,
         signer: &Arc<CoordinatorSigner>,
         tokens: &Arc<Tokens>,
-        marks: WriteMarks,
+        store: &Store,
+        blobs: &Blobs,
         leader: &LeaderHandle,
     ) -> Arc<Self> {
         Arc::new(Self {
             bus: bus.clone(),
             signer: signer.clone(),
             tokens: tokens.clone(),
-            marks,
+            marks: WriteMarks::new(blobs),
+            inquiries: Inquiries::new(store, blobs, leader),
             leader: leader.clone(),
         })
     }
@@ -125,6 +130,7 @@ async fn decide(responder: &Responder, received: &SignedRequest<'_>) -> Result<R
             Ok(refusal("leave to write must be asked for alone"))
         }
         Ok(Request::Intend { attempt, intent }) => intend(responder, key, attempt, intent).await,
+        Ok(Request::Inquire { attempt, about }) => responder.inquiries.answer(key, attempt, about).await,
         Ok(Request::Several(requests)) => {
             let checked: Vec<_> = requests.into_iter().map(|request| check(key, request)).collect();
             responder.leader.call(|term| Reply::Several(checked.into_iter().map(|it| it(term)).collect())).await

@@ -121,7 +121,7 @@ impl Rerunner {
         let source_now = source_now.filter(|tree| *tree != source.tree);
         let labels = earlier.labels.clone().into_iter().chain(labels).collect();
         let run = RunId::new(now(), random());
-        let mut submission = Submission { run, by, labels, source, rerun: None, plan, parent: None };
+        let mut submission = Submission { run, by, labels, source, rerun: None, plan, parent: None, trigger: None };
         let rerun = self.carry_over.rerun(&earlier, &submission).await?;
         check_renamed(&earlier.plan, &submission.plan, &rerun)?;
         submission.rerun = Some(Rerun { message, source_now, refetch, ..rerun });

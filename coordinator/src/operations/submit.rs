@@ -116,7 +116,8 @@ impl Submitter {
         let at = now();
         let run = RunId::new(at, random());
         let warnings = self.preflight(&parsed, idempotency_key.as_ref()).await?;
-        let submission = Submission { run, by, labels, source, rerun: None, plan: parsed.plan, parent: None };
+        let submission =
+            Submission { run, by, labels, source, rerun: None, plan: parsed.plan, parent: None, trigger: None };
         Ok(Submitted { warnings, ..self.start(submission, at, idempotency_key).await? })
     }
 
@@ -309,6 +310,7 @@ mod tests {
             rerun: None,
             plan: baton_plan::parse(text.as_bytes(), &Default::default()).unwrap().plan,
             parent: None,
+            trigger: None,
         };
         assert_eq!(fingerprint(&submission).hex(), "83470c784444976de18d47fe923478612c273c2619d8e21e329bef70d1da0e98");
         submission.rerun = Some(Rerun {

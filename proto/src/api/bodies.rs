@@ -99,6 +99,8 @@ pub struct RunSummary {
     /// For a child: the node whose change and tests its parent shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result_node: Option<NodeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<crate::trigger::Triggered>,
     pub submitted_at: Time,
     pub ended_at: Option<Time>,
     /// How many nodes have each status.
@@ -249,6 +251,9 @@ pub struct NodeView {
     /// Who approved the node's write, and what stood behind that name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approver: Option<Box<Approver>>,
+    /// The page of the node's pull request or comment, or of its child's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
 impl NodeView {

@@ -1,5 +1,6 @@
 //! What the HTTP API sends and takes. Nothing else in this crate depends on it.
 
+mod account;
 mod approval;
 mod assessments;
 mod bodies;

@@ -89,6 +89,8 @@ fn offered(run: &mut Script, change: Option<Blob>) -> PushSummary {
         change,
         committed_tree: None,
         uncommitted: None,
+        steps: Vec::new(),
+        proof: false,
     };
     let effect = Some(Box::new(EffectReport::Proposed(offer)));
     assert_eq!(run.state.approval(run.node("ship")), None);

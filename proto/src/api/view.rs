@@ -4,7 +4,7 @@ use super::bodies::{Awaited, Cause, FetchView, NodeDetail, NodeView, RunSummary,
 use crate::{
     Caveat, FixPrompt, NodeId, Outcome, WaitReason,
     merge::MergeReport,
-    plan::{Node, Product, Work},
+    plan::{Product, Work},
     run::{NodeIx, Phase, RunState},
     text::some_of,
 };
@@ -20,6 +20,7 @@ impl RunState {
             parent: self.started_by().map(|parent| parent.run.clone()),
             parent_node: self.started_by().map(|parent| parent.node.clone()),
             result_node: self.started_by().and_then(|_| self.result_node()).cloned(),
+            trigger: self.submission().trigger.clone(),
             submitted_at: self.submitted_at(),
             ended_at: self.ended_at(),
             counts: self.counts().clone(),
@@ -29,10 +30,6 @@ impl RunState {
             anchor: None,
             set_aside: None,
         }
-    }
-
-    fn result_node(&self) -> Option<&NodeId> {
-        self.plan().result.as_ref().or_else(|| self.plan().nodes.values().find_map(Node::pushes))
     }
 
     pub fn view(&self, nodes: impl IntoIterator<Item = NodeIx>) -> RunView {
@@ -87,6 +84,7 @@ impl RunState {
             rejected,
             reused_from: self.reused_from(node).cloned(),
             cached: self.spec(node).cache.is_some() && self.reused_from(node).is_some(),
+            url: self.url(node).cloned(),
             approver: self.approver(node).cloned().map(Box::new),
         }
     }

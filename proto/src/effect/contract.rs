@@ -3,13 +3,15 @@
 use serde_json::Value;
 
 use super::{
+    approval::WriteKind,
     evidence::Citation,
+    forge::fill_approval,
     gate::Policy,
     record::{self, RecordPlace},
     scope::WriteScope,
     step::{Operation, Push, WriteStep},
 };
-use crate::{Blob, Code, Failure, Mandate, NodeId, Offer, RunId};
+use crate::{Blob, Code, CommitId, Failure, Intent, Mandate, NodeId, Offer, RunId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contract {
@@ -56,51 +58,51 @@ impl Contract {
             fixture,
             target,
             stop_conditions: stop_conditions(&steps, valid_for_ms),
+            requires_approval: policy.require_approval.covers(kind_of(&steps)),
             steps,
             record,
             left_out: Vec::new(),
             evidence,
-            requires_approval: policy.require_approval,
             valid_for_ms,
         }
     }
 
-    fn push(&self) -> Option<&Push> {
-        self.steps.iter().find_map(|step| match &step.operation {
-            Operation::Push(push) => Some(push),
-            Operation::Append(_) | Operation::SaveRecord => None,
-        })
+    pub fn push(&self) -> Option<&Push> {
+        if let Operation::Push(push) = &self.steps.first()?.operation { Some(push) } else { None }
+    }
+
+    /// The commit that this contract pushes, or that an earlier one did.
+    pub fn commit(&self) -> Option<CommitId> {
+        match &self.steps.first()?.operation {
+            Operation::EarlierPush(push) => Some(push.commit),
+            _ => self.push().map(|push| push.commit.id()),
+        }
     }
 
     pub fn record_place(&self) -> RecordPlace {
-        if self.steps.iter().any(|step| step.operation == Operation::SaveRecord) {
-            RecordPlace::Document
-        } else if self.push().is_some() {
-            RecordPlace::Trailer
-        } else {
-            RecordPlace::Append
+        match kind_of(&self.steps) {
+            WriteKind::Append if self.steps.len() > 1 => RecordPlace::Document,
+            WriteKind::Append | WriteKind::Comment => RecordPlace::Append,
+            WriteKind::Push => RecordPlace::Trailer,
         }
     }
 
     /// What the log says of this contract, which is stored as `blob`.
     pub fn offer(&self, blob: Blob) -> Offer {
-        let commit = self.push().map(|push| push.commit.id());
-        let target = match commit {
-            Some(_) => format!("{} of {}", self.target, self.endpoint),
-            None => self.target.clone(),
+        let target = match kind_of(&self.steps) {
+            WriteKind::Append => self.target.clone(),
+            WriteKind::Push => format!("{} of {}", self.target, self.endpoint),
+            WriteKind::Comment => format!("issue {} of {}", self.target, self.endpoint),
         };
-        let Self { requires_approval, valid_for_ms, .. } = *self;
-        let committed_tree = self.push().and_then(|push| Some(push.committed.as_ref()?.tree));
-        let uncommitted = self.push().and_then(|push| push.committed.as_ref()?.ignored());
+        let push = self.push();
+        let intents = self.steps.iter().map(WriteStep::intent);
         Offer {
-            contract: blob,
-            target,
-            requires_approval,
-            valid_for_ms,
-            commit,
-            change: None,
-            committed_tree,
-            uncommitted,
+            commit: push.map(|push| push.commit.id()),
+            committed_tree: push.and_then(|push| Some(push.committed.as_ref()?.tree)),
+            uncommitted: push.and_then(|push| push.committed.as_ref()?.ignored()),
+            steps: intents.filter(|intent| matches!(intent, Intent::PullRequest | Intent::Status)).collect(),
+            proof: push.is_some_and(|push| push.proof),
+            ..Offer::new(blob, target, self.requires_approval, self.valid_for_ms)
         }
     }
 
@@ -109,6 +111,12 @@ impl Contract {
     pub fn with_approval(mut self, mandate: &Mandate) -> Self {
         let filled = record::fill(&self.record, mandate);
         for step in &mut self.steps {
+            match &mut step.operation {
+                Operation::PullRequest(write) => fill_approval(&mut write.body, mandate),
+                Operation::Comment { .. } => fill_approval(&mut step.expected, mandate),
+                Operation::Status(write) => write.add_approval(mandate),
+                Operation::Append(_) | Operation::SaveRecord | Operation::Push(_) | Operation::EarlierPush(_) => {}
+            }
             let arguments = step.call.arguments.values_mut().filter_map(|value| match value {
                 Value::String(text) => Some(text),
                 _ => None,
@@ -125,12 +133,29 @@ impl Contract {
     /// Applies the policy of the worker that is about to write. Another worker may have made the contract, or the
     /// settings may have changed since.
     pub fn check_allowed(&self, policy: &Policy, mandate: &Mandate) -> Result<(), Failure> {
-        policy.allows(&self.connector, &self.target)?;
-        if policy.require_approval && mandate.approved_by.is_none() {
+        let kind = kind_of(&self.steps);
+        match kind {
+            WriteKind::Comment => policy.allows_comments(&self.connector)?,
+            WriteKind::Append | WriteKind::Push => policy.allows(&self.connector, &self.target)?,
+        }
+        if self.push().is_some_and(|push| push.proof) && !policy.publish_proof {
+            let message =
+                format!("the contract publishes a proof, and connector {} has `publish_proof` off", self.connector);
+            return Err(Failure::new(Code::Refused, message));
+        }
+        if policy.require_approval.covers(kind) && mandate.approved_by.is_none() {
             let message = format!("connector {} requires approval, and no person gave it", self.connector);
             return Err(Failure::new(Code::Refused, message));
         }
         Ok(())
+    }
+}
+
+fn kind_of(steps: &[WriteStep]) -> WriteKind {
+    match steps.first().map(|step| &step.operation) {
+        Some(Operation::Append(_) | Operation::SaveRecord) => WriteKind::Append,
+        Some(Operation::Comment { .. }) => WriteKind::Comment,
+        _ => WriteKind::Push,
     }
 }
 

@@ -14,7 +14,7 @@ pub enum FormatError {
     Unsupported(u32),
     #[error("it is malformed: {0}")]
     Malformed(#[from] serde_json::Error),
-    #[error("it is malformed: version {VERSION} holds one push, or one append with its record")]
+    #[error("it is malformed: version {VERSION} holds one push, one comment, or one append with its record")]
     Steps,
     #[error("it is malformed: the value before a push is neither empty nor a commit")]
     BranchPosition,

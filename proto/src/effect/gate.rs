@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde_json::Value;
 
 use super::{
+    approval::RequiredApproval,
     evidence::{Citation, EvidenceInput, EvidenceItem},
     record,
     scope::WriteScope,
@@ -22,7 +23,8 @@ const MAX_BRANCH_BYTES: usize = 200;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Policy {
     pub allow_mutations: bool,
-    pub require_approval: bool,
+    pub require_approval: RequiredApproval,
+    pub publish_proof: bool,
     /// Patterns, in which `*` stands for any text.
     pub targets: Vec<String>,
     pub ambiguous_terms: Vec<String>,
@@ -75,11 +77,13 @@ fn needs_human(message: String) -> Failure {
     Failure::new(Code::NeedsHuman, message)
 }
 
+fn read_only(connector: &str) -> Failure {
+    refused(format!("connector {connector} may not write: its `allow_mutations` is off"))
+}
+
 /// `targets` is what [`Policy::writable_targets`] gives.
 pub(crate) fn check_write(connector: &str, targets: Option<&[String]>, target: &str) -> Result<(), Failure> {
-    let Some(targets) = targets else {
-        return Err(refused(format!("connector {connector} may not write: its `allow_mutations` is off")));
-    };
+    let targets = targets.ok_or_else(|| read_only(connector))?;
     if !targets.iter().any(|pattern| matches(pattern, target)) {
         return Err(refused(format!("{target:?} is outside the `targets` of connector {connector}")));
     }
@@ -89,6 +93,11 @@ pub(crate) fn check_write(connector: &str, targets: Option<&[String]>, target: &
 impl Policy {
     pub fn allows(&self, connector: &str, target: &str) -> Result<(), Failure> {
         check_write(connector, self.writable_targets(), target)
+    }
+
+    /// `targets` are branches, so they do not bound comments.
+    pub fn allows_comments(&self, connector: &str) -> Result<(), Failure> {
+        if self.allow_mutations { Ok(()) } else { Err(read_only(connector)) }
     }
 
     /// The patterns of the targets that may be written, unless `allow_mutations` is off.

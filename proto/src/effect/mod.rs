@@ -1,9 +1,11 @@
 //! Reads from outside systems and approved writes to them: the evidence, the gate, the contract and the record.
 
+mod approval;
 mod commit;
 mod committed;
 mod contract;
 mod evidence;
+mod forge;
 mod format;
 mod gate;
 mod record;
@@ -14,10 +16,13 @@ mod step;
 mod stored;
 mod terms;
 
+pub use approval::{RequiredApproval, WriteKind};
 pub use commit::Commit;
 pub use committed::{Committed, Remark, RemarkKind};
 pub use contract::Contract;
 pub use evidence::{Citation, Evidence, EvidenceInput, EvidenceItem, ReplyPage};
+pub(crate) use forge::has_slot_and_marker;
+pub use forge::{Account, CommitState, EarlierPush, PullRequestWrite, StandingPullRequest, StatusWrite, forge_text};
 pub use format::{Arguments, FormatError};
 pub(crate) use gate::check_write;
 pub use gate::{CheckedProposal, Policy, ReplyFormat, TermDefinition, check_branch};

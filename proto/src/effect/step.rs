@@ -2,7 +2,12 @@
 
 use serde_json::json;
 
-use super::{commit::Commit, committed::Committed, format::Arguments};
+use super::{
+    commit::Commit,
+    committed::Committed,
+    forge::{EarlierPush, PullRequestWrite, StatusWrite},
+    format::Arguments,
+};
 use crate::{Code, CommitId, Failure, Intent, NodeId, TreeId};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,6 +31,13 @@ pub enum Operation {
     /// Saves the continuity record as a document of its own.
     SaveRecord,
     Push(Push),
+    EarlierPush(EarlierPush),
+    PullRequest(PullRequestWrite),
+    Status(StatusWrite),
+    /// The step's expected value is the comment's text.
+    Comment {
+        issue: u64,
+    },
 }
 
 /// Adds a note to the end of a description.
@@ -59,6 +71,10 @@ pub struct Push {
     pub committed: Option<Committed>,
     pub parent: CommitId,
     pub commit: Commit,
+    /// With `update`: Baton's own earlier commits that the branch loses, from `before` downwards.
+    pub drops: Option<Vec<CommitId>>,
+    /// The proof is pushed with the branch, or neither is.
+    pub proof: bool,
 }
 
 impl Push {
@@ -69,13 +85,13 @@ impl Push {
 }
 
 impl WriteStep {
-    /// Refuses a push that would have to be forced.
+    /// Refuses a push that would drop commits without naming them.
     pub fn push(branch: &str, push: Push) -> Result<Self, Failure> {
         let Push { before, parent, .. } = push;
-        if let Some(at) = before.filter(|at| *at != parent) {
+        if let Some(at) = before.filter(|at| *at != parent && push.drops.is_none()) {
             let message = format!(
                 "branch {branch} is at {at}, not at the source's commit {parent}, and Baton never forces; name a new \
-                 branch, or start from this one"
+                 branch, start from this one, or set `update: true` to replace Baton's own commits"
             );
             return Err(Failure::new(Code::Refused, message));
         }
@@ -86,10 +102,37 @@ impl WriteStep {
         Ok(Self { operation: Operation::Push(push), call, expected: id.to_string() })
     }
 
+    pub fn earlier_push(push: EarlierPush) -> Self {
+        let expected = push.commit.to_string();
+        Self::on_forge(Operation::EarlierPush(push), "none", expected)
+    }
+
+    pub fn pull_request(write: PullRequestWrite) -> Self {
+        let tool = if write.replaces.is_some() { "edit pull request" } else { "open pull request" };
+        Self::on_forge(Operation::PullRequest(write), tool, String::new())
+    }
+
+    pub fn status(write: StatusWrite) -> Self {
+        Self::on_forge(Operation::Status(write), "set commit status", String::new())
+    }
+
+    pub fn comment(issue: u64, text: String) -> Self {
+        Self::on_forge(Operation::Comment { issue }, "comment", text)
+    }
+
+    /// Such a call follows from its operation, so it has no arguments of its own.
+    fn on_forge(operation: Operation, tool: &str, expected: String) -> Self {
+        Self { operation, call: WriteCall { tool: tool.into(), arguments: Arguments::new() }, expected }
+    }
+
     /// The intent that the log must hold before the call is sent. The log accepts each intent once for a contract.
     pub fn intent(&self) -> Intent {
         match self.operation {
-            Operation::Append(_) | Operation::Push(_) => Intent::Write,
+            Operation::Append(_) | Operation::Push(_) | Operation::EarlierPush(_) | Operation::Comment { .. } => {
+                Intent::Write
+            }
+            Operation::PullRequest(_) => Intent::PullRequest,
+            Operation::Status(_) => Intent::Status,
             Operation::SaveRecord => Intent::Record,
         }
     }
@@ -98,8 +141,11 @@ impl WriteStep {
     pub(super) fn stop_condition(&self) -> Option<&'static str> {
         match self.operation {
             Operation::Append(_) => Some("No write if the description is no longer the value before."),
-            Operation::Push(_) => Some("No write if the branch has moved."),
-            Operation::SaveRecord => None,
+            Operation::Push(_) | Operation::EarlierPush(_) => Some("No write if the branch has moved."),
+            Operation::PullRequest(_) => {
+                Some("No write if a pull request of the branch has been opened, closed or edited.")
+            }
+            Operation::SaveRecord | Operation::Status(_) | Operation::Comment { .. } => None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Version 1 of the stored contract, and its conversion to and from a list of steps.
 //!
 //! Workers of every release write and read these bytes, and so do users' programs. The fields and their order must not
-//! change.
+//! change. A contract that has a field which was added later goes only to a worker of level 2.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,6 +11,7 @@ use super::{
     committed::Committed,
     contract::Contract,
     evidence::Citation,
+    forge::{EarlierPush, PullRequestWrite, StatusWrite},
     format::{self, Arguments, FormatError, VERSION},
     record::{RecordPlace, marker, recorded_note},
     step::{Append, Operation, Push, WriteCall, WriteStep},
@@ -43,6 +44,12 @@ pub struct StoredContract {
     /// What a re-read must give, with the same slots.
     expected: String,
     change: StoredChange,
+    /// The step that follows a push.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pull_request: Option<PullRequestWrite>,
+    /// The last step of a push to a forge.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    status: Option<StatusWrite>,
     /// The failed items that the work behind the change went on without.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     left_out: Vec<NodeId>,
@@ -71,7 +78,17 @@ enum StoredChange {
         committed: Option<Committed>,
         parent: CommitId,
         commit: Commit,
+        /// With `update`: Baton's own earlier commits that the branch loses.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        drops: Option<Vec<CommitId>>,
+        /// The proof is pushed with the branch.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        proof: bool,
     },
+    /// An earlier run pushed the commit, so only the steps after that are made.
+    EarlierPush { commit: CommitId, tree: TreeId },
+    /// `expected` is the comment's text.
+    Comment { issue: u64 },
 }
 
 /// The continuity record, and where it goes.
@@ -109,19 +126,31 @@ impl TryFrom<StoredContract> for Contract {
             StoredChange::Append { text, repeats_before } => {
                 Operation::Append(Append { before, note: text, repeats_before })
             }
-            StoredChange::Push { from, tree, committed, parent, commit } => {
+            StoredChange::Push { from, tree, committed, parent, commit, drops, proof } => {
                 let before = (!before.is_empty()).then(|| before.parse()).transpose();
                 let before = before.map_err(|_| FormatError::BranchPosition)?;
-                Operation::Push(Push { before, from, tree, committed, parent, commit })
+                Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof })
             }
+            StoredChange::EarlierPush { commit, tree } => Operation::EarlierPush(EarlierPush { commit, tree }),
+            StoredChange::Comment { issue } => Operation::Comment { issue },
         };
+        let on_forge: Vec<_> = stored
+            .pull_request
+            .map(WriteStep::pull_request)
+            .into_iter()
+            .chain(stored.status.map(WriteStep::status))
+            .collect();
+        if !on_forge.is_empty() && !matches!(operation, Operation::Push(_) | Operation::EarlierPush(_)) {
+            return Err(FormatError::Steps);
+        }
         let save_record = match (&operation, record.place, record.tool) {
             (Operation::Append(append), RecordPlace::Document, Some(tool)) => Some(WriteStep {
                 operation: Operation::SaveRecord,
                 call: WriteCall { tool, arguments: record.arguments },
                 expected: recorded_note(&append.note, &marker(&run, &node), &record.text),
             }),
-            (Operation::Append(_), RecordPlace::Append, None) | (Operation::Push(_), RecordPlace::Trailer, None)
+            (Operation::Append(_) | Operation::Comment { .. }, RecordPlace::Append, None)
+            | (Operation::Push(_) | Operation::EarlierPush(_), RecordPlace::Trailer, None)
                 if record.arguments.is_empty() =>
             {
                 None
@@ -138,7 +167,7 @@ impl TryFrom<StoredContract> for Contract {
             endpoint: stored.endpoint,
             fixture: stored.fixture,
             target: stored.target,
-            steps: [write].into_iter().chain(save_record).collect(),
+            steps: [write].into_iter().chain(save_record).chain(on_forge).collect(),
             record: record.text,
             left_out: stored.left_out,
             evidence: stored.evidence,
@@ -172,7 +201,20 @@ impl TryFrom<Contract> for StoredContract {
         } = contract;
         let mut steps = steps.into_iter();
         let WriteStep { operation, call, expected } = steps.next().ok_or(FormatError::Steps)?;
-        let (tool, arguments) = match (&operation, steps.as_slice()) {
+        let mut rest = steps.as_slice();
+        let mut pull_request = None;
+        let mut status = None;
+        if matches!(operation, Operation::Push(_) | Operation::EarlierPush(_)) {
+            if let [WriteStep { operation: Operation::PullRequest(write), .. }, after @ ..] = rest {
+                pull_request = Some(write.clone());
+                rest = after;
+            }
+            if let [WriteStep { operation: Operation::Status(write), .. }, after @ ..] = rest {
+                status = Some(write.clone());
+                rest = after;
+            }
+        }
+        let (tool, arguments) = match (&operation, rest) {
             (_, []) => (None, Arguments::new()),
             // Version 1 has no field for the document's expected text, so that text must follow from the other fields.
             (Operation::Append(append), [WriteStep { operation: Operation::SaveRecord, call, expected }])
@@ -186,11 +228,15 @@ impl TryFrom<Contract> for StoredContract {
             Operation::Append(Append { before, note, repeats_before }) => {
                 (before, StoredChange::Append { text: note, repeats_before })
             }
-            Operation::Push(Push { before, from, tree, committed, parent, commit }) => (
+            Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof }) => (
                 before.map(|at| at.to_string()).unwrap_or_default(),
-                StoredChange::Push { from, tree, committed, parent, commit },
+                StoredChange::Push { from, tree, committed, parent, commit, drops, proof },
             ),
-            Operation::SaveRecord => return Err(FormatError::Steps),
+            Operation::EarlierPush(EarlierPush { commit, tree }) => {
+                (commit.to_string(), StoredChange::EarlierPush { commit, tree })
+            }
+            Operation::Comment { issue } => (String::new(), StoredChange::Comment { issue }),
+            Operation::SaveRecord | Operation::PullRequest(_) | Operation::Status(_) => return Err(FormatError::Steps),
         };
         Ok(Self {
             version: VERSION,
@@ -206,6 +252,8 @@ impl TryFrom<Contract> for StoredContract {
             before,
             expected,
             change,
+            pull_request,
+            status,
             left_out,
             evidence,
             stop_conditions,

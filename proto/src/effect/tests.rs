@@ -12,7 +12,8 @@ const RUN: &str = "20260102-030405-010203ff";
 fn policy() -> Policy {
     Policy {
         allow_mutations: true,
-        require_approval: true,
+        require_approval: true.into(),
+        publish_proof: false,
         targets: vec![ORDERS.into(), "baton/*".into()],
         ambiguous_terms: vec!["revenue".into(), "active user".into(), "売上".into()],
         valid_for: Duration::from_secs(3600),
@@ -92,8 +93,16 @@ fn contract() -> Contract {
 fn push(before: Option<CommitId>) -> Result<Contract, Failure> {
     let WriteScope { run, .. } = scope();
     let commit = Commit::new(&run, TreeId::EMPTY, PARENT, "Baton <baton@localhost>", "Tidy")?;
-    let push =
-        Push { before, from: "edit".parse().unwrap(), tree: TreeId::EMPTY, committed: None, parent: PARENT, commit };
+    let push = Push {
+        before,
+        from: "edit".parse().unwrap(),
+        tree: TreeId::EMPTY,
+        committed: None,
+        parent: PARENT,
+        commit,
+        drops: None,
+        proof: false,
+    };
     Ok(Contract::new(scope(), &policy(), vec![WriteStep::push("baton/x", push)?], Commit::trailer(&run), Vec::new()))
 }
 
@@ -105,6 +114,8 @@ fn mandate(by: Option<&str>) -> Mandate {
         log_size: 9,
         log_root: Digest::of(b"root"),
         record_intended: false,
+        intended: Vec::new(),
+        caveats: Vec::new(),
     }
 }
 

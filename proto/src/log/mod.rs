@@ -5,6 +5,7 @@ mod checkpoint;
 mod event;
 mod keyring;
 mod merkle;
+mod rerun;
 mod reuse;
 mod skim;
 
@@ -12,4 +13,5 @@ pub use checkpoint::{Checkpoint, CheckpointError, KeyError, LogKey, LogSigner};
 pub use event::*;
 pub use keyring::{Keyring, RetiredKey};
 pub use merkle::Merkle;
+pub use rerun::{Rejection, Rerun};
 pub use reuse::{Origin, Prover};

@@ -54,6 +54,6 @@ impl From<SubmissionWithoutNodes> for Event {
         let PlanWithoutNodes { version, files } = plan;
         let (name, params, budget, nodes, by, labels) = Default::default();
         let plan = Plan { version, name, params, budget, files, result: None, nodes };
-        Self::Submitted(Box::new(Submission { run, by, labels, source, rerun, parent: None, plan }))
+        Self::Submitted(Box::new(Submission { run, by, labels, source, rerun, parent: None, trigger: None, plan }))
     }
 }

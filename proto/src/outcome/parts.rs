@@ -142,7 +142,12 @@ pub enum EffectReport {
     /// The gate passed, and this is the contract.
     Proposed(Offer),
     /// A fresh re-read gave the whole expected value, and the continuity record is in place.
-    Verified { observed: Blob },
+    Verified {
+        observed: Blob,
+        /// Since version 2: the page of the pull request or the comment.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        url: Option<String>,
+    },
     /// An intent is spent, and the re-read gave something else, or nothing.
     Unknown {
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -151,15 +156,30 @@ pub enum EffectReport {
     },
     /// Since version 2: the target said no to this attempt's write, and a re-read did not find it.
     Refused { observed: Blob, reason: String },
+    /// Since version 2: the tip of the branch that `update` would replace has the same tree and parent.
+    UpToDate {
+        tip: CommitId,
+        /// The page of the branch's latest pull request.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        url: Option<String>,
+    },
 }
 
 impl EffectReport {
     /// Whether version 1 can hold it.
     pub(crate) fn is_plain(&self) -> bool {
         match self {
-            Self::Proposed(offer) => offer.change.is_none() && offer.committed_tree.is_none(),
-            Self::Verified { .. } | Self::Unknown { .. } => true,
-            Self::Refused { .. } => false,
+            Self::Proposed(offer) => offer.change.is_none() && offer.is_for_any_worker(),
+            Self::Verified { url, .. } => url.is_none(),
+            Self::Unknown { .. } => true,
+            Self::Refused { .. } | Self::UpToDate { .. } => false,
+        }
+    }
+
+    pub fn url(&self) -> Option<&String> {
+        match self {
+            Self::Verified { url, .. } | Self::UpToDate { url, .. } => url.as_ref(),
+            Self::Proposed(_) | Self::Unknown { .. } | Self::Refused { .. } => None,
         }
     }
 }
@@ -186,16 +206,44 @@ pub struct Offer {
     /// The new files of the checked tree that the commit lacks, as git ignores them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uncommitted: Option<SomePaths>,
+    /// The steps on a forge that follow the push, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Intent>,
+    /// The push publishes its proof.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proof: bool,
 }
 
-/// The two writes that a contract allows, once each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+impl Offer {
+    /// One for a single write that is not a push.
+    pub fn new(contract: Blob, target: String, requires_approval: bool, valid_for_ms: u64) -> Self {
+        let (commit, change, committed_tree, uncommitted, steps, proof) = Default::default();
+        Self {
+            contract,
+            target,
+            requires_approval,
+            valid_for_ms,
+            commit,
+            change,
+            committed_tree,
+            uncommitted,
+            steps,
+            proof,
+        }
+    }
+
+    /// Whether a worker of level 1 can read its contract.
+    pub(crate) fn is_for_any_worker(&self) -> bool {
+        self.committed_tree.is_none() && self.steps.is_empty() && !self.proof
+    }
+}
+
+/// The writes that a contract can allow, once each. Its first step is always `write`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Intent {
     Write,
     Record,
-}
-
-impl Intent {
-    pub const ALL: [Self; 2] = [Self::Write, Self::Record];
+    PullRequest,
+    Status,
 }

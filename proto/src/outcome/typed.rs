@@ -291,10 +291,11 @@ impl Outcome {
         }
         named.extend(self.effect().map(|report| match report {
             EffectReport::Proposed(offer) => ("contract", Some(offer.contract)),
-            EffectReport::Verified { observed } | EffectReport::Refused { observed, .. } => {
+            EffectReport::Verified { observed, .. } | EffectReport::Refused { observed, .. } => {
                 ("observed", Some(*observed))
             }
             EffectReport::Unknown { observed, .. } => ("observed", *observed),
+            EffectReport::UpToDate { .. } => ("observed", None),
         }));
         let given = self.workspace().and_then(|workspace| workspace.given);
         named.extend([

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Template;
-use crate::{HistoryDepth, RelPath};
+use crate::{HistoryDepth, Intent, RelPath};
 
 /// Seals the run's source on a worker. Its parameters are filled in already.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,5 +70,74 @@ pub enum Action {
     /// the proposer needed as `evidence/NAME`. `task` is the proposer's prompt, empty if it has none.
     Append { target: Template, task: Template },
     /// Pushes the tree of the node's `base`.
-    Push { branch: Template, message: Template },
+    Push {
+        branch: Template,
+        message: Template,
+        /// The branch may lose commits, if Baton pushed them all.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        update: bool,
+        /// Some value in `message` may be a stranger's text, so all pass through [`crate::forge::inert`]. On a forge
+        /// they always do.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        inert_values: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pull_request: Option<Box<PullRequest>>,
+    },
+    /// Comments on an issue or a pull request, with the input [`QUOTED_INPUT`].
+    Comment { issue: Template },
+}
+
+/// The name under which an effect needs the product that its pull request or its comment quotes.
+pub const QUOTED_INPUT: &str = "quoted";
+
+/// Each value in its templates passes through [`crate::forge::inert`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequest {
+    pub title: Template,
+    /// The plan's own words, which come first.
+    pub text: Template,
+    /// The branch to merge into. If absent, the worker finds the one that the source is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Template>,
+    pub draft: bool,
+}
+
+impl Action {
+    /// A push as version 1 has it.
+    pub fn push(branch: Template, message: Template) -> Self {
+        Self::Push { branch, message, update: false, inert_values: false, pull_request: None }
+    }
+
+    /// The URN, the branch or the issue's number.
+    pub fn target(&self) -> &Template {
+        let (Self::Append { target, .. } | Self::Push { branch: target, .. } | Self::Comment { issue: target }) = self;
+        target
+    }
+
+    pub fn pull_request(&self) -> Option<&PullRequest> {
+        if let Self::Push { pull_request, .. } = self { pull_request.as_deref() } else { None }
+    }
+
+    pub fn updates(&self) -> bool {
+        matches!(self, Self::Push { update: true, .. })
+    }
+
+    pub fn needs_forge(&self) -> bool {
+        self.pull_request().is_some() || matches!(self, Self::Comment { .. })
+    }
+
+    pub(super) fn is_of_first_version(&self) -> bool {
+        !self.needs_forge() && !self.updates() && !matches!(self, Self::Push { inert_values: true, .. })
+    }
+
+    /// The intents that a contract for it can have, in their order.
+    pub fn intents(&self) -> &'static [Intent] {
+        match self {
+            Self::Append { .. } => &[Intent::Write, Intent::Record],
+            Self::Push { pull_request: Some(_), .. } => &[Intent::Write, Intent::PullRequest, Intent::Status],
+            Self::Push { pull_request: None, .. } => &[Intent::Write, Intent::Status],
+            Self::Comment { .. } => &[Intent::Write],
+        }
+    }
 }

@@ -224,9 +224,13 @@ impl Node {
         if let Work::Merge(merge) = &self.work { &merge.nodes } else { self.base.as_slice() }
     }
 
+    pub fn effect(&self) -> Option<&Effect> {
+        if let Work::Effect(effect) = &self.work { Some(effect) } else { None }
+    }
+
     /// The node whose tree this one pushes.
     pub fn pushes(&self) -> Option<&NodeId> {
-        let is_push = matches!(&self.work, Work::Effect(effect) if matches!(effect.action, Action::Push { .. }));
+        let is_push = self.effect().is_some_and(|effect| matches!(effect.action, Action::Push { .. }));
         self.base.as_ref().filter(|_| is_push)
     }
 
@@ -240,7 +244,12 @@ impl Node {
     pub fn least_version(&self) -> Version {
         let is_new_work = match &self.work {
             Work::Run(_) | Work::Agent(_) | Work::Read(_) => false,
-            Work::Effect(effect) => effect.skip_unchanged || effect.require_check || effect.repo.is_some(),
+            Work::Effect(effect) => {
+                effect.skip_unchanged
+                    || effect.require_check
+                    || effect.repo.is_some()
+                    || !effect.action.is_of_first_version()
+            }
             Work::Merge(merge) => merge.max_failures > 0 || merge.member_writes.is_some() || merge.refuse_dropped,
             Work::Baseline | Work::Plan(_) | Work::Fetch(_) => true,
         };

@@ -66,6 +66,7 @@ impl RunState {
                 self.fail(index(self, &node), failure);
             }
             Event::Expired { node } => self.expire(index(self, &node)),
+            Event::Superseded { node, by } => self.supersede(index(self, &node), &by),
             Event::Decided(ruling) => self.apply_ruling(index(self, &ruling.node), *ruling),
             Event::ChildStarted { node, child } => self.start_child(index(self, &node), *child),
             Event::ChildRefused { node, error } => self.end_without_child(index(self, &node), error),

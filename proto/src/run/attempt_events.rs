@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use super::{
-    nodes::{Live, NodeIx, Phase},
+    nodes::{Live, Needless, NodeIx, Phase},
     results::makes_done,
     retry::{Class, RetryRules},
     rounds::AfterRound,
     state::RunState,
 };
 use crate::{
-    Approver, Code, EffectReport, Failure, Intent, Note, Offer, Outcome, Verb, Version, WaitReason,
+    Approver, Code, EffectReport, Failure, Intent, Note, Offer, Outcome, RunId, Verb, Version, WaitReason,
     log::{Ruling, Start},
 };
 
@@ -55,6 +55,10 @@ impl RunState {
             (None, Some(EffectReport::Proposed(offer))) => self.propose(node, offer),
             (None, Some(EffectReport::Unknown { reason, .. })) => self.after_unknown_write(node, reason),
             (None, Some(EffectReport::Refused { reason, .. })) => self.fail(node, Failure::new(Code::Refused, reason)),
+            (None, Some(EffectReport::UpToDate { tip, .. })) => {
+                self.note_skipped_push(node);
+                self.skip_push(node, format!("its branch already has this very change, in commit {tip}"));
+            }
             _ if done && was_rejected => {
                 self.fail(node, Failure::new(Code::ReviewFailed, "the reviewer has rejected this very tree before"));
             }
@@ -121,6 +125,18 @@ impl RunState {
         self.note_approval(node, None);
         self.on_approval(node, None);
         self.ready(node, Duration::ZERO);
+    }
+
+    pub(super) fn supersede(&mut self, node: NodeIx, by: &RunId) {
+        self.skip_push(node, format!("run {by} has made a newer contract for its branch"));
+        self.note_needless(node);
+    }
+
+    /// The run can still succeed.
+    fn skip_push(&mut self, node: NodeIx, why: String) {
+        self.enter(node, Phase::Skipped, None);
+        self.nodes.set_needless(node, Needless::because(why));
+        self.tell_dependents(node);
     }
 
     pub(super) fn expire(&mut self, node: NodeIx) {

@@ -109,6 +109,7 @@ impl RunState {
         let predecessor = rerun.and_then(|rerun| rerun.children.get(name).cloned());
         let message = self.message_for(node).filter(|_| predecessor.is_none());
         Ok(ChildTerms {
+            trigger: self.submission().trigger.clone(),
             run,
             parent: Parent { run: self.id().clone(), node: name.clone(), grant, message },
             by: self.submitted_by().to_owned(),
@@ -149,7 +150,8 @@ impl RunState {
         let name = self.name(node);
         let terms = self.child_terms(node).map_err(|why| Violation::Rule(format!("node {name}: {why}")))?;
         check_submission(child, Version::V2)?;
-        let Submission { run, by, labels, source, rerun, parent, plan } = child;
+        let Submission { run, by, labels, source, rerun, parent, trigger, plan } = child;
+        require!(*trigger == terms.trigger, "the child of node {name} has another trigger than its parent");
         require!(
             (run, by, labels, parent.as_ref()) == (&terms.run, &terms.by, &terms.labels, Some(&terms.parent)),
             "the child of node {name} has another id, submitter, labels or parent than the log gives it"

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::nodes::NodeIx;
-use crate::{Approver, Intent, Mandate, Offer, Step, Time, log::Merkle};
+use crate::{Approver, CaveatCode, Intent, Mandate, Offer, Step, Time, log::Merkle};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Contracts(BTreeMap<NodeIx, ContractState>);
@@ -31,7 +31,14 @@ impl Contracts {
     }
 
     /// `log` ends with the event that approves the contract.
-    pub fn on_approval(&mut self, node: NodeIx, approver: Option<Approver>, log: &Merkle, now: Time) {
+    pub fn on_approval(
+        &mut self,
+        node: NodeIx,
+        approver: Option<Approver>,
+        caveats: Vec<CaveatCode>,
+        log: &Merkle,
+        now: Time,
+    ) {
         if let Some(contract) = self.0.get_mut(&node) {
             contract.mandate = Some(Mandate {
                 contract: contract.offer.contract,
@@ -40,6 +47,8 @@ impl Contracts {
                 log_size: log.size(),
                 log_root: log.root(),
                 record_intended: false,
+                intended: Vec::new(),
+                caveats,
             });
             contract.approver = approver;
         }
@@ -77,6 +86,16 @@ impl Contracts {
         self.spent_by(node, Intent::Write).is_some()
     }
 
+    /// The steps after the push whose intents are not spent.
+    pub fn steps_left(&self, node: NodeIx) -> Vec<Intent> {
+        let steps = self.offer(node).into_iter().flat_map(|offer| offer.steps.iter().copied());
+        steps.filter(|&intent| self.spent_by(node, intent).is_none()).collect()
+    }
+
+    pub fn last_spent(&self, node: NodeIx) -> Option<Intent> {
+        self.0.get(&node)?.spent.last().map(|(intent, _)| *intent)
+    }
+
     pub fn is_resolving(&self, node: NodeIx) -> bool {
         self.0.get(&node).is_some_and(|contract| contract.resolving)
     }
@@ -89,7 +108,9 @@ impl Contracts {
     /// What the next attempt does with an approved contract.
     pub fn next_step(&self, node: NodeIx) -> Option<Step> {
         let record_intended = self.spent_by(node, Intent::Record).is_some();
-        let mandate = Mandate { record_intended, ..self.mandate(node)?.clone() };
+        let steps = self.offer(node)?.steps.iter().copied();
+        let intended = steps.filter(|&intent| self.spent_by(node, intent).is_some()).collect();
+        let mandate = Mandate { record_intended, intended, ..self.mandate(node)?.clone() };
         Some(if self.has_begun_write(node) { Step::Settle(mandate) } else { Step::Write(mandate) })
     }
 }

@@ -29,14 +29,20 @@ impl RunState {
     }
 
     pub fn overview(&self) -> Overview {
-        let shown = self.plan().result.as_ref().or_else(|| self.plan().nodes.values().find_map(Node::pushes));
-        let shown = shown.and_then(|name| self.find(name));
+        let shown = self.result_node().and_then(|name| self.find(name));
+        let pages = self.nodes().take(self.plan().nodes.len()).filter_map(|node| Some((node, self.url(node)?)));
         let sealed = shown.and_then(|node| self.sealed(node));
         Overview {
             change: shown.and_then(|node| self.change_from_source(node)),
             tests: sealed.and_then(|outcome| Some(outcome.check()?.tests.as_ref()?.counts)),
             caveats: self.caveats().iter().map(|caveat| caveat.code).collect(),
+            url: pages.min_by_key(|(node, _)| self.spec(*node).pushes().is_none()).map(|(_, url)| url.clone()),
         }
+    }
+
+    /// The node whose change and tests stand for the whole run.
+    pub(crate) fn result_node(&self) -> Option<&crate::NodeId> {
+        self.plan().result.as_ref().or_else(|| self.plan().nodes.values().find_map(Node::pushes))
     }
 
     /// The node's change, with those of the nodes that it builds on added to it.

@@ -66,7 +66,7 @@ impl RunState {
                 tests,
                 usage: self.usage_of(instance),
                 run: self.child(instance).map(|child| child.run.clone()),
-                url: None,
+                url: self.url(instance).cloned(),
                 change,
                 caveats: self.caveat_codes_of(instance),
             }

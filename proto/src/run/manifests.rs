@@ -41,6 +41,7 @@ impl RunState {
     fn manifest_with(&self, node: NodeIx, in_full: impl FnOnce(&BoundLists) -> bool) -> Result<Manifest, Failure> {
         let Bindings { start, lists, merge, check } = self.bindings(node)?;
         let step = self.rounds.next(node).cloned().map(Step::Round).or_else(|| self.contracts.next_step(node));
+        let step = step.or_else(|| self.to_finish(node).cloned().map(Step::Finish));
         let mut manifest = Manifest {
             definition: self.definition(node).digest(self.version()),
             secrets: self.spec(node).secrets.clone(),
@@ -94,7 +95,8 @@ impl RunState {
         let record = self.item(node).map(|_| Version::V2);
         let converts = self.spec(node).pushes().is_some()
             && (self.source().commit_tree != Some(self.source().tree)
-                || self.offer(node).is_some_and(|offer| offer.committed_tree.is_some()));
+                || self.offer(node).is_some_and(|offer| !offer.is_for_any_worker())
+                || self.to_finish(node).is_some());
         let needed = round
             .into_iter()
             .chain(feedback)

@@ -33,6 +33,7 @@ mod child_caveats;
 mod child_events;
 mod child_rules;
 mod conditions;
+mod effects;
 mod ending;
 mod funds;
 mod instances;

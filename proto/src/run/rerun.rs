@@ -17,9 +17,11 @@ use crate::{
 
 impl RunState {
     /// Whether an earlier run began this node's write, so that this one may reuse it or fail, and nothing else.
+    /// That does not hold while steps are left to finish.
     pub fn was_written(&self, node: NodeIx) -> bool {
         matches!(self.spec(node).work, Work::Effect(_))
             && self.rerun().is_some_and(|rerun| rerun.written.contains(self.name(node)))
+            && self.to_finish(node).is_none()
     }
 
     pub(super) fn is_forced(&self, node: NodeIx, rerun: &Rerun) -> bool {
@@ -129,12 +131,7 @@ impl RunState {
 
     /// The nodes whose write this run, or one that it reruns, has begun.
     pub fn written(&self) -> impl Iterator<Item = &NodeId> {
-        // A node whose approval was lost with its intent has only its error to show for the write.
-        let is_unverified = |node| self.error(node).is_some_and(|error| error.code == Code::WriteUnverified);
-        let is_effect = |node| matches!(self.spec(node).work, Work::Effect(_));
-        let here = self
-            .nodes()
-            .filter(move |&node| self.contracts.has_begun_write(node) || (is_effect(node) && is_unverified(node)));
+        let here = self.nodes().filter(|&node| self.has_written(node));
         let here = here.chain(self.children().filter(|(_, child)| child.wrote).map(|(node, _)| node));
         here.map(|node| self.name(node)).chain(self.rerun().into_iter().flat_map(|rerun| &rerun.written))
     }

@@ -9,10 +9,10 @@ use super::{
     violation::{Violation, broken, require},
 };
 use crate::{
-    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Isolation, Outcome, SealedHandoff, Step, Usage,
+    AgentOutcome, Check, Chooser, Code, EffectReport, Gate, Intent, Isolation, Outcome, SealedHandoff, Step, Usage,
     WorkOutcome, WorkspaceOutcome, gate,
     handoff::Verdict,
-    plan::{Command, Node, Verify, Work},
+    plan::{Command, Effect, Node, Verify, Work},
 };
 
 impl RunState {
@@ -25,15 +25,34 @@ impl RunState {
                 check_success(self.spec(node), live.start.manifest.step.as_deref(), outcome)?;
                 check_members(live, outcome)?;
                 outcome.source().map_or(Ok(()), |source| check_source(source, self.plan()))?;
-                let reports_write = !matches!(outcome.effect(), None | Some(EffectReport::Proposed(_)));
+                let reports_write =
+                    !matches!(outcome.effect(), None | Some(EffectReport::Proposed(_) | EffectReport::UpToDate { .. }));
                 require!(
                     !reports_write || self.contracts.has_begun_write(node),
                     "it reports a write that had no approval and intent"
                 );
+                self.check_steps(node, live, outcome.effect())?;
                 Ok(())
             }
         });
         checked.map_err(|why| Violation::Rule(format!("the result of node {} cannot count: {why}", self.name(node))))
+    }
+
+    fn check_steps(&self, node: NodeIx, live: &Live, report: Option<&EffectReport>) -> Result<(), Violation> {
+        match report {
+            Some(EffectReport::Verified { .. }) => {
+                require!(self.contracts.steps_left(node).is_empty(), "it reports a step that had no intent");
+            }
+            Some(EffectReport::Refused { .. }) => {
+                let sender = self.contracts.last_spent(node).and_then(|intent| self.intent_spent_by(node, intent));
+                require!(
+                    sender == Some(live.start.attempt),
+                    "only the attempt that sent a write can say that it was refused"
+                );
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     pub(super) fn check_format(&self, outcome: &Outcome) -> Result<(), Violation> {
@@ -96,16 +115,39 @@ pub(super) fn check_success(spec: &Node, step: Option<&Step>, outcome: &Outcome)
                 "its source has `history` only if asked, and must"
             );
         }
-        (Work::Effect(_), WorkOutcome::Effect(report)) => {
-            let approved = matches!(step, Some(Step::Write(_) | Step::Settle(_)));
-            require!(!approved || !matches!(**report, EffectReport::Proposed(_)), "it has a contract already");
-            let is_refusal = matches!(**report, EffectReport::Refused { .. });
-            require!(
-                !is_refusal || matches!(step, Some(Step::Write(_))),
-                "only the attempt that sent a write can say that it was refused"
-            );
-        }
+        (Work::Effect(effect), WorkOutcome::Effect(report)) => check_effect(effect, step, report)?,
         (work, _) => return broken!("its products are not those of a `{}` node", work.kind()),
+    }
+    Ok(())
+}
+
+fn check_effect(effect: &Effect, step: Option<&Step>, report: &EffectReport) -> Result<(), Violation> {
+    match (report, step) {
+        (EffectReport::Proposed(_), Some(Step::Write(_) | Step::Settle(_))) => {
+            return broken!("it has a contract already");
+        }
+        (EffectReport::Proposed(offer), _) => {
+            let mut allowed =
+                effect.action.intents().iter().filter(|it| matches!(it, Intent::PullRequest | Intent::Status));
+            require!(
+                offer.steps.iter().all(|step| allowed.any(|it| it == step)),
+                "its steps are not those of its plan"
+            );
+            if let Some(Step::Finish(left)) = step {
+                let only_finishes = offer.commit.is_none() && offer.steps.iter().all(|it| left.steps.contains(it));
+                require!(only_finishes, "it would repeat a write that an earlier run began");
+            } else {
+                let opens = offer.steps.contains(&Intent::PullRequest);
+                require!(opens == effect.action.pull_request().is_some(), "it lacks the pull request of its plan");
+            }
+        }
+        (EffectReport::UpToDate { .. }, _) => {
+            require!(step.is_none() && effect.action.updates(), "only an `update` with no contract can be up to date");
+        }
+        (EffectReport::Verified { url, .. }, _) => {
+            require!(url.is_some() || !effect.action.needs_forge(), "it names no page of its pull request or comment");
+        }
+        (EffectReport::Unknown { .. } | EffectReport::Refused { .. }, _) => {}
     }
     Ok(())
 }

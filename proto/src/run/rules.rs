@@ -89,7 +89,7 @@ pub(super) fn check_source(source: &Source, plan: &Plan) -> Result<(), Violation
     Ok(())
 }
 
-fn is_of_first_version(Submission { plan, rerun, source, parent, .. }: &Submission) -> bool {
+fn is_of_first_version(Submission { plan, rerun, source, parent, trigger, .. }: &Submission) -> bool {
     let is_old = |node: &Node| {
         node.least_version() == Version::V1
             && node.when.is_none()
@@ -108,6 +108,7 @@ fn is_of_first_version(Submission { plan, rerun, source, parent, .. }: &Submissi
             && it.failed.is_empty()
             && it.source_now.is_none()
             && it.children.is_empty()
+            && it.unfinished.is_empty()
             && !it.refetch
     };
     source.checkout.is_none()
@@ -115,6 +116,7 @@ fn is_of_first_version(Submission { plan, rerun, source, parent, .. }: &Submissi
         && plan.files.is_empty()
         && plan.result.is_none()
         && parent.is_none()
+        && trigger.is_none()
         && plan.nodes.values().all(is_old)
         && rerun.iter().all(is_silent)
 }
@@ -167,6 +169,12 @@ impl RunState {
                 let index = self.known(node)?;
                 let due = self.expires_at(index).is_some_and(|end| end <= *at);
                 require!(due && self.live(index).is_none(), "node {node} has no contract that ran out");
+            }
+            Event::Superseded { node, .. } => {
+                require!(
+                    self.may_be_superseded(self.known(node)?),
+                    "node {node} has no `update` that waits for approval"
+                );
             }
             Event::Decided(ruling) => self.check_ruling(ruling, *at)?,
             Event::ChildStarted { node, child } => self.check_child_start(self.known(node)?, child)?,
@@ -288,6 +296,11 @@ impl RunState {
             Intent::Record => {
                 let written = self.intent_spent_by(index, Intent::Write).is_some();
                 require!(written, "node {node} records a write that it has not begun");
+            }
+            Intent::PullRequest | Intent::Status => {
+                let is_next =
+                    self.contracts.has_begun_write(index) && self.contracts.steps_left(index).first() == Some(&intent);
+                require!(is_next, "that is not the next step of the contract of node {node}");
             }
         }
         Ok(())

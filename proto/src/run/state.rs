@@ -20,11 +20,11 @@ use super::{
     violation::{Violation, broken},
 };
 use crate::{
-    Amount, Approver, AttemptId, Digest, Failure, Intent, Mandate, NodeId, NodeStatus, Offer, Outcome, RunId,
-    RunStatus, Source, Time, TreeId, Usage, Version,
+    Amount, Approver, AttemptId, Digest, Failure, NodeId, NodeStatus, Outcome, RunId, RunStatus, Source, Time, TreeId,
+    Usage, Version,
     family::Parent,
     log::{Checkpoint, Merkle, Rerun, Submission},
-    plan::{ForEach, Node, Plan, Values, Work},
+    plan::{ForEach, Node, Plan, Values},
     records::Item,
 };
 
@@ -133,7 +133,8 @@ impl RunState {
     }
 
     pub(super) fn on_approval(&mut self, node: NodeIx, by: Option<Approver>) {
-        self.contracts.on_approval(node, by, &self.progress.log, self.progress.now);
+        let caveats = self.approval_caveats(node, by.as_ref());
+        self.contracts.on_approval(node, by, caveats, &self.progress.log, self.progress.now);
     }
 }
 
@@ -431,45 +432,5 @@ impl RunState {
     /// The id of the node's latest attempt.
     pub fn attempt_id(&self, node: NodeIx) -> AttemptId {
         AttemptId { run: self.id().clone(), node: self.name(node).clone(), number: self.attempts(node) }
-    }
-
-    /// Whether a cancel is waiting for this node to stop. A write that has begun is always seen through.
-    pub fn must_stop(&self, node: NodeIx) -> bool {
-        self.is_cancelled() && !self.contracts.has_begun_write(node)
-    }
-
-    pub fn offer(&self, node: NodeIx) -> Option<&Offer> {
-        self.contracts.offer(node)
-    }
-
-    pub fn mandate(&self, node: NodeIx) -> Option<&Mandate> {
-        self.contracts.mandate(node)
-    }
-
-    /// The person who approved the node's contract in this log.
-    pub fn approver(&self, node: NodeIx) -> Option<&Approver> {
-        self.contracts.approver(node)
-    }
-
-    pub fn approvals(&self) -> BTreeMap<NodeId, Approver> {
-        self.nodes().filter_map(|node| Some((self.name(node).clone(), self.approver(node)?.clone()))).collect()
-    }
-
-    /// The attempt that spent this intent of the node's contract.
-    pub fn intent_spent_by(&self, node: NodeIx, intent: Intent) -> Option<u32> {
-        self.contracts.spent_by(node, intent)
-    }
-
-    /// The intents that the node may yet spend, in their order. Only an effect that can still write has any.
-    pub fn unspent_intents(&self, node: NodeIx) -> impl Iterator<Item = Intent> {
-        let may_write = matches!(self.spec(node).work, Work::Effect(_))
-            && !self.phase(node).status().has_ended()
-            && !self.was_written(node);
-        Intent::ALL.into_iter().filter(move |&intent| may_write && self.intent_spent_by(node, intent).is_none())
-    }
-
-    /// When the node's contract runs out, for as long as that can still stop its write.
-    pub fn expires_at(&self, node: NodeIx) -> Option<Time> {
-        self.contracts.expires_at(node).filter(|_| !self.phase(node).status().has_ended())
     }
 }

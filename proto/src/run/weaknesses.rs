@@ -95,8 +95,12 @@ impl RunState {
 
     /// Call it once, when an effect has its contract.
     pub(super) fn note_contract(&mut self, node: NodeIx) {
-        let Some(tree) = self.pushed_tree(node) else { return };
+        self.note(node, self.contract_caveats(node));
+    }
+
+    pub(crate) fn contract_caveats(&self, node: NodeIx) -> Found {
         let mut found = Found::new();
+        let Some(tree) = self.pushed_tree(node) else { return found };
         if tree == self.source().tree {
             found.push((CaveatCode::NoChange, "the commit changes nothing".into()));
         }
@@ -108,7 +112,7 @@ impl RunState {
             found.push((CaveatCode::CheckSawMore, message));
         }
         found.extend(self.earlier_rejection(tree));
-        self.note(node, found);
+        found
     }
 
     /// `approver` is absent where the connector asks nobody.

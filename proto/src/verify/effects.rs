@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::report::{Tally, node_of};
 use crate::{
-    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, Offer, RunId,
-    effect::{Contract, FormatError, Operation, WriteStep},
+    Blob, CommitId, Digest, EffectReport, Manifest, NodeId, Offer, RunId, Step,
+    effect::{Contract, FormatError, Operation, WriteStep, has_slot_and_marker},
     log::Event,
     plan::{Action, Effect, Work},
     run::RunState,
@@ -26,13 +26,7 @@ struct ExpectedContract {
     /// Whether the source is its commit's very tree, so that a node's tree can be committed as it is.
     is_whole: bool,
     manifest: Manifest,
-    action: ActionKind,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum ActionKind {
-    Append,
-    Push,
+    action: Action,
 }
 
 /// How a contract differs from what it must say.
@@ -62,6 +56,8 @@ enum ContractFault {
     CommitId,
     #[error("it cites no evidence, or some that the node was not given")]
     Evidence,
+    #[error("its text does not end with the approval and its marker")]
+    Marker,
 }
 
 #[derive(Debug, Default)]
@@ -78,10 +74,6 @@ impl Effects {
         };
         let (Work::Effect(effect), Some(live)) = (&state.spec(index).work, state.live(index)) else { return };
         let Effect { connector, repo, action, .. } = &**effect;
-        let (action, target) = match action {
-            Action::Append { target, .. } => (ActionKind::Append, target),
-            Action::Push { branch, .. } => (ActionKind::Push, branch),
-        };
         self.expected.entry(offer.contract.digest).or_default().push(ExpectedContract {
             run: state.id().clone(),
             node: node.clone(),
@@ -89,12 +81,12 @@ impl Effects {
             fixture: outcome.fixture,
             connector: connector.clone(),
             repo: repo.clone(),
-            target: target.fill(state.values(index)),
+            target: action.target().fill(state.values(index)),
             base: state.spec(index).base.clone(),
             parent: state.source().commit,
             is_whole: state.source().commit_tree == Some(state.source().tree),
             manifest: state.filled(index, live.start.manifest.clone()),
-            action,
+            action: action.clone(),
         });
     }
 
@@ -141,8 +133,9 @@ impl ExpectedContract {
     }
 
     fn check_step(&self, contract: &Contract, step: &WriteStep) -> Result<(), ContractFault> {
-        match (&step.operation, self.action) {
-            (Operation::Push(push), ActionKind::Push) => {
+        match (&step.operation, &self.action) {
+            (Operation::Push(push), Action::Push { update, .. }) => {
+                require(*update || push.drops.is_none(), ContractFault::Action)?;
                 let planned = self.base.as_ref() == Some(&push.from) && push.tree == self.manifest.start.id;
                 require(planned, ContractFault::Tree)?;
                 require(self.parent == Some(push.parent), ContractFault::Parent)?;
@@ -151,12 +144,27 @@ impl ExpectedContract {
                 require(is_ours, ContractFault::CommitText)?;
                 require(step.expected == push.commit.id().to_string(), ContractFault::CommitId)
             }
-            (Operation::Append(_), ActionKind::Append) => {
+            (Operation::Append(_), Action::Append { .. }) => {
                 let given = |blob| self.manifest.inputs.values().any(|file| file.blob == blob);
                 let cited = !contract.evidence.is_empty() && contract.evidence.iter().all(|cited| given(cited.blob));
                 require(cited, ContractFault::Evidence)
             }
-            (Operation::SaveRecord, ActionKind::Append) => Ok(()),
+            (Operation::SaveRecord, Action::Append { .. }) => Ok(()),
+            (Operation::EarlierPush(push), Action::Push { update, .. }) => {
+                let finishes = matches!(self.manifest.step.as_deref(), Some(Step::Finish(_)));
+                require(*update || finishes, ContractFault::Action)?;
+                require(push.tree == self.manifest.start.id, ContractFault::Tree)?;
+                require(*step == WriteStep::earlier_push(push.clone()), ContractFault::CommitId)
+            }
+            (Operation::PullRequest(write), Action::Push { pull_request: Some(_), update, .. }) => {
+                require(*update || write.replaces.is_none(), ContractFault::Action)?;
+                require(has_slot_and_marker(&write.body, &self.run, &self.node), ContractFault::Marker)
+            }
+            (Operation::Status(_), Action::Push { .. }) => Ok(()),
+            (Operation::Comment { issue }, Action::Comment { .. }) => {
+                require(issue.to_string() == self.target, ContractFault::Target)?;
+                require(has_slot_and_marker(&step.expected, &self.run, &self.node), ContractFault::Marker)
+            }
             _ => Err(ContractFault::Action),
         }
     }

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use baton_backends::{BlobError, Blobs};
-use baton_proto::{Amount, Blob, Code, Failure, FixPrompt, Intent, Round, Spend, Step, Task, Version};
+use baton_proto::{
+    Amount, Blob, Code, Failure, FixPrompt, Intent, Round, Spend, Step, Task, Version,
+    message::{Information, Inquiry},
+};
 use bytes::Bytes;
 
 use super::{CoordinatorRequests, StopSignal, outage};
@@ -43,6 +46,10 @@ impl AttemptContext {
     /// Asks to write until it is allowed or refused. If the attempt is stopped meanwhile, the intent may be spent.
     pub async fn intend(&self, intent: Intent) -> Result<(), Failure> {
         self.stop.unless_raised(self.link.intend(self.task.id.clone(), intent)).await?
+    }
+
+    pub async fn inquire(&self, about: Inquiry) -> Result<Information, Failure> {
+        self.stop.unless_raised(self.link.inquire(self.task.id.clone(), about)).await?
     }
 
     /// Reads a blob whole, retrying while the store is unreachable.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use baton_proto::{Amount, AttemptId, Failure, Intent, Spend};
+use baton_proto::{
+    Amount, AttemptId, Failure, Intent, Spend,
+    message::{Information, Inquiry},
+};
 use futures::future::BoxFuture;
 
 /// Each request is repeated until the coordinator grants or refuses it, or its future is dropped.
@@ -15,4 +18,6 @@ pub(crate) trait CoordinatorRequests: Send + Sync {
 
     /// Asks for leave to make a write.
     fn intend(&self, attempt: AttemptId, intent: Intent) -> BoxFuture<'_, Result<(), Failure>>;
+
+    fn inquire(&self, attempt: AttemptId, about: Inquiry) -> BoxFuture<'_, Result<Information, Failure>>;
 }

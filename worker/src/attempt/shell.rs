@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use baton_backends::Blobs;
 use baton_proto::{
-    Amount, AttemptId, Code, Failure, Intent, Isolation, Outcome, Spend, Task, WorkspaceOutcome, abilities::HostRule,
+    Amount, AttemptId, Code, Failure, Intent, Isolation, Outcome, Spend, Task, WorkspaceOutcome,
+    abilities::HostRule,
+    message::{Information, Inquiry},
     plan::Command,
 };
 use baton_trees::git::Snapshot;
@@ -237,6 +239,10 @@ impl CoordinatorRequests for NoCoordinator {
     }
 
     fn intend(&self, _: AttemptId, _: Intent) -> BoxFuture<'_, Result<(), Failure>> {
+        Self::refuse()
+    }
+
+    fn inquire(&self, _: AttemptId, _: Inquiry) -> BoxFuture<'_, Result<Information, Failure>> {
         Self::refuse()
     }
 }

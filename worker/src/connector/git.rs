@@ -55,13 +55,13 @@ impl<'a> GitRemote<'a> {
     }
 
     /// Opens a session in a new, empty repository. Nothing sweeps that, so it is for a command and not for a worker.
-    pub(super) fn open(&self) -> Result<GitSession<'a>, Failure> {
-        self.open_in(Repo::new(&std::env::temp_dir(), [])?)
+    pub(super) async fn open(&self) -> Result<GitSession<'a>, Failure> {
+        self.open_in(Repo::new(&std::env::temp_dir(), [])?).await
     }
 
     /// For a push, `repo` must hold the commit's tree.
-    pub fn open_in(&self, repo: Repo) -> Result<GitSession<'a>, Failure> {
-        Ok(GitSession { remote: self.clone(), secrets: self.host.credentials.load()?, repo })
+    pub async fn open_in(&self, repo: Repo) -> Result<GitSession<'a>, Failure> {
+        Ok(GitSession { remote: self.clone(), secrets: self.host.secrets(self.repo.as_deref()).await?, repo })
     }
 
     /// Git with the network, the connector's `env` and its secrets, and nothing else of the worker's.
@@ -174,14 +174,41 @@ impl GitSession<'_> {
         }
     }
 
-    /// Moves the branch only if it is at `before`, or is absent where that is `None`. The update is never forced,
-    /// as `before` is the commit's own parent. The failure is `refused` only if the branch cannot have moved for it.
-    pub(crate) async fn push(&self, branch: &str, before: Option<CommitId>, commit: CommitId) -> Result<(), Failure> {
+    pub(crate) fn repo(&self) -> &Repo {
+        &self.repo
+    }
+
+    /// Why the commit's proof is not in place. `sent` is absent if an earlier attempt pushed it.
+    pub(crate) async fn why_no_proof(
+        &self,
+        commit: CommitId,
+        sent: Option<CommitId>,
+    ) -> Result<Option<String>, Failure> {
+        let name = proof_ref(commit);
+        let listing = self.run(self.networked("ls-remote").args(["--", self.url(), &name])).await?;
+        let found =
+            listing.lines().find_map(|line| line.strip_suffix(&name)?.strip_suffix('\t')?.parse::<CommitId>().ok());
+        let holds = found.is_some() && (sent.is_none() || sent == found);
+        Ok((!holds).then(|| format!("the remote does not have the proof at {name}")))
+    }
+
+    /// Moves the branch only if it is at `before`, or is absent where that is `None`. With a proof, both refs move or
+    /// neither does. The failure is `refused` only if the branch cannot have moved for it.
+    pub(crate) async fn push(
+        &self,
+        branch: &str,
+        before: Option<CommitId>,
+        commit: CommitId,
+        proof: Option<CommitId>,
+    ) -> Result<(), Failure> {
         let before = before.map(|at| at.to_string()).unwrap_or_default();
         let swap = format!("--force-with-lease=refs/heads/{branch}:{before}");
         let git =
             self.networked("push").args(["--quiet", "--porcelain", "--no-follow-tags", "--no-recurse-submodules"]);
+        let git = proof.iter().fold(git, |git, _| git.arg("--atomic"));
         let git = git.args([&swap, "--", self.url(), &format!("{commit}:refs/heads/{branch}")]);
+        // The commit is new, so whatever has the name of its proof is none.
+        let git = proof.iter().fold(git, |git, proof| git.arg(format!("+{proof}:{}", proof_ref(commit))));
         let (report, end) = git.output_and_end().await.map_err(|error| self.git_failure(error))?;
         let Err(error) = end else { return Ok(()) };
         match &error {
@@ -244,6 +271,10 @@ impl GitSession<'_> {
         };
         Ok(self.run(log).await?.split('\0').filter_map(commit).collect())
     }
+}
+
+fn proof_ref(commit: CommitId) -> String {
+    format!("refs/baton/proofs/{commit}")
 }
 
 /// Whether `server` is where Git LFS goes for this remote by default.

@@ -99,7 +99,7 @@ async fn probe_git(host: &GitHost) -> Result<ProbedAccess, Failure> {
 }
 
 async fn count_refs(host: &GitHost, repo: Option<&str>) -> Result<usize, Failure> {
-    Ok(host.remote(repo)?.open()?.refs().await?.len())
+    Ok(host.remote(repo)?.open().await?.refs().await?.len())
 }
 
 /// Tries each of the `repos` that is a whole name. Git cannot ask a server which repositories it has.

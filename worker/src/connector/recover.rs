@@ -52,7 +52,7 @@ impl Connector {
             found.records = catalogue.records(run, target).await?;
         } else if let Some(host) = &self.capabilities.git {
             check_branch(target)?;
-            found.commits = host.remote(repo)?.open()?.commits_of(target, run).await?;
+            found.commits = host.remote(repo)?.open().await?.commits_of(target, run).await?;
         } else {
             let message = format!("connector {} only reads, so no run has left a record through it", self.name());
             return Err(Failure::new(Code::Refused, message));

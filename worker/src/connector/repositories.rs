@@ -9,7 +9,11 @@ use baton_proto::{
     effect::{check_repo, is_repo_name},
 };
 
-use super::{git::GitRemote, secrets::Credentials, settings::SettingsError};
+use super::{
+    git::GitRemote,
+    secrets::{ConnectorSecrets, Credentials},
+    settings::SettingsError,
+};
 
 const PLACEHOLDER: &str = "{repo}";
 
@@ -34,6 +38,11 @@ pub(super) struct Repositories {
 }
 
 impl GitHost {
+    /// What git needs to reach that repository.
+    pub async fn secrets(&self, _repo: Option<&str>) -> Result<ConnectorSecrets, Failure> {
+        self.credentials.load()
+    }
+
     /// Refuses a repository that the connector may not reach.
     pub fn remote(&self, repo: Option<&str>) -> Result<GitRemote<'_>, Failure> {
         let url = self.repositories.url(&self.connector, repo)?;

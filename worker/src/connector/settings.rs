@@ -182,7 +182,8 @@ impl ConnectorSettings {
         let valid_for = given.filter(|span| (Duration::from_secs(1)..=MAX_VALID_FOR).contains(span));
         Ok(Policy {
             allow_mutations: self.allow_mutations.unwrap_or(false),
-            require_approval: self.require_approval.unwrap_or(true),
+            require_approval: self.require_approval.unwrap_or(true).into(),
+            publish_proof: false,
             targets: self.targets.clone(),
             ambiguous_terms: self.ambiguous_terms.clone(),
             valid_for: valid_for.ok_or(SettingsError::ValidFor)?,

@@ -37,7 +37,7 @@ impl ConnectorAccess for SourceAccess<'_> {
 impl GitRemote<'_> {
     /// Writes the source's pack to the file `pack`, and all else to that file's folder.
     pub(crate) async fn seal(&self, fetch: &Fetch, pack: &Path) -> Result<Sealed, Failure> {
-        let secrets = self.host.credentials.load()?;
+        let secrets = self.host.secrets(self.repo.as_deref()).await?;
         let access = SourceAccess { remote: self, secrets: &secrets };
         source::seal_fetch(&access, &self.url, fetch, pack).await.map_err(|error| {
             let mut said = secrets.scrub(&error.to_string());

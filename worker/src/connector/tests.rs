@@ -17,7 +17,11 @@ fn connector(settings: Value) -> Result<Connector, String> {
 #[test]
 fn a_connector_writes_nothing_and_asks_a_person_unless_told_otherwise() {
     let git = connector(json!({"kind": "git", "url": "./app.git"})).unwrap();
-    assert!(!git.policy().allow_mutations && git.policy().require_approval && git.policy().targets.is_empty());
+    assert!(
+        !git.policy().allow_mutations
+            && git.policy().require_approval == true.into()
+            && git.policy().targets.is_empty()
+    );
     assert_eq!(git.endpoint(), "/base/app.git");
     assert_eq!(connector(json!({"kind": "git", "url": "git@host:a/b"})).unwrap().endpoint(), "git@host:a/b");
 }

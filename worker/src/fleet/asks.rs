@@ -89,6 +89,9 @@ pub(super) async fn answer(
             Ask::Connectors => {
                 asked.answer(&connectors.iter().map(|connector| connector.name()).collect::<Vec<_>>()).await
             }
+            Ask::Checks(_) | Ask::PullRequest(_) => {
+                asked.answer(&Err::<(), _>(Failure::new(Code::NotGranted, "this worker has no such forge"))).await;
+            }
             Ask::Recover(_) if recoveries.len() >= MOST_RECOVERIES => {
                 let busy = Failure::new(Code::WorkerFault, "the worker is busy with other recoveries; try again");
                 asked.answer(&RecoveryAnswer::Err(busy)).await;

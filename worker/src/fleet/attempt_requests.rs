@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use baton_proto::{
     Amount, AttemptId, Code, Failure, Intent, Spend,
-    message::{Reply, Request},
+    message::{Information, Inquiry, Reply, Request},
 };
 use futures::{FutureExt, future::BoxFuture};
 
@@ -30,6 +30,16 @@ impl CoordinatorRequests for CoordinatorLink {
         let request = Request::Intend { attempt, intent };
         let answer = |reply| match reply {
             Reply::Accepted => Some(Ok(())),
+            Reply::Refused { reason } => Some(Err(Failure::new(Code::Refused, reason))),
+            _ => None,
+        };
+        async move { self.ask(&request, answer).await }.boxed()
+    }
+
+    fn inquire(&self, attempt: AttemptId, about: Inquiry) -> BoxFuture<'_, Result<Information, Failure>> {
+        let request = Request::Inquire { attempt, about };
+        let answer = |reply| match reply {
+            Reply::Informed(information) => Some(Ok(information)),
             Reply::Refused { reason } => Some(Err(Failure::new(Code::Refused, reason))),
             _ => None,
         };

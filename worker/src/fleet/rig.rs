@@ -111,7 +111,7 @@ impl Script {
                 stop: attempts.iter().filter_map(|id| Some((id.clone(), *self.stops.get(id)?))).collect(),
             },
             Request::Extend { .. } => refused("the budget is used up"),
-            Request::Lists { .. } => refused("there are none"),
+            Request::Lists { .. } | Request::Inquire { .. } => refused("there are none"),
             Request::Intend { .. } | Request::Leave => Reply::Accepted,
             Request::Several(_) => refused("the message is malformed"),
         };

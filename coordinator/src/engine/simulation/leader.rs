@@ -353,6 +353,7 @@ impl World {
             rerun,
             plan,
             parent: None,
+            trigger: None,
         };
         let version = if !self.has_family && self.dice.one_in(3) { Version::V1 } else { Version::V2 };
         self.checks.kinds.push(format!("{version:?}"));

@@ -115,6 +115,8 @@ pub fn outcome(task: &Task, dice: &mut Dice) -> Outcome {
                 commit: None,
                 committed_tree: None,
                 uncommitted: None,
+                steps: Vec::new(),
+                proof: false,
             };
             WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer)))
         }

@@ -254,7 +254,7 @@ impl Worker {
 
     fn re_read(&mut self, world: &mut World, task: &Rc<Task>) {
         let report = match world.checks.is_written(&task.id) {
-            true => EffectReport::Verified { observed: Blob::of(b"") },
+            true => EffectReport::Verified { observed: Blob::of(b""), url: None },
             false => EffectReport::Unknown { observed: None, reason: "it is not there".into() },
         };
         self.deliver(world, task.clone(), WorkOutcome::Effect(Box::new(report)).into());

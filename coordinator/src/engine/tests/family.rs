@@ -98,6 +98,8 @@ impl Rig {
             commit: None,
             committed_tree: None,
             uncommitted: None,
+            steps: Vec::new(),
+            proof: false,
         };
         self.deliver(&task, WorkOutcome::Effect(Box::new(EffectReport::Proposed(offer))).into());
     }
@@ -117,7 +119,10 @@ impl Rig {
     }
 
     fn verify(&mut self, task: &Task) {
-        self.deliver(task, WorkOutcome::Effect(Box::new(EffectReport::Verified { observed: Blob::of(b"") })).into());
+        self.deliver(
+            task,
+            WorkOutcome::Effect(Box::new(EffectReport::Verified { observed: Blob::of(b""), url: None })).into(),
+        );
     }
 
     pub(super) fn status(&self, run: &str) -> RunStatus {

@@ -48,6 +48,7 @@ impl Rig {
             rerun: None,
             plan: submitted(id, plan, self.now).0.plan().clone(),
             parent: None,
+            trigger: None,
         };
         let (state, line) = RunState::submit_as(version, submission, self.now).unwrap();
         self.engine.submit(state, line, None, Reusable::new());

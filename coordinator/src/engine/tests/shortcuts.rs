@@ -119,6 +119,7 @@ fn rerun(plan: &str, from: &[&str], reusable: Reusable) -> Rig {
         rerun: Some(rerun),
         plan,
         parent: None,
+        trigger: None,
     };
     let ((state, line), mut rig) = (RunState::submit(submission, Time(0)).unwrap(), Rig::new(&[]));
     rig.engine.submit(state, line, None, reusable);

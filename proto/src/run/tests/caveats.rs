@@ -81,6 +81,8 @@ impl Script {
             change: None,
             committed_tree: None,
             uncommitted: None,
+            steps: Vec::new(),
+            proof: false,
         };
         self.start("ship").unwrap();
         let effect = Some(Box::new(EffectReport::Proposed(offer)));

@@ -16,7 +16,7 @@ fn report(report: EffectReport) -> StoredOutcome {
 }
 
 fn verified() -> StoredOutcome {
-    report(EffectReport::Verified { observed: blob("after") })
+    report(EffectReport::Verified { observed: blob("after"), url: None })
 }
 
 fn unknown() -> StoredOutcome {
@@ -43,6 +43,8 @@ fn proposed(requires_approval: bool) -> Script {
         change: None,
         committed_tree: None,
         uncommitted: None,
+        steps: Vec::new(),
+        proof: false,
     };
     run.finish("w", report(EffectReport::Proposed(offer))).unwrap();
     run

@@ -59,6 +59,7 @@ pub(crate) fn submission(plan: &str, source: Source) -> Submission {
         rerun: None,
         plan,
         parent: None,
+        trigger: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! An `effect` node's attempts: the gate and the contract, then the writes and the re-reads that verify them.
 
 mod append;
+mod proof;
 mod push;
 mod steps;
 mod whole_change;
@@ -36,7 +37,7 @@ pub(super) async fn perform(
             Some(Step::Settle(mandate)) => {
                 carry_out(context, trees, connector, &endpoint, mandate, IntentState::Spent).await
             }
-            Some(Step::Round(_)) | None => propose(context, trees, connector, effect).await,
+            Some(Step::Round(_) | Step::Finish(_)) | None => propose(context, trees, connector, effect).await,
         }
     };
     in_time(context, work).await
@@ -50,7 +51,7 @@ fn endpoint(connector: &Connector, effect: &Effect) -> Result<String, Failure> {
             connector.catalogue()?;
             connector.check_repo(repo).map(|()| connector.endpoint().to_owned())
         }
-        Action::Push { .. } => Ok(connector.remote("push", repo)?.endpoint()),
+        Action::Push { .. } | Action::Comment { .. } => Ok(connector.remote("push", repo)?.endpoint()),
     }
 }
 
@@ -65,7 +66,8 @@ async fn propose(
         Action::Append { target, task } => {
             append::draft(context, connector, target.fill(values), &task.fill(values)).await?
         }
-        Action::Push { branch, message } => {
+        Action::Comment { .. } => return Err(Failure::new(Code::Refused, "no connector is a forge")),
+        Action::Push { branch, message, .. } => {
             push::draft(context, trees, connector, repo.as_deref(), branch.fill(values), &message.fill(values)).await?
         }
     };
@@ -75,7 +77,7 @@ async fn propose(
         .map_err(|error| Failure::new(Code::WorkerFault, format!("the contract cannot be stored: {error}")))?;
     let blob = context.store(bytes).await?;
     let change = match action {
-        Action::Append { .. } => None,
+        Action::Append { .. } | Action::Comment { .. } => None,
         Action::Push { .. } => whole_change::seal(context, trees).await?,
     };
     context.log.note(format_args!("the gate passed; the contract is {}", blob.digest));
@@ -108,7 +110,7 @@ async fn carry_out(
     let observed = context.store(observed).await?;
     let Some(fault) = unverified else {
         context.log.note("verified: a fresh re-read gave the whole expected value");
-        return Ok(EffectReport::Verified { observed });
+        return Ok(EffectReport::Verified { observed, url: None });
     };
     // A log of version 1 has no way to say this, so there the node waits.
     if was_refused && context.has_second_version() {
@@ -125,4 +127,8 @@ async fn carry_out(
     let reason = Failure::new(Code::WriteUnverified, reason).message;
     context.log.note(format_args!("not verified: {reason}"));
     Ok(EffectReport::Unknown { observed: Some(observed), reason })
+}
+
+fn misinformed() -> Failure {
+    Failure::new(Code::WorkerFault, "the coordinator answered another question than it was asked")
 }

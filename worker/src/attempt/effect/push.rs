@@ -3,6 +3,7 @@
 use baton_proto::{
     Blob, Code, CommitId, Failure, Task, TreeId, Version,
     effect::{Commit, Contract, Push, WriteScope, WriteStep, check_branch},
+    message::{Information, Inquiry},
     plan::Work,
 };
 use baton_trees::{
@@ -11,6 +12,7 @@ use baton_trees::{
 };
 use futures::future::BoxFuture;
 
+use super::{misinformed, proof};
 use crate::{
     attempt::AttemptContext,
     connector::{
@@ -39,7 +41,7 @@ pub(super) async fn draft(
     let tree = task.manifest.start.id;
     // Nobody is asked to approve a tree that cannot be loaded.
     let checked = trees.load(&task.source, &task.manifest.start).await?;
-    let session = remote.open_in(trees.empty_repo()?)?;
+    let session = remote.open_in(trees.empty_repo()?).await?;
     let mut committed = None;
     // A log of version 1 has no place for a second tree.
     if task.version > Version::V1 {
@@ -61,7 +63,19 @@ pub(super) async fn draft(
     let commit = Commit::new(&task.id.run, committed_tree, parent, remote.author(), message)?.in_repo(repo);
     let before = session.branch(&branch).await?;
     session.fetch_parent(parent, parent_tree(task)).await?;
-    let step = WriteStep::push(&branch, Push { before, from, tree, committed, parent, commit })?;
+    let step = WriteStep::push(
+        &branch,
+        Push {
+            before,
+            from,
+            tree,
+            committed,
+            parent,
+            commit,
+            drops: None,
+            proof: policy.publish_proof && context.has_second_version(),
+        },
+    )?;
     let scope =
         WriteScope { repo: repo.map(str::to_owned), endpoint: remote.endpoint(), ..connector.scope(&task.id, branch) };
     Ok(Contract::new(scope, policy, vec![step], Commit::record(&task.id.run, repo), Vec::new()))
@@ -81,7 +95,7 @@ fn describe(position: Option<CommitId>) -> String {
 }
 
 pub(super) struct PushWriter<'a> {
-    task: &'a Task,
+    context: &'a AttemptContext,
     trees: &'a Trees,
     remote: GitRemote<'a>,
     branch: &'a str,
@@ -91,11 +105,12 @@ pub(super) struct PushWriter<'a> {
     prepared: Option<(GitSession<'a>, Snapshot)>,
     /// The contents that go to Git LFS first.
     uploads: Vec<Blob>,
+    proof: Option<CommitId>,
 }
 
 impl<'a> PushWriter<'a> {
     pub fn new(
-        task: &'a Task,
+        context: &'a AttemptContext,
         trees: &'a Trees,
         remote: GitRemote<'a>,
         contract: &'a Contract,
@@ -103,7 +118,7 @@ impl<'a> PushWriter<'a> {
         push: &'a Push,
     ) -> Self {
         Self {
-            task,
+            context,
             trees,
             remote,
             branch: &contract.target,
@@ -111,6 +126,7 @@ impl<'a> PushWriter<'a> {
             push,
             prepared: None,
             uploads: Vec::new(),
+            proof: None,
         }
     }
 }
@@ -118,7 +134,8 @@ impl<'a> PushWriter<'a> {
 impl StepWriter for PushWriter<'_> {
     fn prepare(&mut self) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async move {
-            let Self { task, trees, ref remote, branch, push, .. } = *self;
+            let Self { context, trees, ref remote, branch, push, .. } = *self;
+            let task = &context.task;
             let tree = trees.load(&task.source, &task.manifest.start).await?;
             let repo = match push.committed {
                 None => tree.repo()?,
@@ -129,13 +146,13 @@ impl StepWriter for PushWriter<'_> {
                                        was pushed; give the connector's workers one version of git";
                         return Err(Failure::new(Code::Refused, message));
                     }
-                    check_uploads(&remote.open_in(trees.empty_repo()?)?, &staged).await?;
+                    check_uploads(&remote.open_in(trees.empty_repo()?).await?, &staged).await?;
                     staged.export_uploads().await?;
                     self.uploads = staged.uploads.iter().map(|(_, content)| *content).collect();
                     staged.repo
                 }
             };
-            let session = remote.open_in(repo)?;
+            let session = remote.open_in(repo).await?;
             let now = session.branch(branch).await?;
             if now != push.before {
                 let [before, now] = [push.before, now].map(describe);
@@ -144,6 +161,12 @@ impl StepWriter for PushWriter<'_> {
             }
             session.fetch_parent(push.parent, parent_tree(task)).await?;
             session.store(&push.commit).await?;
+            if push.proof {
+                let Information::Proof(proof) = context.inquire(Inquiry::Proof).await? else {
+                    return Err(misinformed());
+                };
+                self.proof = Some(proof::store(context, session.repo(), push.commit.id(), proof).await?);
+            }
             self.prepared = Some((session, tree));
             Ok(())
         })
@@ -154,7 +177,7 @@ impl StepWriter for PushWriter<'_> {
             let (session, _tree) =
                 self.prepared.take().ok_or_else(|| Failure::new(Code::WorkerFault, "the push was not prepared"))?;
             session.upload(&self.uploads).await?;
-            session.push(self.branch, self.push.before, self.push.commit.id()).await?;
+            session.push(self.branch, self.push.before, self.push.commit.id(), self.proof).await?;
             Ok(WriteReply { created: None })
         })
     }
@@ -165,11 +188,16 @@ impl StepWriter for PushWriter<'_> {
 
     fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {
         Box::pin(async move {
-            let Self { trees, ref remote, branch, expected, .. } = *self;
-            let now = remote.open_in(trees.empty_repo()?)?.branch(branch).await?;
+            let Self { trees, ref remote, branch, expected, push, .. } = *self;
+            let session = remote.open_in(trees.empty_repo()?).await?;
+            let now = session.branch(branch).await?;
             let observed = now.map(|commit| commit.to_string()).unwrap_or_default();
             let mismatch =
                 (observed != expected).then(|| format!("branch {branch} is {}, not at {expected}", describe(now)));
+            let mismatch = match mismatch {
+                None if push.proof => session.why_no_proof(push.commit.id(), self.proof).await?,
+                mismatch => mismatch,
+            };
             Ok(Reread { observed: Some(observed), mismatch })
         })
     }

@@ -61,9 +61,13 @@ impl ContractAttempt<'_> {
             let mut writer: Box<dyn StepWriter + '_> = match &step.operation {
                 Operation::Append(append) => sessions.append(connector.catalogue()?, contract, step, append),
                 Operation::SaveRecord => sessions.save_record(connector.catalogue()?, contract, step),
+                Operation::EarlierPush(_)
+                | Operation::PullRequest(_)
+                | Operation::Status(_)
+                | Operation::Comment { .. } => return Err(Failure::new(Code::Refused, "no connector is a forge")),
                 Operation::Push(push) => {
                     let remote = connector.remote("push", contract.repo.as_deref())?;
-                    Box::new(PushWriter::new(&context.task, trees, remote, contract, step, push))
+                    Box::new(PushWriter::new(context, trees, remote, contract, step, push))
                 }
             };
             let sent = match self.state_of(step.intent()) {
@@ -95,7 +99,8 @@ impl ContractAttempt<'_> {
         match intent {
             Intent::Write => self.write_intent,
             Intent::Record if self.mandate.record_intended => IntentState::Spent,
-            Intent::Record => IntentState::Unspent,
+            _ if self.mandate.intended.contains(&intent) => IntentState::Spent,
+            Intent::Record | Intent::PullRequest | Intent::Status => IntentState::Unspent,
         }
     }
 
@@ -112,6 +117,8 @@ impl ContractAttempt<'_> {
         let what = match step.intent() {
             Intent::Write => "the write",
             Intent::Record => "the record",
+            Intent::PullRequest => "the pull request",
+            Intent::Status => "the status",
         };
         let result = match &reply {
             Ok(WriteReply { created: Some(id) }) => format!("saved as {id:?}"),
@@ -127,8 +134,8 @@ impl ContractAttempt<'_> {
 fn preface(step: &WriteStep, sent: &SendResult) -> String {
     match (step.intent(), sent) {
         (Intent::Record, _) => "the append is verified, and its record is not: ".to_owned(),
-        (Intent::Write, SendResult::Earlier) => "a write was begun, and ".to_owned(),
-        (Intent::Write, SendResult::Accepted(_)) => "the write reported success, but ".to_owned(),
-        (Intent::Write, SendResult::Failed(failure)) => format!("the write reported a failure ({failure}), and "),
+        (_, SendResult::Earlier) => "a write was begun, and ".to_owned(),
+        (_, SendResult::Accepted(_)) => "the write reported success, but ".to_owned(),
+        (_, SendResult::Failed(failure)) => format!("the write reported a failure ({failure}), and "),
     }
 }

@@ -77,7 +77,7 @@ impl Catalogue {
 fn appends(contract: &Contract) -> impl Iterator<Item = (&WriteStep, &Append)> {
     contract.steps.iter().filter_map(|step| match &step.operation {
         Operation::Append(append) => Some((step, append)),
-        Operation::SaveRecord | Operation::Push(_) => None,
+        _ => None,
     })
 }
 

@@ -26,7 +26,8 @@ fn item(tool: &str, reply: Value) -> EvidenceItem {
 fn policy() -> Policy {
     Policy {
         allow_mutations: true,
-        require_approval: true,
+        require_approval: true.into(),
+        publish_proof: false,
         targets: vec![ORDERS.into()],
         ambiguous_terms: vec!["revenue".into()],
         valid_for: Duration::from_secs(3600),
@@ -71,6 +72,8 @@ fn mandate(by: Option<&str>) -> Mandate {
         log_size: 9,
         log_root: Digest::of(b"root"),
         record_intended: false,
+        intended: Vec::new(),
+        caveats: Vec::new(),
     }
 }
 

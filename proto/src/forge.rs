@@ -1,0 +1,89 @@
+//! What Baton knows of forges with no connection to one: its own marks there, and what a worker can be asked.
+
+mod text;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommitId, Failure, NodeId, RunId};
+pub use text::{code, fenced, inert, prose};
+
+/// The context of the commit status that Baton sets. It is the same in every run, so that it can be required.
+pub const STATUS_CONTEXT: &str = "baton/run";
+
+const MARKER_START: &str = "<!-- Baton-Run: ";
+
+/// The last line of a pull request's text or a comment that this node wrote.
+pub fn marker(run: &RunId, node: &NodeId) -> String {
+    format!("{MARKER_START}{run}/{node} -->")
+}
+
+/// Whether a text has the marker of some node as a line of its own. A quotation of it has not.
+pub fn is_own_text(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with(MARKER_START))
+}
+
+/// Takes a number only as a forge writes it, so that one issue has one name.
+pub fn issue_number(text: &str) -> Result<u64, Failure> {
+    let number = text.parse::<u64>().ok().filter(|number| *number > 0 && number.to_string() == text);
+    number.ok_or_else(|| {
+        Failure::new(crate::Code::Refused, format!("{} is not an issue's number", crate::text::quoted(text)))
+    })
+}
+
+pub fn is_own_status(context: &str) -> bool {
+    context == STATUS_CONTEXT
+}
+
+/// A commit whose push Baton has begun.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pushed {
+    pub connector: String,
+    pub repo: Option<String>,
+    pub branch: String,
+    pub commit: CommitId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChecksQuestion {
+    pub connector: String,
+    pub repo: String,
+    pub branch: String,
+    pub commit: CommitId,
+}
+
+/// The checks of a commit, without Baton's own status.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChecksReport {
+    /// Where the branch is now, unless it is gone.
+    pub tip: Option<CommitId>,
+    pub have_ended: bool,
+    pub failed: Vec<FailedCheck>,
+    /// The number of the branch's open pull request.
+    pub number: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedCheck {
+    pub name: String,
+    pub url: Option<String>,
+    /// The end of its log, or else all that the forge says of it.
+    pub log: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullRequestQuestion {
+    pub connector: String,
+    pub repo: String,
+    pub number: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PullRequestHead {
+    pub is_fork: bool,
+    pub is_open: bool,
+    pub branch: String,
+    pub commit: CommitId,
+}
+
+pub type ChecksAnswer = Result<ChecksReport, Failure>;
+pub type PullRequestAnswer = Result<PullRequestHead, Failure>;

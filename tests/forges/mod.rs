@@ -1,0 +1,1 @@
+//! Connectors for Gitea and GitHub.

@@ -1,0 +1,1 @@
+//! The proof in the repository, and its audit.

@@ -1,0 +1,1 @@
+//! Runs that a schedule or a forge starts.
