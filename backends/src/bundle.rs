@@ -6,6 +6,7 @@
 mod digests;
 mod entry_name;
 mod parallel_map;
+mod proof;
 
 use std::{
     collections::HashMap,
@@ -23,6 +24,7 @@ use baton_proto::{
 pub use digests::{BundleDigests, DigestMismatch};
 pub use entry_name::EntryName;
 use parallel_map::ParallelMap;
+pub use proof::{StrayFile, add_proof_file, pack_proof, proof_blobs, proof_files, unpack_proof};
 
 use crate::blobs::{BlobRanges, Blobs};
 

@@ -16,7 +16,8 @@ mod tls;
 pub use anchors::{AnchorError, Anchors};
 pub use blobs::{BlobError, BlobReader, BlobWriter, Blobs, S3Settings, SWEEP_GRACE, SweepMode, Swept};
 pub use bundle::{
-    BundleDigests, BundleError, ChildLogs, DigestMismatch, EntryName, cores, open_bundle, read_bundle, verify_bundle,
+    BundleDigests, BundleError, ChildLogs, DigestMismatch, EntryName, StrayFile, add_proof_file, cores, open_bundle,
+    pack_proof, proof_blobs, proof_files, read_bundle, unpack_proof, verify_bundle,
 };
 pub use bus::{Bus, BusError, Connection, Delivery, Incoming, MAX_MESSAGE, NatsSettings, Requests};
 use causes::with_causes;

@@ -42,6 +42,7 @@ pub enum CaveatCode {
     ApproverUnproven,
     RejectedBefore,
     StaleSource,
+    Rebased,
     Fixture,
 }
 

@@ -3,5 +3,6 @@
 //! This crate is internal to Baton, and has no stable interface.
 
 pub mod checkout;
+pub mod clone;
 pub mod git;
 pub mod source;

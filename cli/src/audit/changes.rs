@@ -3,11 +3,10 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    path::Path,
 };
 
 use baton_proto::{
-    Blob, Change, ChangeCounter, SomePaths, Step, Tree, Version, WorkspaceOutcome,
+    Blob, Change, ChangeCounter, SomePaths, Step, Tree, TreeId, Version, WorkspaceOutcome,
     plan::{Bounds, ChangedPaths, Work, Writes},
 };
 use baton_trees::git::{self, Listing, Paths, Snapshot, merge};
@@ -33,6 +32,14 @@ struct AttemptTrees {
     result: Snapshot,
 }
 
+/// The files of an attempt's trees. In a proof, they have only the paths that some patch touches.
+#[derive(Clone, Copy)]
+pub(super) struct AttemptFiles<'a> {
+    pub start: &'a Listing,
+    pub given: Option<&'a Listing>,
+    pub result: &'a Listing,
+}
+
 impl AttemptAudit<'_> {
     /// Gives the change, if there is one and its patch holds.
     pub(super) async fn change(&self, faults: &mut Vec<Fault>) -> Option<Measured> {
@@ -40,22 +47,21 @@ impl AttemptAudit<'_> {
         let (trees, patch) = self.trees(workspace).await.map_err(|fault| faults.push(fault)).ok()??;
         let size = self.apply("its patch", &trees.start, patch, &trees.result).await;
         let size = size.map_err(|fault| faults.push(fault)).ok();
-        if let (Some(said), Some(size)) = (&workspace.change, &size) {
-            let differs = || format!("the log says {said}, and its patch has {size}");
-            faults.extend(ProblemCode::Change.unless(said == size, differs).err());
-        }
+        faults.extend(size.as_ref().and_then(|size| counted(workspace, size).err()));
         let changed = trees.start.listing.differences(&trees.result.listing);
         if self.attempt.outcome.error.is_none() {
             faults.extend(self.given(workspace).err());
-            faults.extend(self.bounds(workspace, &trees, &changed).err());
-            faults.extend(self.tree_of_tests(workspace, &trees).err());
-            faults.extend(Box::pin(self.merge(&trees.result, trees.given.as_ref())).await.err());
+            let given = trees.given.as_ref().map(|given| &*given.listing);
+            let files = AttemptFiles { start: &trees.start.listing, given, result: &trees.result.listing };
+            faults.extend(self.bounds(workspace, files, &changed).err());
+            faults.extend(self.tree_of_tests(workspace, files, Listing::id).err());
+            faults.extend(Box::pin(self.merge(files)).await.err());
         }
         Some(Measured { size: size?, paths: SomePaths::of(changed)? })
     }
 
     pub(super) async fn load(&self, what: &str, tree: Tree) -> Checked<Snapshot> {
-        Box::pin(self.run.trees.load(self.run.state.source(), &tree)).await.map_err(ProblemCode::Pack.reading(what))
+        Box::pin(self.run.packs()?.load(self.run.state.source(), &tree)).await.map_err(ProblemCode::Pack.reading(what))
     }
 
     /// `None` for an attempt that failed before it had a tree.
@@ -80,7 +86,7 @@ impl AttemptAudit<'_> {
     /// The part of its start tree that the node saw.
     async fn seen_of(&self, start: Snapshot) -> Checked<Snapshot> {
         let Some(cache) = &self.spec.cache else { return Ok(start) };
-        let narrowed = Box::pin(self.run.trees.narrow(self.run.state.source(), &start, &cache.paths)).await;
+        let narrowed = Box::pin(self.run.packs()?.narrow(self.run.state.source(), &start, &cache.paths)).await;
         Ok(narrowed.map_err(ProblemCode::Pack.reading("the paths that it saw"))?.1)
     }
 
@@ -96,13 +102,13 @@ impl AttemptAudit<'_> {
             let file = repo.file("patch");
             Box::pin(self.run.blobs.get_file(patch, &file)).await?;
             repo.prove(&from.listing, &file, &to.listing).await?;
-            count(&file).map_err(git::Error::io("read a patch"))
+            File::open(&file).and_then(|file| count(BufReader::new(file))).map_err(git::Error::io("read a patch"))
         };
         applied.await.map_err(ProblemCode::Patch.reading(what))
     }
 
     /// An agent's own change counts from `given`, so a false one would hide a change.
-    fn given(&self, workspace: &WorkspaceOutcome) -> Checked {
+    pub(super) fn given(&self, workspace: &WorkspaceOutcome) -> Checked {
         let holds = match (self.attempt.manifest.step.as_deref(), workspace.given) {
             (Some(Step::Round(round)), given) => given == round.given,
             (_, None) => true,
@@ -112,16 +118,16 @@ impl AttemptAudit<'_> {
         ProblemCode::Change.unless(holds, || "its `given` is not what `setup`, a merge or its last round left".into())
     }
 
-    fn bounds(&self, workspace: &WorkspaceOutcome, trees: &AttemptTrees, all: &[Vec<u8>]) -> Checked {
+    pub(super) fn bounds(&self, workspace: &WorkspaceOutcome, files: AttemptFiles<'_>, all: &[Vec<u8>]) -> Checked {
         let values = self.run.state.values(self.attempt.node);
         let unusable = |error| ProblemCode::Writes.fault(error);
         let has_agent = self.attempt.outcome.round().is_some_and(|round| round.session.is_some());
-        let (harness, strays): (_, Vec<Vec<u8>>) = if all.is_empty() && trees.given.is_none() {
+        let (harness, strays): (_, Vec<Vec<u8>>) = if all.is_empty() && files.given.is_none() {
             (None, Vec::new())
         } else if has_agent {
-            let from = trees.given.as_ref().unwrap_or(&trees.start);
-            let own = from.listing.differences(&trees.result.listing);
-            let given = trees.start.listing.differences(&from.listing);
+            let from = files.given.unwrap_or(files.start);
+            let own = from.differences(files.result);
+            let given = files.start.differences(from);
             let changed = ChangedPaths { all, own: &own, given: &given };
             let bounds = Bounds::new(self.spec, values, self.attempt.manifest.merge.as_deref()).map_err(unusable)?;
             (bounds.harness(changed), bounds.strays(changed).into_iter().cloned().collect())
@@ -152,22 +158,32 @@ impl AttemptAudit<'_> {
     }
 
     /// `new_tests` is tried on the start tree with only the changes in its paths.
-    fn tree_of_tests(&self, workspace: &WorkspaceOutcome, trees: &AttemptTrees) -> Checked {
+    pub(super) fn tree_of_tests(
+        &self,
+        workspace: &WorkspaceOutcome,
+        files: AttemptFiles<'_>,
+        id_of: impl Fn(&Listing) -> TreeId,
+    ) -> Checked {
         let trial = workspace.check.as_ref().and_then(|check| check.tests_alone.as_ref());
         let (Some(trial), Some(verify)) = (trial, &self.spec.verify) else { return Ok(()) };
         let tests = Writes::new(&verify.new_tests, self.run.state.values(self.attempt.node));
         let tests = tests.map_err(|error| ProblemCode::Tests.fault(error.in_key("new_tests")))?;
-        let start = trees.given.as_ref().filter(|_| !matches!(self.spec.work, Work::Merge(_))).unwrap_or(&trees.start);
-        let mixed = start.listing.with_changes(&trees.result.listing, |path| tests.allows(path));
-        let mixed = mixed.as_ref().map(Listing::id).ok();
+        let start = files.given.filter(|_| !matches!(self.spec.work, Work::Merge(_))).unwrap_or(files.start);
+        let mixed = start.with_changes(files.result, |path| tests.allows(path));
+        let mixed = mixed.as_ref().map(id_of).ok();
         ProblemCode::Tests.unless(mixed == Some(trial.tree), || {
             format!("`new_tests` was tried on the tree {}, not on the start tree with the changed tests", trial.tree)
         })
     }
 }
 
-fn count(patch: &Path) -> io::Result<Change> {
-    let mut patch = BufReader::new(File::open(patch)?);
+/// `size` is that of the attempt's patch.
+pub(super) fn counted(workspace: &WorkspaceOutcome, size: &Change) -> Checked {
+    let Some(said) = &workspace.change else { return Ok(()) };
+    ProblemCode::Change.unless(said == size, || format!("the log says {said}, and its patch has {size}"))
+}
+
+pub(super) fn count(mut patch: impl BufRead) -> io::Result<Change> {
     let mut counter = ChangeCounter::default();
     let mut piece = Vec::new();
     while patch.by_ref().take(LONGEST_PIECE).read_until(b'\n', &mut piece)? > 0 {

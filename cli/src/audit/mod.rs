@@ -1,10 +1,12 @@
 //! Holds a bundle that verifies against itself: what each event says, against the blobs that it names.
 
 mod changes;
+mod commits;
 mod documents;
 mod family;
 mod merges;
 mod problem;
+mod proof;
 mod reports;
 mod summary;
 
@@ -23,10 +25,12 @@ use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::problem::{Checked, Fault, ProblemCode};
+use self::problem::{Checked, Fault};
 pub use self::{
+    commits::{CommitAccount, CommitsAudit, CommitsSummary, Match, audit_commits},
     family::{ChildAccount, FamilySummary},
-    problem::{ChildName, Problem},
+    problem::{ChildName, Problem, ProblemCode},
+    proof::{ProofSummary, TestsAccount},
     summary::{AgentUse, CheckRun, NodeChange, RunAccount, Summary, Write},
 };
 use crate::{
@@ -63,7 +67,8 @@ struct BundleAudit {
 struct Auditor {
     state: RunState,
     blobs: Blobs,
-    trees: Trees,
+    /// Absent for a commit's proof, which holds no pack and no report.
+    trees: Option<Trees>,
     /// Absent if the bundle lacks the source, so that no tree can be read.
     source: Option<Snapshot>,
 }
@@ -94,6 +99,7 @@ pub async fn audit(report: &Report, bundle: Option<OpenBundle>, allowed: &[Cavea
     let caveats = run.state.all_caveats();
     let submitted_by = run.state.submitted_by().to_owned();
     let submitted_at = run.state.submitted_at();
+    let trigger = run.state.submission().trigger.clone();
     let (own, found) = shared.run(run.state, run.attempts, at_once).await?;
     problems.extend(found.into_iter().chain(in_children));
     let summary = Summary {
@@ -102,6 +108,7 @@ pub async fn audit(report: &Report, bundle: Option<OpenBundle>, allowed: &[Cavea
         key: run.signer.map(|key| key.to_string()),
         submitted_by,
         submitted_at,
+        trigger,
         commit: report.checks.commit.as_ref().filter(|it| it.ok == Some(true)).map(|it| it.detail.clone()),
         allowed: allowed.iter().copied().collect(),
         family: report.children.as_ref().map(|found| FamilySummary::new(children, found.lost.len())),
@@ -148,7 +155,7 @@ impl BundleAudit {
                 None
             }
         };
-        let auditor = Arc::new(Auditor { state, blobs: self.blobs.clone(), trees: self.trees.clone(), source });
+        let auditor = Arc::new(Auditor { state, blobs: self.blobs.clone(), trees: Some(self.trees.clone()), source });
         let mut account = RunAccount::new(&auditor.state);
         let start = |attempt| AbortOnDropHandle::new(tokio::spawn(auditor.clone().attempt(attempt)));
         let mut audits = stream::iter(attempts).map(start).buffered(at_once);
@@ -156,12 +163,7 @@ impl BundleAudit {
             let (attempt, faults, change) =
                 audited.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             for fault in faults {
-                let problem = match fault {
-                    Fault::Found(code, message) => Problem::of_bundle(code, message),
-                    Fault::Broken(error) => return Err(error),
-                };
-                let node = Some(auditor.state.name(attempt.node).clone());
-                problems.push(Problem { node, attempt: Some(attempt.number), line: Some(attempt.line), ..problem });
+                problems.push(auditor.problem(&attempt, fault)?);
             }
             account.add(&auditor.state, &attempt, change);
         }
@@ -210,11 +212,24 @@ fn of_ending(report: &Report, status: RunStatus) -> Option<Problem> {
 }
 
 impl Auditor {
+    fn packs(&self) -> Checked<&Trees> {
+        self.trees.as_ref().ok_or_else(|| ProblemCode::Pack.fault("a proof holds no pack"))
+    }
+
+    fn audit_of<'a>(&'a self, attempt: &'a SealedAttempt) -> AttemptAudit<'a> {
+        AttemptAudit { run: self, attempt, spec: self.state.spec(attempt.node) }
+    }
+
+    fn problem(&self, attempt: &SealedAttempt, fault: Fault) -> Result<Problem> {
+        let node = Some(self.state.name(attempt.node).clone());
+        Ok(Problem { node, attempt: Some(attempt.number), line: Some(attempt.line), ..fault.into_problem()? })
+    }
+
     async fn attempt(
         self: Arc<Self>,
         attempt: SealedAttempt,
     ) -> (SealedAttempt, Vec<Fault>, Option<changes::Measured>) {
-        let audit = AttemptAudit { run: &self, attempt: &attempt, spec: self.state.spec(attempt.node) };
+        let audit = self.audit_of(&attempt);
         let mut faults = Vec::new();
         let change = Box::pin(audit.change(&mut faults)).await;
         faults.extend(audit.exit().err());

@@ -3,15 +3,18 @@
 use std::fmt;
 
 use baton_backends::BlobError;
-use baton_proto::{NodeId, RunId, text};
-use baton_trees::{git, source};
+use baton_proto::{CommitId, NodeId, RunId, text};
+use baton_trees::{clone, git, source};
 use serde::Serialize;
 
-use crate::error::Error;
+use crate::error::{Error, Kind};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Problem {
     pub code: ProblemCode,
+    /// Present in an audit of commits, if the problem is about one of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<CommitId>,
     /// Present if the problem is in a run below the bundle's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub child: Option<ChildName>,
@@ -58,17 +61,22 @@ pub enum ProblemCode {
     Contract,
     Observed,
     Tests,
+    NoProof,
+    NoCommits,
 }
 
 impl Problem {
     pub fn of_bundle(code: ProblemCode, message: impl ToString) -> Self {
-        Self { code, child: None, node: None, attempt: None, line: None, message: message.to_string() }
+        Self { code, commit: None, child: None, node: None, attempt: None, line: None, message: message.to_string() }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.code.serialize(&mut *f)?;
+        if let Some(commit) = &self.commit {
+            write!(f, " at {commit}")?;
+        }
         if let Some(child) = &self.child {
             write!(f, " in {child}")?;
         }
@@ -79,12 +87,32 @@ impl fmt::Display for Problem {
     }
 }
 
+impl From<clone::Error> for Error {
+    fn from(error: clone::Error) -> Self {
+        match error {
+            clone::Error::Git(error) => source::Error::Git(error).into(),
+            clone::Error::Fetch { .. } => Self::new(Kind::Unreachable, error)
+                .hint("to audit by the proofs that this clone has fetched before, add --offline"),
+            clone::Error::Missing(_) | clone::Error::LongRange(_) => Self::input(error),
+        }
+    }
+}
+
 /// Why one of the audit's checks did not pass.
 pub(super) enum Fault {
     /// The bundle is at fault.
     Found(ProblemCode, String),
     /// This machine is, so the audit has no verdict.
     Broken(Error),
+}
+
+impl Fault {
+    pub(super) fn into_problem(self) -> Result<Problem, Error> {
+        match self {
+            Self::Found(code, message) => Ok(Problem::of_bundle(code, message)),
+            Self::Broken(error) => Err(error),
+        }
+    }
 }
 
 pub(super) type Checked<T = ()> = Result<T, Fault>;

@@ -19,10 +19,7 @@ impl AttemptAudit<'_> {
     pub(super) async fn tests(&self) -> Checked {
         let (Some(check), Some(verify)) = (self.attempt.outcome.check(), &self.spec.verify) else { return Ok(()) };
         let is_result = self.attempt.is_result(&self.run.state);
-        let baseline = self.attempt.manifest.check.as_ref().and_then(|bound| bound.baseline);
-        let had_passed = verify.must_fix_command && baseline.is_some_and(|baseline| baseline.exit == Some(0));
-        CODE.unless(!(is_result && had_passed), || "it must fix its check, which passes in the baseline".into())?;
-
+        self.failed_before()?;
         let results = self.results("check", check.tests.as_ref()).await?;
         let trial = check.tests_alone.as_ref();
         let alone = self.results("check/alone", trial.and_then(|trial| trial.tests.as_ref())).await?;
@@ -42,9 +39,34 @@ impl AttemptAudit<'_> {
         CODE.unless(stored == findings, || "check/findings is not what its reports give".into())
     }
 
+    pub(super) fn failed_before(&self) -> Checked {
+        let must_fix = self.spec.verify.as_ref().is_some_and(|verify| verify.must_fix_command);
+        let baseline = self.attempt.manifest.check.as_ref().and_then(|bound| bound.baseline);
+        let had_passed = must_fix && baseline.is_some_and(|baseline| baseline.exit == Some(0));
+        let holds = !(had_passed && self.attempt.is_result(&self.run.state));
+        CODE.unless(holds, || "it must fix its check, which passes in the baseline".into())
+    }
+
+    /// Holds the tests and the findings against the log's numbers, for a proof that lacks the lists to judge them by.
+    pub(super) async fn tests_unjudged(&self) -> Checked {
+        let Some(check) = self.attempt.outcome.check() else { return Ok(()) };
+        self.failed_before()?;
+        self.results("check", check.tests.as_ref()).await?;
+        let Some(sealed) = &check.judgement else { return Ok(()) };
+        let stored: Findings = self.json(CODE, "check/findings", sealed.findings).await?;
+        CODE.unless(stored.judgement(sealed.findings) == *sealed, || "check/findings is not what the log counts".into())
+    }
+
     /// What the reports parse to, once that is found to be what was sealed. `folder` begins their names as products.
     async fn results(&self, folder: &str, tests: Option<&Tests>) -> Checked<Option<TestResults>> {
         let Some(Tests { reports, results, counts }) = tests else { return Ok(None) };
+        let product = format!("{folder}/tests");
+        if self.run.trees.is_none() {
+            let stored: TestResults = self.json(CODE, &product, *results).await?;
+            let found = stored.counts();
+            CODE.unless(found == *counts, || format!("the log says {counts}, and {product} has {found}"))?;
+            return Ok(Some(stored));
+        }
         let bytes = reports.iter().map(|report| report.size).fold(0, u64::saturating_add);
         CODE.unless(bytes <= MOST_REPORT_BYTES, || format!("{folder}/reports are larger than a check may leave"))?;
         let mut reader = ReportReader::default();
@@ -56,7 +78,6 @@ impl AttemptAudit<'_> {
         let parsed = reader.finish();
         let found = parsed.counts();
         CODE.unless(found == *counts, || format!("the log says {counts}, and {folder}/reports have {found}"))?;
-        let product = format!("{folder}/tests");
         let stored: TestResults = self.json(CODE, &product, *results).await?;
         CODE.unless(stored == parsed, || format!("{product} is not what its reports give"))?;
         Ok(Some(parsed))

@@ -7,6 +7,7 @@ use baton_proto::{
     Source, Step, TestCounts, Time, Usage,
     plan::{Agent, AgentHome, Command, McpServer, Program, Work},
     run::RunState,
+    trigger::Triggered,
     verify::{ParentNode, SealedAttempt, Tier},
 };
 use serde::Serialize;
@@ -22,6 +23,8 @@ pub struct Summary {
     pub key: Option<String>,
     pub submitted_by: String,
     pub submitted_at: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<Triggered>,
     /// What the bundle proves of the commit that the reader named.
     pub commit: Option<String>,
     /// The codes of the caveats that the reader accepts.

@@ -1,4 +1,7 @@
-//! `baton audit`: whether a bundle is intact, true to itself, and the record of work that succeeded.
+//! `baton audit`: whether a bundle, or the proof of each commit, is intact, true to itself, and the record of work that
+//! succeeded.
+
+mod commits;
 
 use std::{env, path::PathBuf};
 
@@ -19,9 +22,10 @@ use crate::{
 
 #[derive(Args)]
 pub struct AuditArgs {
-    /// The bundle, or `-` for stdin
+    /// A bundle, or `-` for stdin; or a commit or a range A..B of the repository in this folder
+    #[arg(value_name = "BUNDLE|REV|A..B")]
     bundle: PathBuf,
-    /// A commit that the run must have pushed: its id, or a revision of the repository in this folder. Other work of
+    /// With a bundle: a commit that the run must have pushed: its id, or a revision of the repository in this folder. Other work of
     /// the run may then have failed
     #[arg(long, value_name = "REV")]
     commit: Option<String>,
@@ -31,13 +35,22 @@ pub struct AuditArgs {
     /// Accept the caveats with this code; may be repeated
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
     allow: Vec<CaveatCode>,
-    /// Also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
+    /// With a bundle: also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL")]
     anchor: Option<String>,
+    /// With commits: the remote to fetch their proofs from [default: origin, or the only one]
+    #[arg(long, value_name = "NAME")]
+    remote: Option<String>,
+    /// With commits: fetch nothing, and use the proofs that this clone has
+    #[arg(long, conflicts_with = "remote")]
+    offline: bool,
 }
 
 pub(super) async fn audit(cx: &mut Context, args: &AuditArgs) -> Result<Exit> {
     let trusted = trust::trusted(cx, &args.key)?;
+    if let Some(named) = commits::named(args).await? {
+        return commits::audit(cx, args, named, &trusted).await;
+    }
     let commit = match &args.commit {
         Some(revision) => Some(find_commit(revision).await?),
         None => None,

@@ -31,9 +31,13 @@ pub(super) fn local_keys(cx: &mut Context) -> Result<Vec<LogKey>> {
 }
 
 pub(super) fn advise_on_unknown_key(given: &[String], report: &Report) {
-    if !report.checks.named().iter().any(|(_, finding)| finding.code == Some(SignatureFault::UnknownKey)) {
-        return;
+    if report.checks.named().iter().any(|(_, finding)| finding.code == Some(SignatureFault::UnknownKey)) {
+        advise_on_keys(given);
     }
+}
+
+/// For a signature by none of the trusted keys.
+pub(super) fn advise_on_keys(given: &[String]) {
     output::warn(match given {
         [] => "the trusted key was this machine's own; for a run from elsewhere, pass its key with --key",
         _ => "the key may have been rotated; ask whoever ran it for the output of `baton key --all`",

@@ -1,5 +1,7 @@
 //! An audit in words: what the run did, then its caveats and problems, and the verdict last.
 
+pub mod commits;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use baton_proto::{
@@ -7,8 +9,9 @@ use baton_proto::{
     plan::Command,
     text::{self, some_of},
     to_json,
+    trigger::{EventKind, Triggered},
 };
-use console::style;
+use console::{StyledObject, style};
 
 use super::{count, counts, usage};
 use crate::audit::{AgentUse, Audit, CheckRun, ChildAccount, FamilySummary, NodeChange, RunAccount, Summary, Write};
@@ -23,23 +26,29 @@ pub fn render(audit: &Audit) -> String {
         audit.caveats.iter().map(|it| format!("{it}{}", if is_allowed(&it.code) { " [allowed]" } else { "" }));
     lines += &section("Caveats", caveats);
     lines += &section("Problems", capped(&audit.problems, ToString::to_string).into_iter());
-    let refused: BTreeSet<_> = audit.caveats.iter().map(|it| it.code).filter(|code| !is_allowed(code)).collect();
-    let refused: Vec<String> = refused.iter().map(CaveatCode::to_string).collect();
     let verdict = if audit.only_lacks_a_key {
         style("AUDIT FAILED: unknown key, so believe nothing in the bundle until a trusted one verifies it".to_owned())
             .red()
     } else if audit.summary.is_none() {
         style("AUDIT FAILED: the bundle is not intact, so believe nothing in it".to_owned()).red()
-    } else if !audit.problems.is_empty() {
-        style(format!("AUDIT FAILED: {}", count(audit.problems.len() as u64, "problem"))).red()
-    } else if !audit.ok {
-        style(format!("AUDIT FAILED on its caveats. To accept them: --allow {}", refused.join(","))).red()
-    } else if !audit.caveats.is_empty() {
-        style(format!("Audit passed, with {} allowed", count(audit.caveats.len() as u64, "caveat"))).yellow()
     } else {
-        style("Audit passed, with no caveat".to_owned()).green()
+        verdict(audit.problems.len(), &Vec::from_iter(audit.caveats.iter().map(|it| it.code)), is_allowed)
     };
     format!("{lines}{}\n", verdict.bold())
+}
+
+fn verdict(problems: usize, caveats: &[CaveatCode], is_allowed: impl Fn(&CaveatCode) -> bool) -> StyledObject<String> {
+    let refused: BTreeSet<_> = caveats.iter().copied().filter(|code| !is_allowed(code)).collect();
+    let refused: Vec<String> = refused.iter().map(CaveatCode::to_string).collect();
+    if problems > 0 {
+        style(format!("AUDIT FAILED: {}", count(problems as u64, "problem"))).red()
+    } else if !refused.is_empty() {
+        style(format!("AUDIT FAILED on its caveats. To accept them: --allow {}", refused.join(","))).red()
+    } else if !caveats.is_empty() {
+        style(format!("Audit passed, with {} allowed", count(caveats.len() as u64, "caveat"))).yellow()
+    } else {
+        style("Audit passed, with no caveat".to_owned()).green()
+    }
 }
 
 fn section(title: &str, rows: impl Iterator<Item = String>) -> String {
@@ -64,7 +73,13 @@ fn account(summary: &Summary) -> String {
         ("Run", vec![format!("{run} ({name}), {status}{rerun}")]),
         ("Child of", Vec::from_iter(parent)),
         ("Signed by", Vec::from_iter(summary.key.as_ref().map(|key| format!("{key} ({tier})")))),
-        ("Asked by", vec![format!("{submitted_by}, at {submitted_at}")]),
+        (
+            "Asked by",
+            [format!("{submitted_by}, at {submitted_at}")]
+                .into_iter()
+                .chain(summary.trigger.as_ref().map(triggered))
+                .collect(),
+        ),
         ("Source", vec![format!("tree {}{commit}{dirty}", source.tree)]),
         ("Children", below.children),
         ("Agents", rows(&own.agents, agent, below.agents, "none ran")),
@@ -74,6 +89,10 @@ fn account(summary: &Summary) -> String {
         ("Writes", rows(&own.writes, write, below.writes, "none")),
         ("Commit", Vec::from_iter(summary.commit.clone())),
     ];
+    labelled(entries)
+}
+
+fn labelled<const N: usize>(entries: [(&str, Vec<String>); N]) -> String {
     let labelled = entries.into_iter().flat_map(|(label, rows)| {
         let labels = [label].into_iter().chain(std::iter::repeat(""));
         labels.zip(rows).map(|(label, row)| format!("{label:10} {}\n", text::line(&row)))
@@ -139,6 +158,18 @@ impl FamilyRows {
             writes: all_writes.into_iter().chain(writes).collect(),
         }
     }
+}
+
+fn triggered(Triggered { name, owner, event, actor }: &Triggered) -> String {
+    let cause = match event {
+        EventKind::Schedule => "its schedule",
+        EventKind::Comment => "a comment",
+        EventKind::Label => "a label",
+        EventKind::ChecksFailed => "failed checks",
+        EventKind::Manual => "a request",
+    };
+    let actor = actor.as_ref().map(|actor| format!(" by {actor}")).unwrap_or_default();
+    format!("through the trigger {name}, which {owner} owns, on {cause}{actor}")
 }
 
 fn agent(AgentUse { name, kind, model, max_turns, args, mcp, home, worked, reviewed }: &AgentUse) -> String {

@@ -25,21 +25,28 @@ impl VerifiedRun {
 
     /// Replays one of those again, from the very log that was verified.
     pub fn replay_descendant(&self, log: &[u8]) -> Result<(RunState, Vec<SealedAttempt>), ReplayError> {
-        let mut lines = log.strip_suffix(b"\n").unwrap_or(log).split(|&byte| byte == b'\n');
-        let mut state = RunState::open(lines.next().unwrap_or_default())?;
-        let mut attempts = Vec::new();
-        for line in lines {
-            let record = Record::parse(line)?;
-            state.check(&record)?;
-            attempts.extend(SealedAttempt::of(&state, &record.event, record.seq + 1));
-            state.advance(record, Merkle::leaf(line));
-        }
+        let (mut state, attempts) = replay(log, |_| {})?;
         let children = state.children().filter_map(|(node, child)| Some((node, self.descendants.get(&child.run)?)));
         for (node, codes) in children.collect::<Vec<_>>() {
             state.count_child_caveats(node, codes.iter().copied());
         }
         Ok((state, attempts))
     }
+}
+
+/// Replays a whole log, and gives `each` its events but the first.
+pub(super) fn replay(log: &[u8], mut each: impl FnMut(&Event)) -> Result<(RunState, Vec<SealedAttempt>), ReplayError> {
+    let mut lines = log.strip_suffix(b"\n").unwrap_or(log).split(|&byte| byte == b'\n');
+    let mut state = RunState::open(lines.next().unwrap_or_default())?;
+    let mut attempts = Vec::new();
+    for line in lines {
+        let record = Record::parse(line)?;
+        state.check(&record)?;
+        each(&record.event);
+        attempts.extend(SealedAttempt::of(&state, &record.event, record.seq + 1));
+        state.advance(record, Merkle::leaf(line));
+    }
+    Ok((state, attempts))
 }
 
 /// An attempt of this run, or one that it reuses.

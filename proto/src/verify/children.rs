@@ -58,6 +58,10 @@ impl StartedChildren {
         self.expected.remove(run)
     }
 
+    pub fn await_no_more(&mut self) {
+        self.expected.clear();
+    }
+
     /// Call it when no more of this log's children can come.
     pub fn finish(self, children: &mut Tally) -> Vec<LostChild> {
         for run in self.expected.keys() {

@@ -24,6 +24,8 @@ pub(super) struct Family {
     pub report: ChildrenReport,
     /// Present only if the reader names a commit.
     pub commit: Option<CommitCheck>,
+    /// Whether children may be absent, as in a proof.
+    pub is_partial: bool,
 }
 
 struct ChildLog {
@@ -58,6 +60,9 @@ impl Family {
 
     fn end_child(&mut self, tallies: &mut Tallies) {
         let Some(ChildLog { run, mut log, expected }) = self.below.pop() else { return };
+        if self.is_partial {
+            log.children.await_no_more();
+        }
         end_log(&mut log, &mut self.report, self.commit.as_mut(), tallies);
         let Some(expected) = expected else { return };
         expected.check(&run, log.state(), &mut tallies.children);
@@ -76,6 +81,9 @@ impl Family {
     pub fn end(&mut self, tallies: &mut Tallies) {
         while self.is_in_child() {
             self.end_child(tallies);
+        }
+        if self.is_partial {
+            self.own.children.await_no_more();
         }
         end_log(&mut self.own, &mut self.report, self.commit.as_mut(), tallies);
     }

@@ -10,13 +10,15 @@ mod expansions;
 mod family;
 mod item_results;
 mod line;
+mod proof;
+mod proved_work;
 mod report;
 mod run_log;
 mod seals;
 mod signers;
 mod withheld;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anchor::AnchorCheck;
 pub use anchor::{AnchorHistory, AnchorVersion};
@@ -29,6 +31,8 @@ use family::Family;
 use item_results::StoredResults;
 pub use line::Line;
 use line::ParsedRecord;
+pub use proof::{LARGEST_PROOF, Proof, SignedLog, VerifiedProof};
+pub use proved_work::{ProvedWork, Unproved};
 use report::Tally;
 pub use report::{Checks, ChildrenReport, Finding, LostChild, ParentNode, Report, SignatureFault, Tier};
 use run_log::Tallies;
@@ -122,6 +126,17 @@ impl Verifier {
     /// Adds the `anchor` check. Call [`Self::anchor`] before `finish`.
     pub fn expecting_anchor(self, expects: bool) -> Self {
         Self { anchor: expects.then(AnchorCheck::default), ..self }
+    }
+
+    /// For the proof of a commit, which is only a part of a bundle. The caller answers for which children it must hold.
+    fn partial(mut self) -> Self {
+        self.family.is_partial = true;
+        self
+    }
+
+    /// Call it after the last line of a proof.
+    fn need_only(&mut self, blobs: HashSet<Digest>) {
+        self.wanted.retain(|digest, _| blobs.contains(digest));
     }
 
     /// The run, if the trusted key signed the checkpoint.
@@ -289,13 +304,16 @@ impl Verifier {
             }
         }
         let unseen = if left_out > 0 { format!(", but for {left_out} withheld") } else { String::new() };
-        let Family { own, descendants, report: children, commit, .. } = self.family;
+        let Family { own, descendants, report: children, commit, is_partial, .. } = self.family;
         let signed = own.checkpoint.as_ref().filter(|_| self.signer.is_some() && self.tallies.log.is_clean());
         let has_ended = own.state().is_some_and(|state| state.status().has_ended());
         let anchor = self.anchor.map(|anchor| anchor.finding(signed, self.trust.keys(), has_ended));
-        self.effects.finish(&mut self.tallies.rules);
-        self.expansions.finish(&mut self.tallies.handoff);
-        self.results.finish(&mut self.tallies.handoff);
+        // A proof has no lists, and no contract but that of its commit, whose absence is a fault in `artifacts`.
+        if !is_partial {
+            self.effects.finish(&mut self.tallies.rules);
+            self.expansions.finish(&mut self.tallies.handoff);
+            self.results.finish(&mut self.tallies.handoff);
+        }
         let mut signer = self.signer.as_ref().map(LogKey::to_string).unwrap_or_default();
         signer.extend((children.count > 0).then_some(", and each child's by a trusted key"));
         let lost = match children.lost.len() {

@@ -128,7 +128,7 @@ impl Git {
         self
     }
 
-    pub(super) fn piped_input(mut self) -> Self {
+    pub(crate) fn piped_input(mut self) -> Self {
         self.command.stdin(Stdio::piped());
         self
     }
@@ -205,7 +205,7 @@ impl Drop for GitProcess {
 }
 
 impl GitProcess {
-    pub(super) fn take_input(&mut self) -> Result<ChildStdin, Error> {
+    pub(crate) fn take_input(&mut self) -> Result<ChildStdin, Error> {
         self.child.stdin.take().ok_or_else(|| Error::unreadable(self.verb))
     }
 
@@ -230,7 +230,7 @@ impl GitProcess {
         self.stdout.fill_buf().await.map_err(Error::io("read from git"))
     }
 
-    pub(super) fn take(&mut self, count: u64) -> impl AsyncRead + Unpin {
+    pub(crate) fn take(&mut self, count: u64) -> impl AsyncRead + Unpin {
         (&mut self.stdout).take(count)
     }
 

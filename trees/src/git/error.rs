@@ -38,7 +38,7 @@ impl Error {
     }
 
     /// Turns git's refusal of its input into the error that `meaning` makes of git's message.
-    pub(super) fn if_refused(self, meaning: impl FnOnce(String) -> Self) -> Self {
+    pub(crate) fn if_refused(self, meaning: impl FnOnce(String) -> Self) -> Self {
         match self {
             Self::Git { message, refused: true, .. } => meaning(message),
             other => other,

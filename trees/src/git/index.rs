@@ -8,6 +8,7 @@ use super::{FileMode, MOST_FILES, ObjectId, TreeEntry};
 pub const LARGEST: usize = 128 << 20;
 /// The bytes of an entry before its flags: ten fields of `stat`, and the id.
 const FIXED: usize = 60;
+const MODE_AT: usize = 24;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 
 /// `identities` has, for each file, its ctime and mtime in seconds and nanoseconds, device, inode, owner and group.
@@ -38,6 +39,10 @@ pub fn encode(files: &[TreeEntry], identities: &[[u32; 8]]) -> Vec<u8> {
 /// The path and id of each entry of an index of version 2, 3 or 4. None if it is damaged, too large, or split over two
 /// files. The paths may be anything.
 pub fn decode(index: &[u8]) -> Option<Vec<(Vec<u8>, ObjectId)>> {
+    Some(decode_with_modes(index)?.into_iter().map(|(path, _, id)| (path, id)).collect())
+}
+
+pub(crate) fn decode_with_modes(index: &[u8]) -> Option<Vec<(Vec<u8>, u32, ObjectId)>> {
     let (version, rest) = index.strip_prefix(b"DIRC")?.split_first_chunk()?;
     let (count, mut rest) = rest.split_first_chunk()?;
     let version = u32::from_be_bytes(*version);
@@ -50,7 +55,9 @@ pub fn decode(index: &[u8]) -> Option<Vec<(Vec<u8>, ObjectId)>> {
     let mut room = LARGEST;
     for _ in 0..count {
         let before = rest.len();
-        let id = ObjectId(*rest.split_off(..FIXED)?.last_chunk()?);
+        let fixed = rest.split_off(..FIXED)?;
+        let mode = u32::from_be_bytes(*fixed[MODE_AT..].first_chunk()?);
+        let id = ObjectId(*fixed.last_chunk()?);
         if u16::from_be_bytes(rest.split_off(..2)?.try_into().ok()?) & HAS_MORE_FLAGS != 0 {
             rest.split_off(..2)?;
         }
@@ -62,7 +69,7 @@ pub fn decode(index: &[u8]) -> Option<Vec<(Vec<u8>, ObjectId)>> {
         let padding = if version == 4 { 1 } else { 8 - (before - rest.len()) % 8 };
         rest.split_off(..padding)?;
         room = room.checked_sub(path.len())?;
-        entries.push((path.clone(), id));
+        entries.push((path.clone(), mode, id));
     }
     // Git may write a table of offsets ahead of the extension that names the other half of a split index.
     while let Some(([name @ .., a, b, c, d], body)) = rest.split_first_chunk::<8>().filter(|_| rest.len() > 20) {

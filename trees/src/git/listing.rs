@@ -55,7 +55,7 @@ impl Listing {
         Ok(Self { id: root.into(), files, objects })
     }
 
-    pub(super) fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self { id: TreeId::EMPTY, files: Vec::new(), objects: HashSet::new() }
     }
 

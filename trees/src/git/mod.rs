@@ -35,6 +35,7 @@ mod tests;
 
 pub use cache::{Repairs, Trees};
 pub use command::Git;
+pub(crate) use command::GitProcess;
 pub(crate) use content::entries;
 pub use content::{ContentReader, Importer};
 pub use error::{Error, Paths};

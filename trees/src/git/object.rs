@@ -46,8 +46,8 @@ pub fn loose(kind: &str, body: &[u8]) -> Vec<u8> {
     miniz_oxide::deflate::compress_to_vec_zlib(&[header(kind, body).as_bytes(), body].concat(), 1)
 }
 
-/// The body of a commit that Baton makes for a sandbox. `time` is in seconds.
-pub(super) fn commit(tree: TreeId, parent: Option<ObjectId>, time: u64, subject: &str) -> Vec<u8> {
+/// The body of a commit that Baton makes itself. `time` is in seconds.
+pub(crate) fn commit(tree: TreeId, parent: Option<ObjectId>, time: u64, subject: &str) -> Vec<u8> {
     let parent = parent.map(|parent| format!("parent {parent}\n")).unwrap_or_default();
     let who = format!("Baton <baton@localhost> {time} +0000");
     format!("tree {tree}\n{parent}author {who}\ncommitter {who}\n\n{subject}\n").into_bytes()

@@ -119,7 +119,7 @@ impl Repo {
     }
 
     /// Stores those tree objects of `listing` that `stored` does not have.
-    pub(super) fn store_trees(&self, listing: &Listing, stored: &Listing) -> Result<TreeId, Error> {
+    pub(crate) fn store_trees(&self, listing: &Listing, stored: &Listing) -> Result<TreeId, Error> {
         listing.trees(|id, body| if stored.holds(id) { Ok(()) } else { self.store("tree", body).map(drop) })?;
         Ok(listing.id())
     }

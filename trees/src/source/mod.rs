@@ -28,5 +28,6 @@ pub use fetch::{Revision, seal_fetch, seal_revision};
 pub use folder::seal_folder;
 pub use history::{HistoryOrigin, add_history, history_files, in_history};
 pub use revision::find_commit;
+pub(crate) use revision::git_dir_around;
 pub use sealed::{Purpose, Sealed, shadowed};
 pub use view::{Packs, checkout, diff, differences, hash, list};

@@ -1,17 +1,21 @@
 //! Finds the commit that a revision names in the user's repository.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use baton_proto::CommitId;
 
 use super::Error;
 use crate::git::Git;
 
-/// `None` if `folder` is in no repository, or that has no such commit. `folder` is absolute.
-pub async fn find_commit(folder: &Path, revision: &str) -> Result<Option<CommitId>, Error> {
+pub(crate) fn git_dir_around(folder: &Path) -> Option<PathBuf> {
     let is_repository = |it: &Path| it.is_file() || (it.join("HEAD").is_file() && it.join("objects").is_dir());
     let mut places = folder.ancestors().flat_map(|above| [above.join(".git"), above.to_owned()]);
-    let Some(git_dir) = places.find(|place| is_repository(place)) else { return Ok(None) };
+    places.find(|place| is_repository(place))
+}
+
+/// `None` if `folder` is in no repository, or that has no such commit. `folder` is absolute.
+pub async fn find_commit(folder: &Path, revision: &str) -> Result<Option<CommitId>, Error> {
+    let Some(git_dir) = git_dir_around(folder) else { return Ok(None) };
     let rev_parse = || Git::new(&git_dir, "rev-parse").within(folder);
     let git = rev_parse().args(["--quiet", "--verify", "--end-of-options"]).arg(format!("{revision}^{{commit}}"));
     if let Ok(commit) = String::from_utf8_lossy(git.matches().await?.trim_ascii()).parse() {

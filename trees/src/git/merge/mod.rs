@@ -18,6 +18,7 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fs,
+    path::Path,
     sync::Arc,
 };
 
@@ -107,6 +108,20 @@ impl<'a> Merger<'a> {
         let history = History::new(source.id(), lineage)?;
         let outer_attributes = OuterAttributes::of(&repo, sealed).await?;
         Ok(Self { repo, source, lineage, history, outer_attributes, _packs: packs })
+    }
+
+    /// For trees that are in no pack. `repo` holds them, and the source's commit.
+    pub(crate) async fn within(
+        repo: Repo,
+        source: Arc<Listing>,
+        scratch: &Path,
+        sealed: &Source,
+        lineage: &'a Lineage,
+    ) -> Result<Self, Error> {
+        let source = Snapshot { listing: source.clone(), source, packs: Vec::new(), scratch: scratch.to_owned() };
+        let history = History::new(source.id(), lineage)?;
+        let outer_attributes = OuterAttributes::of(&repo, sealed).await?;
+        Ok(Self { repo, source, lineage, history, outer_attributes, _packs: None })
     }
 
     /// Merges these of the lineage's trees into the source, in this order.
