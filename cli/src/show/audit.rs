@@ -160,7 +160,7 @@ impl FamilyRows {
     }
 }
 
-fn triggered(Triggered { name, owner, event, actor }: &Triggered) -> String {
+fn triggered(Triggered { name, owner, event, actor, .. }: &Triggered) -> String {
     let cause = match event {
         EventKind::Schedule => "its schedule",
         EventKind::Comment => "a comment",
