@@ -31,6 +31,8 @@ pub enum PlanUse {
     /// Required parameters may be missing.
     Validate,
     Run,
+    /// Its events fill some parameters later.
+    Trigger,
 }
 
 pub struct PlanFile {

@@ -66,7 +66,11 @@ pub enum Audience {
 }
 
 pub async fn security(settings: &Settings, audience: Audience) -> Result<Security> {
-    let mut security = Security { forbid_self_approval: settings.forbid_self_approval, ..Security::default() };
+    let mut security = Security {
+        forbid_self_approval: settings.forbid_self_approval,
+        delivery_secret: settings.delivery_secret.clone(),
+        ..Security::default()
+    };
     if let Some((certificate, key)) = settings.tls.as_ref().filter(|_| audience == Audience::Public) {
         let unusable = |error| Error::settings(error).hint("check coordinator.tls.certificate and coordinator.tls.key");
         security.tls = Some(ServerTls::load(certificate, key).await.map_err(unusable)?);

@@ -8,6 +8,7 @@ use crate::{
     duties::{Anchoring, Webhook},
     keys::Keys,
     mode::Mode,
+    triggers::DeliverySecret,
 };
 
 pub struct Config {
@@ -31,4 +32,6 @@ pub struct Security {
     /// TLS for the listener that the coordinator is started with.
     pub tls: Option<ServerTls>,
     pub anchors: Option<Anchoring>,
+    /// Without it, the coordinator takes no deliveries from forges.
+    pub delivery_secret: Option<DeliverySecret>,
 }

@@ -18,6 +18,7 @@ mod runs;
 mod store;
 mod striped_lock;
 mod tokens;
+mod triggers;
 mod usage;
 mod view_text;
 mod worker_client;
@@ -32,7 +33,7 @@ use baton_proto::{Blob, RunId, RunStatus, run::RunState, token::Credential, wire
 pub use config::{Config, Security};
 use console::Sessions;
 pub use console::TokenLifetime;
-use duties::{AnchorDuty, Duties, WebhookDuty};
+use duties::{AnchorDuty, DeliveryDuty, Duties, ScheduleDuty, WebhookDuty};
 pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
 use futures::{FutureExt as _, TryFutureExt as _};
 pub use keys::Keys;
@@ -51,6 +52,8 @@ use store::{Store, StoreError};
 use tokens::Tokens;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
+pub use triggers::{DeliverySecret, ShortSecret};
+use triggers::{ForgeClient, Inbox, Matcher, Registry, Starter};
 use worker_client::WorkerClient;
 
 /// How long a stop waits for responses that are under way.
@@ -108,7 +111,7 @@ impl Coordinator {
     /// Opens the database, and serves the API on `listener`. In a fleet it may stand by until it can lead.
     pub async fn start(config: Config, listener: TcpListener) -> Result<Self, Error> {
         let Config { database_url, bus, blobs, keys, token, lease, mode, security, webhook } = config;
-        let Security { forbid_self_approval, tls, anchors } = security;
+        let Security { forbid_self_approval, tls, anchors, delivery_secret } = security;
         if let Some(anchors) = anchors.as_ref().filter(|_| matches!(mode, Mode::Fleet | Mode::Serve)) {
             anchors.check().await?;
         }
@@ -133,8 +136,21 @@ impl Coordinator {
         let recent = Arc::new(RecentRuns::default());
         let (leader, jobs) = leader::channel();
         let carry_over = CarryOver::new(&blobs, ImageLookup::new(mode, &workers, &leader));
+        let removal = RemovalLock::default();
+        let submitter = Arc::new(Submitter::new(&store, &blobs, &leader, &removal));
+        let starter = Starter::new(&store, &tokens, &submitter);
+        // A process that leaves with its own run starts no other.
+        let fires_triggers = matches!(mode, Mode::Fleet | Mode::Serve);
+        let inbox = Inbox::new(&store, delivery_secret.filter(|_| fires_triggers));
 
         let mut duties = Duties::default();
+        if fires_triggers {
+            duties.add(ScheduleDuty::new(&store, &starter));
+        }
+        if inbox.is_open() {
+            let matcher = Matcher::new(&store, &inbox, &starter, ForgeClient::new(&leader, &workers));
+            duties.add(DeliveryDuty::new(&store, &inbox, matcher));
+        }
         if let Some(anchors) = &anchors {
             duties.add(AnchorDuty::new(anchors, &store, &recent, &gauges));
         }
@@ -168,8 +184,6 @@ impl Coordinator {
         }
 
         let runs = Arc::new(Runs::new(mode, &store, &leader, recent, anchors.as_ref()));
-        let removal = RemovalLock::default();
-        let submitter = Arc::new(Submitter::new(&store, &blobs, &leader, &removal));
         let checks = ReadinessChecks { store: store.clone(), bus, blobs: blobs.clone(), probe, gauges };
         let state = ApiState {
             rerunner: Arc::new(Rerunner::new(&runs, &submitter, carry_over)),
@@ -178,6 +192,8 @@ impl Coordinator {
             store: store.clone(),
             sessions: sessions.clone(),
             test_list: Arc::default(),
+            triggers: Arc::new(Registry::new(&store, &leader, &submitter, &starter, &duties, &inbox)),
+            inbox,
             mode,
             blobs,
             leader,

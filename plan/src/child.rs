@@ -71,7 +71,8 @@ impl Resolver<'_> {
         let attached = self.reading.files_below(&prefix).map(|(own, _)| (own.to_owned(), format!("{prefix}{own}")));
         let mut child = ChildPlan { path: path.0.clone(), attached: attached.collect(), ..ChildPlan::default() };
         for (name, value) in file.params.iter().flat_map(|params| &params.0) {
-            self.params.check(value, value.at, MAX_ARGUMENT_BYTES, self.report);
+            self.params.check_with_texts(value, value.at, MAX_ARGUMENT_BYTES, self.report);
+            child.text_params.extend(self.params.texts_in(value).next().map(|_| name.0.clone()));
             child.params.insert(name.0.clone(), value.value.clone());
         }
         for (name, given) in file.files.iter().flat_map(|files| &files.0) {
@@ -163,6 +164,7 @@ impl Resolver<'_> {
         });
         let options = Options {
             params: known.map(|(name, value)| (name.clone(), value.fill(self.params.as_values()))).collect(),
+            text_params: work.text_params.clone(),
             files: Some(own.chain(given).collect()),
             stage: above.options.stage,
             ..Options::default()

@@ -17,6 +17,7 @@ use crate::{
     effect::EffectFile,
     keys::{Field, Keys, describe_keys, described, keys, read_keys},
     limits::{MAX_NODES, MAX_SERVICES},
+    on_file::OnFile,
     reference::{ChildReference, Reference},
     sandbox_file::{CacheFile, ServiceFile},
     scalar::*,
@@ -44,6 +45,8 @@ keys! {
         version: Key<PlanVersion>,
         /// The name that lists of runs show. The default is the file's name.
         name: Key<Line>,
+        /// The events that start a run, once `baton trigger add` has stored the plan.
+        on: Key<OnFile>,
         /// The files that nodes start from: a folder, relative to the plan, or a git revision. The default is none.
         source: Key<Either<Fillable<Line>, SourceFile>>,
         /// Parameters and their default values. null makes one required.

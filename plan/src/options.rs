@@ -1,6 +1,9 @@
 //! The inputs to reading a plan that do not come from its file.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use baton_proto::{Blob, family::ChildTerms, plan::PlanFile, text};
 
@@ -20,6 +23,11 @@ pub struct Options {
     pub texts: Option<BTreeMap<Blob, Vec<u8>>>,
     /// For validation only: a required parameter or file that was not given is no error. Such a plan must not be run.
     pub allow_missing_params: bool,
+    /// The plan is to be stored as a trigger, so the parameters that its events fill have no value yet. Such a plan
+    /// must not be run.
+    pub is_trigger: bool,
+    /// For a child: the parameters that hold some of an event's texts.
+    pub text_params: BTreeSet<String>,
     pub stage: Stage,
 }
 
@@ -40,6 +48,7 @@ impl Options {
         Self {
             name: Self::default_name(Path::new(&terms.path)),
             params: terms.params.clone(),
+            text_params: terms.text_params.clone(),
             files: Some(terms.files.clone()),
             stage: Stage::ChildStart,
             ..Self::default()

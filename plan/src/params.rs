@@ -1,7 +1,7 @@
 //! A plan's parameters, and the checks on the templates that use them.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, HashMap},
 };
 
@@ -10,6 +10,7 @@ use baton_proto::{
     plan::{Template, Values},
     records::{Field, Fields},
     text::quoted,
+    trigger::{EventKind, On, TEXT_PARAMS},
 };
 
 use crate::{
@@ -35,6 +36,10 @@ pub(crate) struct Params {
     pub values: BTreeMap<String, String>,
     /// The parameters that are required and were not given, or that only a run fills. Their values are empty.
     unset: BTreeSet<String>,
+    /// The parameters that hold a stranger's words.
+    texts: BTreeSet<String>,
+    /// The places in the present node's effect that may use them.
+    text_places: RefCell<Vec<Position>>,
     /// A placeholder for the id of a run, with the same length and letters.
     run: RunId,
     /// The length of the present node's templates, once filled.
@@ -46,12 +51,22 @@ pub(crate) struct Params {
 }
 
 impl Params {
-    pub fn resolve(file: &PlanDocument, dialect: Dialect, reading: &Reading<'_>, report: &mut DiagnosticSink) -> Self {
+    pub fn resolve(
+        file: &PlanDocument,
+        on: Option<&On>,
+        dialect: Dialect,
+        reading: &Reading<'_>,
+        report: &mut DiagnosticSink,
+    ) -> Self {
         let Reading { options, parent, .. } = reading;
+        let events: Vec<EventKind> = on.filter(|_| options.is_trigger).into_iter().flat_map(On::kinds).collect();
+        let own_texts = TEXT_PARAMS.into_iter().filter(|_| on.is_some()).map(str::to_owned);
         let open = || parent.iter().flat_map(|parent| parent.open_params.iter().copied());
         let mut params = Self {
             values: BTreeMap::new(),
             unset: BTreeSet::new(),
+            texts: own_texts.chain(options.text_params.iter().cloned()).collect(),
+            text_places: RefCell::default(),
             run: RunId::new(Time(0), [0; 4]),
             filled: Cell::new(0),
             item: Cell::new(ItemKind::Record),
@@ -66,9 +81,16 @@ impl Params {
                 report.hinted(at, message, "rename one");
             }
             let is_open = parent.as_ref().is_some_and(|parent| parent.open_params.contains(name.as_str()));
+            let is_open = is_open || !events.is_empty() && events.iter().all(|event| event.overrides(name));
             let value = options.params.get(name).or(default.0.as_ref().map(|text| &text.0)).filter(|_| !is_open);
             match value {
                 None if options.allow_missing_params || is_open => {}
+                None if !events.is_empty() => {
+                    if let Some(event) = events.iter().find(|event| !event.fills(name)) {
+                        let message = format!("the parameter `{name}` is required, and `{event}` does not fill it");
+                        report.hinted(at, message, format!("give it a default, or pass --param {name}=VALUE"));
+                    }
+                }
                 None if let Some(parent) = parent => report.hinted(
                     at,
                     format!("the parameter `{name}` is required, and `{}` does not give it", parent.name),
@@ -114,6 +136,33 @@ impl Params {
         self.filled.set(0);
     }
 
+    pub fn unset(&self) -> &BTreeSet<String> {
+        &self.unset
+    }
+
+    pub fn is_unset(&self, param: &str) -> bool {
+        self.unset.contains(param)
+    }
+
+    /// The parameter that a variable names, if that holds a stranger's words.
+    pub fn text_of<'a>(&self, variable: &'a str) -> Option<&'a str> {
+        let param = variable.strip_prefix("params.")?;
+        (self.texts.contains(param) && self.values.contains_key(param)).then_some(param)
+    }
+
+    pub fn texts_in<'a>(&'a self, template: &'a Template) -> impl Iterator<Item = &'a str> {
+        template.variables().filter_map(|variable| self.text_of(variable))
+    }
+
+    /// Lets the template at this place use a stranger's words, until [`Self::forget_text_places`].
+    pub fn allow_texts_at(&self, at: Position) {
+        self.text_places.borrow_mut().push(at);
+    }
+
+    pub fn forget_text_places(&self) {
+        self.text_places.take();
+    }
+
     pub fn item(&self) -> ItemKind {
         self.item.get()
     }
@@ -124,7 +173,7 @@ impl Params {
         fill(Values { fields: Some(&fields), ..self.as_values() })
     }
 
-    fn fill(&self, template: &Template) -> String {
+    pub fn fill(&self, template: &Template) -> String {
         self.with_placeholders(template, |values| template.fill(values))
     }
 
@@ -141,6 +190,26 @@ impl Params {
 
     /// Checks a template's variables, and its length once filled. Returns whether all its values are known.
     pub fn check(&self, template: &Template, at: Position, longest: usize, report: &mut DiagnosticSink) -> bool {
+        let Some(param) = self.texts_in(template).next() else {
+            return self.check_with_texts(template, at, longest, report);
+        };
+        if self.text_places.borrow().contains(&at) {
+            // What takes the words there also cuts them to fit.
+            return self.check_with_texts(template, at, usize::MAX, report);
+        }
+        let message = format!("the parameter `{param}` holds an event's text, which anybody may have written");
+        report.hinted(at, message, "use it only in a prompt, in `env`, or in the words of a commit or a pull request");
+        false
+    }
+
+    /// The same for a template that only passes its values on as data, and so may use a stranger's words.
+    pub fn check_with_texts(
+        &self,
+        template: &Template,
+        at: Position,
+        longest: usize,
+        report: &mut DiagnosticSink,
+    ) -> bool {
         let mut known = true;
         let mut length = template.0.len();
         for name in template.variables().filter(|name| *name != Template::BRACES) {

@@ -32,7 +32,7 @@ impl Resolver<'_> {
                 None => Template(self.prompt_text(key, *at)),
             },
         };
-        self.params.check(&template, *at, MAX_PROMPT_BYTES, self.report);
+        self.params.check_with_texts(&template, *at, MAX_PROMPT_BYTES, self.report);
         template
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use baton_proto::{
     Blob,
     plan::{Plan, PlanFile, Work},
+    trigger::On,
 };
 
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
     file::PlanDocument,
     graph::Linker,
     limits::MAX_CHILD_BYTES,
+    on::{check_source, read_on},
     options::{Options, Stage},
     params::Params,
     preflight::ConnectorUse,
@@ -32,6 +34,10 @@ pub struct ParsedPlan {
     pub plan: Plan,
     /// Absent if a worker fetches the source.
     pub source: Option<PlanSource>,
+    /// A run's plan does not hold it.
+    pub on: Option<On>,
+    /// The parameters that have no value yet. A plan that has any must not be run.
+    pub unset_params: BTreeSet<String>,
     /// The files that it and the children read so far name, sorted.
     pub attachments: Vec<Attachment>,
     pub warnings: Vec<Diagnostic>,
@@ -150,14 +156,20 @@ fn resolve(
             "the plan has no `version`, so it is version 1, where work that was not done or tested can succeed";
         report.warn(Position::START, message, "add `version: 2`, or `version: 1` to keep it as it is");
     }
-    let params = Params::resolve(file, dialect, reading, report);
+    let on = read_on(file, reading, report);
+    let params = Params::resolve(file, on.as_ref(), dialect, reading, report);
     let source = WrittenSource::read(file, &params, reading, report);
+    check_source(file, &source, reading, report);
     let source_kind = source.kind(reading);
     let mut resolver = Resolver::new(file, reading, &params, &source_kind, report);
     let fetch = resolver.fetch_node(&source);
     let mut linker = Linker::with_capacity(written.len());
-    for (name, node) in written {
+    for (name, mut node) in written {
+        if let Some(effect) = &mut node.value.0.effect {
+            params.admit_texts(&mut effect.value);
+        }
         let draft = resolver.node(&name, node.at, &node.0);
+        params.forget_text_places();
         linker.add(&name, node.at, draft, resolver.report)?;
     }
     let default_links = resolver.finish(file);
@@ -185,6 +197,7 @@ fn resolve(
     refuse_hidden_prompts(&attachments, report);
     check_sealed(&attachments, reading, report);
     let bound = attachments.iter().filter(|attachment| attachment.is_bound);
+    let unset_params = params.unset().clone();
     let plan = Plan {
         version: version as u32,
         name: file.name.as_ref().map_or(&reading.options.name, |name| &name.0).clone(),
@@ -198,6 +211,8 @@ fn resolve(
         is_hidden: holds_hidden || plan.nodes.values().flat_map(|node| &node.verify).any(|verify| verify.hidden),
         plan,
         source: if let WrittenSource::Sealed(source) = source { source } else { None },
+        on,
+        unset_params,
         attachments,
         warnings: Vec::new(),
         version,

@@ -42,7 +42,7 @@ pub(crate) fn services(
     let service = |(name, file): &(Word, Positioned<ServiceFile>)| {
         let variables = file.env.iter().flat_map(|env| &env.0);
         for (_, value) in variables.clone() {
-            params.check(value, value.at, MAX_ARGUMENT_BYTES, report);
+            params.check_with_texts(value, value.at, MAX_ARGUMENT_BYTES, report);
         }
         let service = Service {
             image: params.image(&file.image, file.image.at, report),

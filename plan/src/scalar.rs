@@ -6,6 +6,7 @@ use baton_proto::{
     items::MOST_ITEMS,
     plan::{Fix, Need, Product, Role, Template, param_variable},
     records::Format,
+    trigger::is_login,
 };
 use schemars::{Schema, json_schema};
 
@@ -215,6 +216,13 @@ scalar!(GivenName(String), "a file's name", "up to 64 ASCII letters, digits, `_`
 scalar!(Repository(String), "a repository's name", 
     "ASCII letters, digits, `.`, `_` and `-`, with `/` between its parts, no `..`, and no part that starts with `-`",
     {"type": "string"}, |text| is_repo_name(text).then(|| text.to_owned()));
+scalar!(RepositoryPattern(String), "a repository's name", "OWNER/NAME, in which `*` stands for any text",
+    {"type": "string"},
+    |text| (text.contains(['/', '*']) && is_repo_name(&text.replace('*', "a"))).then(|| text.to_owned()));
+scalar!(Login(String), "a login", "an account's name on the forge, with no `@` and no `*`",
+    {"type": ["string", "integer"]}, |text| is_login(text).then(|| text.to_owned()));
+scalar!(CommandWord(String), "a command", "one word of up to 64 bytes, such as /baton", {"type": "string"},
+    |text| (is_line(text, 64) && !text.contains(char::is_whitespace)).then(|| text.to_owned()));
 scalar!(OutputPath((NodeId, RelPath)), "an output", "NODE.outputs/PATH",
 {"type": "string", "pattern": r"^[^.]+\.outputs/.+$"},
 |text| match output(text)? {

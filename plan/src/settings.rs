@@ -67,7 +67,7 @@ pub(crate) fn check(file: &SettingsFile, params: &Params, report: &mut Diagnosti
         timeout: setting(&file.timeout, |millis, _| millis.0),
         env: setting(&file.env, |env, _| {
             for (at, template) in env.0.iter().filter_map(|(_, value)| Some((value.at, value.0.as_ref()?))) {
-                params.check(template, at, MAX_ARGUMENT_BYTES, report);
+                params.check_with_texts(template, at, MAX_ARGUMENT_BYTES, report);
             }
             env.0.iter().map(|(name, value)| (name.0.clone(), value.0.clone())).collect()
         }),

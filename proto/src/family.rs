@@ -35,6 +35,8 @@ pub struct ChildTerms {
     pub path: String,
     pub text: crate::Blob,
     pub params: BTreeMap<String, String>,
+    /// See [`crate::plan::ChildPlan::text_params`].
+    pub text_params: BTreeSet<String>,
     /// The files that the child's plan names by their paths, and those that it is given.
     pub files: BTreeMap<String, PlanFile>,
     /// The parent's source.

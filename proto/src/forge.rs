@@ -85,5 +85,24 @@ pub struct PullRequestHead {
     pub commit: CommitId,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LabelQuestion {
+    pub connector: String,
+    pub repo: String,
+    pub number: u64,
+    pub name: String,
+}
+
+/// The entry of an issue's timeline that last added a label.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LabelAdded {
+    pub id: u64,
+    pub actor: String,
+    /// In RFC 3339, as the forge gives it.
+    pub at: String,
+}
+
+/// None if the label was never added, or has been removed since.
+pub type LabelAnswer = Result<Option<LabelAdded>, Failure>;
 pub type ChecksAnswer = Result<ChecksReport, Failure>;
 pub type PullRequestAnswer = Result<PullRequestHead, Failure>;

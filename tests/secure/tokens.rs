@@ -28,7 +28,9 @@ fn every_documented_route_is_tried_with_no_token_and_with_each_scope() {
     let document: Value =
         serde_json::from_str(&local.http("GET", &format!("{url}/openapi.json"), None, None).1).unwrap();
     let mut declared = Vec::new();
-    for (path, item) in document["paths"].as_object().unwrap() {
+    // Deliveries have a signature in the place of a token.
+    for (path, item) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/hooks/{connector}")
+    {
         for (method, operation) in item.as_object().unwrap() {
             let (route, needed) = (format!("{method} {path}"), text(&operation["security"][0]["token"][0]));
             assert!(SCOPES.contains(&needed), "{route} has the scope {needed}");
@@ -66,6 +68,12 @@ fn every_documented_route_is_tried_with_no_token_and_with_each_scope() {
         "approve post /v1/runs/{run}/nodes/{node}/reject",
         "approve post /v1/runs/{run}/nodes/{node}/resolve",
         "admin post /v1/gc",
+        "read get /v1/triggers",
+        "admin post /v1/triggers",
+        "admin post /v1/triggers/{name}/fire",
+        "admin post /v1/triggers/{name}/pause",
+        "admin post /v1/triggers/{name}/resume",
+        "admin delete /v1/triggers/{name}",
         "admin get /v1/tokens",
         "admin post /v1/tokens",
         "admin post /v1/tokens/{name}/revoke",

@@ -3,6 +3,7 @@
 mod body;
 mod cause;
 mod server_url;
+mod triggers;
 
 use std::{path::Path, time::Duration};
 

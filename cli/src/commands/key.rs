@@ -88,7 +88,9 @@ async fn rotate(cx: &mut Context) -> Result<()> {
         // Any request for its keys makes the holder take up the new one. If it does not answer, its next commit does.
         holder.client()?.answers().await;
     }
-    for (what, names) in [("runs", &signed.damaged_runs), ("tokens", &signed.damaged_tokens)] {
+    for (what, names) in
+        [("runs", &signed.damaged_runs), ("tokens", &signed.damaged_tokens), ("triggers", &signed.damaged_triggers)]
+    {
         if !names.is_empty() {
             let names = text::line(&text::some_of(names.iter().cloned()));
             output::warn(format_args!("the old key had not signed these {what}, which stay unusable: {names}"));

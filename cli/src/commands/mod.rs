@@ -30,6 +30,7 @@ mod run;
 mod shell;
 mod test_list;
 mod token;
+mod trigger;
 mod trust;
 mod upload;
 mod usage;
@@ -127,13 +128,16 @@ pub enum Command {
     Export(bundle::Export),
     /// Check an exported bundle, offline
     Verify(bundle::VerifyArgs),
-    /// Check that a bundle is true to itself, and that its work succeeded with no caveat but those allowed
+    /// Check that a bundle, or the proofs of commits, show sound work that succeeded
     Audit(audit::AuditArgs),
     /// Print the public key that verifies bundles, or rotate the signing key
     Key(key::KeyArgs),
     /// Create, list and revoke named tokens
     #[command(subcommand)]
     Token(token::Token),
+    /// Have a schedule, or events on a forge, start runs of a plan
+    #[command(subcommand)]
+    Trigger(trigger::Trigger),
     /// Hold the local state and carry on every run, until stopped
     Serve(roles::Listen),
     /// Run a fleet's coordinator
@@ -241,6 +245,7 @@ async fn dispatch(cx: &mut Context, command: Command, interrupts: &Interrupts) -
         Command::Audit(args) => audit::audit(cx, &args).await,
         Command::Key(args) => key::key(cx, &args).await,
         Command::Token(command) => token::token(cx, command).await,
+        Command::Trigger(command) => trigger::trigger(cx, command).await,
         Command::Serve(args) => roles::serve(cx, &args, interrupts).await,
         Command::Coordinator(args) => roles::coordinator(cx, &args, interrupts).await,
         Command::Worker(args) => roles::worker(cx, args, interrupts).await,

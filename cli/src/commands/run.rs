@@ -31,13 +31,13 @@ pub struct PlanArgs {
     plan: PathBuf,
     /// Set one of the plan's params
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    param: Vec<(String, String)>,
+    pub(super) param: Vec<(String, String)>,
     /// Give the plan a file or a folder, which it names as files.NAME
     #[arg(long, value_name = "NAME=PATH", value_parser = pair)]
     file: Vec<(String, String)>,
     /// Use this image where the plan's nodes name none of their own
     #[arg(long)]
-    image: Option<String>,
+    pub(super) image: Option<String>,
 }
 
 #[derive(Args)]
@@ -69,11 +69,17 @@ pub fn once_each(flag: &str, pairs: &[(String, String)]) -> Result<BTreeMap<Stri
 }
 
 impl PlanArgs {
-    fn load(&self, purpose: PlanUse) -> Result<PlanFile> {
+    pub(super) fn load(&self, purpose: PlanUse) -> Result<PlanFile> {
         let allow_missing_params = purpose == PlanUse::Validate;
         let params = once_each("--param", &self.param)?;
         let image = self.image.clone();
-        let options = Options { params, image, allow_missing_params, ..Options::default() };
+        let options = Options {
+            params,
+            image,
+            allow_missing_params,
+            is_trigger: purpose == PlanUse::Trigger,
+            ..Options::default()
+        };
         PlanFile::load_with(&self.plan, options, &once_each("--file", &self.file)?)
     }
 }
@@ -189,7 +195,7 @@ pub(super) async fn submit(
     Ok(submitted)
 }
 
-async fn detach(session: &mut Session, run: &RunId, out: Output) -> Result<Exit> {
+pub(super) async fn detach(session: &mut Session, run: &RunId, out: Output) -> Result<Exit> {
     let view = session.call(async |client| client.run(run).await).await;
     let view = view.map_err(|error| error.hint(format!("run {run} was submitted")))?;
     out.result(&view, || format!("{run}\n"))?;

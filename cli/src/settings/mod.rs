@@ -11,7 +11,7 @@ use std::{
 };
 
 use baton_backends::{NatsSettings, S3Settings};
-use baton_coordinator::{Webhook, WebhookFormat};
+use baton_coordinator::{DeliverySecret, Webhook, WebhookFormat};
 use baton_worker::{Secret, connector::Connectors};
 
 use self::reader::{Reader, Variables};
@@ -44,6 +44,7 @@ pub struct Settings {
     pub lease: Duration,
     key_file: Option<PathBuf>,
     pub forbid_self_approval: bool,
+    pub delivery_secret: Option<DeliverySecret>,
     /// The API's certificate and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     /// Where runs are anchored, and for how long.
@@ -110,6 +111,10 @@ impl Settings {
             lease: from.duration("coordinator.lease", 1)?.unwrap_or(Duration::from_secs(30)),
             key_file: from.path("coordinator.key_file")?,
             forbid_self_approval: from.flag("coordinator.forbid_self_approval")?.unwrap_or(false),
+            delivery_secret: from
+                .text("coordinator.delivery_secret")?
+                .map(|secret| secret.trim().parse().map_err(Error::settings))
+                .transpose()?,
             tls: tls.0.zip(tls.1),
             anchor: anchor.0.zip(anchor.1),
             webhook: webhook(from)?,

@@ -10,6 +10,7 @@ pub mod payload;
 pub mod progress;
 pub mod report;
 pub mod results;
+pub mod triggers;
 
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 

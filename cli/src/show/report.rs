@@ -34,6 +34,7 @@ pub fn heading(run: &RunView) -> String {
     line += if run.fixture { " [fixture: some results are pretended]\n" } else { "\n" };
     let parent = run.parent.as_ref().zip(run.parent_node.as_ref());
     line.extend(parent.map(|(parent, node)| format!("A child of run {parent}, as {}\n", text::line(node.as_str()))));
+    line.extend(run.trigger.as_ref().map(super::triggers::origin));
     line.extend(run.anchor.as_ref().map(|anchor| match anchor {
         Anchor::Anchored { url, locked_until } => format!("Anchored in {} until {locked_until}\n", text::line(url)),
         Anchor::Pending { error } => {

@@ -10,6 +10,7 @@ mod children;
 mod effects;
 mod extract;
 mod fix_prompts;
+mod hooks;
 mod inbox;
 mod info;
 mod logs;
@@ -29,6 +30,7 @@ mod stream;
 mod tar_stream;
 mod test_list;
 mod tokens;
+mod triggers;
 mod usage;
 mod view_writer;
 mod waits;
@@ -104,6 +106,14 @@ fn documented() -> ScopedRouter {
         .routes(Scope::Admin, routes!(tokens::revoke))
         .routes(Scope::Admin, routes!(operations::collect))
         .routes(Scope::Admin, routes!(operations::set_aside))
+        .routes(Scope::Read, routes!(triggers::list))
+        .routes(Scope::Read, routes!(triggers::passed_over))
+        .routes(Scope::Admin, routes!(triggers::add))
+        .routes(Scope::Admin, routes!(triggers::pause))
+        .routes(Scope::Admin, routes!(triggers::resume))
+        .routes(Scope::Admin, routes!(triggers::fire))
+        .routes(Scope::Admin, routes!(triggers::remove))
+        .signed_routes(routes!(hooks::deliver))
 }
 
 /// The API's OpenAPI document, as JSON.

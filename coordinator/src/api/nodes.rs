@@ -30,14 +30,20 @@ pub enum SelfApproval {
 }
 
 impl SelfApproval {
-    pub(super) fn check(self, by: &str, submitter: &str, run: &RunId) -> Result<(), ApiError> {
-        if self == Self::Forbidden && submitter == by {
+    pub(super) fn check(self, by: &str, submitters: &[String], run: &RunId) -> Result<(), ApiError> {
+        if self == Self::Forbidden && submitters.iter().any(|name| name == by) {
             return Err(ApiError::forbidden(format!(
                 "{by} submitted run {run}, and coordinator.forbid_self_approval is set; someone else must approve it"
             )));
         }
         Ok(())
     }
+}
+
+/// For a trigger's run that is its owner, and whoever fired it by hand.
+pub(super) fn submitters(state: &RunState) -> Vec<String> {
+    let fired_by = state.submission().trigger.as_ref().and_then(|trigger| trigger.fired_by());
+    fired_by.into_iter().chain([state.submitted_by()]).map(str::to_owned).collect()
 }
 
 pub(super) fn check_message(message: Option<&str>) -> Result<(), ApiError> {
@@ -122,11 +128,11 @@ async fn decide(
     check_message(ruling.message.as_deref())?;
     let name = ruling.node.clone();
     let found = runs.inspect(&run, move |state, _| {
-        find_node(state, &name).map(|node| (state.submitted_by().to_owned(), state.open_child(node).cloned()))
+        find_node(state, &name).map(|node| (submitters(state), state.open_child(node).cloned()))
     });
-    let (submitter, child) = found.await??;
+    let (submitters, child) = found.await??;
     if ruling.verb == Verb::Approve {
-        self_approval.check(&ruling.by, &submitter, &run)?;
+        self_approval.check(&ruling.by, &submitters, &run)?;
     }
     runs.resume(&run).await?;
     let mut decided = run.clone();

@@ -9,6 +9,7 @@ use super::{auth, state::ApiState};
 
 pub struct ScopedRouter {
     router: OpenApiRouter<ApiState>,
+    signed: OpenApiRouter<ApiState>,
     /// Every schema that a route has named, with repeats.
     #[cfg(test)]
     pub schemas: Vec<(String, utoipa::openapi::RefOr<utoipa::openapi::Schema>)>,
@@ -18,6 +19,7 @@ impl ScopedRouter {
     pub fn new(document: OpenApi) -> Self {
         Self {
             router: OpenApiRouter::with_openapi(document),
+            signed: OpenApiRouter::default(),
             #[cfg(test)]
             schemas: Vec::new(),
         }
@@ -38,11 +40,18 @@ impl ScopedRouter {
         self
     }
 
+    /// For a route that takes no token, and itself checks a signature of its body.
+    pub fn signed_routes(mut self, routes: UtoipaMethodRouter<ApiState>) -> Self {
+        self.signed = self.signed.routes(routes);
+        self
+    }
+
     pub fn into_openapi(self) -> OpenApi {
-        self.router.into_openapi()
+        self.router.merge(self.signed).into_openapi()
     }
 
     pub fn into_router(self, state: &ApiState) -> Router<ApiState> {
-        Router::from(self.router).route_layer(middleware::from_fn_with_state(state.clone(), auth::identify))
+        let identify = middleware::from_fn_with_state(state.clone(), auth::identify);
+        Router::from(self.router).route_layer(identify).merge(Router::from(self.signed))
     }
 }

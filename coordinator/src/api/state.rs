@@ -14,6 +14,7 @@ use crate::{
     runs::Runs,
     store::Store,
     tokens::Tokens,
+    triggers::{Inbox, Registry},
     worker_client::WorkerClient,
 };
 
@@ -46,4 +47,6 @@ parts! {
     rerunner: Arc<Rerunner>,
     collector: Arc<Collector>,
     test_list: Arc<LatestTestList>,
+    triggers: Arc<Registry>,
+    inbox: Arc<Inbox>,
 }

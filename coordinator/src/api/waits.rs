@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{
     extract::{JsonBody, PathParams, Query},
-    nodes::{SelfApproval, check_message},
+    nodes::{SelfApproval, check_message, submitters},
     problem::{ApiError, ErrorResponses},
 };
 use crate::{leader::LeaderHandle, runs::Runs, tokens::Principal};
@@ -84,15 +84,14 @@ pub async fn approve_family(
 ) -> Result<Json<RunSummary>, ApiError> {
     check_message(message.as_deref())?;
     let digest = digest.ok_or_else(|| ApiError::bad("an approval names the `digest` that the route `waits` gave"))?;
-    let about = runs.inspect(&run, |state, _| {
-        (state.submitted_by().to_owned(), state.plan().nodes.values().any(|node| node.child().is_some()))
-    });
+    let about = runs
+        .inspect(&run, |state, _| (submitters(state), state.plan().nodes.values().any(|node| node.child().is_some())));
     // A child has its parent's submitter.
-    let (submitter, is_family) = about.await?;
+    let (submitters, is_family) = about.await?;
     if !is_family {
         return Err(ApiError::conflict(format!("run {run} has no `plan` node; approve each of its nodes by its name")));
     }
-    self_approval.check(&caller.name, &submitter, &run)?;
+    self_approval.check(&caller.name, &submitters, &run)?;
     runs.resume(&run).await?;
     let id = run.clone();
     let approver = Approver { by: caller.name, proof: Some(caller.proof) };

@@ -4,6 +4,8 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable as _};
+use baton_backends::now;
+use baton_proto::Time;
 use futures::future::{BoxFuture, join_all};
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 
@@ -12,12 +14,15 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(60))
     .without_max_times();
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A wait for a time reads the clock this often, since the clock may be set or the machine may sleep.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a commit did that may give a duty work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wakeup {
     RunEnded,
     WebhookQueued,
+    TriggersChanged,
 }
 
 /// What is left after a sweep.
@@ -25,6 +30,8 @@ pub enum Wakeup {
 pub enum Remaining {
     Nothing,
     DueIn(Duration),
+    /// By the wall clock.
+    DueAt(Time),
 }
 
 pub type SweepResult = Result<Remaining, Box<dyn Error + Send + Sync>>;
@@ -81,6 +88,10 @@ async fn run(duty: Arc<dyn Duty>, woken: Arc<Notify>) {
         });
         match sweep.await.ok() {
             Some(Remaining::DueIn(delay)) => drop(timeout(delay, woken.notified()).await),
+            Some(Remaining::DueAt(time)) => {
+                let wait = || time.since(now()).min(CLOCK_CHECK_INTERVAL);
+                while now() < time && timeout(wait(), woken.notified()).await.is_err() {}
+            }
             _ => woken.notified().await,
         }
     }

@@ -3,7 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use baton_backends::{BusError, now};
-use baton_proto::{Blob, RunId, Time, log::Keyring};
+use baton_proto::{
+    Blob, Intent, NodeId, RunId, Time,
+    forge::Pushed,
+    log::Keyring,
+    run::{NodeIx, RunState},
+};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
@@ -142,6 +147,12 @@ impl Leader {
     }
 }
 
+/// A commit counts as Baton's from the intent to push it, as the push may succeed with nobody to say so.
+fn begun_push(state: &RunState, node: NodeIx) -> Option<(NodeId, Pushed)> {
+    state.intent_spent_by(node, Intent::Write)?;
+    Some((state.name(node).clone(), state.pushed(node)?))
+}
+
 struct Term<'a> {
     leader: &'a Leader,
     /// The leader's row as the latest commit left it.
@@ -205,6 +216,7 @@ impl Term<'_> {
                 summary: state.summary(),
                 checkpoint: self.keys.signer().sign(&state.checkpoint()),
                 cached: change.nodes.iter().filter_map(|&node| state.cache_entry(node)).collect(),
+                pushed: change.nodes.iter().filter_map(|&node| begun_push(state, node)).collect(),
                 idempotency: change.idempotency.take(),
                 call: self.leader.webhook.as_ref().and_then(|webhook| webhook.call_for(state, &change.nodes)),
             });

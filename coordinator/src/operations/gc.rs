@@ -199,6 +199,7 @@ impl Collector {
     async fn unreferenced(&self, report: &mut Collected) -> Result<Vec<Blob>, GcError> {
         let gone: BTreeSet<_> = report.runs.iter().collect();
         let mut referenced = HashSet::from([self.probe.digest]);
+        self.store.add_trigger_blobs(&mut referenced).await?;
         let mut after = None;
         loop {
             let page = self.store.ids(after.as_ref()).await?;

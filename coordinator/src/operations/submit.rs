@@ -12,6 +12,7 @@ use baton_proto::{
     plan::{Plan, PlanFile, Work},
     run::{RunState, Violation},
     to_json,
+    trigger::Triggered,
 };
 use futures::future::try_join_all;
 use tokio::task::{JoinError, spawn_blocking};
@@ -101,6 +102,31 @@ impl Submitter {
 
     /// Reads a plan's text, and starts its run in the name of `by`.
     pub async fn submit(&self, request: Submit, by: String) -> Result<Submitted, SubmitError> {
+        self.read_and_start(request, by, None).await
+    }
+
+    /// The same in the name of a trigger's owner. A repeat of the occasion starts nothing.
+    pub async fn submit_for(&self, request: Submit, trigger: Triggered) -> Result<Submitted, SubmitError> {
+        self.read_and_start(request, trigger.owner.clone(), Some(trigger)).await
+    }
+
+    /// Makes those of a start's checks that a trigger's plan can pass before its event, and gives the warnings.
+    pub async fn check_for_later(
+        &self,
+        parsed: &ParsedPlan,
+        labels: &BTreeMap<String, String>,
+    ) -> Result<Vec<Diagnostic>, SubmitError> {
+        check_labels(labels)?;
+        self.check_files(&parsed.plan.files).await?;
+        self.preflight(parsed, None).await
+    }
+
+    async fn read_and_start(
+        &self,
+        request: Submit,
+        by: String,
+        trigger: Option<Triggered>,
+    ) -> Result<Submitted, SubmitError> {
         let Submit { plan, name, params, image, source, files, labels, idempotency_key } = request;
         let name = name.unwrap_or_else(|| "plan".to_owned());
         let options = Options { name, params, image, files: Some(files), ..Default::default() };
@@ -116,8 +142,7 @@ impl Submitter {
         let at = now();
         let run = RunId::new(at, random());
         let warnings = self.preflight(&parsed, idempotency_key.as_ref()).await?;
-        let submission =
-            Submission { run, by, labels, source, rerun: None, plan: parsed.plan, parent: None, trigger: None };
+        let submission = Submission { run, by, labels, source, rerun: None, plan: parsed.plan, parent: None, trigger };
         Ok(Submitted { warnings, ..self.start(submission, at, idempotency_key).await? })
     }
 
@@ -179,6 +204,9 @@ impl Submitter {
     /// Starts the run of a resolved plan, and returns once it is committed. A repeat with the same `key` starts nothing.
     pub async fn start(&self, submission: Submission, at: Time, key: Option<String>) -> Result<Submitted, SubmitError> {
         check_texts(&submission, key.as_ref())?;
+        let trigger = submission.trigger.clone();
+        // No key from a client has a tab, so none can take an occasion's place.
+        let key = trigger.as_ref().map(|it| format!("{}\t{}", it.name, it.occasion)).or(key);
         if let Some(pack) = submission.source.pack
             && self.blobs.keep(pack.digest).await? != Some(pack.size)
         {
@@ -194,8 +222,14 @@ impl Submitter {
         let mut key_guard = None;
         if let Some(Idempotency { key, fingerprint }) = &idempotency {
             key_guard = Some(self.keys.lock(key).await);
+            // The firing outlasts the run and its key.
+            if let Some(Triggered { name, occasion, .. }) = &trigger
+                && let Some(id) = self.store.firing(name, occasion).await?.and_then(|firing| firing.run)
+            {
+                return Ok(Submitted { id, created: false, warnings: Vec::new() });
+            }
             match self.store.by_key(key).await? {
-                Some((id, stored)) if stored == *fingerprint => {
+                Some((id, stored)) if stored == *fingerprint || trigger.is_some() => {
                     return Ok(Submitted { id, created: false, warnings: Vec::new() });
                 }
                 Some((id, _)) => return Err(SubmitError::KeyInUse(id)),
@@ -256,12 +290,17 @@ pub(super) fn check_history(parsed: &ParsedPlan, source: &Source) -> Result<(), 
     }
 }
 
-fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), SubmitError> {
-    let plain = |text: &str| text.len() <= MAX_TEXT_BYTES && !text.chars().any(char::is_control);
+fn plain(text: &str) -> bool {
+    text.len() <= MAX_TEXT_BYTES && !text.chars().any(char::is_control)
+}
+
+fn check_labels(labels: &BTreeMap<String, String>) -> Result<(), SubmitError> {
     let is_bad = |(key, value): (&String, &String)| key.is_empty() || key.contains('=') || !plain(key) || !plain(value);
-    if submission.labels.len() > MAX_LABELS || submission.labels.iter().any(is_bad) {
-        return Err(SubmitError::BadLabels);
-    }
+    if labels.len() > MAX_LABELS || labels.iter().any(is_bad) { Err(SubmitError::BadLabels) } else { Ok(()) }
+}
+
+fn check_texts(submission: &Submission, key: Option<&String>) -> Result<(), SubmitError> {
+    check_labels(&submission.labels)?;
     if key.into_iter().chain([&submission.plan.name]).any(|text| text.is_empty() || !plain(text)) {
         return Err(SubmitError::BadKeyOrName);
     }

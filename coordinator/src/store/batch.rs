@@ -1,6 +1,6 @@
 //! What a leader commits, and the epoch that it commits under.
 
-use baton_proto::{RunId, Time, api::RunSummary, cache::CacheEntry, log::Checkpoint};
+use baton_proto::{NodeId, RunId, Time, api::RunSummary, cache::CacheEntry, forge::Pushed, log::Checkpoint};
 
 use super::error::int;
 use crate::engine::{Idempotency, LogLine};
@@ -26,6 +26,8 @@ pub struct RunWrite {
     pub call: Option<WebhookCall>,
     /// The results in `lines` that later runs may reuse.
     pub cached: Vec<CacheEntry>,
+    /// The pushes whose write has begun by the end of `lines`. Some may be stored already.
+    pub pushed: Vec<(NodeId, Pushed)>,
 }
 
 impl RunWrite {

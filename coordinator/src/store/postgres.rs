@@ -1,6 +1,6 @@
 //! Commits a batch to PostgreSQL as one statement, and so in one round trip, on a connection of its own.
 
-use baton_proto::to_json;
+use baton_proto::{log::Keyring, to_json};
 use sqlx::{Connection as _, Executor as _, PgConnection, postgres::PgConnectOptions};
 use tokio::{
     sync::Mutex,
@@ -11,7 +11,9 @@ use super::{
     batch::{RunWrite, cached, labels, lines},
     connection::{CONNECT_TIMEOUT, ping_if_idle},
     error::{StoreError, int},
+    firings::firings,
     leadership::LeaderRow,
+    pushed::pushed_rows,
 };
 
 /// Every insert joins `lead`, which is empty unless the leader's row and every log are as the leader left them.
@@ -43,6 +45,15 @@ const COMMIT: &str = "
         INSERT INTO cached_results (run_id, cache_key, tree, finished_at)
         SELECT it.* FROM lead, unnest($22, $23, $24, $25) it ON CONFLICT DO NOTHING
     ),
+    new_pushes AS (
+        INSERT INTO pushed_commits (commit_id, connector, repo, branch, pushed_at, about, signature)
+        SELECT it.* FROM lead, unnest($26, $27, $28, $29, $30, $31, $32) it ON CONFLICT DO NOTHING
+    ),
+    new_firings AS (
+        INSERT INTO firings (trigger_name, occasion, event, fired_at, status, run_id)
+        SELECT it.* FROM lead, unnest($33, $34, $35, $36, $37, $38) it
+        ON CONFLICT (trigger_name, occasion) DO UPDATE SET status = excluded.status, run_id = excluded.run_id, error = NULL
+    ),
     new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
     SELECT epoch / ((SELECT count(*) FROM new_events) = cardinality($2))::int FROM lead";
 
@@ -62,10 +73,12 @@ impl PostgresWriter {
     }
 
     /// Says whether it wrote.
-    pub async fn commit(&self, lead: LeaderRow, writes: &[RunWrite]) -> Result<bool, StoreError> {
+    pub async fn commit(&self, lead: LeaderRow, writes: &[RunWrite], keys: &Keyring) -> Result<bool, StoreError> {
         let lines = lines(writes);
         let labels = labels(writes);
         let cached = cached(writes);
+        let pushed = pushed_rows(writes, keys);
+        let firings = firings(writes);
         let calls: Vec<_> = writes.iter().filter_map(|run| run.call.as_ref()).collect();
         let statement = sqlx::query(COMMIT)
             .bind(lead.epoch.0)
@@ -92,7 +105,20 @@ impl PostgresWriter {
             .bind(column(&cached, |(run, _)| run.as_str()))
             .bind(column(&cached, |(_, entry)| entry.key.to_string()))
             .bind(column(&cached, |(_, entry)| entry.tree.to_string()))
-            .bind(column(&cached, |(_, entry)| int(entry.finished_at.0)));
+            .bind(column(&cached, |(_, entry)| int(entry.finished_at.0)))
+            .bind(column(&pushed, |row| row.commit.as_str()))
+            .bind(column(&pushed, |row| row.connector.as_str()))
+            .bind(column(&pushed, |row| row.repo.as_str()))
+            .bind(column(&pushed, |row| row.branch.as_str()))
+            .bind(column(&pushed, |row| row.at))
+            .bind(column(&pushed, |row| row.about.as_str()))
+            .bind(column(&pushed, |row| row.signature.as_str()))
+            .bind(column(&firings, |(_, trigger)| trigger.name.as_str()))
+            .bind(column(&firings, |(_, trigger)| trigger.occasion.as_str()))
+            .bind(column(&firings, |(_, trigger)| trigger.event.to_string()))
+            .bind(column(&firings, |(run, _)| int(run.submitted_at.0)))
+            .bind(column(&firings, |(run, _)| run.status.to_string()))
+            .bind(column(&firings, |(run, _)| run.id.as_str()));
         let mut held = self.connection.lock().await;
         let mut connection = self.open(held.take()).await?;
         // `execute` reads on to the server's "ready", which comes only after the commit. A row comes before it.

@@ -44,9 +44,11 @@ impl Store {
     /// Tries each run's write, and then each of its lines, in transactions that it rolls back.
     pub async fn find_refused(&self, writes: &[RunWrite]) -> Result<Vec<RefusedWrite>, StoreError> {
         let mut refused = Vec::new();
+        let keys = self.keys().current();
         for change in writes {
             let run = &change.summary.id;
-            let whole = bounded(async { write(&mut *self.begin().await?, std::slice::from_ref(change)).await }).await;
+            let whole =
+                bounded(async { write(&mut *self.begin().await?, std::slice::from_ref(change), &keys).await }).await;
             let Some(cause) = refusal_in(whole)? else { continue };
             let known = refused.len();
             for line in &change.lines {

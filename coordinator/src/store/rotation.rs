@@ -1,11 +1,11 @@
 //! Moves a database from one checkpoint key to the next, in one transaction.
 //!
-//! The new key countersigns every checkpoint and token that the old one signed. From then on the old key's signature
+//! The new key countersigns every checkpoint and row that the old one signed. From then on the old key's signature
 //! counts for nothing, so its holder cannot add to the database what passes for older than the rotation.
 
 use baton_proto::{
     TokenKey,
-    log::{Keyring, RetiredKey},
+    log::{Keyring, RetiredKey, RowKind},
 };
 use serde::Serialize;
 use sqlx::{Any, AssertSqlSafe, Executor as _, Transaction};
@@ -37,6 +37,7 @@ pub struct Countersigned {
     /// Those that the old key had not signed. They were of no use before, and stay so.
     pub damaged_runs: Vec<String>,
     pub damaged_tokens: Vec<String>,
+    pub damaged_triggers: Vec<String>,
 }
 
 /// Holds the leader's row, so that nothing commits and no other rotation begins. Dropping it changes nothing.
@@ -83,6 +84,8 @@ impl Rotation {
         let mut done = Countersigned::default();
         self.countersign_runs(ring, old, &mut done).await?;
         self.countersign_tokens(ring, old, &mut done).await?;
+        done.damaged_triggers = self.countersign_rows(ring, old, RowKind::Trigger).await?;
+        self.countersign_rows(ring, old, RowKind::PushedCommit).await?;
         let bind = sqlx::query("UPDATE leadership SET log_key = $1").bind(ring.key().to_string());
         bounded(bind.execute(&mut *self.tx)).await?;
         bounded(self.tx.commit()).await?;
@@ -122,6 +125,39 @@ impl Rotation {
             let update = sqlx::query(AssertSqlSafe(sql));
             let update = signed.into_iter().fold(update, |update, (run, note)| update.bind(run).bind(note));
             bounded(update.execute(&mut *self.tx)).await?;
+        }
+    }
+
+    /// Gives the key of each row that the old key had not signed.
+    async fn countersign_rows(
+        &mut self,
+        ring: &Keyring,
+        old: &RetiredKey,
+        kind: RowKind,
+    ) -> Result<Vec<String>, StoreError> {
+        let (table, key) = match kind {
+            RowKind::Trigger => ("triggers", "name"),
+            RowKind::PushedCommit => ("pushed_commits", "commit_id"),
+        };
+        let mut damaged = Vec::new();
+        let mut after = String::new();
+        loop {
+            // A page has all the rows of each of its keys.
+            let keys = format!("SELECT {key} FROM {table} WHERE {key} > $1 ORDER BY {key} LIMIT {RUNS_PER_PAGE}");
+            let sql = format!("SELECT {key}, about, signature FROM {table} WHERE {key} IN ({keys}) ORDER BY {key}");
+            let page: Vec<(String, String, String)> =
+                bounded(sqlx::query_as(AssertSqlSafe(sql)).bind(after).fetch_all(&mut *self.tx)).await?;
+            let Some((last, ..)) = page.last() else { return Ok(damaged) };
+            after = last.clone();
+            for (name, about, signature) in page {
+                if !old.has_endorsed_row(kind, &about, &signature) {
+                    damaged.push(name);
+                    continue;
+                }
+                let sql = format!("UPDATE {table} SET signature = $1 WHERE {key} = $2 AND about = $3");
+                let update = sqlx::query(AssertSqlSafe(sql)).bind(ring.endorse_row(kind, &about));
+                bounded(update.bind(name).bind(about).execute(&mut *self.tx)).await?;
+            }
         }
     }
 

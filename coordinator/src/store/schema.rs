@@ -31,7 +31,8 @@ const MIGRATIONS: &[Migration] = &[
         both: concat!(
             include_str!("../../migrations/4-leadership.sql"),
             include_str!("../../migrations/4-cache.sql"),
-            include_str!("../../migrations/4-families.sql")
+            include_str!("../../migrations/4-families.sql"),
+            include_str!("../../migrations/4-triggers.sql")
         ),
         then_on_postgres: Some(concat!(
             include_str!("../../migrations/4-leadership.postgres.sql"),

@@ -17,6 +17,11 @@ use super::{
 const DIGEST_PREFIX: &str = "sha256:";
 const DIGEST_LENGTH: usize = DIGEST_PREFIX.len() + 64;
 
+/// Whatever looks like a digest, in text that may be damaged.
+pub(super) fn digests_in(text: &str) -> impl Iterator<Item = Digest> {
+    text.match_indices(DIGEST_PREFIX).filter_map(|(at, _)| text.get(at..at + DIGEST_LENGTH)?.parse().ok())
+}
+
 /// Fails if the stored summary says that the run was set aside.
 pub(super) fn refuse_set_aside(run: &RunId, summary: &str) -> Result<(), StoreError> {
     #[derive(Deserialize)]
@@ -40,6 +45,8 @@ impl Store {
             let summary = RunSummary { status: RunStatus::Failed, ended_at, set_aside: Some(why), ..summary };
             let update = sqlx::query("UPDATE runs SET status = 'failed', summary = $1, anchored = 1 WHERE id = $2");
             update.bind(to_json(&summary)).bind(run.as_str()).execute(&mut *tx).await?;
+            let firing = sqlx::query("UPDATE firings SET status = 'failed' WHERE run_id = $1").bind(run.as_str());
+            firing.execute(&mut *tx).await?;
             commit_under(epoch, tx).await
         })
         .await
@@ -54,10 +61,7 @@ impl Store {
             let rows: Vec<(i64, String)> = bounded(page.fetch_all(&self.pool)).await?;
             let Some(&(last, _)) = rows.last() else { return Ok(()) };
             after = last;
-            for (_, line) in &rows {
-                let texts = line.match_indices(DIGEST_PREFIX).filter_map(|(at, _)| line.get(at..at + DIGEST_LENGTH));
-                texts.filter_map(|text| text.parse().ok()).for_each(&mut found);
-            }
+            rows.iter().flat_map(|(_, line)| digests_in(line)).for_each(&mut found);
         }
     }
 }

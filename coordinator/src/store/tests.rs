@@ -94,6 +94,7 @@ pub fn write(id: &str, at: u64) -> RunWrite {
     RunWrite {
         base: None,
         cached: Vec::new(),
+        pushed: Vec::new(),
         needs_whole_log: false,
         listed_at: Time(at),
         lines,
@@ -114,6 +115,7 @@ async fn a_run_replays_as_it_was_committed(url: &str) {
     let begun = RunWrite {
         base: None,
         cached: Vec::new(),
+        pushed: Vec::new(),
         needs_whole_log: false,
         listed_at: Time(2),
         lines: vec![ended.lines.remove(0)],

@@ -20,19 +20,13 @@ impl Store {
         let keys = self.keys().current();
         let about = to_json(token);
         bounded(async {
-            let mut tx = self.begin().await?;
-            // This locks the row, so that a rotation either countersigns the token or has it refused here.
-            let lock =
-                sqlx::query("UPDATE leadership SET log_key = $1 WHERE log_key = $1").bind(keys.key().to_string());
-            if lock.execute(&mut *tx).await?.rows_affected() == 0 {
-                return Err(StoreError::Deposed);
-            }
+            let mut tx = self.begin_signed_by(&keys).await?;
             let sql = "INSERT INTO tokens (name, token_key, about, signature) VALUES ($1, $2, $3, $4) \
                        ON CONFLICT (name) DO NOTHING";
             let insert = sqlx::query(sql).bind(token.name.as_str()).bind(key.to_string()).bind(about.as_str());
             let is_new = insert.bind(keys.endorse(key, &about)).execute(&mut *tx).await?.rows_affected() == 1;
             tx.commit().await?;
-            Ok(is_new)
+            Ok::<_, StoreError>(is_new)
         })
         .await
     }

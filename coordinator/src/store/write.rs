@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use baton_proto::{RunId, to_json};
+use baton_proto::{RunId, log::Keyring, to_json};
 use sqlx::{Any, AnyConnection, AssertSqlSafe, any::AnyArguments, query::Query};
 
 use super::{
     batch::{RunWrite, WebhookCall, cached, labels, lines},
     database::Store,
     error::{StoreError, bounded, int},
+    firings::firings,
     leadership::LeaderRow,
+    pushed::pushed_rows,
 };
 use crate::engine::LogLine;
 
@@ -48,8 +50,9 @@ impl Store {
         if writes.is_empty() {
             return Ok(fenced(HEARTBEAT).execute(&self.pool).await?.rows_affected() == 1);
         }
+        let keys = self.keys().current();
         if let Some(writer) = &self.postgres {
-            return writer.commit(lead, writes).await;
+            return writer.commit(lead, writes, &keys).await;
         }
         let bases: BTreeMap<_, _> =
             writes.iter().map(|run| (&run.summary.id, (run.base_text(), run.expected_events()))).collect();
@@ -57,7 +60,7 @@ impl Store {
         if fenced(BEGIN_ON_SQLITE).bind(to_json(&bases)).execute(&mut *tx).await?.rows_affected() == 0 {
             return Ok(false);
         }
-        write(&mut tx, writes).await?;
+        write(&mut tx, writes, &keys).await?;
         tx.commit().await?;
         Ok(true)
     }
@@ -79,7 +82,11 @@ pub(super) async fn write_lines(
     Ok(())
 }
 
-pub(super) async fn write(connection: &mut AnyConnection, writes: &[RunWrite]) -> Result<(), StoreError> {
+pub(super) async fn write(
+    connection: &mut AnyConnection,
+    writes: &[RunWrite],
+    keys: &Keyring,
+) -> Result<(), StoreError> {
     write_lines(connection, &lines(writes)).await?;
     for chunk in writes.chunks(ROWS_PER_INSERT) {
         let mut upsert = rows(
@@ -107,6 +114,21 @@ pub(super) async fn write(connection: &mut AnyConnection, writes: &[RunWrite]) -
             insert = insert.bind(entry.tree.to_string()).bind(int(entry.finished_at.0));
         }
         insert.execute(&mut *connection).await?;
+    }
+    for row in pushed_rows(writes, keys) {
+        let table = "pushed_commits (commit_id, connector, repo, branch, pushed_at, about, signature)";
+        let insert = rows(table, 1, "ON CONFLICT DO NOTHING").bind(row.commit).bind(row.connector).bind(row.repo);
+        insert.bind(row.branch).bind(row.at).bind(row.about).bind(row.signature).execute(&mut *connection).await?;
+    }
+    for (run, trigger) in firings(writes) {
+        let upsert = rows(
+            "firings (trigger_name, occasion, event, fired_at, status, run_id)",
+            1,
+            "ON CONFLICT (trigger_name, occasion) DO UPDATE SET status = excluded.status, run_id = excluded.run_id, error = NULL",
+        );
+        let upsert = upsert.bind(trigger.name.as_str()).bind(trigger.occasion.as_str()).bind(trigger.event.to_string());
+        let upsert = upsert.bind(int(run.submitted_at.0)).bind(run.status.to_string()).bind(run.id.as_str());
+        upsert.execute(&mut *connection).await?;
     }
     for chunk in labels(writes).chunks(ROWS_PER_INSERT) {
         let mut insert = rows("run_labels (run_id, label)", chunk.len(), "");

@@ -57,6 +57,7 @@ fn a_family_is_read_level_by_level_and_a_child_starts_with_just_its_own_files() 
     let attached = node(&read.plan, "c").child().unwrap().attached.iter();
     let files = attached.map(|(path, key)| (path.clone(), read.plan.files[key].clone()));
     let terms = ChildTerms {
+        text_params: Default::default(),
         trigger: None,
         refetch: false,
         run: "r_1".parse().unwrap(),

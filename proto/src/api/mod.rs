@@ -10,6 +10,7 @@ mod sandbox;
 mod test_list;
 #[cfg(test)]
 mod tests;
+mod triggers;
 mod usage;
 mod view;
 mod waits;
@@ -21,6 +22,9 @@ pub use children::{ChildFilter, ChildRow, ChildState, ChildTotals};
 pub use patch::{BadPatch, ChangedFile, ChangedFiles, FileMark, PatchReader};
 pub use sandbox::NodeSandbox;
 pub use test_list::{TestBlobs, TestComparison, TestList, TestPage, TestRemark, TestRow};
+pub use triggers::{
+    AddedTrigger, DeliveryReceipt, FireTrigger, Firing, NewTrigger, PassReason, PassedOver, TriggerPause, TriggerView,
+};
 pub use usage::{BadSince, BadUsageKey, Since, UsageDay, UsageGroup, UsageKey, UsageReport, UsageTotal};
 pub use waits::{Wait, Waits};
 

@@ -15,9 +15,29 @@ const IDENTITY: &str = "PRIVATE+IDENTITY+";
 const MOST_RETIRED: usize = 400;
 const TOKEN_TYPE: &str = "application/vnd.baton.token";
 
+/// The rows of the database, besides tokens, that a coordinator signs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowKind {
+    Trigger,
+    PushedCommit,
+}
+
+impl RowKind {
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Trigger => "application/vnd.baton.trigger",
+            Self::PushedCommit => "application/vnd.baton.pushed-commit",
+        }
+    }
+
+    fn is_endorsed(self, endorser: WorkerKey, about: &str, signature: &str) -> bool {
+        const_hex::decode(signature).is_ok_and(|bytes| is_signed(endorser, self.media_type(), about.as_bytes(), &bytes))
+    }
+}
+
 pub struct Keyring {
     signer: LogSigner,
-    /// Signs tokens' records and browsers' sessions. It is derived from `signer`, and so is retired with it.
+    /// Signs rows of the database and browsers' sessions. It is derived from `signer`, and so is retired with it.
     endorser: WorkerSigner,
     /// The seed of the key that workers know the fleet by. It is derived from the first key, and outlasts it.
     pub(crate) identity: [u8; 32],
@@ -34,6 +54,10 @@ pub struct RetiredKey {
 impl RetiredKey {
     pub fn has_endorsed(&self, token: TokenKey, about: &str, signature: &str) -> bool {
         has_endorsed(self.endorser, token, about, signature)
+    }
+
+    pub fn has_endorsed_row(&self, kind: RowKind, about: &str, signature: &str) -> bool {
+        kind.is_endorsed(self.endorser, about, signature)
     }
 }
 
@@ -79,6 +103,14 @@ impl Keyring {
 
     pub fn has_endorsed(&self, token: TokenKey, about: &str, signature: &str) -> bool {
         has_endorsed(self.endorser.key(), token, about, signature)
+    }
+
+    pub fn endorse_row(&self, kind: RowKind, about: &str) -> String {
+        const_hex::encode(self.endorser.sign(kind.media_type(), about.as_bytes()))
+    }
+
+    pub fn has_endorsed_row(&self, kind: RowKind, about: &str, signature: &str) -> bool {
+        kind.is_endorsed(self.endorser.key(), about, signature)
     }
 
     /// The text of the key file in which a new key has replaced the current one, whose private half it lacks.

@@ -11,7 +11,7 @@ mod skim;
 
 pub use checkpoint::{Checkpoint, CheckpointError, KeyError, LogKey, LogSigner};
 pub use event::*;
-pub use keyring::{Keyring, RetiredKey};
+pub use keyring::{Keyring, RetiredKey, RowKind};
 pub use merkle::Merkle;
 pub use rerun::{Rejection, Rerun};
 pub use reuse::{Origin, Prover};

@@ -8,7 +8,7 @@ use crate::{
     AttemptId, Failure,
     cache::{CacheFacts, CacheQuestion, ImageIdentity},
     effect::{Recovery, RecoveryRequest},
-    forge::{ChecksQuestion, PullRequestQuestion},
+    forge::{ChecksQuestion, LabelQuestion, PullRequestQuestion},
 };
 
 /// From the coordinator to one worker.
@@ -32,10 +32,12 @@ pub enum Ask {
     Connectors,
     /// Answered by [`RecoveryAnswer`].
     Recover(RecoveryRequest),
-    /// Answered by [`crate::forge::ChecksAnswer`]. Like the next, it needs a worker that declares that forge.
+    /// Answered by [`crate::forge::ChecksAnswer`]. Like the next two, it needs a worker that declares that forge.
     Checks(ChecksQuestion),
     /// Answered by [`crate::forge::PullRequestAnswer`].
     PullRequest(PullRequestQuestion),
+    /// Answered by [`crate::forge::LabelAnswer`].
+    Label(LabelQuestion),
 }
 
 /// None if the target holds nothing of the run.

@@ -1,6 +1,6 @@
 //! A node that starts a run of another plan.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,9 @@ pub struct ChildPlan {
     pub attached: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub params: BTreeMap<String, Template>,
+    /// Those of `params` that hold some of an event's texts, and so are data in the child too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub text_params: BTreeSet<String>,
     /// What the child names as `files.NAME`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, ChildFile>,

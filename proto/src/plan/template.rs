@@ -122,6 +122,15 @@ impl Template {
         Self(text.replace("{{", &format!("{{{{ {} }}}}", Self::BRACES)))
     }
 
+    /// Writes out the variables for which `text` gives one, and keeps the others.
+    pub fn bind(&self, text: impl Fn(&str) -> Option<String>) -> Self {
+        let piece = |(written, variable): (&str, Option<&str>)| match variable.and_then(&text) {
+            Some(text) => Self::literal(&text).0,
+            None => written.to_owned(),
+        };
+        Self(self.pieces().map(piece).collect())
+    }
+
     /// The `FIELD` of each `{{ item.FIELD }}`.
     pub fn fields(&self) -> impl Iterator<Item = &str> {
         self.variables().filter_map(|name| name.strip_prefix("item."))

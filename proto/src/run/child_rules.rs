@@ -117,6 +117,7 @@ impl RunState {
             path: work.path.clone(),
             text: text.blob,
             params: work.params.iter().map(|(name, value)| (name.clone(), value.fill(self.values(node)))).collect(),
+            text_params: work.text_params.clone(),
             files,
             source: self.source().clone(),
             predecessor,

@@ -89,7 +89,7 @@ pub(super) async fn answer(
             Ask::Connectors => {
                 asked.answer(&connectors.iter().map(|connector| connector.name()).collect::<Vec<_>>()).await
             }
-            Ask::Checks(_) | Ask::PullRequest(_) => {
+            Ask::Checks(_) | Ask::PullRequest(_) | Ask::Label(_) => {
                 asked.answer(&Err::<(), _>(Failure::new(Code::NotGranted, "this worker has no such forge"))).await;
             }
             Ask::Recover(_) if recoveries.len() >= MOST_RECOVERIES => {

@@ -39,7 +39,7 @@ async fn released_database(url: &str) -> Store {
     sqlx::raw_sql(schema).execute(&store.pool).await.unwrap();
     sqlx::query("UPDATE leader SET log_key = $1").bind(signer().key().to_string()).execute(&store.pool).await.unwrap();
     sqlx::query(released::TAKE_OVER).bind(0_i64).bind(-1_i64).execute(&store.pool).await.unwrap();
-    write::write(&mut store.pool.acquire().await.unwrap(), &[write("r", 1)]).await.unwrap();
+    write::write(&mut store.pool.acquire().await.unwrap(), &[write("r", 1)], &store.keys().current()).await.unwrap();
     store
 }
 
