@@ -73,6 +73,13 @@ groups:
         annotations:
           summary: "Runs that have ended are not being anchored. `baton status` says why."
 
+      - alert: BatonTriggerFailing
+        expr: max(baton_triggers_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A trigger has failed three times in a row, or has stopped. `baton trigger list` says which, and why."
+
       - alert: BatonModelKeyRefused
         expr: sum(increase(baton_attempts_total{result="model_auth"}[10m])) > 0
         labels: {severity: critical}

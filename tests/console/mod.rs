@@ -12,7 +12,7 @@ use crate::{
 fn scenarios(file: &str) -> Command {
     let mut command = Command::new(cache().join("browser/bin/python"));
     command.args(["-B", "-m", "unittest", file]).current_dir(repository("tests/console")).stdin(Stdio::null());
-    command.env("BATON", BATON).env("BATON_TEST_BROWSER", browser());
+    command.env("BATON", binary()).env("BATON_TEST_BROWSER", browser());
     command
 }
 
@@ -87,6 +87,12 @@ fn an_anchor_is_shown_as_the_coordinators_word() {
     require!(browser, minio);
     let minio = Minio::start_with_object_lock();
     pass(scenarios("test_anchors").envs(minio.env()).env("BUCKET", format!("{}/{}/audit", minio.url(), Minio::BUCKET)));
+}
+
+#[test]
+fn triggers_are_listed_with_their_runs_and_what_they_passed_over() {
+    require!(browser);
+    pass(&mut scenarios("test_triggers"));
 }
 
 #[test]

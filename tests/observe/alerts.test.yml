@@ -17,6 +17,7 @@ tests:
       - {series: 'baton_commits_lost_total', values: '1x300'}
       - {series: 'baton_commits_refused_total', values: '1x300'}
       - {series: 'baton_anchors_failing', values: '0x300'}
+      - {series: 'baton_triggers_failing', values: '0x297 1x3'}
       - {series: 'baton_attempts_total{result="exit"}', values: '0+1x300'}
       - {series: 'baton_attempts_total{result="worker_fault"}', values: '1x300'}
       - {series: 'baton_attempts_total{result="secret_leaked"}', values: '0x300'}
@@ -45,6 +46,7 @@ tests:
       - {series: 'baton_commits_lost_total', values: '0+1x300'}
       - {series: 'baton_commits_refused_total', values: '0+1x300'}
       - {series: 'baton_anchors_failing', values: '1x300'}
+      - {series: 'baton_triggers_failing', values: '1x300'}
       - {series: 'baton_attempts_total{result="exit"}', values: '0x300'}
       - {series: 'baton_attempts_total{result="worker_fault"}', values: '0+1x300'}
       - {series: 'baton_attempts_total{result="secret_leaked"}', values: '0+1x300'}
@@ -76,3 +78,4 @@ tests:
           - {labels: '{alertname="BatonSpendHigh"}', value: 1}
           - {labels: '{alertname="BatonUnpricedModel"}', value: 1}
           - {labels: '{alertname="BatonAnchorsFailing"}', value: 1}
+          - {labels: '{alertname="BatonTriggerFailing"}', value: 1}

@@ -5,6 +5,7 @@ mod dashboards;
 mod export;
 mod health;
 mod trace;
+mod triggers;
 
 use crate::{
     agents::model::{Answer, Model},

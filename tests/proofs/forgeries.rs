@@ -92,7 +92,8 @@ fn a_ref_with_the_right_name_proves_nothing_and_hides_no_other_proof() {
          main:refs/baton/proofs/{absent} main:refs/baton/proofs/no/id main:refs/baton/proofs/$(git rev-parse main:notes)"
     ));
     let reviewer = project.reviewer("reviewer", "");
-    let verdicts = [&pushed, &squash, &rebased, &by_hand, &both, &moved].map(|commit| reviewer.verdict(commit));
+    assert_has(&reviewer.verdict(&both), "none no_proof commit");
+    let verdicts = [&pushed, &squash, &rebased, &by_hand, &on_top, &moved].map(|commit| reviewer.verdict(commit));
     let refused = ["none no_proof commit", "none no_proof commit", "none no_proof not_intact"];
     assert_eq!(verdicts[..], [["id", "trees", "patch rebased"], refused].concat());
     reviewer.ran(&by_hand, &[]).exits(1).says(&format!("has the commit {by_hand}"));

@@ -19,8 +19,8 @@ fn a_merge_and_its_fixer_are_made_again_from_the_patches() {
     let project = Project::with(
         "mkdir old; seq 50 > old/moves; echo stays > old/stays; echo 'notes merge=union' > .gitattributes",
     );
-    let mut merge = agent("echo both > clash");
-    let fixer = json!({"agent": merge["agent"].take(), "prompt": merge["prompt"].take()});
+    let merge = agent("echo both > clash");
+    let fixer = json!({"agent": "coder", "rounds": 1});
     let nodes = json!({
         "each": {"for_each": ["a", "b"], "run": "echo $BATON_ITEM > clash; echo $BATON_ITEM >> notes"},
         // If only these paths were merged, git would take the whole folder as renamed.
@@ -46,8 +46,9 @@ fn a_reused_result_is_proved_after_its_run_is_removed_and_its_key_retired() {
     project.baton(&["key", "rotate"]).ok();
     let second = project.attach(text(&first.baton("rerun", &["--json"]).json()["id"]));
     project.baton(&["gc", "--older-than", "0s"]).ok();
-    first.baton("status", &[]).exits(2);
     let commit = project.approve(&second);
+    project.baton(&["gc", "--older-than", "0s"]).ok();
+    assert!(project.runs().is_empty());
 
     let reviewer = project.reviewer("reviewer", "");
     let proof = reviewer.proof(&commit);
@@ -130,7 +131,11 @@ fn a_check_that_had_not_ended_at_the_push_is_a_caveat() {
     plan["version"] = json!(1);
     let run = project.start(&plan.to_string());
     run.wait_until_held("late");
-    let commit = project.approve(&run);
+    // On local state, `approve` follows the run to its end.
+    let digest = run.wait_for("ship", "waiting")["waiting"]["digest"].take();
+    let _approving = run.spawn("approve", &["ship", "--digest", text(&digest)]);
+    run.wait_for("ship", "done");
     project.release("late");
-    assert_eq!(project.reviewer("reviewer", "").verdict(&commit), "id check_failed");
+    let commit = project.sh("git -C remote.git for-each-ref '--format=%(objectname)' refs/heads/baton");
+    assert_eq!(project.reviewer("reviewer", "").verdict(commit.trim()), "id check_failed");
 }

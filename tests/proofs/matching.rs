@@ -124,7 +124,7 @@ fn a_merge_passes_only_with_its_commits_and_with_nothing_added() {
     for (commit, expected) in &cases {
         assert_eq!(reviewer.verdict(commit), *expected);
     }
-    reviewer.ran(&cases[3].0, &[]).exits(1).says("differs from the clean merge of its parents, at notes");
+    reviewer.ran(&cases[3].0, &[]).exits(1).says("differs from the clean merge of its parents, at `notes`");
     assert_has(&reviewer.verdict(&octopus), "merge no_proof rebased");
     assert_has(&reviewer.verdict(&format!("main..{}", cases[1].0)), "merge no_proof rebased");
     assert_eq!(reviewer.verdict(&format!("{pushed}..{}", cases[0].0)), "merge no_commits");

@@ -25,7 +25,7 @@ const ASSETS: &[(&str, &str)] = embed!(
     "api.js" "approval.js" "base.css" "caveats.js" "chain.js" "children.js" "decide.js" "diff.js" "dom.js" "effect.js"
     "family-approval.js" "findings.js" "fleet.js" "format.js" "graph.js" "icon.svg" "inbox.js" "log.js" "main.js"
     "node.js" "page.js" "pages.css" "parts.js" "proof.js" "run.js" "runs.js" "sign-in.js" "tests.js" "timeline.js"
-    "transcript.js" "usage.js"
+    "transcript.js" "triggers.js" "usage.js"
 );
 
 pub fn pages<S: Clone + Send + Sync + 'static>() -> Router<S> {

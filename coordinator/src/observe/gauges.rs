@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -30,6 +30,7 @@ pub struct Gauges {
     /// `None` between terms.
     term: Mutex<Option<TermGauges>>,
     pub anchors_failing: AtomicBool,
+    pub triggers_failing: AtomicU64,
 }
 
 #[derive(Default)]
@@ -53,6 +54,9 @@ impl Gauges {
         gauge("baton.leader", "Whether this coordinator leads", &gauges, |it| vec![(Vec::new(), it.leads().into())]);
         gauge("baton.anchors.failing", "Whether an ended run could not be anchored", &gauges, |it| {
             Vec::from_iter(it.read(|_| (Vec::new(), it.anchors_failing.load(Ordering::Relaxed).into())))
+        });
+        gauge("baton.triggers.failing", "Triggers that keep failing, or have stopped by themselves", &gauges, |it| {
+            Vec::from_iter(it.read(|_| (Vec::new(), it.triggers_failing.load(Ordering::Relaxed))))
         });
         let leaders = |name, about, read: fn(&TermGauges) -> Vec<GaugeValue>| {
             gauge(name, about, &gauges, move |gauges| gauges.read(read).unwrap_or_default());

@@ -39,7 +39,8 @@ pub(super) async fn named(args: &AuditArgs) -> Result<Option<NamedCommits>> {
     let ends = text.split_once("..").map_or_else(|| vec![text], |(from, to)| vec![from, to]);
     if is_file {
         // Whoever can commit can add a file with the name of a revision, and a sound bundle in it.
-        for end in ends.into_iter().filter(|end| !end.is_empty()) {
+        let is_path = ["/", "./", "../"].iter().any(|start| text.starts_with(start));
+        for end in ends.into_iter().filter(|end| !end.is_empty() && !is_path) {
             if source::find_commit(&folder, end).await.is_ok_and(|found| found.is_some()) {
                 let error = Error::input(format!("{text:?} is a file, and also names commits"));
                 return Err(error.hint("for the bundle, put ./ before its name; for commits, give their whole ids"));

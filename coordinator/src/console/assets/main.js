@@ -13,6 +13,7 @@ import { proofPage } from "./proof.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 import { signInPage } from "./sign-in.js";
+import { triggersPage } from "./triggers.js";
 import { usagePage } from "./usage.js";
 
 /** @type {[RegExp, (page: Page, ...names: string[]) => Promise<void>][]} */
@@ -24,6 +25,7 @@ const ROUTES = [
   [/^\/runs\/([^/]+)\/approve$/, familyApprovalPage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)$/, nodePage],
   [/^\/runs\/([^/]+)\/nodes\/([^/]+)\/chain$/, chainPage],
+  [/^\/triggers$/, triggersPage],
   [/^\/usage$/, usagePage],
   [/^\/fleet$/, fleetPage],
 ];
@@ -56,6 +58,7 @@ function drawTop(caller, path) {
         { "aria-label": "Main" },
         tab("Inbox", ""),
         tab("Runs", "runs"),
+        tab("Triggers", "triggers"),
         tab("Usage", "usage"),
         tab("Fleet", "fleet"),
       ),

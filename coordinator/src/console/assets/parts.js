@@ -1,14 +1,14 @@
 // The pieces that several pages are made of.
 
 import { may, place } from "./api.js";
-import { fill, h } from "./dom.js";
+import { fill, h, oneLine } from "./dom.js";
 import { digits, duration, moment } from "./format.js";
 import { here } from "./page.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
 /** The most entries that the coordinator gives in a page. */
-const PAGE = 200;
+export const PAGE = 200;
 
 const TONES = {
   good: ["done", "succeeded", "closed", "passed", "verified", "approved"],
@@ -86,6 +86,17 @@ export function fixtureNotice(isFixture) {
  */
 export function link(run, node, text = node ?? run) {
   return h("a", { href: `/console${place(run, node)}` }, text);
+}
+
+/**
+ * A forge gave the address, so it is a link only if it leads to a web page. The link shows where.
+ * @param {string} [url]
+ * @returns {Child}
+ */
+export function outsideLink(url) {
+  if (!url) return null;
+  const isPage = /^https?:\/\//i.test(url) && URL.canParse(url);
+  return isPage ? h("a", { href: url, rel: "noopener noreferrer" }, oneLine(url)) : oneLine(url);
 }
 
 /**

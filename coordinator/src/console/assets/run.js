@@ -19,12 +19,14 @@ import {
   fixtureNotice,
   gateBadge,
   link,
+  outsideLink,
   pager,
   section,
   table,
 } from "./parts.js";
 import { labels } from "./runs.js";
 import { timeline } from "./timeline.js";
+import { startedBy } from "./triggers.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -77,6 +79,7 @@ function summary({ run, submitted_by, has_children }) {
   return [
     facts({
       Submitted: `${moment(run.submitted_at)} by ${submitted_by}`,
+      Trigger: run.trigger && startedBy(run.trigger),
       Duration: elapsed(run.submitted_at, run.ended_at),
       Nodes: counts(run.counts),
       Cost: cost(run.usage),
@@ -104,7 +107,7 @@ function summary({ run, submitted_by, has_children }) {
  */
 function nodeTable(run, nodes) {
   const row = ({ id, view }) => [
-    link(run.id, id),
+    [link(run.id, id), view.url && h("div", outsideLink(view.url))],
     [nodeBadge(id, view, run.caveats), gateBadge(view), fixture(view.fixture)],
     [
       view.waiting?.reason ?? view.error?.code ?? (view.items && itemCounts(view)),
