@@ -170,6 +170,10 @@ provide_cosign() {
     conda_environment cosign cosign=3.0.4 jq || ! say "cosign: install micromamba"
 }
 
+provide_gitea() {
+    conda_environment gitea gitea=1.25.5 || ! say "gitea: install micromamba"
+}
+
 provide_java() {
     { have java && have javac; } || conda_environment java openjdk=17 || ! say "java: put a JDK's java and javac on the PATH"
 }

@@ -1,1 +1,6 @@
 //! Connectors for Gitea and GitHub.
+
+pub mod proxy;
+mod reading;
+pub mod repo;
+pub mod rig;

@@ -9,7 +9,7 @@ use config::ConfigError;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 
-const HINT: &str = "docs/effects.md lists a connector's settings";
+const HINT: &str = "docs/effects.md and docs/forges.md list a connector's settings";
 
 pub(super) fn read(from: &mut Reader, file: Option<&Path>, home: Option<&Path>) -> Result<Connectors> {
     let sections = from.get("connectors", "sections such as [connectors.NAME]", |value| value.into_table().ok())?;
@@ -40,7 +40,7 @@ fn describe(error: ConfigError) -> String {
             message
         }
         ConfigError::Message(message) if message.contains("variant") => {
-            "it must be datahub, mcp, git or fixture".into()
+            "it must be datahub, mcp, git, gitea, github or fixture".into()
         }
         _ => "a value has the wrong type".into(),
     }
@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn a_mistake_names_its_key_and_never_its_value() {
         for (section, words) in [
-            ("kind = \"hunter2\"", "datahub, mcp, git or fixture"),
+            ("kind = \"hunter2\"", "datahub, mcp, git, gitea, github or fixture"),
             ("url = \"hunter2\"", "kind"),
             ("kind = \"mcp\"\ncommand = \"hunter2\"", "`command`"),
             ("kind = \"git\"\nurl = \"r\"\nallow_mutations = \"hunter2\"", "`allow_mutations`"),

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use crate::programs;
 
-/// Opens a test that needs any of `agents`, `browser`, `cosign`, `deploy`, `docker`, `java`, `lfs`, `minio`,
-/// `namespaces`, `nats`, `postgres`, `projects`, `prometheus`, `python`, `registry` and `runners`.
+/// Opens a test that needs any of `agents`, `browser`, `cosign`, `deploy`, `docker`, `gitea`, `java`, `lfs`,
+/// `minio`, `namespaces`, `nats`, `postgres`, `projects`, `prometheus`, `python`, `registry` and `runners`.
 ///
 /// It returns from the test only if `BATON_TEST_SKIP` names one of them. A service that is merely missing fails it.
 #[macro_export]
@@ -33,6 +33,7 @@ pub fn admits(place: &str, services: &[&str]) -> bool {
             "deploy" => drop(programs::deploy_tool("mc")),
             "docker" => programs::check_docker(),
             "faketime" => drop(programs::libfaketime()),
+            "gitea" => drop(programs::gitea()),
             "java" => drop(programs::java()),
             "lfs" => drop(programs::git_lfs()),
             "minio" => drop(programs::minio()),

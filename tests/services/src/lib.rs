@@ -5,6 +5,7 @@
 mod certificates;
 mod derived;
 mod flaky_s3;
+mod forges;
 mod gate;
 mod images;
 mod minio;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Certificates;
 pub use derived::derived_image;
 pub use flaky_s3::{FlakyS3, S3Counts, S3Faults};
+pub use forges::ForgeServer;
 #[doc(hidden)]
 pub use gate::admits;
 pub use images::{agents_image, busybox_image, runners_image, toolchain_image};

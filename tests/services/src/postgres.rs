@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The user and group `nobody`, as whom root runs the server, because PostgreSQL refuses root.
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 pub struct Postgres {
     server: Server,
@@ -132,7 +132,7 @@ fn program(name: &str) -> Command {
     command
 }
 
-fn hand_over(folder: &Path) {
+pub(crate) fn hand_over(folder: &Path) {
     if programs::is_root() {
         run(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(folder));
     }

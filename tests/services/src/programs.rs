@@ -53,6 +53,13 @@ pub fn projects() -> PathBuf {
     cache().join("projects")
 }
 
+pub(crate) fn gitea() -> PathBuf {
+    if !cache().join("gitea/pins").exists() {
+        missing("gitea", "micromamba");
+    }
+    cache().join("gitea/bin/gitea")
+}
+
 /// The folder that has `cosign` and `jq`.
 pub fn cosign_folder() -> PathBuf {
     if !cache().join("cosign/pins").exists() {

@@ -1,6 +1,8 @@
 //! What a connector can do. Code that uses a connector asks for one of these, and never for the connector's kind.
 
-use super::{datahub::Catalogue, repositories::GitHost, session::ToolServer};
+use std::sync::Arc;
+
+use super::{datahub::Catalogue, forge::Forge, repositories::GitHost, session::ToolServer};
 
 #[derive(Clone, Default)]
 pub(super) struct Capabilities {
@@ -10,4 +12,6 @@ pub(super) struct Capabilities {
     pub catalogue: Option<Catalogue>,
     /// Repositories to fetch from and push to.
     pub git: Option<GitHost>,
+    /// Pull requests, comments and checks.
+    pub forge: Option<Arc<Forge>>,
 }

@@ -1,12 +1,14 @@
 //! Turns a connector's settings into its capabilities. This is the one place that matches on a connector's kind.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
+use baton_proto::effect::WriteKind;
 use url::Url;
 
 use super::{
     capabilities::Capabilities,
     datahub::{self, Catalogue, DescriptionLimit},
+    forge::{Dialect, Forge, ForgeAddress},
     repositories::{GitHost, Repositories},
     secrets::Credentials,
     session::{ListEntries, ToolServer, ToolTransport},
@@ -15,6 +17,7 @@ use super::{
 
 const SERVER_KEYS: &[&str] = &["command", "url", "env", "secrets", "read_tools"];
 const POLICY_KEYS: &[&str] = &["targets", "allow_mutations", "require_approval", "valid_for"];
+const GIT_KEYS: &[&str] = &["url", "env", "secrets", "author", "repos", "publish_proof"];
 
 /// Keeps a server from calling anything but its own system, unless the connector's `env` says otherwise.
 const NO_TELEMETRY: [(&str, &str); 3] =
@@ -47,13 +50,31 @@ pub(super) fn build(setup: &ConnectorSetup<'_>) -> Built {
             mcp_server(setup)
         }
         ConnectorKind::Git => {
-            settings.check(&[POLICY_KEYS, &["url", "env", "secrets", "author", "repos"]])?;
+            settings.check(&[POLICY_KEYS, GIT_KEYS])?;
             git_remote(setup)
+        }
+        ConnectorKind::Gitea => {
+            settings.check(&[POLICY_KEYS, GIT_KEYS])?;
+            forge(setup, Dialect::Gitea)
+        }
+        ConnectorKind::Github => {
+            settings.check(&[POLICY_KEYS, GIT_KEYS, &["app_id"]])?;
+            forge(setup, Dialect::GitHub)
         }
         ConnectorKind::Fixture => {
             settings.check(&[POLICY_KEYS, &["data", "ambiguous_terms"]])?;
             fixture(setup)
         }
+    }
+}
+
+/// The writes that a kind of connector can make.
+pub(super) fn writes(kind: ConnectorKind) -> &'static [WriteKind] {
+    match kind {
+        ConnectorKind::Datahub | ConnectorKind::Fixture => &[WriteKind::Append],
+        ConnectorKind::Mcp => &[],
+        ConnectorKind::Git => &[WriteKind::Push],
+        ConnectorKind::Gitea | ConnectorKind::Github => &[WriteKind::Push, WriteKind::Comment],
     }
 }
 
@@ -69,18 +90,44 @@ fn mcp_server(setup: &ConnectorSetup<'_>) -> Built {
 }
 
 fn git_remote(setup: &ConnectorSetup<'_>) -> Built {
-    let ConnectorSettings { url, repos, env, author, .. } = setup.settings;
-    let url = url.as_ref().ok_or(SettingsError::NoRepository)?;
+    repositories(setup, setup.settings.url.as_ref().ok_or(SettingsError::NoRepository)?, None)
+}
+
+fn forge(setup: &ConnectorSetup<'_>, dialect: Dialect) -> Built {
+    let ConnectorSettings { url, repos, secrets, app_id, .. } = setup.settings;
+    let address = ForgeAddress::new(dialect, url.as_ref().ok_or(SettingsError::ForgeUrl)?)?;
+    let can_match = |pattern: &String| match pattern.matches('/').count() {
+        0 => pattern.contains('*'),
+        slashes => slashes == 1,
+    };
+    let repos = repos.clone().filter(|repos| !repos.is_empty() && repos.iter().all(can_match));
+    let repos = repos.ok_or(SettingsError::ForgeRepos)?;
+    if secrets.len() != 1 {
+        return Err(SettingsError::ForgeSecret);
+    }
+    let is_id =
+        |id: &String| !id.is_empty() && id.len() <= 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '.');
+    if !app_id.iter().all(is_id) {
+        return Err(SettingsError::AppId);
+    }
+    let url = address.git_template();
+    let forge = Forge::new(setup.name, address, setup.credentials.clone(), app_id.clone(), repos);
+    repositories(setup, &url, Some(Arc::new(forge)))
+}
+
+fn repositories(setup: &ConnectorSetup<'_>, url: &str, forge: Option<Arc<Forge>>) -> Built {
+    let ConnectorSettings { repos, env, author, .. } = setup.settings;
     let host = GitHost {
         connector: setup.name.to_owned(),
         repositories: Repositories::new(url, repos.as_deref(), setup.base)?,
         env: env.clone(),
         author: author.as_deref().unwrap_or(DEFAULT_AUTHOR).to_owned(),
         credentials: setup.credentials.clone(),
+        forge: forge.clone(),
     };
     Ok((
         without_credentials(&host.repositories.template()),
-        Capabilities { git: Some(host), ..Capabilities::default() },
+        Capabilities { git: Some(host), forge, ..Capabilities::default() },
     ))
 }
 
@@ -92,7 +139,11 @@ fn fixture(setup: &ConnectorSetup<'_>) -> Built {
 }
 
 fn catalogue(server: ToolServer, limit: DescriptionLimit) -> Capabilities {
-    Capabilities { tools: Some(server.clone()), catalogue: Some(Catalogue { server, limit }), git: None }
+    Capabilities {
+        tools: Some(server.clone()),
+        catalogue: Some(Catalogue { server, limit }),
+        ..Capabilities::default()
+    }
 }
 
 impl ConnectorSetup<'_> {

@@ -4,6 +4,7 @@ mod capabilities;
 pub(crate) mod datahub;
 mod failure;
 mod fixture;
+pub(crate) mod forge;
 pub(crate) mod git;
 mod git_refusal;
 mod kind;

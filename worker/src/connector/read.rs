@@ -37,8 +37,17 @@ impl Connector {
         values: Values<'_>,
         mut on_item: impl FnMut(&str, &EvidenceItem),
     ) -> Result<Evidence, Failure> {
-        let server_tools: Vec<&str> =
-            read.calls.values().map(|call| &*call.tool).filter(|tool| *tool != RECOVER_TOOL).collect();
+        let in_call = |id: &str, failure: Failure| Failure::new(failure.code, format!("call {id}: {failure}"));
+        let forge = self.capabilities.forge.as_ref();
+        let mut server_tools = Vec::new();
+        for (id, call) in read.calls.iter().filter(|(_, call)| call.tool != RECOVER_TOOL) {
+            match forge {
+                Some(forge) => {
+                    forge.check_call(&call.tool, &filled(&call.args, values)).map_err(|why| in_call(id, why))?
+                }
+                None => server_tools.push(&*call.tool),
+            }
+        }
         let mut session = if server_tools.is_empty() { None } else { Some(self.tools()?.open().await?) };
         if let Some(session) = &mut session {
             self.check_reads(&session.tools().await?, &server_tools)?;
@@ -47,13 +56,17 @@ impl Connector {
         let mut bytes_left = MAX_REPLY_BYTES;
         for (id, call) in &read.calls {
             let args = filled(&call.args, values);
-            let item = match &mut session {
-                Some(session) if call.tool != RECOVER_TOOL => {
+            let item = match (&mut session, forge) {
+                (Some(session), _) if call.tool != RECOVER_TOOL => {
                     self.item(session, &call.tool, args, &mut bytes_left).await
+                }
+                (_, Some(forge)) if call.tool != RECOVER_TOOL => {
+                    let item = forge.call(&call.tool, args).await;
+                    item.and_then(|item| self.count(&item.reply, &mut bytes_left).map(|()| item))
                 }
                 _ => self.recovered(args).await,
             };
-            let item = item.map_err(|failure| Failure::new(failure.code, format!("call {id}: {failure}")))?;
+            let item = item.map_err(|failure| in_call(id, failure))?;
             on_item(id, &item);
             evidence.items.insert(id.clone(), item);
         }
@@ -61,6 +74,13 @@ impl Connector {
             session.close().await;
         }
         Ok(evidence)
+    }
+
+    fn count(&self, reply: &Value, bytes_left: &mut usize) -> Result<(), Failure> {
+        let too_much = format!("the replies exceed {} MiB; ask for less", MAX_REPLY_BYTES >> 20);
+        let left = bytes_left.checked_sub(to_json(reply).len());
+        *bytes_left = left.ok_or_else(|| connector_failed(self.name(), too_much))?;
+        Ok(())
     }
 
     async fn recovered(&self, args: Arguments) -> Result<EvidenceItem, Failure> {
@@ -108,9 +128,7 @@ impl Connector {
         let mut next = Some(args.clone());
         while let Some(asked) = next.take().filter(|_| replies.len() < MAX_PAGES) {
             let reply = session.call(tool, asked.clone()).await?;
-            let too_much =
-                || session.failure(format!("the replies exceed {} MiB; ask for less", MAX_REPLY_BYTES >> 20));
-            *bytes_left = bytes_left.checked_sub(to_json(&reply.value).len()).ok_or_else(too_much)?;
+            self.count(&reply.value, bytes_left)?;
             scrubbed |= reply.scrubbed;
             let page = ReplyPage { args: asked, reply: reply.value };
             next = catalogue.and_then(|_| pages::next(tool, &args, &page));

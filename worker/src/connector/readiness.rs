@@ -5,7 +5,12 @@ use futures::{StreamExt as _, stream};
 use serde::Serialize;
 
 use super::{
-    datahub::Catalogue, failure::connector_failed, registry::Connector, repositories::GitHost, session::ToolServer,
+    datahub::Catalogue,
+    failure::connector_failed,
+    forge::{self, Forge, ForgeAccess},
+    registry::Connector,
+    repositories::GitHost,
+    session::ToolServer,
     settings::ConnectorKind,
 };
 
@@ -78,6 +83,8 @@ impl Connector {
     async fn probe(&self) -> Result<ProbedAccess, Failure> {
         if let Some(catalogue) = &self.capabilities.catalogue {
             probe_catalogue(catalogue).await
+        } else if let (Some(forge), Some(host)) = (&self.capabilities.forge, &self.capabilities.git) {
+            probe_forge(forge, host, &self.policy().targets).await
         } else if let Some(host) = &self.capabilities.git {
             probe_git(host).await
         } else {
@@ -96,6 +103,27 @@ async fn probe_git(host: &GitHost) -> Result<ProbedAccess, Failure> {
         false => not_ready("no repository was tried"),
     };
     Ok(ProbedAccess { read, write, tools: Vec::new() })
+}
+
+/// A connector with no `targets` only comments, and so need not be able to push.
+async fn probe_forge(forge: &Forge, host: &GitHost, targets: &[String]) -> Result<ProbedAccess, Failure> {
+    let ForgeAccess { login, cannot_push, cannot_comment } = forge.access().await?;
+    let mut read = probe_repos(host, host.repositories.patterns().unwrap_or_default()).await?;
+    read.detail = format!("signed in as {}; {}", baton_proto::text::line(&login), read.detail);
+    let mut obstacles = cannot_comment;
+    obstacles.extend(cannot_push.into_iter().filter(|_| !targets.is_empty()));
+    obstacles.sort();
+    obstacles.dedup();
+    let write = if !read.ready {
+        not_ready("no repository was tried")
+    } else if !obstacles.is_empty() {
+        not_ready(baton_proto::text::some_of(obstacles.iter().map(|why| baton_proto::text::line(why))))
+    } else if targets.is_empty() {
+        ready("it only comments, as it has no `targets`; only a write shows whether the token's scopes allow it")
+    } else {
+        ready("the account may push; only a write shows whether the token's scopes and the branch's rules allow it")
+    };
+    Ok(ProbedAccess { read, write, tools: forge::TOOLS.map(str::to_owned).into() })
 }
 
 async fn count_refs(host: &GitHost, repo: Option<&str>) -> Result<usize, Failure> {

@@ -11,6 +11,7 @@ use baton_proto::{
 use super::{
     capabilities::Capabilities,
     datahub::Catalogue,
+    forge::ForgeRepo,
     git::GitRemote,
     kind::{self, ConnectorSetup},
     secrets::Credentials,
@@ -90,6 +91,7 @@ impl Connector {
         let entry = |patterns: &[String]| (self.name.clone(), patterns.to_vec());
         abilities.writes.extend(self.policy.writable_targets().map(entry));
         abilities.repos.extend(self.repos().map(entry));
+        abilities.forges.extend(self.is_forge().then(|| self.name.clone()));
     }
 
     fn repos(&self) -> Option<&[String]> {
@@ -98,7 +100,10 @@ impl Connector {
 
     /// Refuses a repository that the connector does not have, and the lack of one where it has several.
     pub(crate) fn check_repo(&self, repo: Option<&str>) -> Result<(), Failure> {
-        check_repo(&self.name, self.repos(), repo)
+        match &self.capabilities.forge {
+            Some(forge) => forge.check_repo(repo).map(drop),
+            None => check_repo(&self.name, self.repos(), repo),
+        }
     }
 
     pub(crate) fn policy(&self) -> &Policy {
@@ -142,6 +147,21 @@ impl Connector {
     /// One of its repositories. `key` is the key of the plan that asks for it.
     pub(crate) fn remote(&self, key: &str, repo: Option<&str>) -> Result<GitRemote<'_>, Failure> {
         self.capabilities.git.as_ref().ok_or_else(|| self.cannot(key, ConnectorKind::Git))?.remote(repo)
+    }
+
+    pub(crate) fn is_forge(&self) -> bool {
+        self.capabilities.forge.is_some()
+    }
+
+    /// The API of one of its repositories, on connections of its own. `key` is the key of the plan that asks for it.
+    pub(crate) fn forge(&self, key: &str, repo: Option<&str>) -> Result<ForgeRepo<'_>, Failure> {
+        let Self { name, kind, .. } = self;
+        let forge = self.capabilities.forge.as_ref().ok_or_else(|| {
+            let message =
+                format!("`{key}` needs a connector of kind \"gitea\" or \"github\", and {name} is \"{kind}\"");
+            Failure::new(Code::Refused, message)
+        })?;
+        forge.repo(repo)
     }
 
     fn cannot(&self, action: &str, suggested: ConnectorKind) -> Failure {

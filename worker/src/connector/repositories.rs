@@ -2,7 +2,7 @@
 //!
 //! Fetches, pushes and recovery get their URL only from here, so any kind of connector that builds this has all three.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use baton_proto::{
     Failure,
@@ -10,6 +10,7 @@ use baton_proto::{
 };
 
 use super::{
+    forge::Forge,
     git::GitRemote,
     secrets::{ConnectorSecrets, Credentials},
     settings::SettingsError,
@@ -26,6 +27,8 @@ pub(super) struct GitHost {
     pub credentials: Credentials,
     /// The author of pushed commits, as `NAME <EMAIL>`.
     pub author: String,
+    /// The forge that the repositories are on, if the connector is one.
+    pub forge: Option<Arc<Forge>>,
 }
 
 #[derive(Clone)]
@@ -39,12 +42,18 @@ pub(super) struct Repositories {
 
 impl GitHost {
     /// What git needs to reach that repository.
-    pub async fn secrets(&self, _repo: Option<&str>) -> Result<ConnectorSecrets, Failure> {
-        self.credentials.load()
+    pub async fn secrets(&self, repo: Option<&str>) -> Result<ConnectorSecrets, Failure> {
+        match &self.forge {
+            Some(forge) => forge.secrets(repo).await,
+            None => self.credentials.load(),
+        }
     }
 
     /// Refuses a repository that the connector may not reach.
     pub fn remote(&self, repo: Option<&str>) -> Result<GitRemote<'_>, Failure> {
+        if let Some(forge) = &self.forge {
+            forge.check_repo(repo)?;
+        }
         let url = self.repositories.url(&self.connector, repo)?;
         Ok(GitRemote { host: self, repo: repo.map(str::to_owned), url })
     }

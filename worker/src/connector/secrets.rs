@@ -44,6 +44,19 @@ impl Credentials {
 
     /// Reads the worker's environment.
     pub fn load(&self) -> Result<ConnectorSecrets, Failure> {
+        let named = self.values()?;
+        let hidden = self.finder(&named)?;
+        Ok(ConnectorSecrets { named, hidden })
+    }
+
+    /// A token that was got with these credentials. They stay hidden, and only the token is passed on.
+    pub fn exchanged_for(&self, token: &str) -> Result<ConnectorSecrets, Failure> {
+        let named = vec![("BATON_FORGE_TOKEN".to_owned(), token.to_owned())];
+        let hidden = self.finder(&[self.values()?, named.clone()].concat())?;
+        Ok(ConnectorSecrets { named, hidden })
+    }
+
+    fn values(&self) -> Result<Vec<(String, String)>, Failure> {
         let value = |name: &String| match std::env::var(name) {
             Ok(value) if !value.trim().is_empty() => {
                 Ok((name.clone(), value.trim_end_matches(['\r', '\n']).to_owned()))
@@ -55,11 +68,13 @@ impl Credentials {
                 Err(Failure::new(Code::NotGranted, message))
             }
         };
-        let named: Vec<(String, String)> = self.variables.iter().map(value).collect::<Result<_, _>>()?;
+        self.variables.iter().map(value).collect()
+    }
+
+    fn finder(&self, named: &[(String, String)]) -> Result<SecretFinder, Failure> {
         let values = named.iter().map(|(_, value)| value).chain(&self.inline).map(String::as_str);
-        let hidden = SecretFinder::new(values.filter(|value| value.len() >= MIN_SECRET_BYTES), Purpose::Mask)
-            .map_err(|error| Failure::new(Code::WorkerFault, format!("cannot mask a connector's secrets: {error}")))?;
-        Ok(ConnectorSecrets { named, hidden })
+        SecretFinder::new(values.filter(|value| value.len() >= MIN_SECRET_BYTES), Purpose::Mask)
+            .map_err(|error| Failure::new(Code::WorkerFault, format!("cannot mask a connector's secrets: {error}")))
     }
 }
 

@@ -2,9 +2,15 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
-use baton_proto::{effect::Policy, text};
+use baton_proto::{
+    effect::{Policy, RequiredApproval, WriteKind},
+    text,
+};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use url::Url;
+
+use super::kind::writes;
 
 const DEFAULT_VALID_FOR: Duration = Duration::from_secs(24 * 3600);
 const MAX_VALID_FOR: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -15,6 +21,8 @@ pub enum ConnectorKind {
     Datahub,
     Mcp,
     Git,
+    Gitea,
+    Github,
     Fixture,
 }
 
@@ -47,10 +55,14 @@ pub struct ConnectorSettings {
     pub(super) data: Option<PathBuf>,
     /// The author of a pushed commit.
     pub(super) author: Option<String>,
+    /// A GitHub App's id, or its client id. The one secret is then its private key.
+    pub(super) app_id: Option<String>,
     #[serde(default)]
     targets: Vec<String>,
     allow_mutations: Option<bool>,
-    require_approval: Option<bool>,
+    /// A flag, or a list of kinds of write.
+    require_approval: Option<Value>,
+    publish_proof: Option<bool>,
     #[serde(default)]
     ambiguous_terms: Vec<String>,
     valid_for: Option<String>,
@@ -89,6 +101,18 @@ pub(super) enum SettingsError {
     RepoPlace,
     #[error("each of the `repos` is a repository's name, in which `*` stands for any text, such as \"acme/*\"")]
     RepoPattern,
+    #[error(
+        "set `url` to the address of the forge's front page, such as \"https://github.com\", and name repositories in `repos`"
+    )]
+    ForgeUrl,
+    #[error("set `repos` to the repositories that may be read and written, each as OWNER/NAME, such as \"acme/*\"")]
+    ForgeRepos,
+    #[error("`secrets` must name one variable, which holds the token, or with `app_id` the App's private key")]
+    ForgeSecret,
+    #[error("`app_id` must be the App's id or its client id")]
+    AppId,
+    #[error("`require_approval` must be true, false or a list of the writes that need it, from [{0}]")]
+    RequireApproval(String),
     #[error("set one of `command` and `url`")]
     CommandOrUrl,
     #[error("`env` needs `command`: a remote server has its own")]
@@ -140,6 +164,8 @@ impl ConnectorSettings {
             ("description_limit", self.description_limit.is_some()),
             ("data", self.data.is_some()),
             ("author", self.author.is_some()),
+            ("app_id", self.app_id.is_some()),
+            ("publish_proof", self.publish_proof.is_some()),
             ("targets", !self.targets.is_empty()),
             ("allow_mutations", self.allow_mutations == Some(true)),
             ("require_approval", self.require_approval.is_some()),
@@ -160,6 +186,7 @@ impl ConnectorSettings {
             parts.is_some_and(|(name, email)| plain(name) && plain(email))
         };
         let url = self.url.as_deref();
+        let can_comment = writes(self.kind).contains(&WriteKind::Comment);
         if !self.secrets.iter().chain(self.env.keys()).all(is_variable) {
             Err(SettingsError::VariableName)
         } else if url.is_some_and(|url| url.is_empty() || url.starts_with('-')) {
@@ -170,11 +197,35 @@ impl ConnectorSettings {
             Err(SettingsError::Author)
         } else if self.ambiguous_terms.iter().any(|term| !term.chars().any(char::is_alphanumeric)) {
             Err(SettingsError::EmptyTerm)
-        } else if self.allow_mutations == Some(true) && self.targets.is_empty() {
+        } else if self.allow_mutations == Some(true) && self.targets.is_empty() && !can_comment {
             Err(SettingsError::NoTargets)
         } else {
             Ok(())
         }
+    }
+
+    /// A list may name only writes that the connector makes, as any other word would waive approval unnoticed.
+    fn required_approval(&self) -> Result<RequiredApproval, SettingsError> {
+        let possible = writes(self.kind);
+        let required = match &self.require_approval {
+            None => Some(true.into()),
+            Some(Value::Bool(always)) => Some((*always).into()),
+            Some(Value::Number(number)) => Some((number.as_f64() != Some(0.0)).into()),
+            // As a variable of the environment gives it.
+            Some(Value::String(word)) => match word.to_ascii_lowercase().as_str() {
+                "true" | "1" | "on" | "yes" => Some(true.into()),
+                "false" | "0" | "off" | "no" => Some(false.into()),
+                _ => None,
+            },
+            Some(list) => Deserialize::deserialize(list)
+                .ok()
+                .map(RequiredApproval)
+                .filter(|listed| listed.0.iter().all(|kind| possible.contains(kind))),
+        };
+        required.ok_or_else(|| {
+            let names: Vec<_> = possible.iter().map(|kind| format!("\"{kind:?}\"").to_lowercase()).collect();
+            SettingsError::RequireApproval(names.join(", "))
+        })
     }
 
     pub(super) fn policy(&self) -> Result<Policy, SettingsError> {
@@ -182,8 +233,8 @@ impl ConnectorSettings {
         let valid_for = given.filter(|span| (Duration::from_secs(1)..=MAX_VALID_FOR).contains(span));
         Ok(Policy {
             allow_mutations: self.allow_mutations.unwrap_or(false),
-            require_approval: self.require_approval.unwrap_or(true).into(),
-            publish_proof: false,
+            require_approval: self.required_approval()?,
+            publish_proof: self.publish_proof.unwrap_or(false),
             targets: self.targets.clone(),
             ambiguous_terms: self.ambiguous_terms.clone(),
             valid_for: valid_for.ok_or(SettingsError::ValidFor)?,

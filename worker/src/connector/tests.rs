@@ -14,6 +14,26 @@ fn connector(settings: Value) -> Result<Connector, String> {
     Ok(connectors.map_err(|error| error.to_string())?.get("c").unwrap().clone())
 }
 
+fn forge(more: Value) -> Value {
+    let mut settings = json!({"kind": "github", "url": "https://github.com", "secrets": ["T"], "repos": ["acme/*"]});
+    settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    settings
+}
+
+#[test]
+fn a_forge_may_comment_without_targets_and_reaches_only_its_repos() {
+    use baton_proto::effect::WriteKind;
+    let more = json!({"allow_mutations": true, "require_approval": ["push"], "publish_proof": true});
+    let hub = connector(forge(more)).unwrap();
+    let policy = hub.policy();
+    assert!(policy.allows_comments("c").is_ok() && policy.allows("c", "main").is_err() && policy.publish_proof);
+    assert!(policy.require_approval.covers(WriteKind::Push) && !policy.require_approval.covers(WriteKind::Comment));
+    assert_eq!(hub.remote("push", Some("acme/app")).unwrap().endpoint(), "https://github.com/acme/app.git");
+    for repo in [None, Some("other/app"), Some("acme/app/issues"), Some("acme/..")] {
+        assert!(hub.forge("comment", repo).is_err() && hub.remote("push", repo).is_err(), "{repo:?}");
+    }
+}
+
 #[test]
 fn a_connector_writes_nothing_and_asks_a_person_unless_told_otherwise() {
     let git = connector(json!({"kind": "git", "url": "./app.git"})).unwrap();
@@ -62,6 +82,23 @@ fn settings_that_cannot_be_meant_are_refused_without_showing_a_credential() {
         ),
         (json!({"kind": "datahub", "command": ["x"], "env": {"DESCRIPTION_LENGTH_LIMIT": "hunter2"}}), "whole number"),
         (json!({"kind": "datahub", "command": ["x"], "description_limit": 3}), "at least 4"),
+        (json!({"kind": "git", "url": "r", "require_approval": ["comment"]}), r#"from ["push"]"#),
+        (json!({"kind": "git", "url": "r", "require_approval": "hunter2"}), "true, false or a list"),
+        (json!({"kind": "fixture", "data": "d", "publish_proof": true}), "does not apply"),
+        (forge(json!({"require_approval": ["pull_request"]})), r#"from ["push", "comment"]"#),
+        (forge(json!({"url": null})), "front page"),
+        (forge(json!({"url": "github.com"})), "https://"),
+        (forge(json!({"url": "https://api.github.com"})), "front page"),
+        (forge(json!({"url": "https://github.com/acme/app"})), "front page"),
+        (forge(json!({"url": "https://hunter2@github.com"})), "front page"),
+        (forge(json!({"kind": "gitea", "url": "https://h/{repo}"})), "front page"),
+        (forge(json!({"kind": "gitea", "url": "https://h/api/v1/"})), "front page"),
+        (forge(json!({"kind": "gitea", "app_id": "7"})), "does not apply"),
+        (forge(json!({"app_id": "-----BEGIN hunter2"})), "client id"),
+        (forge(json!({"repos": null})), "OWNER/NAME"),
+        (forge(json!({"repos": ["app"]})), "OWNER/NAME"),
+        (forge(json!({"repos": ["acme/app/x"]})), "OWNER/NAME"),
+        (forge(json!({"secrets": []})), "one variable"),
         (json!({"kind": "fixture"}), "set `data`"),
         (json!({"kind": "fixture", "data": "d", "secrets": ["A"]}), "does not apply"),
     ] {

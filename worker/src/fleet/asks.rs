@@ -19,6 +19,8 @@ const MOST_LOG_READERS: usize = 1024;
 const MOST_RECOVERIES: usize = 4;
 /// Each lookup may pull an image.
 const MOST_LOOKUPS: usize = 64;
+/// A forge limits the requests that are open at once.
+const MOST_FORGE_READS: usize = 16;
 
 /// An ask that is known to come from the coordinator.
 struct VerifiedAsk<'a> {
@@ -45,12 +47,14 @@ pub(super) async fn answer(
     let mut lookups = FuturesUnordered::new();
     let mut readers = FuturesUnordered::new();
     let mut recoveries = FuturesUnordered::new();
+    let mut forge_reads = FuturesUnordered::new();
     loop {
         let incoming = tokio::select! {
             Some(incoming) = asks.next() => incoming,
             Some(()) = readers.next() => continue,
             Some(()) = recoveries.next() => continue,
             Some(()) = lookups.next() => continue,
+            Some(()) = forge_reads.next() => continue,
             else => return,
         };
         let (ask, asked) = match link.open_ask(&incoming.bytes) {
@@ -89,8 +93,17 @@ pub(super) async fn answer(
             Ask::Connectors => {
                 asked.answer(&connectors.iter().map(|connector| connector.name()).collect::<Vec<_>>()).await
             }
-            Ask::Checks(_) | Ask::PullRequest(_) | Ask::Label(_) => {
-                asked.answer(&Err::<(), _>(Failure::new(Code::NotGranted, "this worker has no such forge"))).await;
+            Ask::Checks(_) | Ask::PullRequest(_) | Ask::Label(_) if forge_reads.len() >= MOST_FORGE_READS => {
+                let busy = Failure::new(Code::WorkerFault, "the worker is busy with other questions to a forge");
+                asked.answer(&Err::<(), _>(busy)).await;
+            }
+            Ask::Checks(question) => {
+                forge_reads.push(async move { asked.answer(&connectors.checks(&question).await).await }.boxed())
+            }
+            Ask::PullRequest(question) => forge_reads
+                .push(async move { asked.answer(&connectors.pull_request_head(&question).await).await }.boxed()),
+            Ask::Label(question) => {
+                forge_reads.push(async move { asked.answer(&connectors.label_added(&question).await).await }.boxed())
             }
             Ask::Recover(_) if recoveries.len() >= MOST_RECOVERIES => {
                 let busy = Failure::new(Code::WorkerFault, "the worker is busy with other recoveries; try again");
