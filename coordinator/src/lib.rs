@@ -33,7 +33,7 @@ use baton_proto::{Blob, RunId, RunStatus, run::RunState, token::Credential, wire
 pub use config::{Config, Security};
 use console::Sessions;
 pub use console::TokenLifetime;
-use duties::{AnchorDuty, DeliveryDuty, Duties, ScheduleDuty, WebhookDuty};
+use duties::{AnchorDuty, DeliveryDuty, Duties, FailingTriggersDuty, ScheduleDuty, WebhookDuty};
 pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
 use futures::{FutureExt as _, TryFutureExt as _};
 pub use keys::Keys;
@@ -146,6 +146,7 @@ impl Coordinator {
         let mut duties = Duties::default();
         if fires_triggers {
             duties.add(ScheduleDuty::new(&store, &starter));
+            duties.add(FailingTriggersDuty::new(&store, &starter, &gauges));
         }
         if inbox.is_open() {
             let matcher = Matcher::new(&store, &inbox, &starter, ForgeClient::new(&leader, &workers));

@@ -114,3 +114,6 @@ fn actors(list: &Positioned<List<Login>>, report: &mut DiagnosticSink) -> Vec<St
     }
     list.0.iter().map(|login| login.0.clone()).collect()
 }
+
+#[cfg(test)]
+mod tests;

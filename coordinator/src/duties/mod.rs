@@ -2,6 +2,7 @@
 
 mod anchors;
 mod deliveries;
+mod failing_triggers;
 mod lifecycle;
 mod schedules;
 mod webhook;
@@ -9,6 +10,7 @@ mod webhook_error;
 
 pub use anchors::{AnchorDuty, Anchoring};
 pub use deliveries::DeliveryDuty;
+pub use failing_triggers::FailingTriggersDuty;
 pub use lifecycle::{Duties, Wakeup};
 pub use schedules::ScheduleDuty;
 pub use webhook::{Webhook, WebhookDuty, WebhookFormat, WebhookSettingError};

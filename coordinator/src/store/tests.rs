@@ -1,6 +1,7 @@
 //! One conformance suite, on both databases.
 
 mod family;
+mod triggers;
 mod upgrade;
 
 use baton_proto::{
@@ -13,7 +14,7 @@ use sqlx::Connection as _;
 use tokio_util::sync::CancellationToken;
 
 pub use self::family::member;
-use self::{family::a_family_is_listed_anchored_and_removed_by_its_root, upgrade::*};
+use self::{family::a_family_is_listed_anchored_and_removed_by_its_root, triggers::*, upgrade::*};
 use super::*;
 use crate::engine::{Idempotency, LogLine, tests::submitted};
 
@@ -51,6 +52,11 @@ conformance!(
     runs_are_listed_newest_first_in_pages,
     a_label_is_found_behind_any_number_of_newer_runs,
     a_family_is_listed_anchored_and_removed_by_its_root,
+    a_pushed_commit_outlives_gc_and_rotation_and_cannot_be_made_by_hand,
+    a_trigger_outlives_rotation_and_does_not_run_once_it_is_changed,
+    failures_count_from_the_last_success_and_outlive_their_runs,
+    a_common_reason_does_not_push_out_a_rare_one,
+    a_delivery_is_due_until_it_is_finished_and_known_until_it_is_forgotten,
     a_changed_or_missing_event_is_caught,
     a_newer_schema_or_another_key_is_refused,
     a_migration_keeps_the_runs_and_fences_the_last_release,

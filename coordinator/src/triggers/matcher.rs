@@ -47,6 +47,7 @@ impl Matcher {
         let Some(Delivery { id, event }) = self.inbox.open(row) else {
             let pass = Pass::new(PassReason::Malformed, "its stored row is not signed with the present secret");
             self.store.note_passed_over(&pass.note(None, None, "a stored delivery"), &row.digest).await?;
+            self.store.forget_delay(&row.digest).await?;
             return Ok(Progress::Done);
         };
         let Some(kind) = event.change.kind() else { return self.note_push(row, &event).await };

@@ -118,7 +118,7 @@ impl Starter {
     }
 
     /// Why the owner can start no more runs. The token is looked up each time, so no revocation can be missed.
-    pub(super) async fn ended_owner(&self, trigger: &TriggerRecord) -> Result<Option<TriggerPause>, StoreError> {
+    pub async fn ended_owner(&self, trigger: &TriggerRecord) -> Result<Option<TriggerPause>, StoreError> {
         let Some(key) = trigger.owner_key else { return Ok(None) };
         let fate = match self.tokens.find_live(key).await {
             Ok(_) => return Ok(None),

@@ -230,7 +230,7 @@ fn keys_of_read_and_effect_nodes() {
             ("read: {connector: c, calls: {e: {tool: t, args: {a: [{b: '{{ x }}'}]}}}}", "unknown template variable"),
             ("read: {connector: c, calls: {e: {tool: t, args: {'{{ params.p }}': 1}}}}", "is not filled here"),
             ("read: {connector: c, calls: {e: {tool: t, args: {a: 123456789012345678901}}}}", "would lose digits"),
-            ("effect: {connector: c}", "exactly one of `append` and `push`"),
+            ("effect: {connector: c}", "exactly one of `append`, `push` and `comment`"),
             ("effect: {connector: c, append: think.handoff}", "`append` needs `target`"),
             ("effect: {connector: c, append: think.log, target: t}", "write think.handoff"),
             ("effect: {connector: c, append: build.handoff, target: t}", "has no handoff"),
