@@ -49,6 +49,7 @@ fn a_reused_result_is_proved_after_its_run_is_removed_and_its_key_retired() {
     let commit = project.approve(&second);
     project.baton(&["gc", "--older-than", "0s"]).ok();
     assert!(project.runs().is_empty());
+    project.baton(&["key", "rotate"]).ok();
 
     let reviewer = project.reviewer("reviewer", "");
     let proof = reviewer.proof(&commit);

@@ -4,7 +4,6 @@ import { get, query } from "./api.js";
 import { caveatCodes, runBadge } from "./caveats.js";
 import { fill, h, oneLine, Region } from "./dom.js";
 import { count, moment } from "./format.js";
-import { here } from "./page.js";
 import { badge, empty, link, PAGE, pager, section, table } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -134,16 +133,14 @@ export function triggersPage(page) {
   page.title(title);
   fill(
     page.root,
-    h(
-      "div.heading",
-      h("h1", title),
-      name &&
-        h(
-          "div.actions",
-          h("a.button", { href: `/console/runs${query({ label: `trigger=${name}` })}` }, "Its runs"),
-          h("a.button", { href: here({ name: null, passed: null }) }, "All triggers"),
-        ),
-    ),
+    h("h1", title),
+    name &&
+      h(
+        "p",
+        h("a", { href: `/console/runs${query({ label: `trigger=${name}` })}` }, "Its runs"),
+        " · ",
+        h("a", { href: "/console/triggers" }, "All triggers"),
+      ),
     list.element,
     section("Passed over", passed.element),
   );
