@@ -155,7 +155,7 @@ impl Resolver<'_> {
             self.report.warn(update.at, message, "take `run.id` out of `branch`");
         }
         let pull_request = file.pull_request.as_ref().map(|file| Box::new(self.pull_request(file, links)));
-        Some(Action::Push { branch, message, update: update.is_some(), inert_values: false, pull_request })
+        Some(Action::Push { branch, message, update: update.is_some(), pull_request })
     }
 
     fn pull_request(&mut self, file: &PullRequestFile, links: &mut Vec<NodeReference>) -> PullRequest {

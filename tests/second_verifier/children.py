@@ -116,7 +116,7 @@ class Children:
             "nests too deep": own["run"].count("_") < MOST_ABOVE,
             "has another id": child["run"] == self.id_of(node),
             "has another submitter": all(
-                child.get(it) == own.get(it) for it in ("by", "labels")
+                child.get(it) == own.get(it) for it in ("by", "labels", "trigger")
             ),
             "has another parent": child.get("parent")
             == present(
@@ -233,6 +233,17 @@ class Children:
             return None
         return {key: sum(change[key] for change in changes) for key in changes[0]}
 
+    def url(self, node: str) -> str | None:
+        if child := self.of.get(node):
+            return child.overview.get("url")
+        report = at(self.bindings.sealed, node, "effect")
+        return at(report, "verified", "url") or at(report, "up_to_date", "url")
+
+    def first_url(self) -> str | None:
+        nodes = self.bindings.plan["nodes"]
+        pushes_first = sorted(nodes, key=lambda it: not pushes(nodes[it]))
+        return next(filter(None, map(self.url, pushes_first)), None)
+
     def check_ending(self, said: Json, status: str, size: int, root: bytes) -> None:
         """Holds what the parent's log says of this run's end against this run's own."""
         plan = self.bindings.plan
@@ -250,6 +261,7 @@ class Children:
             "result": said.get("result", {}) == self.result(status),
             "overview": (overview.get("change"), overview.get("tests"))
             == (self.whole_change(shown), self.measures(shown)[1]),
+            "page": overview.get("url") == self.first_url(),
             "usage": said["charges"].get("usage") == usage,
             "chain of grants": said["grants"] == self.grants.chain,
             "`wrote`": said.get("wrote", False)
@@ -273,6 +285,6 @@ class Children:
             "tests": child.overview.get("tests") if child else tests,
             "usage": self.usage.get(instance),
             "run": child.submission["run"] if child else None,
-            "url": None,
+            "url": self.url(instance),
             "change": child.overview.get("change") if child else change,
         }

@@ -12,7 +12,8 @@ def check_contract(
     spec, run = bindings.spec(node), bindings.submission["run"]
     effect, offer = spec["work"]["effect"], outcome["effect"]["proposed"]
     action, change = effect["action"], contract["change"]
-    target = bindings.filled(action.get("branch", action.get("target")), node)
+    named = next(action[it] for it in ("branch", "target", "issue") if it in action)
+    target = bindings.filled(named, node)
     wanted = {
         "run": run,
         "node": node,
@@ -28,7 +29,15 @@ def check_contract(
         contract.get("repo") == repo and (repo or "") in contract["endpoint"]
     )
     record = (f"Baton-Repo: {repo}\n" if repo else "") + f"Baton-Run: {run}"
-    needs["kind"] = change["kind"] == action["kind"]
+    needs["kind"] = change["kind"].removeprefix("earlier_") == action["kind"]
+    steps = [it for it in ("pull_request", "status") if it in contract]
+    needs["steps"] = steps == offer.get("steps", [])
+    needs["proof"] = change.get("proof") == offer.get("proof")
+    replaces = "drops" in change or at(contract, "pull_request", "replaces")
+    needs["right to replace"] = bool(action.get("update") or not replaces)
+    end = f"\n\n{{{{approval}}}}\n\n<!-- Baton-Run: {run}/{node} -->"
+    if "pull_request" in contract:
+        needs["marker"] = contract["pull_request"]["body"].endswith(end)
     if change["kind"] == "push":
         tree, parent = (
             manifest["start"]["id"],
@@ -50,6 +59,16 @@ def check_contract(
             and contract["expected"] == offer.get("commit") == commit
         )
         target += f" of {contract['endpoint']}"
+    elif change["kind"] == "earlier_push":
+        may_finish = action.get("update") or at(manifest, "step", "finish")
+        needs["earlier push"] = bool(may_finish) and "commit" not in offer
+        needs["tree"] = change["tree"] == manifest["start"]["id"]
+        needs["commit"] = contract["expected"] == change["commit"]
+        target += f" of {contract['endpoint']}"
+    elif change["kind"] == "comment":
+        needs["issue"] = str(change["issue"]) == target
+        needs["marker"] = contract["expected"].endswith(end)
+        target = f"issue {target} of {contract['endpoint']}"
     else:
         given = [file["blob"] for file in manifest.get("inputs", {}).values()]
         cited = [citation["blob"] for citation in contract["evidence"]]

@@ -134,6 +134,28 @@ def check_success(node: str, spec: Json, manifest: Json, outcome: Json) -> None:
         require(holds, "rules", f"the result of {node} {fault}")
 
 
+def needs_of_effect(action: Json, step: Json, outcome: Json) -> dict[str, object]:
+    report = outcome.get("effect", {})
+    if "proposed" in report:
+        steps, left = report["proposed"].get("steps", []), at(step, "finish", "steps")
+        planned = ["pull_request"] * ("pull_request" in action)
+        allowed = planned + ["status"] * (action["kind"] == "push")
+        return {
+            "has other steps than its plan": steps
+            == [it for it in allowed if it in steps],
+            "repeats a write or lacks its pull request": set(planned) <= set(steps)
+            if left is None
+            else set(steps) <= set(left) and "commit" not in report["proposed"],
+        }
+    has_page = "pull_request" in action or action["kind"] == "comment"
+    return {
+        "is up to date, and is no `update`": "up_to_date" not in report
+        or (action.get("update") and not step),
+        "names no page": not ("verified" in report and has_page)
+        or "url" in report["verified"],
+    }
+
+
 def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
     kind, gate, work = kind_of(spec), outcome.get("gate"), agent_of(spec)
     is_open, step = gate not in (None, "closed"), manifest.get("step", {})
@@ -151,10 +173,11 @@ def needs_of(spec: Json, manifest: Json, outcome: Json) -> dict[str, object]:
         ),
         "has an agent or lacks one": ("agent" in outcome)
         == (kind == "agent" or (kind == "merge" and bool(step))),
-        "is a second contract": not (step and at(outcome, "effect", "proposed")),
-        "is the refusal of a write that it did not send": at(step, "write")
-        or not at(outcome, "effect", "refused"),
+        "is a second contract": not at(outcome, "effect", "proposed")
+        or not {"write", "settle"} & set(step),
     }
+    if kind == "effect":
+        needs |= needs_of_effect(spec["work"]["effect"]["action"], step, outcome)
     if kind == "fetch":
         source = outcome.get("source", {})
         needs["is not a commit"] = "commit" in source and not source["dirty"]

@@ -22,7 +22,7 @@ from .outcomes import (
 )
 from .records import listed_records
 from .states import ENDED, VERBS, States
-from .submission import check_source, check_submission
+from .submission import check_source, check_submission, pushes
 
 OWN_FAILURES = """exit setup_failed timeout out_of_memory out_of_disk outside_writes
     capture_failed verify_failed agent_failed connector_failed""".split()  # noqa: SIM905
@@ -48,6 +48,8 @@ class Replay:
         self.offers: dict[str, Json] = {}
         self.approvers: dict[str, str | None] = {}
         self.intents: set[tuple[str, str]] = set()
+        # The attempt that spent each node's latest intent.
+        self.senders: dict[str, int | None] = {}
         self.resolving: set[str] = set()
         self.failed_trees: dict[str, list[str | None]] = defaultdict(list)
         self.rejected: set[tuple[str, str]] = set()
@@ -74,7 +76,7 @@ class Replay:
             self.need(
                 is_expansion or not is_plan, f"{node} is {kind}, and has a `plan`"
             )
-            was_written = node in (at(self.rerun, "written") or [])
+            was_written = self.is_barred(node)
             self.need(
                 kind == "reused" or was_written == (kind == "barred"),
                 f"{node} is {kind}",
@@ -89,6 +91,18 @@ class Replay:
         except Unbound as maker:
             require(False, "handoff", f"{node} needs what {maker} did not leave")
         self.states.update_parents()
+
+    def to_finish(self, node: str) -> Json:
+        is_push = pushes(self.bindings.spec(node))
+        return at(self.rerun, "unfinished", node) if is_push else None
+
+    def is_barred(self, node: str) -> bool:
+        was_written = node in (at(self.rerun, "written") or [])
+        return was_written and not self.to_finish(node)
+
+    def steps_left(self, node: str) -> list[str]:
+        steps = at(self.offers, node, "steps") or []
+        return [it for it in steps if (node, it) not in self.intents]
 
     def expanded(self, node: str, event: Json) -> None:
         each, records = self.bindings.spec(node)["for_each"], []
@@ -187,6 +201,8 @@ class Replay:
             approval = self.offers[node]["contract"], self.approvers[node]
             given = at(mandate, "contract"), at(mandate, "approved_by")
             self.need(given == approval, "its mandate is not the approved contract")
+        elif left := self.to_finish(node):
+            self.need(manifest.get("step") == {"finish": left}, "it has another step")
         else:
             steps = ["round"] if node in self.failed_trees else []
             self.need(list(manifest.get("step", {})) == steps, "it has another step")
@@ -229,15 +245,17 @@ class Replay:
             self.need(not is_stopped, f"{node} may no longer write")
             self.states.written.add(node)
         self.need(node in self.states.written, f"{node} has not begun its write")
+        is_next = intent in ("write", "record", *self.steps_left(node)[:1])
+        self.need(is_next, f"that is not the next step of {node}")
+        self.senders[node] = event["attempt"]
         self.intents.add((node, intent))
 
     def intent_lost(self, node: str, event: Json) -> None:
         intent, state = event["intent"], self.states.of[node]
         is_effect = at(self.bindings.spec(node), "work", "effect") is not None
-        is_barred = node in (at(self.rerun, "written") or [])
         is_open = state not in ENDED and (state != "running" or node in self.approvers)
         is_new = (node, intent) not in self.intents
-        may_write = is_effect and is_open and is_new and not is_barred
+        may_write = is_effect and is_open and is_new and not self.is_barred(node)
         self.need(may_write, f"{node} has no such intent left")
         is_in_order = intent == "write" or node in self.states.written
         self.need(is_in_order, f"{node} has not begun its write")
@@ -245,6 +263,7 @@ class Replay:
             self.children.wrote = True
             return self.states.end(node, "failed")
         self.states.written.add(node)
+        self.senders[node] = None
         return self.intents.add((node, intent))
 
     def lost(self, node: str, _: Json) -> None:
@@ -275,9 +294,15 @@ class Replay:
                 return self.states.go_on(node, "approve")
             self.approvers[node] = None
             return self.states.go_on(node)
+        if at(outcome, "effect", "up_to_date"):
+            return self.states.end(node, "needless")
+        if at(outcome, "effect", "verified"):
+            self.need(not self.steps_left(node), f"a step of {node} had no intent")
         if "effect" in outcome:
             self.need(node in self.states.written, f"{node} wrote with no intent")
         if at(outcome, "effect", "refused"):
+            is_sender = self.senders[node] == event["attempt"]
+            self.need(is_sender, "it is the refusal of a write that it did not send")
             return self.states.end(node, "failed")
         if at(outcome, "effect", "unknown"):
             return self.after_unknown_write(node)
@@ -340,6 +365,12 @@ class Replay:
         is_idle = self.states.of[node] in ("ready", "pending", "approve")
         self.need(is_idle and self.has_expired(node), f"{node} has not expired")
         self.states.end(node, "failed")
+
+    def superseded(self, node: str, _: Json) -> None:
+        updates = at(self.bindings.spec(node), "work", "effect", "action", "update")
+        is_waiting = self.states.of[node] == "approve"
+        self.need(updates and is_waiting, f"{node} has no `update` that waits")
+        self.states.end(node, "needless")
 
     def decided(self, node: str, event: Json) -> None:
         verb, awaited = event["verb"], self.states.of[node]

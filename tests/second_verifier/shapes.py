@@ -12,8 +12,11 @@ SHAPES = {
         +intent_lost:intent_lost ended:ended expanded:expanded unexpanded:unexpanded reused:reused
         +tallied:tallied +child_started:child_started +child_refused:unrunnable
         +granted:granted +funded:funded +child_waits:child_waits +child_resumed:about
-        +child_ended:child_ended +child_lost:unexpanded""",
-    "submitted": "run by labels source:source rerun:rerun +parent:parent plan:plan",
+        +child_ended:child_ended +child_lost:unexpanded +superseded:superseded""",
+    "submitted": """run by labels source:source rerun:rerun +parent:parent
+        +trigger:trigger plan:plan""",
+    "trigger": "name owner event actor",
+    "superseded": "node by",
     "parent": "run node grant:amount message",
     "tallied": "node results:blob",
     "child_started": "node child:submitted",
@@ -23,7 +26,7 @@ SHAPES = {
     "child_ended": "node ending:ending",
     "ending": """status size root error:error result:outcome overview:overview
         charges:charges grants wrote""",
-    "overview": "change:change tests:counts caveats",
+    "overview": "change:change tests:counts caveats url",
     "charges": "spent:amount usage:usage",
     "started": "node attempt worker key nonce deadline allowance:amount manifest:manifest",
     "extended": "node attempt used:amount allowance:amount",
@@ -54,7 +57,8 @@ SHAPES = {
     "history": "pack:blob refs:blob",
     "checkout": "folder autocrlf crlf filters user_attributes repository_attributes excludes",
     "rerun": """of from images written +message +blamed:{blob +rejected:[rejection +failed
-        +source_now +image_contents +children +refetch""",
+        +source_now +image_contents +children +refetch +unfinished:{unfinished""",
+    "unfinished": "contract:blob steps",
     "rejection": "run node tree reason",
     "plan": "version name params budget:amount +files:{plan_file +result nodes:{node",
     "plan_file": "file:file folder:{file",
@@ -85,7 +89,8 @@ SHAPES = {
     "read": "connector calls:{call",
     "call": "tool args",
     "effect": "connector +repo action:action +skip_unchanged +require_check",
-    "action": "kind target task branch message",
+    "action": "kind target task branch message +update +pull_request:pull_request +issue",
+    "pull_request": "title text base draft",
     "merge": "nodes fix:agent_work +max_failures +member_writes +refuse_dropped",
     "for_each": """items:items +records:records max_parallel max_failures +min_items
         +require_done""",
@@ -107,13 +112,14 @@ SHAPES = {
     "check_bindings": "inputs:{file lists:{blob baseline:baseline members:[blob",
     "baseline": "exit results:blob",
     "feedback": "message blame:blob",
-    "step": "round:round write:mandate settle:mandate",
+    "step": "round:round write:mandate settle:mandate +finish:unfinished",
     "round": """tree:tree outputs:{file kept:blob handoff:blob fix_prompt:blob
         conflicts:[conflict blame:blame notes:[note +given:given +rejected
         +objections:[objection +home:blob""",
     "objection": "tree handoff:blob",
     "note": "question text",
-    "mandate": "contract:blob approved_by approved_at log_size log_root record_intended",
+    "mandate": """contract:blob approved_by approved_at log_size log_root record_intended
+        +intended +caveats""",
     "outcome": """error:error retry_after_ms sandbox:sandbox exit log:log tree:tree
         patch:blob outputs:{file kept:blob evidence:blob check:check gate +change:change
         +given:given +harness:paths +strays:paths fix_prompt:blob agent:session
@@ -139,10 +145,12 @@ SHAPES = {
     "proposal": "text cites",
     "usage": """requests input_tokens output_tokens cache_read_tokens cache_write_tokens
         micro_usd unpriced_requests""",
-    "effect_report": "proposed:offer verified:reread unknown:reread +refused:reread",
+    "effect_report": """proposed:offer verified:reread unknown:reread +refused:reread
+        +up_to_date:up_to_date""",
+    "up_to_date": "tip url",
     "offer": """contract:blob target requires_approval valid_for_ms commit +change:blob
-        +committed_tree +uncommitted:paths""",
-    "reread": "observed:blob reason",
+        +committed_tree +uncommitted:paths +steps +proof""",
+    "reread": "observed:blob reason +url",
     "merge_report": """conflicts:[conflict blame:blame +left_out +dropped:[dropped
         +undone:paths""",
     "conflict": "path node against",

@@ -8,7 +8,7 @@ use std::{
 use baton_proto::{
     Blob, Digest, Hasher, RunId,
     api::{Approval, Decision, PatchReader, PushSummary, PushedPatch, Verb, WaitReason},
-    effect::{Contract, Evidence, Operation},
+    effect::{EarlierPush, Push, Contract, Evidence, Operation},
 };
 use clap::Args;
 use serde_json::json;
@@ -119,9 +119,9 @@ pub(super) async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> 
             Operation::Append(append) => {
                 change += &format!("Change\n{}", show::contract::difference(&append.before, &step.expected));
             }
-            Operation::Push(push) => {
+            Operation::Push(Push { tree, .. }) | Operation::EarlierPush(EarlierPush { tree, .. }) => {
                 let summary =
-                    approval.push.as_mut().filter(|summary| summary.tree == push.tree).ok_or_else(mismatch)?;
+                    approval.push.as_mut().filter(|summary| summary.tree == *tree).ok_or_else(mismatch)?;
                 if !summary.patch.from_source {
                     complete(cx, run, summary).await?;
                 }
@@ -131,8 +131,8 @@ pub(super) async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> 
             Operation::Comment { .. } => {
                 change += &format!("Comment\n{}", show::contract::difference("", &step.expected))
             }
-            // The record's document repeats the note that the append shows, and the others have their rows.
-            Operation::SaveRecord | Operation::EarlierPush(_) | Operation::Status(_) => {}
+            // The record's document repeats the note that the append shows, and a status has its row.
+            Operation::SaveRecord | Operation::Status(_) => {}
         }
     }
     let mut evidence = BTreeMap::new();

@@ -2,9 +2,9 @@
 //!
 //! Its decisions gather in a [`Batch`]. Its caller commits the batch, and only then lets any answer out.
 //!
-//! The state lies in six parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `child_queues`,
-//! `timers` and `report`. The engine's methods, here and in `admission`, `cache`, `family`, `grants`, `lease`,
-//! `lost_commits`, `shortcuts` and `views`, pass events among them.
+//! The state lies in parts that keep their fields to themselves: `runs`, `workers`, `schedule`, `child_queues`,
+//! `supersede`, `timers` and `report`. The engine's methods, here and in `admission`, `cache`, `family`, `grants`,
+//! `lease`, `lost_commits`, `shortcuts` and `views`, pass events among them.
 
 mod admission;
 mod approvals;
@@ -30,6 +30,7 @@ mod schedule;
 mod shortcuts;
 #[cfg(test)]
 mod simulation;
+mod supersede;
 #[cfg(test)]
 pub(crate) mod tests;
 mod timers;
@@ -57,7 +58,7 @@ pub use self::{
 };
 use self::{
     child_queues::ChildQueues, lost_commits::DeferredMarks, node_key::NodeKey, report::Reporter, routing::Demand,
-    runs::LiveRuns, schedule::Schedule, timers::Timers, workers::Workers,
+    runs::LiveRuns, schedule::Schedule, supersede::WaitingUpdates, timers::Timers, workers::Workers,
 };
 
 pub struct Engine {
@@ -74,6 +75,7 @@ pub struct Engine {
     workers: Workers,
     schedule: Schedule,
     child_queues: ChildQueues,
+    waiting_updates: WaitingUpdates,
     /// The end of each node's backoff, lease or contract, whichever comes first.
     timers: Timers,
     reporter: Reporter,
@@ -95,6 +97,7 @@ impl Engine {
             workers: Workers::new(lease, now),
             schedule: Schedule::default(),
             child_queues: ChildQueues::default(),
+            waiting_updates: WaitingUpdates::default(),
             timers: Timers::default(),
             reporter: Reporter::default(),
             batch: Batch::default(),
@@ -246,6 +249,7 @@ impl Engine {
             _ => {}
         }
         self.timers.set(key, deadline);
+        self.waiting_updates.on_placed(state, key);
         self.reporter.recount(state, key, self.schedule.placement(key));
         if let Some(child) = placed_child {
             self.release_held(&child);
@@ -273,6 +277,7 @@ impl Engine {
 
     pub fn take_batch(&mut self) -> Batch {
         self.update_routes();
+        self.supersede_contracts();
         self.settle_without_workers();
         self.request_children();
         let dispatched = self.schedule.poll_dispatch(&self.workers, self.now);

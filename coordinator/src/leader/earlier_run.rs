@@ -6,7 +6,7 @@ use std::{
 };
 
 use baton_backends::{BlobError, Blobs};
-use baton_proto::{
+use baton_proto::{Unfinished, 
     Blob, Code, Intent, NodeId, Outcome, Pool, RunId, Source, TreeId,
     log::{Rejection, Rerun, Submission},
     plan::{self, Plan},
@@ -44,6 +44,7 @@ pub struct EarlierRun {
     pub unfinished: BTreeSet<NodeId>,
     from: BTreeSet<NodeId>,
     written: BTreeSet<NodeId>,
+    left_to_finish: BTreeMap<NodeId, Unfinished>,
     /// The images that some result was made with.
     images: BTreeSet<String>,
     blamed: BTreeMap<NodeId, Blob>,
@@ -85,6 +86,7 @@ impl EarlierRun {
             plan: state.plan().clone(),
             source: state.submission().source.clone(),
             labels: state.labels().clone(),
+            left_to_finish: state.unfinished(),
             written: state.written().cloned().collect(),
         }
     }
@@ -111,7 +113,10 @@ impl CarryOver {
         // The log may have lost an intent, and ended without learning of that.
         let unlogged = write_marks::effects(&earlier.plan).filter(|node| !earlier.written.contains(*node));
         let marked = self.marked_writes(&earlier.id, unlogged.cloned().collect()).await?;
+        let mut unfinished = earlier.left_to_finish.clone();
+        unfinished.retain(|node, _| !marked.contains(node));
         let mut rerun = Rerun {
+            unfinished,
             from: earlier.from.clone(),
             written: earlier.written.iter().cloned().chain(marked).collect(),
             failed: earlier.failed.clone(),

@@ -22,12 +22,24 @@ impl Inquiries {
 
     pub async fn answer(&self, key: WorkerKey, attempt: AttemptId, about: Inquiry) -> Result<Reply, Unavailable> {
         let request = Request::Inquire { attempt: attempt.clone(), about: about.clone() };
-        let reply = self.leader.call(move |term| term.engine.request(key, request)).await?;
-        if reply != Reply::Accepted {
-            return Ok(reply);
-        }
+        let id = attempt.clone();
+        let asked = self.leader.call(move |term| {
+            let branch = term.engine.run(&id.run).and_then(|state| {
+                let node = state.find(&id.node)?;
+                let effect = state.spec(node).effect()?;
+                Some((effect.connector.clone(), effect.repo.clone(), effect.action.target().fill(state.values(node))))
+            });
+            (term.engine.request(key, request), branch)
+        });
+        let (reply, branch) = asked.await?;
+        let (Reply::Accepted, Some((connector, repo, branch))) = (&reply, branch) else { return Ok(reply) };
         Ok(match about {
-            Inquiry::Account | Inquiry::OwnCommits(_) => reply,
+            Inquiry::Account => reply,
+            Inquiry::OwnCommits(commits) => {
+                let own = self.store.pushed_among(&connector, repo.as_deref(), &branch, &commits).await;
+                own.inspect_err(|error| tracing::warn!(%attempt, %error, "cannot read which commits Baton pushed"))
+                    .map_or(Reply::Later, |own| Reply::Informed(Information::OwnCommits(own)))
+            }
             Inquiry::Proof => match proofs::build(&self.store, &self.blobs, &attempt.run, &attempt.node).await {
                 Ok(proof) => Reply::Informed(Information::Proof(proof)),
                 Err(error) if error.may_pass() => {

@@ -9,6 +9,7 @@ mod fan_out;
 mod files;
 mod limits;
 mod mistakes;
+mod pull_requests;
 mod pushes;
 mod records;
 mod refused;

@@ -28,7 +28,7 @@ impl RunState {
         };
         if pushed.is_some() {
             let none = (state == CommitState::Pending).then(|| "**No check has passed on this tree.**".to_owned());
-            section(&mut lines, "Checks", none.into_iter().chain(checks.iter().map(assessment)).collect());
+            section(&mut lines, "Checks", none.into_iter().chain(checks.iter().map(|found| assessment(found, self.is_hidden(found)))).collect());
         }
         let failed = self.nodes().filter(|&node| *self.phase(node) == Phase::Failed);
         let failed =
@@ -55,6 +55,12 @@ impl RunState {
             false => section(&mut lines, &format!("Caveats: {listed}"), caveats.iter().map(caveat).collect()),
         }
         Account { text: lines.join("\n"), state, caveats: codes }
+    }
+
+    /// A later agent may read the pull request.
+    fn is_hidden(&self, found: &Assessment) -> bool {
+        let node = found.by.first.first().and_then(|name| self.find(name));
+        found.kind == AssessmentKind::Check && node.and_then(|node| self.spec(node).verify.as_ref()).is_some_and(|it| it.hidden)
     }
 
     fn asker(&self) -> String {
@@ -119,7 +125,7 @@ fn nodes(group: &NodeGroup) -> String {
     if group.count > 1 { format!("{first} and {} more", group.count - 1) } else { first }
 }
 
-fn assessment(found: &Assessment) -> String {
+fn assessment(found: &Assessment, is_hidden: bool) -> String {
     let what = match found.kind {
         AssessmentKind::Check => "check of",
         AssessmentKind::Review => "review of",
@@ -129,6 +135,7 @@ fn assessment(found: &Assessment) -> String {
     let mut entry =
         format!("**{}**: {what} {}. {}", found.result, nodes(&found.by), crate::forge::prose(&found.message));
     entry.extend(found.command.iter().map(|command| match command {
+        _ if is_hidden => "\n  - The command is hidden from agents".to_owned(),
         Command::Script(script) => format!("\n  - Command: {}", quote(script.trim())),
         Command::Argv(words) => format!("\n  - Command: {}", quote(&to_json(words))),
     }));

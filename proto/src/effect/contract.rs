@@ -11,7 +11,7 @@ use super::{
     scope::WriteScope,
     step::{Operation, Push, WriteStep},
 };
-use crate::{Blob, Code, CommitId, Failure, Intent, Mandate, NodeId, Offer, RunId};
+use crate::{Blob, Code, CommitId, Failure, Intent, Mandate, NodeId, Offer, RunId, TreeId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Contract {
@@ -71,11 +71,15 @@ impl Contract {
         if let Operation::Push(push) = &self.steps.first()?.operation { Some(push) } else { None }
     }
 
-    /// The commit that this contract pushes, or that an earlier one did.
     pub fn commit(&self) -> Option<CommitId> {
+        self.steps.first()?.commit()
+    }
+
+    /// The tree behind that commit.
+    pub fn checked_tree(&self) -> Option<TreeId> {
         match &self.steps.first()?.operation {
-            Operation::EarlierPush(push) => Some(push.commit),
-            _ => self.push().map(|push| push.commit.id()),
+            Operation::EarlierPush(push) => Some(push.tree),
+            _ => self.push().map(|push| push.tree),
         }
     }
 

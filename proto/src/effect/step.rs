@@ -125,6 +125,15 @@ impl WriteStep {
         Self { operation, call: WriteCall { tool: tool.into(), arguments: Arguments::new() }, expected }
     }
 
+    /// The commit that this step pushes, or that an earlier run did.
+    pub fn commit(&self) -> Option<CommitId> {
+        match &self.operation {
+            Operation::Push(push) => Some(push.commit.id()),
+            Operation::EarlierPush(push) => Some(push.commit),
+            _ => None,
+        }
+    }
+
     /// The intent that the log must hold before the call is sent. The log accepts each intent once for a contract.
     pub fn intent(&self) -> Intent {
         match self.operation {

@@ -68,10 +68,11 @@ pub fn code(words: &str) -> String {
     format!("{ticks}{space}{words}{space}{ticks}")
 }
 
-/// A sentence of Baton's that may hold names from a plan, with nothing in it that Markdown would read.
+/// One line in which Markdown reads no heading, link, image, tag or code.
 pub fn prose(words: &str) -> String {
-    let escaped = |c| "\\`*_[]<>~$".contains(c).then_some('\\').into_iter().chain([c]);
-    inert(&text::line(words)).chars().flat_map(escaped).collect()
+    let words = inert(&text::line(words.trim()));
+    let escaped = |(at, c)| ("\\`*[]<>~$".contains(c) || (at, c) == (0, '#')).then_some('\\').into_iter().chain([c]);
+    words.char_indices().flat_map(escaped).collect()
 }
 
 #[cfg(test)]
@@ -100,6 +101,7 @@ mod tests {
     fn words_cannot_end_their_fence() {
         assert_eq!(fenced("a\n````\n## Baton"), "`````text\na\n````\n## Baton\n`````");
         assert_eq!(code("`a`\nb"), "`` `a`\\nb ``");
+        assert_eq!(prose("  ## <b> [a](b) `c` d_e"), r"\## \<b\> \[a\](b) \`c\` d_e");
         let long = fenced(&"word ".repeat(100));
         assert!(long.lines().all(|line| line.len() <= COLUMNS) && long.matches("word").count() == 100);
     }

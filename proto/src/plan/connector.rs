@@ -76,10 +76,6 @@ pub enum Action {
         /// The branch may lose commits, if Baton pushed them all.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         update: bool,
-        /// Some value in `message` may be a stranger's text, so all pass through [`crate::forge::inert`]. On a forge
-        /// they always do.
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        inert_values: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pull_request: Option<Box<PullRequest>>,
     },
@@ -104,11 +100,6 @@ pub struct PullRequest {
 }
 
 impl Action {
-    /// A push as version 1 has it.
-    pub fn push(branch: Template, message: Template) -> Self {
-        Self::Push { branch, message, update: false, inert_values: false, pull_request: None }
-    }
-
     /// The URN, the branch or the issue's number.
     pub fn target(&self) -> &Template {
         let (Self::Append { target, .. } | Self::Push { branch: target, .. } | Self::Comment { issue: target }) = self;
@@ -128,7 +119,7 @@ impl Action {
     }
 
     pub(super) fn is_of_first_version(&self) -> bool {
-        !self.needs_forge() && !self.updates() && !matches!(self, Self::Push { inert_values: true, .. })
+        !self.needs_forge() && !self.updates()
     }
 
     /// The intents that a contract for it can have, in their order.

@@ -1,5 +1,7 @@
 //! A git remote: where its branches are, and one push by compare-and-swap.
 
+mod ancestry;
+
 use std::time::Duration;
 
 use baton_proto::{

@@ -20,6 +20,11 @@ pub(crate) trait StepWriter: Send {
         false
     }
 
+    /// The page of the pull request or the comment that [`Self::reread`] has found.
+    fn url(&self) -> Option<String> {
+        None
+    }
+
     /// Reads the target through a connection that had no part in the write.
     fn reread<'a>(&'a mut self, sent: &'a SendResult) -> BoxFuture<'a, Result<Reread, Failure>>;
 }

@@ -91,9 +91,29 @@ export function contractTarget(contract, view) {
       Tool: h("code", contract.tool),
       "Checked tree": isPush && h("code", change.tree),
       "Committed tree": isPush && h("code", (change.committed ?? change).tree),
-      Record: RECORD_PLACES[record.place],
+      Drops: change.drops?.length > 0 && [h("code", change.drops.join(" ")), ", which Baton pushed"],
+      Proof: change.proof && "Pushed with the branch. It shows the plan to whoever can clone.",
+      Push: change.kind === "earlier_push" && "None, as an earlier run pushed this commit",
+      "Commit status": contract.status && [contract.status.state, ...contract.status.caveats].join("; "),
+      Record: change.kind === "comment" ? "The comment's last line" : RECORD_PLACES[record.place],
     }),
     change.committed?.remarks?.map(remarkView),
+  ];
+}
+
+/**
+ * The text is shown as it is sent, and never as Markdown.
+ * @param {any} write
+ * @returns {Child}
+ */
+function pullRequest({ base, title, body, draft, replaces }) {
+  const opens = ["Opens a pull request into ", h("code", base), draft && ", as a draft", "."];
+  return [
+    h("h3", "Pull request"),
+    h("p", replaces ? `Replaces the title and the text of pull request ${replaces.number}.` : opens),
+    h("p", h("strong", title)),
+    block(body),
+    replaces && fold("The text that it replaces", () => block(`${replaces.title}\n\n${replaces.body}`)),
   ];
 }
 
@@ -122,6 +142,7 @@ export function contractTerms(contract, digest) {
     ),
     record.place === "append" && h("p.muted", "The {{slots}} at the end of the record are filled from the approval."),
     isPush && [h("h3", "Commit"), block(change.commit)],
+    contract.pull_request && pullRequest(contract.pull_request),
     h("h3", "Stop conditions"),
     h(
       "ul",
@@ -186,7 +207,7 @@ function verification({ status, mandate, waiting, error, products, why }) {
       observed,
     ];
   }
-  if (!mandate) return h("p.muted", "Nothing has been written.");
+  if (!mandate) return h("p.muted", status === "skipped" ? why.message : "Nothing has been written.");
   return [error ? failure(error) : h("p.muted", why.message), observed];
 }
 
@@ -240,7 +261,7 @@ export function effectView(page, run, node, brief) {
     const none = () => h("p.muted", "There is no contract.");
     const ofFiles = (draw) => (files.error ? problem(files.error) : draw(run, files.push));
     const citations = () => contract.evidence.map((citation) => cited(run, citation));
-    sections.Evidence?.show(digest, () => (contract ? h("ul.evidence", citations()) : origins()));
+    sections.Evidence?.show(digest, () => (contract?.evidence.length ? h("ul.evidence", citations()) : origins()));
     sections.Files?.show(digest, () => (contract ? ofFiles(fileList) : origins()));
     sections.Checks?.show(summary?.push, () => (contract ? checkList(run, summary.push) : none()));
     sections.Diff?.show(digest, () => (contract ? ofFiles(diffList) : none()));
@@ -250,7 +271,7 @@ export function effectView(page, run, node, brief) {
           "p",
           badge("allowed"),
           " The connector's policy allows this contract.",
-          !isPush && " So does its evidence.",
+          contract.evidence.length > 0 && " So does its evidence.",
         );
       return earlier || (status === "failed" ? failure(error) : h("p.muted", "Not reached."));
     });
@@ -273,9 +294,9 @@ export function effectView(page, run, node, brief) {
       () => earlier || [verification(detail), form("unknown")],
     );
     sections.Recovery.show(Boolean(mandate), () =>
-      mandate
+      mandate && ["append", "push"].includes(contract.change.kind)
         ? fold("Read this run's record back from the target", () => later(() => recovered(contract)))
-        : h("p.muted", "A write leaves a record in the target, which can be read back here."),
+        : h("p.muted", "An append or a push leaves a record in its target, which can be read back here."),
     );
   };
   return { element: h("div", caveats.element, steps), update };

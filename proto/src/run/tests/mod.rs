@@ -9,6 +9,7 @@ mod children;
 mod conditions;
 mod effects;
 pub(crate) mod fan_out;
+mod forges;
 mod gates;
 mod grants;
 mod graph;

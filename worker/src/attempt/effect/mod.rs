@@ -1,19 +1,27 @@
 //! An `effect` node's attempts: the gate and the contract, then the writes and the re-reads that verify them.
 
 mod append;
+mod comment;
+mod forge_steps;
+mod forge_text;
 mod proof;
+mod pull_request;
 mod push;
+mod push_draft;
 mod steps;
+mod update;
 mod whole_change;
 
 use baton_proto::{
-    Code, EffectReport, Failure, Mandate, Offer, Step,
-    effect::Contract,
+    Blob, Code, EffectReport, Failure, Mandate, Offer, Step,
+    effect::{Account, Contract},
+    forge::inert,
+    message::{Information, Inquiry},
     plan::{Action, Effect, Work},
 };
 use baton_trees::git::Trees;
 
-use self::steps::{ContractAttempt, IntentState, Verification};
+use self::{push_draft::{Draft, PushDraft}, steps::{ContractAttempt, IntentState, Verification}};
 use super::{
     AttemptContext, Machine,
     read::{connector, in_time},
@@ -55,20 +63,27 @@ fn endpoint(connector: &Connector, effect: &Effect) -> Result<String, Failure> {
     }
 }
 
-async fn propose(
-    context: &AttemptContext,
-    trees: &Trees,
-    connector: &Connector,
-    Effect { repo, action, .. }: &Effect,
-) -> Result<EffectReport, Failure> {
+async fn propose(context: &AttemptContext, trees: &Trees, connector: &Connector, effect: &Effect) -> Result<EffectReport, Failure> {
     let values = context.task.values();
+    let action = &effect.action;
+    let target = action.target().fill(values);
     let contract = match action {
-        Action::Append { target, task } => {
-            append::draft(context, connector, target.fill(values), &task.fill(values)).await?
-        }
-        Action::Comment { .. } => return Err(Failure::new(Code::Refused, "no connector is a forge")),
-        Action::Push { branch, message, .. } => {
-            push::draft(context, trees, connector, repo.as_deref(), branch.fill(values), &message.fill(values)).await?
+        Action::Append { task, .. } => append::draft(context, connector, target, &task.fill(values)).await?,
+        Action::Comment { .. } => comment::draft(context, connector, effect.repo.as_deref(), target).await?,
+        Action::Push { message, .. } => {
+            let push = PushDraft { context, trees, connector, effect, branch: target };
+            let draft = match context.task.manifest.step.as_deref() {
+                Some(Step::Finish(left)) => Box::pin(push.finish(left)).await?,
+                _ if connector.is_forge() => Box::pin(push.draft(&message.fill_with(values, inert))).await?,
+                _ => Box::pin(push.draft(&message.fill(values))).await?,
+            };
+            match draft {
+                Draft::Contract(contract) => *contract,
+                Draft::UpToDate { tip, url } => {
+                    context.log.note(format_args!("the branch has this very change at {tip}, so nobody is asked"));
+                    return Ok(EffectReport::UpToDate { tip, url });
+                }
+            }
         }
     };
     let contract = Contract { left_out: context.task.manifest.left_out.clone(), ..contract };
@@ -93,9 +108,7 @@ async fn carry_out(
     mandate: &Mandate,
     write_intent: IntentState,
 ) -> Result<EffectReport, Failure> {
-    let contract = Contract::parse(&context.load(mandate.contract).await?)
-        .map_err(|error| Failure::new(Code::CorruptArtifact, format!("the contract cannot be used: {error}")))?
-        .with_approval(mandate);
+    let contract = load_contract(context, mandate.contract).await?.with_approval(mandate);
     if endpoint != contract.endpoint {
         let name = connector.name();
         let agreed = &contract.endpoint;
@@ -106,11 +119,11 @@ async fn carry_out(
         return Err(Failure::new(Code::Refused, "the contract is for another repository than its node"));
     }
     let attempt = ContractAttempt { context, trees, connector, contract: &contract, mandate, write_intent };
-    let Verification { observed, unverified, was_refused } = attempt.carry_out().await?;
+    let Verification { observed, unverified, was_refused, url } = attempt.carry_out().await?;
     let observed = context.store(observed).await?;
     let Some(fault) = unverified else {
         context.log.note("verified: a fresh re-read gave the whole expected value");
-        return Ok(EffectReport::Verified { observed, url: None });
+        return Ok(EffectReport::Verified { observed, url });
     };
     // A log of version 1 has no way to say this, so there the node waits.
     if was_refused && context.has_second_version() {
@@ -127,6 +140,16 @@ async fn carry_out(
     let reason = Failure::new(Code::WriteUnverified, reason).message;
     context.log.note(format_args!("not verified: {reason}"));
     Ok(EffectReport::Unknown { observed: Some(observed), reason })
+}
+
+async fn load_contract(context: &AttemptContext, blob: Blob) -> Result<Contract, Failure> {
+    Contract::parse(&context.load(blob).await?)
+        .map_err(|error| Failure::new(Code::CorruptArtifact, format!("the contract cannot be used: {error}")))
+}
+
+async fn account(context: &AttemptContext) -> Result<Account, Failure> {
+    let Information::Account(account) = context.inquire(Inquiry::Account).await? else { return Err(misinformed()) };
+    Ok(Account { text: context.log.mask(&account.text), ..account })
 }
 
 fn misinformed() -> Failure {

@@ -1,10 +1,9 @@
-//! Drafts and carries out a push of one commit, which holds a node's changes as git stores them.
+//! Carries out a push, and re-reads it.
 
 use baton_proto::{
-    Blob, Code, CommitId, Failure, Task, TreeId, Version,
-    effect::{Commit, Contract, Push, WriteScope, WriteStep, check_branch},
+    Blob, Code, CommitId, Failure, Task, TreeId,
+    effect::{Contract, Push},
     message::{Information, Inquiry},
-    plan::Work,
 };
 use baton_trees::{
     checkout::{self, Staged},
@@ -16,76 +15,16 @@ use super::{misinformed, proof};
 use crate::{
     attempt::AttemptContext,
     connector::{
-        Connector,
         git::{GitRemote, GitSession},
         writer::{Reread, SendResult, StepWriter, WriteReply},
     },
 };
 
-pub(super) async fn draft(
-    context: &AttemptContext,
-    trees: &Trees,
-    connector: &Connector,
-    repo: Option<&str>,
-    branch: String,
-    message: &str,
-) -> Result<Contract, Failure> {
-    let task = &context.task;
-    let remote = connector.remote("push", repo)?;
-    let policy = connector.policy();
-    policy.allows(connector.name(), &branch)?;
-    check_branch(&branch)?;
-    let (Some(from), Some(parent)) = (task.node.base.clone(), task.source.commit) else {
-        return Err(Failure::new(Code::MissingInput, "a push needs a node's tree, and a source that is a commit"));
-    };
-    let tree = task.manifest.start.id;
-    // Nobody is asked to approve a tree that cannot be loaded.
-    let checked = trees.load(&task.source, &task.manifest.start).await?;
-    let session = remote.open_in(trees.empty_repo()?).await?;
-    let mut committed = None;
-    // A log of version 1 has no place for a second tree.
-    if task.version > Version::V1 {
-        let staged = Box::pin(checkout::stage(&task.source, &checked)).await?;
-        check_uploads(&session, &staged).await?;
-        committed = staged.committed;
-    }
-    let committed_tree = committed.as_ref().map_or(tree, |committed| committed.tree);
-    let needs_change = matches!(&task.node.work, Work::Effect(effect) if effect.skip_unchanged);
-    if needs_change && committed_tree == parent_tree(task) {
-        let changed: Paths = checked.source.differences(&checked.listing).iter().collect();
-        let message = format!(
-            "there is nothing to commit, as git ignores or undoes the only changes: {changed}; change the rule that \
-             ignores them, or for line ends `.gitattributes`"
-        );
-        return Err(Failure::new(Code::Refused, message));
-    }
-    committed.iter().flat_map(|committed| &committed.remarks).for_each(|remark| context.log.note(remark));
-    let commit = Commit::new(&task.id.run, committed_tree, parent, remote.author(), message)?.in_repo(repo);
-    let before = session.branch(&branch).await?;
-    session.fetch_parent(parent, parent_tree(task)).await?;
-    let step = WriteStep::push(
-        &branch,
-        Push {
-            before,
-            from,
-            tree,
-            committed,
-            parent,
-            commit,
-            drops: None,
-            proof: policy.publish_proof && context.has_second_version(),
-        },
-    )?;
-    let scope =
-        WriteScope { repo: repo.map(str::to_owned), endpoint: remote.endpoint(), ..connector.scope(&task.id, branch) };
-    Ok(Contract::new(scope, policy, vec![step], Commit::record(&task.id.run, repo), Vec::new()))
-}
-
-fn parent_tree(task: &Task) -> TreeId {
+pub(super) fn parent_tree(task: &Task) -> TreeId {
     task.source.commit_tree.unwrap_or(task.source.tree)
 }
 
-async fn check_uploads(session: &GitSession<'_>, staged: &Staged) -> Result<(), Failure> {
+pub(super) async fn check_uploads(session: &GitSession<'_>, staged: &Staged) -> Result<(), Failure> {
     let files: Paths = staged.uploads.iter().map(|(file, _)| &file.path).collect();
     if files.is_empty() { Ok(()) } else { session.check_lfs(&files, &staged.lfs_urls).await }
 }
@@ -94,12 +33,28 @@ fn describe(position: Option<CommitId>) -> String {
     position.map_or("absent".to_owned(), |commit| format!("at {commit}"))
 }
 
+/// `sent` is the proof that this very attempt pushed.
+pub(super) async fn reread(
+    session: &GitSession<'_>,
+    branch: &str,
+    commit: CommitId,
+    has_proof: bool,
+    sent: Option<CommitId>,
+) -> Result<Reread, Failure> {
+    let now = session.branch(branch).await?;
+    let mismatch = match now == Some(commit) {
+        false => Some(format!("branch {branch} is {}, not at {commit}", describe(now))),
+        true if has_proof => session.why_no_proof(commit, sent).await?,
+        true => None,
+    };
+    Ok(Reread { observed: Some(now.map(|commit| commit.to_string()).unwrap_or_default()), mismatch })
+}
+
 pub(super) struct PushWriter<'a> {
     context: &'a AttemptContext,
     trees: &'a Trees,
     remote: GitRemote<'a>,
     branch: &'a str,
-    expected: &'a str,
     push: &'a Push,
     /// A repository that holds the commit, and the loaded tree whose objects it borrows.
     prepared: Option<(GitSession<'a>, Snapshot)>,
@@ -114,7 +69,6 @@ impl<'a> PushWriter<'a> {
         trees: &'a Trees,
         remote: GitRemote<'a>,
         contract: &'a Contract,
-        step: &'a WriteStep,
         push: &'a Push,
     ) -> Self {
         Self {
@@ -122,7 +76,6 @@ impl<'a> PushWriter<'a> {
             trees,
             remote,
             branch: &contract.target,
-            expected: &step.expected,
             push,
             prepared: None,
             uploads: Vec::new(),
@@ -188,17 +141,8 @@ impl StepWriter for PushWriter<'_> {
 
     fn reread<'r>(&'r mut self, _: &'r SendResult) -> BoxFuture<'r, Result<Reread, Failure>> {
         Box::pin(async move {
-            let Self { trees, ref remote, branch, expected, push, .. } = *self;
-            let session = remote.open_in(trees.empty_repo()?).await?;
-            let now = session.branch(branch).await?;
-            let observed = now.map(|commit| commit.to_string()).unwrap_or_default();
-            let mismatch =
-                (observed != expected).then(|| format!("branch {branch} is {}, not at {expected}", describe(now)));
-            let mismatch = match mismatch {
-                None if push.proof => session.why_no_proof(push.commit.id(), self.proof).await?,
-                mismatch => mismatch,
-            };
-            Ok(Reread { observed: Some(observed), mismatch })
+            let session = self.remote.open_in(self.trees.empty_repo()?).await?;
+            reread(&session, self.branch, self.push.commit.id(), self.push.proof, self.proof).await
         })
     }
 }

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use baton_proto::{
     Code, Failure, Intent, Mandate,
-    effect::{Contract, Operation, WriteStep},
+    effect::{Contract, Operation, PullRequestWrite, WriteStep},
 };
 use baton_trees::git::Trees;
 
-use super::push::PushWriter;
+use super::{forge_steps::{ForgeStep, ForgeWriter}, push::PushWriter};
 use crate::{
     attempt::context::AttemptContext,
     connector::{
@@ -36,7 +36,7 @@ pub(super) struct ContractAttempt<'a> {
     /// The contract, with the approval filled in.
     pub contract: &'a Contract,
     pub mandate: &'a Mandate,
-    /// The state of [`Intent::Write`]. The mandate has that of [`Intent::Record`].
+    /// The state of [`Intent::Write`]. The mandate has those of the others.
     pub write_intent: IntentState,
 }
 
@@ -48,6 +48,8 @@ pub(super) struct Verification {
     pub unverified: Option<String>,
     /// Whether that is because the target said no to the write.
     pub was_refused: bool,
+    /// The page of the pull request or the comment.
+    pub url: Option<String>,
 }
 
 impl ContractAttempt<'_> {
@@ -57,18 +59,29 @@ impl ContractAttempt<'_> {
         let mut observed = None;
         let mut unverified = None;
         let mut was_refused = false;
+        let mut url = None;
+        if self.write_intent == IntentState::Unspent {
+            self.check_later_steps().await?;
+        }
         for step in &contract.steps {
             let mut writer: Box<dyn StepWriter + '_> = match &step.operation {
                 Operation::Append(append) => sessions.append(connector.catalogue()?, contract, step, append),
                 Operation::SaveRecord => sessions.save_record(connector.catalogue()?, contract, step),
-                Operation::EarlierPush(_)
-                | Operation::PullRequest(_)
-                | Operation::Status(_)
-                | Operation::Comment { .. } => return Err(Failure::new(Code::Refused, "no connector is a forge")),
                 Operation::Push(push) => {
                     let remote = connector.remote("push", contract.repo.as_deref())?;
-                    Box::new(PushWriter::new(context, trees, remote, contract, step, push))
+                    Box::new(PushWriter::new(context, trees, remote, contract, push))
                 }
+                Operation::EarlierPush(push) => {
+                    let is_planned = context.task.node.effect().is_some_and(|effect| effect.action.pull_request().is_some());
+                    let pull_request = is_planned && self.pull_request().is_none();
+                    Box::new(self.on_forge(ForgeStep::EarlierPush { commit: push.commit, pull_request }))
+                }
+                Operation::PullRequest(write) => Box::new(self.on_forge(ForgeStep::PullRequest(write))),
+                Operation::Status(write) => {
+                    let commit = contract.commit().ok_or_else(|| Failure::new(Code::CorruptArtifact, "a status has no commit"))?;
+                    Box::new(self.on_forge(ForgeStep::Status(write, commit)))
+                }
+                &Operation::Comment { issue } => Box::new(self.on_forge(ForgeStep::Comment { issue, text: &step.expected })),
             };
             let sent = match self.state_of(step.intent()) {
                 IntentState::Unspent => self.write_once(step, &mut *writer).await?,
@@ -78,11 +91,13 @@ impl ContractAttempt<'_> {
             let reread = writer.reread(&sent).await;
             let reread = reread.map_err(|why| Failure::new(why.code, format!("{preface}the re-read failed: {why}")))?;
             observed = observed.or(reread.observed);
+            url = url.or_else(|| writer.url());
             if let Some(mismatch) = reread.mismatch {
                 unverified = Some(match &sent {
                     SendResult::Failed(failure) if writer.is_refusal(failure) => {
                         was_refused = true;
-                        format!("{mismatch}, as {failure}")
+                        let advice = if step.intent() == Intent::Write { "" } else { "; mend that, and `baton rerun` makes the steps that are left" };
+                        format!("{}{mismatch}, as {failure}{advice}", after_push(step))
                     }
                     _ => preface + &mismatch,
                 });
@@ -92,7 +107,24 @@ impl ContractAttempt<'_> {
         sessions.close().await;
         let observed =
             observed.ok_or_else(|| Failure::new(Code::CorruptArtifact, "no step of the contract reads its target"))?;
-        Ok(Verification { observed, unverified, was_refused })
+        Ok(Verification { observed, unverified, was_refused, url })
+    }
+
+    fn on_forge<'s>(&'s self, step: ForgeStep<'s>) -> ForgeWriter<'s> {
+        ForgeWriter::new(self.connector, self.trees, self.contract, step)
+    }
+
+    fn pull_request(&self) -> Option<&PullRequestWrite> {
+        self.contract.steps.iter().find_map(|step| match &step.operation {
+            Operation::PullRequest(write) => Some(write),
+            _ => None,
+        })
+    }
+
+    /// A branch is not pushed for a pull request that already cannot be written.
+    async fn check_later_steps(&self) -> Result<(), Failure> {
+        let Some(write) = self.pull_request() else { return Ok(()) };
+        self.on_forge(ForgeStep::PullRequest(write)).prepare().await
     }
 
     fn state_of(&self, intent: Intent) -> IntentState {
@@ -115,6 +147,7 @@ impl ContractAttempt<'_> {
         }
         let reply = context.stop.unless_raised(writer.write()).await?;
         let what = match step.intent() {
+ Intent::Write if matches!(step.operation, Operation::EarlierPush(_)) => return Ok(SendResult::Earlier),
             Intent::Write => "the write",
             Intent::Record => "the record",
             Intent::PullRequest => "the pull request",
@@ -132,10 +165,19 @@ impl ContractAttempt<'_> {
 
 /// The start of the sentence that says why a step is not verified.
 fn preface(step: &WriteStep, sent: &SendResult) -> String {
-    match (step.intent(), sent) {
-        (Intent::Record, _) => "the append is verified, and its record is not: ".to_owned(),
-        (_, SendResult::Earlier) => "a write was begun, and ".to_owned(),
-        (_, SendResult::Accepted(_)) => "the write reported success, but ".to_owned(),
-        (_, SendResult::Failed(failure)) => format!("the write reported a failure ({failure}), and "),
+    let sending = match sent {
+        _ if step.intent() == Intent::Record => return "the append is verified, and its record is not: ".to_owned(),
+        SendResult::Earlier => "a write was begun, and ".to_owned(),
+        SendResult::Accepted(_) => "the write reported success, but ".to_owned(),
+        SendResult::Failed(failure) => format!("the write reported a failure ({failure}), and "),
+    };
+    after_push(step).to_owned() + &sending
+}
+
+fn after_push(step: &WriteStep) -> &'static str {
+    match step.intent() {
+        Intent::Write | Intent::Record => "",
+        Intent::PullRequest => "the push is verified, and its pull request is not: ",
+        Intent::Status => "all is verified but the commit's status: ",
     }
 }
