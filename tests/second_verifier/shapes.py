@@ -15,7 +15,7 @@ SHAPES = {
         +child_ended:child_ended +child_lost:unexpanded +superseded:superseded""",
     "submitted": """run by labels source:source rerun:rerun +parent:parent
         +trigger:trigger plan:plan""",
-    "trigger": "name owner event actor",
+    "trigger": "name owner event actor occasion round",
     "superseded": "node by",
     "parent": "run node grant:amount message",
     "tallied": "node results:blob",
@@ -73,7 +73,7 @@ SHAPES = {
     "cache": "paths for_ms",
     "work": """run agent:agent_work read:read effect:effect merge:merge
         +plan:child_plan +fetch:fetch""",
-    "child_plan": "path attached params files:{child_file",
+    "child_plan": "path attached params text_params files:{child_file",
     "child_file": "field product:need file",
     "fetch": "connector repo rev folder history:depth",
     "depth": "commits",

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Approver, CaveatCode, EffectReport, Intent, Mandate, NameProof, NodeId, Offer, Outcome, Time, Unfinished,
-    WaitReason, forge::Pushed,
+    WaitReason, forge::Pushed, trigger::Triggered,
 };
 
 impl RunState {
@@ -76,13 +76,18 @@ impl RunState {
             && self.spec(node).effect().is_some_and(|effect| effect.action.updates())
     }
 
+    /// Whoever fires a trigger by hand has asked for the run, as its owner has.
+    pub fn is_submitter(&self, name: &str) -> bool {
+        name == self.submitted_by() || self.submission().trigger.as_ref().and_then(Triggered::fired_by) == Some(name)
+    }
+
     /// They are in the mandate, and so are format, unlike the run's own list.
     pub(super) fn approval_caveats(&self, node: NodeIx, approver: Option<&Approver>) -> Vec<CaveatCode> {
         let is_on_forge = self.offer(node).is_some_and(|offer| !offer.steps.is_empty())
             || self.spec(node).effect().is_some_and(|effect| effect.action.needs_forge());
         let found = [
             (CaveatCode::Unapproved, approver.is_none()),
-            (CaveatCode::SelfApproved, approver.is_some_and(|it| it.by == self.submitted_by())),
+            (CaveatCode::SelfApproved, approver.is_some_and(|it| self.is_submitter(&it.by))),
             (CaveatCode::ApproverUnproven, approver.is_some_and(|it| it.proof != Some(NameProof::NamedToken))),
         ];
         found.into_iter().filter_map(|(code, holds)| (holds && is_on_forge).then_some(code)).collect()

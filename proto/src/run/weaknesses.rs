@@ -121,7 +121,7 @@ impl RunState {
             return self.note(node, vec![(CaveatCode::Unapproved, "no person approved the write".into())]);
         };
         let mut found = Found::new();
-        if by == self.submitted_by() {
+        if self.is_submitter(by) {
             found.push((CaveatCode::SelfApproved, format!("{by} both submitted the run and approved the write")));
         }
         let doubt = match (proof, self.version()) {
