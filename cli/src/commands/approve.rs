@@ -8,7 +8,7 @@ use std::{
 use baton_proto::{
     Blob, Digest, Hasher, RunId,
     api::{Approval, Decision, PatchReader, PushSummary, PushedPatch, Verb, WaitReason},
-    effect::{EarlierPush, Push, Contract, Evidence, Operation},
+    effect::{Contract, EarlierPush, Evidence, Operation, Push},
 };
 use clap::Args;
 use serde_json::json;
@@ -120,8 +120,7 @@ pub(super) async fn summary(cx: &mut Context, found: &FoundNode, blob: Blob) -> 
                 change += &format!("Change\n{}", show::contract::difference(&append.before, &step.expected));
             }
             Operation::Push(Push { tree, .. }) | Operation::EarlierPush(EarlierPush { tree, .. }) => {
-                let summary =
-                    approval.push.as_mut().filter(|summary| summary.tree == *tree).ok_or_else(mismatch)?;
+                let summary = approval.push.as_mut().filter(|summary| summary.tree == *tree).ok_or_else(mismatch)?;
                 if !summary.patch.from_source {
                     complete(cx, run, summary).await?;
                 }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use baton_backends::{BlobError, Blobs};
-use baton_proto::{Unfinished, 
-    Blob, Code, Intent, NodeId, Outcome, Pool, RunId, Source, TreeId,
+use baton_proto::{
+    Blob, Code, Intent, NodeId, Outcome, Pool, RunId, Source, TreeId, Unfinished,
     log::{Rejection, Rerun, Submission},
     plan::{self, Plan},
     run::{Phase, RunState},

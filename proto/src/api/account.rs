@@ -28,7 +28,11 @@ impl RunState {
         };
         if pushed.is_some() {
             let none = (state == CommitState::Pending).then(|| "**No check has passed on this tree.**".to_owned());
-            section(&mut lines, "Checks", none.into_iter().chain(checks.iter().map(|found| assessment(found, self.is_hidden(found)))).collect());
+            section(
+                &mut lines,
+                "Checks",
+                none.into_iter().chain(checks.iter().map(|found| assessment(found, self.is_hidden(found)))).collect(),
+            );
         }
         let failed = self.nodes().filter(|&node| *self.phase(node) == Phase::Failed);
         let failed =
@@ -60,7 +64,8 @@ impl RunState {
     /// A later agent may read the pull request.
     fn is_hidden(&self, found: &Assessment) -> bool {
         let node = found.by.first.first().and_then(|name| self.find(name));
-        found.kind == AssessmentKind::Check && node.and_then(|node| self.spec(node).verify.as_ref()).is_some_and(|it| it.hidden)
+        found.kind == AssessmentKind::Check
+            && node.and_then(|node| self.spec(node).verify.as_ref()).is_some_and(|it| it.hidden)
     }
 
     fn asker(&self) -> String {

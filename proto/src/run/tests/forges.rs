@@ -13,7 +13,11 @@ fn plan(keys: &str) -> String {
 }
 
 fn offer(steps: &[Intent], commit: Option<CommitId>) -> EffectReport {
-    EffectReport::Proposed(Offer { commit, steps: steps.to_vec(), ..Offer::new(blob("contract"), "b".into(), true, 5000) })
+    EffectReport::Proposed(Offer {
+        commit,
+        steps: steps.to_vec(),
+        ..Offer::new(blob("contract"), "b".into(), true, 5000)
+    })
 }
 
 fn verified(url: Option<&str>) -> EffectReport {
@@ -32,7 +36,7 @@ impl Script {
         run
     }
 
-    fn report(&mut self, report: EffectReport) -> Result<(), String> {
+    fn seal_effect(&mut self, report: EffectReport) -> Result<(), String> {
         self.finish("ship", StoredOutcome { effect: Some(Box::new(report)), ..StoredOutcome::default() })
     }
 
@@ -42,7 +46,7 @@ impl Script {
     }
 
     fn approved(mut self, report: EffectReport) -> Self {
-        self.report(report).unwrap();
+        self.seal_effect(report).unwrap();
         self.tell("ship", Verb::Approve, None, Some(blob("contract").digest)).unwrap();
         self.start("ship").unwrap();
         self
@@ -67,9 +71,9 @@ impl Script {
 #[test]
 fn a_contract_has_just_the_steps_of_its_plan() {
     let mut run = Script::drafting(&plan("pull_request: {title: t}"));
-    refused(run.report(offer(&[Intent::Status], COMMIT)), "lacks the pull request");
-    refused(run.report(offer(&[Intent::Status, Intent::PullRequest], COMMIT)), "not those of its plan");
-    refused(Script::drafting(&plan("")).report(offer(&STEPS, COMMIT)), "not those of its plan");
+    refused(run.seal_effect(offer(&[Intent::Status], COMMIT)), "lacks the pull request");
+    refused(run.seal_effect(offer(&[Intent::Status, Intent::PullRequest], COMMIT)), "not those of its plan");
+    refused(Script::drafting(&plan("")).seal_effect(offer(&STEPS, COMMIT)), "not those of its plan");
 }
 
 #[test]
@@ -84,11 +88,14 @@ fn each_step_has_one_intent_in_its_turn_and_the_node_is_done_only_after_all() {
     let step = run.start_event("ship").manifest.step;
     assert!(matches!(step.as_deref(), Some(Step::Settle(it)) if it.intended == [Intent::PullRequest]), "{step:?}");
     run.start("ship").unwrap();
-    refused(run.report(verified(Some("u"))), "a step that had no intent");
-    refused(run.report(EffectReport::Refused { observed: blob("x"), reason: "no".into() }), "only the attempt that sent");
+    refused(run.seal_effect(verified(Some("u"))), "a step that had no intent");
+    refused(
+        run.seal_effect(EffectReport::Refused { observed: blob("x"), reason: "no".into() }),
+        "only the attempt that sent",
+    );
     run.spend(Intent::Status).unwrap();
-    refused(run.report(verified(None)), "names no page");
-    run.report(verified(Some("u"))).unwrap();
+    refused(run.seal_effect(verified(None)), "names no page");
+    run.seal_effect(verified(Some("u"))).unwrap();
     assert_eq!((run.at("ship"), run.view("ship").url), ("done".into(), Some("u".into())));
     assert_eq!(run.left(), []);
 }
@@ -100,7 +107,7 @@ fn a_rerun_may_make_only_the_steps_that_cannot_have_been_made() {
     let after = |intents: &[Intent], report| {
         let mut run = Script::opening();
         intents.iter().for_each(|&intent| run.spend(intent).unwrap());
-        run.report(report).unwrap();
+        run.seal_effect(report).unwrap();
         run
     };
     assert_eq!(after(&[Intent::Write], unknown()).left(), STEPS);
@@ -112,11 +119,11 @@ fn a_rerun_may_make_only_the_steps_that_cannot_have_been_made() {
     let mut run = first.finishing();
     assert_eq!(run.left(), [Intent::Status], "it is still left until this run writes");
     run.start("ship").unwrap();
-    refused(run.report(offer(&[Intent::Status], COMMIT)), "would repeat a write");
-    refused(run.report(offer(&STEPS, None)), "would repeat a write");
+    refused(run.seal_effect(offer(&[Intent::Status], COMMIT)), "would repeat a write");
+    refused(run.seal_effect(offer(&STEPS, None)), "would repeat a write");
     let mut run = run.approved(offer(&[Intent::Status], None));
     [Intent::Write, Intent::Status].into_iter().for_each(|intent| run.spend(intent).unwrap());
-    run.report(unknown()).unwrap();
+    run.seal_effect(unknown()).unwrap();
     refused(run.finishing().start("ship"), "repeats an effect");
 }
 
@@ -125,18 +132,18 @@ fn only_an_update_is_skipped_or_superseded_and_neither_is_a_clean_success() {
     let up_to_date = || EffectReport::UpToDate { tip: CommitId([7; 20]), url: None };
     let superseded = || Event::Superseded { node: "ship".parse().unwrap(), by: "r2".parse().unwrap() };
     let mut plain = Script::drafting(&plan(""));
-    refused(plain.report(up_to_date()), "only an `update`");
-    plain.report(offer(&[], COMMIT)).unwrap();
+    refused(plain.seal_effect(up_to_date()), "only an `update`");
+    plain.seal_effect(offer(&[], COMMIT)).unwrap();
     refused(plain.apply(superseded()), "no `update` that waits");
 
     let mut approved = Script::drafting(&plan("update: true")).approved(offer(&[], COMMIT));
-    refused(approved.report(up_to_date()), "only an `update` with no contract");
+    refused(approved.seal_effect(up_to_date()), "only an `update` with no contract");
     refused(approved.apply(superseded()), "no `update` that waits");
 
     let mut same = Script::drafting(&plan("update: true"));
-    same.report(up_to_date()).unwrap();
+    same.seal_effect(up_to_date()).unwrap();
     let mut older = Script::drafting(&plan("update: true"));
-    older.report(offer(&[], COMMIT)).unwrap();
+    older.seal_effect(offer(&[], COMMIT)).unwrap();
     older.apply(superseded()).unwrap();
     for (run, caveat) in [(same, "no_change ship"), (older, "not_shipped ship")] {
         assert_eq!([run.at("ship"), run.at("after")], ["skipped", "skipped"]);

@@ -23,10 +23,16 @@ const PAUSES: [Duration; 3] = [Duration::from_millis(200), Duration::from_millis
 #[derive(Clone, Copy)]
 pub(super) enum ForgeStep<'a> {
     /// With `pull_request`, an earlier run has opened that too.
-    EarlierPush { commit: CommitId, pull_request: bool },
+    EarlierPush {
+        commit: CommitId,
+        pull_request: bool,
+    },
     PullRequest(&'a PullRequestWrite),
     Status(&'a StatusWrite, CommitId),
-    Comment { issue: u64, text: &'a str },
+    Comment {
+        issue: u64,
+        text: &'a str,
+    },
 }
 
 pub(super) struct ForgeWriter<'a> {
@@ -68,11 +74,15 @@ impl<'a> ForgeWriter<'a> {
                 let open = pull_request::open_ones(&self.forge()?, branch).await?;
                 match (&write.replaces, open.as_slice()) {
                     (None, []) => None,
-                    (Some(was), [now]) if (was.number, &was.title, &was.body) == (now.number, &now.title, &now.body) => {
+                    (Some(was), [now])
+                        if (was.number, &was.title, &was.body) == (now.number, &now.title, &now.body) =>
+                    {
                         (now.base != write.base).then(|| format!("pull request {} has another base now", now.number))
                     }
                     (Some(was), _) => Some(format!("pull request {} has been closed or edited", was.number)),
-                    (None, [now, ..]) => Some(format!("pull request {} has been opened from branch {branch}", now.number)),
+                    (None, [now, ..]) => {
+                        Some(format!("pull request {} has been opened from branch {branch}", now.number))
+                    }
                 }
             }
             ForgeStep::Comment { issue, .. } => {
@@ -103,7 +113,10 @@ impl<'a> ForgeWriter<'a> {
             ForgeStep::PullRequest(write) => {
                 let mismatch = match pull_request::own_with(&forge, branch, &marker).await?.as_slice() {
                     // Other programs add to a pull request's text as soon as it opens.
-                    [found] if (&found.title, &found.base) == (&write.title, &write.base) && found.body.contains(&write.body) => {
+                    [found]
+                        if (&found.title, &found.base) == (&write.title, &write.base)
+                            && found.body.contains(&write.body) =>
+                    {
                         self.url = Some(found.url.clone());
                         let is_ready_too_soon = write.draft && !found.draft && write.replaces.is_none();
                         is_ready_too_soon.then(|| format!("pull request {} is not a draft", found.number))

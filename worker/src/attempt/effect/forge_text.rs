@@ -13,8 +13,8 @@ use crate::attempt::AttemptContext;
 
 /// GitHub takes 65,536 characters. The rest is room for the approval.
 const LONGEST_TEXT: usize = 64_000;
-/// GitHub and Gitea take 255 characters, and Gitea marks a draft in its title.
-const LONGEST_TITLE: usize = 240;
+/// Gitea takes 255 bytes, and marks a draft in its title.
+const LONGEST_TITLE_BYTES: usize = 240;
 const LONGEST_VALUE: usize = 4_000;
 const LARGEST_QUOTED_PRODUCT: u64 = 16 << 20;
 
@@ -29,7 +29,8 @@ struct Quotation {
 pub(super) fn title(context: &AttemptContext, template: &Template) -> String {
     let title = template.fill_with(context.task.values(), inert).split_whitespace().collect::<Vec<_>>().join(" ");
     let title = text::line(&context.log.mask(&title));
-    first_chars(&title, LONGEST_TITLE).map_or_else(|| title.clone(), |start| format!("{}…", start.trim_end()))
+    let start = &title[..title.floor_char_boundary(LONGEST_TITLE_BYTES)];
+    if start == title { title } else { format!("{}…", start.trim_end()) }
 }
 
 /// `own` is the plan's template.
@@ -98,7 +99,9 @@ impl Quotation {
         match first_chars(words, most) {
             None if words.trim().is_empty() => format!("{heading} It is empty."),
             None => format!("{heading}\n\n{}", fenced(words)),
-            Some(start) => format!("{heading}\n\n{}\n\n**That is cut.** {} prints it all.", fenced(start), code(command)),
+            Some(start) => {
+                format!("{heading}\n\n{}\n\n**That is cut.** {} prints it all.", fenced(start), code(command))
+            }
         }
     }
 }

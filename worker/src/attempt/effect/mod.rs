@@ -21,7 +21,10 @@ use baton_proto::{
 };
 use baton_trees::git::Trees;
 
-use self::{push_draft::{Draft, PushDraft}, steps::{ContractAttempt, IntentState, Verification}};
+use self::{
+    push_draft::{Draft, PushDraft},
+    steps::{ContractAttempt, IntentState, Verification},
+};
 use super::{
     AttemptContext, Machine,
     read::{connector, in_time},
@@ -63,7 +66,12 @@ fn endpoint(connector: &Connector, effect: &Effect) -> Result<String, Failure> {
     }
 }
 
-async fn propose(context: &AttemptContext, trees: &Trees, connector: &Connector, effect: &Effect) -> Result<EffectReport, Failure> {
+async fn propose(
+    context: &AttemptContext,
+    trees: &Trees,
+    connector: &Connector,
+    effect: &Effect,
+) -> Result<EffectReport, Failure> {
     let values = context.task.values();
     let action = &effect.action;
     let target = action.target().fill(values);

@@ -54,7 +54,11 @@ impl PullRequestDraft<'_> {
             title,
             body: forge_text::body(context, &planned.text, &account).await?,
             draft: standing.as_ref().map_or(planned.draft, |standing| standing.draft),
-            replaces: standing.map(|PullRequest { number, title, body, .. }| StandingPullRequest { number, title, body }),
+            replaces: standing.map(|PullRequest { number, title, body, .. }| StandingPullRequest {
+                number,
+                title,
+                body,
+            }),
         })
     }
 
@@ -122,6 +126,10 @@ pub(super) async fn own_with(forge: &ForgeRepo<'_>, branch: &str, line: &str) ->
 }
 
 /// The pull request in which Baton has given its account of this commit.
-pub(super) async fn of_commit(forge: &ForgeRepo<'_>, branch: &str, commit: CommitId) -> Result<Option<PullRequest>, Failure> {
+pub(super) async fn of_commit(
+    forge: &ForgeRepo<'_>,
+    branch: &str,
+    commit: CommitId,
+) -> Result<Option<PullRequest>, Failure> {
     Ok(own_with(forge, branch, &commit_line(commit)).await?.pop())
 }

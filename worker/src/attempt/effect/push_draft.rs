@@ -26,7 +26,10 @@ const ALL_STEPS: &[Intent] = &[Intent::PullRequest, Intent::Status];
 pub(super) enum Draft {
     Contract(Box<Contract>),
     /// The branch has this very change, at `tip`.
-    UpToDate { tip: CommitId, url: Option<String> },
+    UpToDate {
+        tip: CommitId,
+        url: Option<String>,
+    },
 }
 
 /// An effect's node, with what drafting its push needs.
@@ -65,7 +68,9 @@ impl PushDraft<'_> {
             }
             drops = Some(update::own_commits_lost(context, &session, branch, tip, parent).await?);
             if is_same {
-                return self.contract(WriteStep::earlier_push(EarlierPush { commit: tip, tree }), &session, ALL_STEPS).await;
+                return self
+                    .contract(WriteStep::earlier_push(EarlierPush { commit: tip, tree }), &session, ALL_STEPS)
+                    .await;
             }
         }
         let proof = connector.policy().publish_proof && context.has_second_version();
@@ -80,7 +85,8 @@ impl PushDraft<'_> {
         connector.policy().allows(connector.name(), branch)?;
         let earlier = super::load_contract(context, left.contract).await?;
         let tree = context.task.manifest.start.id;
-        let is_same_push = earlier.target == *branch && earlier.endpoint == remote.endpoint() && earlier.checked_tree() == Some(tree);
+        let is_same_push =
+            earlier.target == *branch && earlier.endpoint == remote.endpoint() && earlier.checked_tree() == Some(tree);
         let Some(commit) = earlier.commit().filter(|_| is_same_push) else {
             let message = format!(
                 "run {} began this push with another tree, branch or repository; a rerun never repeats an effect",
@@ -148,7 +154,8 @@ impl PushDraft<'_> {
                     steps.push(WriteStep::pull_request(draft.draft(&account, effect.action.updates()).await?));
                 }
                 Some(_) if pull_request::of_commit(&forge, branch, commit).await?.is_none() => {
-                    let message = "an earlier run sent the pull request, and it is not there; Baton does not send it again";
+                    let message =
+                        "an earlier run sent the pull request, and it is not there; Baton does not send it again";
                     return Err(Failure::new(Code::WriteUnverified, message));
                 }
                 _ => {}
@@ -162,4 +169,3 @@ impl PushDraft<'_> {
         Ok(Draft::Contract(Box::new(contract)))
     }
 }
-

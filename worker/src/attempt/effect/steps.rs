@@ -8,7 +8,10 @@ use baton_proto::{
 };
 use baton_trees::git::Trees;
 
-use super::{forge_steps::{ForgeStep, ForgeWriter}, push::PushWriter};
+use super::{
+    forge_steps::{ForgeStep, ForgeWriter},
+    push::PushWriter,
+};
 use crate::{
     attempt::context::AttemptContext,
     connector::{
@@ -72,16 +75,21 @@ impl ContractAttempt<'_> {
                     Box::new(PushWriter::new(context, trees, remote, contract, push))
                 }
                 Operation::EarlierPush(push) => {
-                    let is_planned = context.task.node.effect().is_some_and(|effect| effect.action.pull_request().is_some());
+                    let is_planned =
+                        context.task.node.effect().is_some_and(|effect| effect.action.pull_request().is_some());
                     let pull_request = is_planned && self.pull_request().is_none();
                     Box::new(self.on_forge(ForgeStep::EarlierPush { commit: push.commit, pull_request }))
                 }
                 Operation::PullRequest(write) => Box::new(self.on_forge(ForgeStep::PullRequest(write))),
                 Operation::Status(write) => {
-                    let commit = contract.commit().ok_or_else(|| Failure::new(Code::CorruptArtifact, "a status has no commit"))?;
+                    let commit = contract
+                        .commit()
+                        .ok_or_else(|| Failure::new(Code::CorruptArtifact, "a status has no commit"))?;
                     Box::new(self.on_forge(ForgeStep::Status(write, commit)))
                 }
-                &Operation::Comment { issue } => Box::new(self.on_forge(ForgeStep::Comment { issue, text: &step.expected })),
+                &Operation::Comment { issue } => {
+                    Box::new(self.on_forge(ForgeStep::Comment { issue, text: &step.expected }))
+                }
             };
             let sent = match self.state_of(step.intent()) {
                 IntentState::Unspent => self.write_once(step, &mut *writer).await?,
@@ -96,7 +104,11 @@ impl ContractAttempt<'_> {
                 unverified = Some(match &sent {
                     SendResult::Failed(failure) if writer.is_refusal(failure) => {
                         was_refused = true;
-                        let advice = if step.intent() == Intent::Write { "" } else { "; mend that, and `baton rerun` makes the steps that are left" };
+                        let advice = if step.intent() == Intent::Write {
+                            ""
+                        } else {
+                            "; mend that, and `baton rerun` makes the steps that are left"
+                        };
                         format!("{}{mismatch}, as {failure}{advice}", after_push(step))
                     }
                     _ => preface + &mismatch,
@@ -147,7 +159,7 @@ impl ContractAttempt<'_> {
         }
         let reply = context.stop.unless_raised(writer.write()).await?;
         let what = match step.intent() {
- Intent::Write if matches!(step.operation, Operation::EarlierPush(_)) => return Ok(SendResult::Earlier),
+            Intent::Write if matches!(step.operation, Operation::EarlierPush(_)) => return Ok(SendResult::Earlier),
             Intent::Write => "the write",
             Intent::Record => "the record",
             Intent::PullRequest => "the pull request",
