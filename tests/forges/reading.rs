@@ -152,3 +152,16 @@ fn a_read_is_tried_again_and_a_bad_reply_is_named(forge: Forge) {
     }
     assert_eq!(forge.proxy.count("GET", "/elsewhere"), 0);
 }
+
+#[test]
+fn the_token_does_not_follow_a_link_to_another_server() {
+    require!(python);
+    let forge = Forge::github();
+    forge.create_repo("acme/app", &[]).open_issue(ALICE, "Talk", "");
+    let elsewhere = Proxy::start(forge.server.port());
+    let link = format!("link: <{}/api/v3/repos/acme/app/issues/1/comments>; rel=\"next\"", elsewhere.url());
+    forge.proxy.once("GET", "/comments", Fault::Answer(200, vec![link], "[]".into()));
+    let run = read(&Local::with(forge.setup("")), json!({"it": call("comments", 1)}));
+    fails_with(&run, "connector_failed", "is on another server");
+    assert!(elsewhere.requests().is_empty());
+}

@@ -1,7 +1,7 @@
 //! Reads the end of a failed job's log, from GitHub Actions or Gitea Actions.
 
 use baton_proto::{CommitId, Failure};
-use reqwest::{Response, header::LOCATION};
+use reqwest::{Response, StatusCode, header::LOCATION};
 use serde::Deserialize;
 
 use super::{
@@ -78,7 +78,11 @@ impl ForgeRepo<'_> {
         let Some(place) = place_in_actions(page) else { return Ok(None) };
         let query = [("head_sha", &*commit.to_string())];
         let route = ListRoute { path: &["actions", "runs"], query: &query, field: Some("workflow_runs") };
-        let runs: Vec<WorkflowRun> = self.all(route).await?;
+        let runs = self.list::<WorkflowRun>(route).await.map_err(|error| match error.status {
+            Some(StatusCode::FORBIDDEN) => self.client.failure("Gitea lists its jobs only to the repository's owners"),
+            _ => error.failure,
+        })?;
+        let runs = self.whole(runs)?;
         let run_number = place.split('/').next();
         let Some(run) = runs.iter().find(|run| place_in_actions(&run.html_url) == run_number) else { return Ok(None) };
         let path = ["actions", "runs", &run.id.to_string(), "jobs"];

@@ -17,7 +17,6 @@ mod tools;
 
 pub(super) use address::{Dialect, ForgeAddress};
 pub(crate) use checks::Status;
-pub(crate) use issues::{Comment, Issue};
 pub(crate) use pulls::PullRequest;
 pub(super) use readiness::ForgeAccess;
 pub(crate) use repo::ForgeRepo;

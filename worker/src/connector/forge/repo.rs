@@ -49,7 +49,11 @@ impl ForgeClient<'_> {
             return app.login(self).await;
         }
         let request = Request::get(self.forge.address.route(["user"]), "");
-        let reply = self.json(&request, &self.forge.credentials.load()?).await?;
+        let reply =
+            self.json(&request, &self.forge.credentials.load()?).await.map_err(|error| match error.is_absent() {
+                true => self.failure(format!("there is no {}; check `url` and `kind`", request.url.path())),
+                false => error.failure,
+            })?;
         Ok(self.parse::<User>(&request.url, reply.value)?.login)
     }
 }
