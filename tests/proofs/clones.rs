@@ -77,3 +77,14 @@ fn the_job_in_the_manual_passes_a_proved_pull_request_and_no_other() {
     check(2, &added_to, &runner.key).exits(1).says(&format!("no_proof at {added_to}"));
     check(1, &pushed, "").exits(2).says("--key");
 }
+
+#[test]
+fn a_range_that_is_too_long_is_refused_and_never_cut() {
+    let project = Project::new();
+    project.git(
+        "seq 10001 | sed 's|.*|commit refs/heads/long\\ncommitter A <a@example.com> & +0000\\ndata 0|' | git fast-import --quiet",
+    );
+    project.git("git push -q origin long");
+    project.run("nodes: {a: {run: 'true'}}").succeeds();
+    project.reviewer("reviewer", "").ran("main..origin/long", &[]).exits(2).says("more than 10000 commits");
+}

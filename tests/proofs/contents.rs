@@ -81,3 +81,14 @@ fn a_push_whose_proof_would_lack_a_blob_is_not_made() {
     assert_has(text(&run.wait_for("ship", "failed")["error"]["message"]), "the proof cannot be made");
     assert_eq!(project.sh("git -C remote.git for-each-ref '--format=%(refname)'").trim(), "refs/heads/main");
 }
+
+#[test]
+fn a_push_whose_proof_would_be_too_large_is_not_made() {
+    let project = Project::new();
+    let run =
+        project.run(&plan(json!({"edit": edit("yes $(printf %04000d 0) | head -c 68000000 > large")})).to_string());
+    let digest = run.wait_for("ship", "waiting")["waiting"]["digest"].take();
+    run.baton("approve", &["ship", "--digest", text(&digest)]);
+    assert_has(text(&run.wait_for("ship", "failed")["error"]["message"]), "more than 64 MiB");
+    assert_eq!(project.sh("git -C remote.git for-each-ref '--format=%(refname)'").trim(), "refs/heads/main");
+}

@@ -140,3 +140,19 @@ fn a_check_that_had_not_ended_at_the_push_is_a_caveat() {
     let commit = project.sh("git -C remote.git for-each-ref '--format=%(objectname)' refs/heads/baton");
     assert_eq!(project.reviewer("reviewer", "").verdict(commit.trim()), "id check_failed");
 }
+
+#[test]
+fn a_triggered_run_on_a_fetched_source_names_its_trigger() {
+    let project = Project::new();
+    let _serve = project.0.serve();
+    let mut plan = plan(json!({"edit": edit(MEND)}));
+    plan["name"] = json!("nightly");
+    plan["source"] = json!({"connector": "origin"});
+    plan["on"] = json!({"schedule": {"cron": "0 3 29 2 *", "timezone": "UTC"}});
+    project.write("plan.yaml", plan.to_string());
+    project.baton(&["trigger", "add", "plan.yaml"]).ok();
+    let commit = project.approve(&project.attach(project.baton(&["trigger", "fire", "nightly"]).ok().stdout.trim()));
+    let reviewer = project.reviewer("reviewer", "");
+    reviewer.ran(&commit, &[]).ok().says("through the trigger nightly, which tester owns, on a request by tester");
+    assert_eq!(unchecked(&reviewer.proof(&commit)), "");
+}
