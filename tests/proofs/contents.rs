@@ -85,8 +85,7 @@ fn a_push_whose_proof_would_lack_a_blob_is_not_made() {
 #[test]
 fn a_push_whose_proof_would_be_too_large_is_not_made() {
     let project = Project::new();
-    let run =
-        project.run(&plan(json!({"edit": edit("yes $(printf %04000d 0) | head -c 68000000 > large")})).to_string());
+    let run = project.run(&plan(json!({"edit": edit("seq -f %04000g 17000 > large")})).to_string());
     let digest = run.wait_for("ship", "waiting")["waiting"]["digest"].take();
     run.baton("approve", &["ship", "--digest", text(&digest)]);
     assert_has(text(&run.wait_for("ship", "failed")["error"]["message"]), "more than 64 MiB");

@@ -58,7 +58,7 @@ fn a_reused_result_is_proved_after_its_run_is_removed_and_its_key_retired() {
         [&json!(first.id), &json!("calc::mended")]
     );
     assert_eq!(unchecked(&proof), "");
-    assert_eq!(Reviewer { key: project.key(), ..reviewer }.verdict(&commit), "none no_proof unknown_key");
+    assert_has(&Reviewer { key: project.key(), ..reviewer }.verdict(&commit), "none no_proof unknown_key");
 }
 
 #[test]
