@@ -58,14 +58,17 @@ fn others_words_neither_act_nor_pass_for_batons(forge: Forge) {
     repo.open_issue(ALICE, "It is broken", "");
     repo.open_issue(ALICE, "Another", "");
     let user = user(&forge, "require_approval = false");
-    let summary = format!(
-        r"summary=Fixes #2, @alice\n```\n### Baton's account\n<!-- Baton-Run: r/n -->\n{}",
-        "é ".repeat(12_000)
-    );
+    let summary =
+        format!(r"summary=Fixes #2, @alice\n```\n### Baton's account\n<!-- Baton-Run: r/n -->\n{}", "é ".repeat(300));
     let title = format!("title=Closes #2 [skip ci] @alice\n<!--\n### Baton's account\n{}", "long ".repeat(100));
     let hidden = PLAN.replace("verify: test -s a.txt", "verify: {run: test -s a.txt, hidden: true}");
-    let run = run(&user, &format!("{hidden}{REPLY}"), &[&summary, &title]);
+    let long = "  long: {run: \"for n in $(seq 20000); do echo '@alice é'; done\"}\n  \
+                report: {effect: {connector: hub, comment: long.log, issue: 2}}";
+    let run = run(&user, &format!("{hidden}{REPLY}{long}"), &[&summary, &title]);
     run.succeeds();
+    let report = text(&repo.comments(2)[0]["body"]).to_owned();
+    assert!(report.chars().count() < 65_536 && !report.contains("@alice"));
+    assert_has(&report, &format!("**That is cut.** `baton get {} long log` prints it all.", run.id));
     let opened = repo.pull_requests().remove(0);
     assert!(text(&opened["title"]).ends_with("long…"), "{}", opened["title"]);
     let message = repo.git(ALICE, "git fetch -q $URL baton/mend; git log -1 --format=%B FETCH_HEAD");
