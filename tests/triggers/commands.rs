@@ -82,6 +82,18 @@ fn neither_the_owner_nor_whoever_fired_may_approve_and_revoking_the_owner_pauses
 }
 
 #[test]
+fn a_run_that_no_worker_could_do_counts_as_a_failure() {
+    let hub = "[connectors.hub]\nkind = \"git\"\nurl = \"../../../project/{repo}\"\nrepos = [\"acme/app\"]";
+    let local = Local::with(Setup::new().set("coordinator.delivery_secret", SECRET).toml(hub));
+    let (_serve, url) = serve(&local);
+    let rest = "params: {repo: null}\nsource: {connector: hub, repo: '{{ params.repo }}'}\nnodes: {a: {run: 'true'}}";
+    add(&local, &plan("wide", ON_COMMENT, rest), &[]);
+    assert_eq!(deliver(&local, &url, "issue_comment", &comment("acme/other", "ana", "/baton")), 202);
+    assert_has(text(&passed_over(&local, "wide", "not_started")["why"]), "outside the `repos`");
+    assert_eq!((trigger(&local, "wide")["failures"].take(), local.runs().len()), (json!(1), 0));
+}
+
+#[test]
 fn a_trigger_keeps_its_files_through_gc_and_a_rotation() {
     let local = Local::new();
     local.write("data.txt", "kept\n");

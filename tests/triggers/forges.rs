@@ -114,11 +114,7 @@ source: {connector: hub, repo: "{{ params.repo }}", rev: "{{ params.rev }}"}
 nodes:
   a: {run: 'echo $BATON_RUN_ID >> file; echo "$BATON_PARAM_BODY"', verify: "true"}
   ship: {effect: {connector: hub, push: a, branch: "{{ params.branch }}", message: Mend}}"#;
-    let on = format!(
-        "checks_failed: {{connector: hub, repos: [acme/*], max_rounds: 2}}, \
-         comment: {{connector: hub, repos: [acme/*], command: /baton, actors: [{ALICE}]}}"
-    );
-    add(local, &plan("mend", &on, rest), &[]);
+    add(local, &plan("mend", "checks_failed: {connector: hub, repos: [acme/*], max_rounds: 2}", rest), &[]);
     let by_hand = ["--param", "repo=acme/app", "--param", "rev=main", "--param", "branch=baton/work"];
     local.run_file("trigger.yaml", &by_hand).succeeds();
     let tip = || repo.tip(BRANCH).unwrap();
@@ -152,10 +148,15 @@ nodes:
     passed_over(local, "mend", "other_commit");
     repo.set_status(&last, "unit", "failure", "late");
     passed_over(local, "mend", "not_tip");
-    repo.comment(ALICE, repo.open_pull_request(ALICE, BRANCH, "Work"), "/baton");
-    assert_eq!(round(3), Value::Null);
-    repo.set_status(&tip(), "unit", "success", "");
+    repo.git(ALICE, &format!("git push -qf $URL {last}:refs/heads/{BRANCH}"));
+    repo.set_status(&last, "unit", "success", "");
     passed_over(local, "mend", "checks_passed");
-    repo.set_status(&tip(), "unit", "failure", "flaky");
-    assert_eq!(round(4), 1);
+    repo.set_status(&last, "unit", "failure", "flaky");
+    assert_eq!(round(3), 1);
+
+    add(local, &plan("listen", ON_COMMENT.replace("ana", ALICE).as_str(), "nodes: {a: {run: 'true'}}"), &[]);
+    repo.comment(ALICE, repo.open_pull_request(ALICE, BRANCH, "Work"), "/baton");
+    nth_run(local, "listen", 1).succeeds();
+    repo.set_status(&tip(), "unit", "failure", "after a command");
+    assert_eq!(nth_run(local, "mend", 4).view()["trigger"]["round"], 1);
 }

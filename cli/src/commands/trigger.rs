@@ -1,10 +1,11 @@
 //! `baton trigger add`, `list`, `pause`, `resume`, `fire` and `remove`.
 
+use std::collections::BTreeSet;
+
 use baton_proto::{
     Nonce,
     api::{AddedTrigger, FireTrigger, NewTrigger, TriggerView},
     text,
-    trigger::EventKind,
 };
 use clap::{Args, Subcommand};
 
@@ -52,8 +53,13 @@ pub enum Trigger {
 #[derive(Args)]
 pub struct TriggerName {
     /// The plan's name, as `baton trigger list` shows it
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(value_parser = trigger_name)]
     name: String,
+}
+
+/// A URL would drop a segment that is only dots, and so name another route.
+fn trigger_name(text: &str) -> Result<String, &'static str> {
+    if text.chars().all(|c| c == '.') { Err("give a name from `baton trigger list`") } else { Ok(text.to_owned()) }
 }
 
 pub(super) async fn trigger(cx: &mut Context, command: Trigger) -> Result<Exit> {
@@ -115,8 +121,8 @@ async fn add(cx: &mut Context, args: &PlanArgs, labels: &[(String, String)]) -> 
         output::warn(format_args!("it stays paused: {}", text::line(&pause.why)));
     }
     let is_unserved = note_if_unserved(session);
-    let sources = trigger.on.kinds().filter_map(|kind: EventKind| trigger.on.source(kind));
-    let connectors: std::collections::BTreeSet<_> = sources.map(|(connector, _)| connector).collect();
+    let sources = trigger.on.kinds().filter_map(|kind| trigger.on.source(kind));
+    let connectors: BTreeSet<_> = sources.map(|(connector, _)| connector).collect();
     if !connectors.is_empty() && !takes_deliveries && !is_unserved {
         output::warn("the coordinator has no coordinator.delivery_secret, so no event of a forge reaches it");
     }

@@ -81,6 +81,7 @@ impl From<SubmitError> for ApiError {
     fn from(error: SubmitError) -> Self {
         match error {
             SubmitError::Plan(_)
+            | SubmitError::Preflight(_)
             | SubmitError::Rules(_)
             | SubmitError::PlanTooLarge
             | SubmitError::SourceMissing

@@ -33,6 +33,9 @@ const CHECKS_AT_ONCE: usize = 16;
 pub enum SubmitError {
     #[error(transparent)]
     Plan(#[from] baton_plan::Diagnostics),
+    /// The plan is sound, and none of the workers that are enrolled now could run it.
+    #[error(transparent)]
+    Preflight(baton_plan::Diagnostics),
     #[error(transparent)]
     Rules(#[from] Violation),
     #[error("with its defaults filled in, the plan is too large for the log; split it")]
@@ -184,7 +187,7 @@ impl Submitter {
             return Ok(Vec::new());
         }
         let workers: Vec<_> = self.leader.call(|term| term.engine.workers().map(|(_, view)| view).collect()).await?;
-        Ok(parsed.preflight(&RunId::new(now(), random()), |pool| declared(&workers, pool))?)
+        parsed.preflight(&RunId::new(now(), random()), |pool| declared(&workers, pool)).map_err(SubmitError::Preflight)
     }
 
     async fn check_files(&self, files: &BTreeMap<String, PlanFile>) -> Result<(), SubmitError> {

@@ -1,8 +1,17 @@
 //! The triggers, each in a row that the coordinator signs.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
-use baton_proto::{Digest, Time, TokenKey, api::NewTrigger, log::RowKind, to_json, trigger::On};
+use baton_proto::{
+    Digest, Time, TokenKey,
+    api::NewTrigger,
+    log::{Keyring, RowKind},
+    to_json,
+    trigger::On,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -167,7 +176,7 @@ impl Store {
     }
 }
 
-fn read_row(columns: Columns, keys: &std::sync::Arc<baton_proto::log::Keyring>) -> StoredTrigger {
+fn read_row(columns: Columns, keys: &Arc<Keyring>) -> StoredTrigger {
     let (name, about, signature, next_tick) = columns;
     StoredTrigger {
         name,

@@ -8,6 +8,7 @@ use baton_proto::{
     trigger::EventKind,
 };
 use futures::future::try_join_all;
+use tokio::time::timeout;
 
 use super::{
     filter::check_addressed,
@@ -17,12 +18,17 @@ use super::{
     payload::{Change, ForgeEvent},
     starter::{Occasion, Pass, Starter, TriggerError},
 };
-use crate::store::{InboxRow, Store, StoreError, StoredTrigger};
+use crate::{
+    store::{InboxRow, Store, StoreError, StoredTrigger},
+    striped_lock::StripedLock,
+};
 
 /// For this long after its arrival, a delivery waits for a worker or a forge. Then it counts as a failure.
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// A delivery that is meant for none of more triggers than this is noted once, and not for each.
 const MOST_NOTES: usize = 10;
+/// A delivery that waits longer for another of its commit makes room for those behind it.
+const TURN_TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
@@ -35,11 +41,19 @@ pub struct Matcher {
     inbox: Arc<Inbox>,
     starter: Arc<Starter>,
     forge: ForgeClient,
+    /// By commit. Its checks often end together, and one answer of the forge then settles them all.
+    commits: StripedLock,
 }
 
 impl Matcher {
     pub fn new(store: &Store, inbox: &Arc<Inbox>, starter: &Arc<Starter>, forge: ForgeClient) -> Self {
-        Self { store: store.clone(), inbox: inbox.clone(), starter: starter.clone(), forge }
+        Self {
+            store: store.clone(),
+            inbox: inbox.clone(),
+            starter: starter.clone(),
+            forge,
+            commits: StripedLock::default(),
+        }
     }
 
     /// Safe to repeat and to cancel.
@@ -51,6 +65,13 @@ impl Matcher {
             return Ok(Progress::Done);
         };
         let Some(kind) = event.change.kind() else { return self.note_push(row, &event).await };
+        let _turn = match &event.change {
+            Change::Check { commit, .. } => match timeout(TURN_TIMEOUT, self.commits.lock(&commit.hex())).await {
+                Ok(turn) => Some(turn),
+                Err(_) => return Ok(Progress::TryAgain),
+            },
+            _ => None,
+        };
         let triggers = self.store.triggers().await?;
         let listeners = triggers.iter().filter_map(|trigger| {
             let on = &trigger.claimed.as_ref()?.on;

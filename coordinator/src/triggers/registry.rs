@@ -8,7 +8,7 @@ use std::{
 use baton_backends::{now, random};
 use baton_plan::{Options, Schedule};
 use baton_proto::{
-    Digest, Nonce, Time,
+    Digest, NameProof, Nonce, Time,
     api::{AddedTrigger, FireTrigger, NewTrigger, PassedOver, Submitted, TriggerPause, TriggerView},
     to_json,
     trigger::{EVENT_PARAMS, EventKind},
@@ -78,7 +78,7 @@ impl Registry {
         let mut record = TriggerRecord {
             name,
             owner: owner.name.clone(),
-            owner_key: (owner.proof == baton_proto::NameProof::NamedToken).then_some(owner.key),
+            owner_key: (owner.proof == NameProof::NamedToken).then_some(owner.key),
             on: parsed.on.clone().unwrap_or_default(),
             event_params: declared.clone().map(str::to_owned).collect(),
             required_params: declared.filter(|param| parsed.unset_params.contains(*param)).map(str::to_owned).collect(),

@@ -1,6 +1,6 @@
 //! Starts a trigger's run, once for each occasion, and records why if there is none.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use baton_backends::{BlobError, now};
 use baton_proto::{
@@ -22,6 +22,8 @@ use crate::{
 pub(super) const LABEL: &str = "trigger";
 pub(super) const DAMAGED: &str = "its row in the database is not one that a coordinator wrote; add it again";
 const MAX_REASON_BYTES: usize = 2000;
+/// Every worker has enrolled with a new leader by then.
+const ENROLMENT_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TriggerError {
@@ -158,7 +160,13 @@ impl Starter {
         if let Some(repeat) = self.repeat_of(name, &occasion.key).await? {
             return Ok(Some(repeat));
         }
-        Ok(Some(match self.start(name, occasion).await {
+        let mut started = self.start(name, occasion).await;
+        // A missed tick fires as a term begins, when the leader may know only some of the workers.
+        if matches!(started, Err(TriggerError::Submit(SubmitError::Preflight(_)))) {
+            tokio::time::sleep(ENROLMENT_TIME).await;
+            started = self.start(name, occasion).await;
+        }
+        Ok(Some(match started {
             Ok(Submitted { created: true, id, .. }) => {
                 tracing::info!(trigger = name, run = %id, event = %occasion.event, "a trigger started a run");
                 return Ok(None);
