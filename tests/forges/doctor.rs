@@ -38,6 +38,8 @@ fn doctor_tells_reading_from_writing_and_writes_nothing(forge: Forge) {
     let reader = |more: &str| setup(more).env("HUB_TOKEN", forge.token(MALLORY));
     assert_found(reader(""), [true, false], "mallory may not push to acme/app");
     assert_found(reader("targets = []"), [true, true], "it only comments");
+    let read_only = setup("").env("HUB_TOKEN", forge.read_only_token());
+    assert_found(read_only, [true, false], "the token's scopes allow no push to acme/app");
     repo.api(OWNER, "PATCH", "", json!({"archived": true}));
     assert_found(setup(""), [true, false], "acme/app is archived");
     let only_reads = |it: &super::proxy::Request| it.method == "GET" || it.target.ends_with("/git-upload-pack");

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::{Engine as _, engine::general_purpose::STANDARD};
 use baton_test_services::ForgeServer;
 
 use super::proxy::Request;
@@ -9,7 +10,7 @@ pub use super::{
     proxy::{Fault, Proxy, Trap},
     repo::Repo,
 };
-use crate::harness::{Setup, Value, json, repository};
+use crate::harness::{Setup, Value, json, repository, text};
 
 /// The account of the connector's token. It may push.
 pub const BOT: &str = "baton-bot";
@@ -70,6 +71,18 @@ impl Forge {
 
     pub fn token(&self, who: &str) -> String {
         self.server.token(who)
+    }
+
+    /// A token of the connector's account that may only read.
+    pub fn read_only_token(&self) -> String {
+        if !self.is_gitea() {
+            return "read-only-token".to_owned();
+        }
+        let login = format!("Basic {}", STANDARD.encode(format!("{BOT}:made-up-password")));
+        let token = json!({"name": "reader", "scopes": ["read:repository", "read:issue", "read:user"]});
+        let made =
+            self.request_with(&[("authorization", &login)], "POST", &format!("/api/v1/users/{BOT}/tokens"), &token);
+        text(&made.1["sha1"]).to_owned()
     }
 
     /// The connector `hub`, which may read `acme/*` and write `baton/*` there. A line of `more` replaces its key's.

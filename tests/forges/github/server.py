@@ -33,6 +33,7 @@ from model import (
 from routes import ROUTES
 
 APP_ID = 4242
+READ_ONLY = "read-only-token"
 
 
 class Site:
@@ -41,6 +42,7 @@ class Site:
         self.lock = threading.RLock()
         self.repos, self.downloads = {}, {}
         self.tokens = {f"token-of-{login}": (login, math.inf) for login in PEOPLE}
+        self.tokens[READ_ONLY] = ("baton-bot", math.inf)
         self.limited_until, self.last_write = 0, -math.inf
         self.settings = {
             # {"kind": "primary" or "secondary", "method", "seconds"}: Baton's next such request meets it.
@@ -280,7 +282,8 @@ class Call(BaseHTTPRequestHandler):
         self.login = self.sign_in()
         repo = self.repo(name)
         is_push = "git-receive-pack" in self.path
-        if is_push and (repo.archived or not repo.can_push(self.login)):
+        may_push = repo.can_push(self.login) and self.credential() != READ_ONLY
+        if is_push and (repo.archived or not may_push):
             return self.reply(
                 403,
                 {"Content-Type": "text/plain"},

@@ -119,9 +119,11 @@ async fn probe_forge(forge: &Forge, host: &GitHost, targets: &[String]) -> Resul
     } else if !obstacles.is_empty() {
         not_ready(baton_proto::text::some_of(obstacles.iter().map(|why| baton_proto::text::line(why))))
     } else if targets.is_empty() {
-        ready("it only comments, as it has no `targets`; only a write shows whether the token's scopes allow it")
+        ready("only a comment shows whether the token may write one; it only comments, as it has no `targets`")
     } else {
-        ready("the account may push; only a write shows whether the token's scopes and the branch's rules allow it")
+        ready(
+            "the token may push; only a write shows whether a branch's rules allow it, and whether the token may comment",
+        )
     };
     Ok(ProbedAccess { read, write, tools: forge::TOOLS.map(str::to_owned).into() })
 }

@@ -45,6 +45,11 @@ impl ForgeAddress {
         format!("{}/{{repo}}.git", self.web.as_str().trim_end_matches('/'))
     }
 
+    /// What git reads first when it pushes.
+    pub(super) fn push_advertisement(&self, repo: &str) -> String {
+        self.git_template().replace("{repo}", repo) + "/info/refs?service=git-receive-pack"
+    }
+
     /// Each part is escaped, so none can lead to another route.
     pub(super) fn route<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> Url {
         let mut url = self.api.clone();

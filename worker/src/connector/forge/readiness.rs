@@ -1,9 +1,10 @@
 //! Asks a forge who the connector is and what it may do there, without writing.
 
 use baton_proto::Failure;
+use reqwest::StatusCode;
 
 use super::{
-    client::ForgeClient,
+    client::{ForgeClient, describe},
     repo::{ForgeRepo, Repository},
     server::{Forge, SHORT_RATE_LIMIT_WAIT},
 };
@@ -49,7 +50,21 @@ impl ForgeRepo<'_> {
             access.cannot_comment.extend(lacking(&TO_COMMENT));
         } else if !repository.permissions.is_some_and(|rights| rights.push) {
             access.cannot_push.push(format!("{} may not push to {name}", access.login));
+        } else if !self.may_begin_push().await? {
+            access.cannot_push.push(format!("the token's scopes allow no push to {name}"));
         }
         Ok(())
+    }
+
+    /// The API shows the account's rights, and a token may have fewer. A forge checks those on a push's first read.
+    async fn may_begin_push(&self) -> Result<bool, Failure> {
+        let token = self.secrets().await?.named.pop().map(|(_, token)| token);
+        let request = self.client.http.get(self.client.forge.address.push_advertisement(&self.name));
+        let reply = request.basic_auth("x-access-token", token).send().await;
+        match reply.map_err(|error| self.client.failure(describe(error)))?.status() {
+            status if status.is_success() => Ok(true),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => Ok(false),
+            status => Err(self.client.failure(format!("git's route to {} gave {status}", self.name))),
+        }
     }
 }
