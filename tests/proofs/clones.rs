@@ -18,7 +18,7 @@ fn an_audit_that_cannot_fetch_or_lacks_history_says_so_and_is_not_green() {
     shallow.ran("main..topic", &[]).exits(1).says(&format!("no_proof at {by_hand}"));
     let shallow = project.reviewer("shallower", "--depth=1 --branch=topic");
     for commits in ["HEAD", "HEAD~1..HEAD", "origin/main..HEAD"] {
-        shallow.ran(commits, &[]).exits(2).says("git fetch --unshallow");
+        shallow.ran(commits, &[]).exits(2).says("error: this clone is shallow").says("git fetch --unshallow");
     }
     shallow.site.sh("git fetch -q --deepen=1");
     assert_eq!(shallow.verdict("HEAD"), "id");
@@ -38,6 +38,11 @@ fn an_audit_that_cannot_fetch_or_lacks_history_says_so_and_is_not_green() {
     reviewer.ran(&pushed, &[]).exits(2).says("other, upstream");
     reviewer.ran(&pushed, &["--remote=other"]).exits(4).says("cannot fetch the proofs").says("--offline");
     reviewer.ran(&pushed, &["--offline"]).ok();
+    reviewer
+        .site
+        .baton(&["audit", &pushed, "--key", &reviewer.key, "--offline", "--allow", ""])
+        .exits(1)
+        .says("on its caveats");
     reviewer.ran("main...topic", &[]).exits(2).says("two dots");
     reviewer.ran("absent.tar", &[]).exits(2).says("cannot read absent.tar").says("has no commit");
     reviewer.ran(&pushed, &["--commit", &pushed]).exits(2).says("are for a bundle");

@@ -3,7 +3,7 @@
 
 mod commits;
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, str::FromStr};
 
 use baton_backends::Anchors;
 use baton_proto::{
@@ -34,7 +34,7 @@ pub struct AuditArgs {
     key: Vec<String>,
     /// Accept the caveats with this code; may be repeated
     #[arg(long, value_name = "CODE", value_delimiter = ',')]
-    allow: Vec<CaveatCode>,
+    allow: Vec<Allowed>,
     /// With a bundle: also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL")]
     anchor: Option<String>,
@@ -44,6 +44,24 @@ pub struct AuditArgs {
     /// With commits: fetch nothing, and use the proofs that this clone has
     #[arg(long, conflicts_with = "remote")]
     offline: bool,
+}
+
+/// An empty value allows nothing, so that a script's list of codes may be empty.
+#[derive(Clone)]
+struct Allowed(Option<CaveatCode>);
+
+impl FromStr for Allowed {
+    type Err = <CaveatCode as FromStr>::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Some(text).filter(|text| !text.is_empty()).map(str::parse).transpose().map(Self)
+    }
+}
+
+impl AuditArgs {
+    fn allowed(&self) -> Vec<CaveatCode> {
+        self.allow.iter().filter_map(|allowed| allowed.0).collect()
+    }
 }
 
 pub(super) async fn audit(cx: &mut Context, args: &AuditArgs) -> Result<Exit> {
@@ -61,7 +79,7 @@ pub(super) async fn audit(cx: &mut Context, args: &AuditArgs) -> Result<Exit> {
     };
     let verifier = Verifier::trusting(Trust::Keys(trusted)).requiring(commit).keeping_attempts();
     let (report, bundle) = bundle_file::open(&args.bundle, verifier, anchors).await?;
-    let audit = audit::audit(&report, bundle, &args.allow).await?;
+    let audit = audit::audit(&report, bundle, &args.allowed()).await?;
     cx.out.result(&audit, || show::audit::render(&audit))?;
     trust::advise_on_unknown_key(&args.key, &report);
     Ok(if audit.ok { Exit::Success } else { Exit::Failed })

@@ -13,7 +13,7 @@ use crate::{
     show,
 };
 
-const UNSHALLOW: &str = "this clone is shallow; run `git fetch --unshallow`, or check out with `fetch-depth: 0`";
+const UNSHALLOW: &str = "run `git fetch --unshallow`, or check out with `fetch-depth: 0`";
 
 pub(super) struct NamedCommits {
     repository: Repository,
@@ -55,11 +55,14 @@ pub(super) async fn named(args: &AuditArgs) -> Result<Option<NamedCommits>> {
     for end in ends {
         let revision = if end.is_empty() && !text.is_empty() { "HEAD" } else { end };
         let Some(commit) = source::find_commit(&folder, revision).await? else {
+            let absent = format!("has no commit {revision:?}");
+            if repository.is_shallow().await? {
+                let message = format!("this clone is shallow and {absent}, and no bundle is at {text:?}");
+                return Err(Error::new(Kind::Io, message).hint(UNSHALLOW));
+            }
             let unread = fs::read(text).err().map(|cause| format!("cannot read {text}: {cause}; and "));
-            let message = format!("{}this repository has no commit {revision:?}", unread.unwrap_or_default());
-            let hint =
-                if repository.is_shallow().await? { UNSHALLOW } else { "name a bundle, or fetch the commit first" };
-            return Err(Error::new(Kind::Io, message).hint(hint));
+            let message = format!("{}this repository {absent}", unread.unwrap_or_default());
+            return Err(Error::new(Kind::Io, message).hint("name a bundle, or fetch the commit first"));
         };
         commits.push(commit);
     }
@@ -84,9 +87,11 @@ pub(super) async fn audit(cx: &mut Context, args: &AuditArgs, named: NamedCommit
     }
     let audit = match Box::pin(audit_fetched(&named, args, keys)).await {
         Ok(audit) => audit,
-        Err(error) if repository.is_shallow().await? => return Err(error.hint(UNSHALLOW)),
+        Err(error) if repository.is_shallow().await? => {
+            return Err(lacking("is shallow, and lacks history", error).hint(UNSHALLOW));
+        }
         Err(error) if repository.is_partial().await? => {
-            return Err(error.hint("this clone is partial, and lacks old files; clone without `--filter`"));
+            return Err(lacking("is partial, and lacks old files", error).hint("clone without `--filter`"));
         }
         Err(error) => return Err(error),
     };
@@ -100,6 +105,11 @@ pub(super) async fn audit(cx: &mut Context, args: &AuditArgs, named: NamedCommit
     Ok(if audit.ok { Exit::Success } else { Exit::Failed })
 }
 
+/// Git's own words name only the object that it missed.
+fn lacking(what: &str, error: Error) -> Error {
+    Error { message: format!("this clone {what} that the audit needs ({})", error.message), ..error }
+}
+
 async fn audit_fetched(named: &NamedCommits, args: &AuditArgs, keys: &[LogKey]) -> Result<CommitsAudit> {
     let NamedCommits { repository, from, to } = named;
     let scratch = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
@@ -109,7 +119,7 @@ async fn audit_fetched(named: &NamedCommits, args: &AuditArgs, keys: &[LogKey]) 
         (Some(from), _) | (None, &[from, _, ..]) => objects.range(from, *to).await?,
         (None, _) => vec![*to],
     };
-    audit::audit_commits(&objects, &repository.proof_refs().await?, commits, keys, &args.allow).await
+    audit::audit_commits(&objects, &repository.proof_refs().await?, commits, keys, &args.allowed()).await
 }
 
 /// No error quotes `given`, which may be a URL with a password.
