@@ -17,6 +17,8 @@ pub enum ScheduleError {
         quoted(cron)
     )]
     Cron { cron: String, why: String },
+    #[error("the step in {} is longer than its field, which starts over first: list the times instead", quoted(.0))]
+    LongStep(String),
     #[error("{} never ticks: no month of it has that day", quoted(.0))]
     Never(String),
     #[error("{} is not a time zone: use a name from the IANA database, such as Europe/Paris or UTC", quoted(.0))]
@@ -39,6 +41,9 @@ impl Schedule {
             cron: parsed.map_err(|why| ScheduleError::Cron { cron: cron.clone(), why: why.to_string() })?,
             zone: zone.ok_or_else(|| ScheduleError::Zone(timezone.clone()))?,
         };
+        if let Some(part) = long_step(cron) {
+            return Err(ScheduleError::LongStep(part.to_owned()));
+        }
         if schedule.next_after(Time(0)).is_none() { Err(ScheduleError::Never(cron.clone())) } else { Ok(schedule) }
     }
 
@@ -48,6 +53,15 @@ impl Schedule {
         let next = self.cron.find_next_occurrence(&from, false).ok()?;
         next.timestamp().as_millisecond().try_into().ok().map(Time)
     }
+}
+
+/// `*/90` in the minutes would tick every hour.
+fn long_step(cron: &str) -> Option<&str> {
+    const FIELD_LENGTHS: [u32; 5] = [60, 24, 31, 12, 7];
+    cron.split_whitespace().zip(FIELD_LENGTHS).find_map(|(field, length)| {
+        let step = |part: &str| part.split_once('/')?.1.parse::<u32>().ok();
+        field.split(',').find(|part| step(part).is_some_and(|step| step > length))
+    })
 }
 
 #[cfg(test)]

@@ -60,6 +60,8 @@ pub struct ChecksReport {
     pub failed: Vec<FailedCheck>,
     /// The number of the branch's open pull request.
     pub number: Option<u64>,
+    /// The branch has had a pull request, and none is open.
+    pub is_closed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,8 @@ const YEARLY: &str = "schedule: {cron: '0 0 1 7 *'}";
 fn a_trigger_is_added_replaced_paused_fired_and_removed() {
     let local = Local::new();
     assert_eq!(local.json(&["trigger", "list"]), json!([]));
+    local.write("plan.yaml", plan("slow", "schedule: {cron: '*/90 * * * *'}", "nodes: {a: {run: x}}"));
+    local.baton(&["trigger", "add"]).exits(2).says("longer than its field");
     let says = |word| {
         let node =
             format!("nodes: {{a: {{run: 'echo {word} $BATON_PARAM_EVENT $BATON_PARAM_WHO $BATON_PARAM_REPO'}}}}");

@@ -43,7 +43,8 @@ fn a_coordinator_with_no_secret_takes_no_delivery_and_says_so() {
     let local = Local::new();
     let (_serve, url) = serve(&local);
     local.write("plan.yaml", plan("echo", ON_COMMENT, ECHO));
-    local.baton(&["trigger", "add"]).ok().says("no event of a forge reaches it");
+    local.baton(&["trigger", "add"]).ok().says("no event of a forge reaches it").says("no worker has a forge");
+    local.baton(&["trigger", "list"]).ok().says("comment /baton at hub");
     assert_eq!(deliver(&local, &url, "issue_comment", &comment("acme/app", "ana", "/baton")), 404);
     let short = local.launch(&["runs"]).env("BATON_COORDINATOR__DELIVERY_SECRET", "hunter2").run();
     assert!(!short.exits(2).says("at least 20 bytes").stderr.contains("hunter2"));

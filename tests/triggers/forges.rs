@@ -50,7 +50,7 @@ fn only_a_listed_persons_new_command_starts_a_run(forge: Forge) {
     let served = Served::start(&forge);
     let Served { local, repo, .. } = &served;
     let on = format!("comment: {{connector: hub, repos: [acme/*], command: /baton, actors: [{ALICE}, {BOT}]}}");
-    add(local, &plan("answer", &on, SHOWS_EVENT), &[]);
+    assert_eq!(add(local, &plan("answer", &on, SHOWS_EVENT), &[])["unknown_connectors"], json!([]));
     let issue = repo.open_issue(MALLORY, "It crashes", "/baton");
     repo.comment(MALLORY, issue, "/baton");
     assert_has(text(&passed_over(local, "answer", "unlisted_actor")["what"]), "acme/app#1 by mallory");
@@ -153,6 +153,10 @@ nodes:
     passed_over(local, "mend", "checks_passed");
     repo.set_status(&last, "unit", "failure", "flaky");
     assert_eq!(round(3), 1);
+
+    repo.close(repo.open_pull_request(BOT, BRANCH, "Unwanted"));
+    repo.set_status(&tip(), "unit", "failure", "too late");
+    passed_over(local, "mend", "closed");
 
     add(local, &plan("listen", ON_COMMENT.replace("ana", ALICE).as_str(), "nodes: {a: {run: 'true'}}"), &[]);
     repo.comment(ALICE, repo.open_pull_request(ALICE, BRANCH, "Work"), "/baton");

@@ -114,7 +114,7 @@ async fn add(cx: &mut Context, args: &PlanArgs, labels: &[(String, String)]) -> 
     if found_locally.is_none() {
         plan.warn(&added.warnings);
     }
-    let AddedTrigger { trigger, replaced, takes_deliveries, .. } = &added;
+    let AddedTrigger { trigger, replaced, takes_deliveries, unknown_connectors, .. } = &added;
     let verb = if *replaced { "Replaced" } else { "Added" };
     out.result(&added, || format!("{verb} the trigger {}{}\n", text::line(&trigger.name), next_run(trigger)))?;
     if let Some(pause) = &trigger.paused {
@@ -123,7 +123,14 @@ async fn add(cx: &mut Context, args: &PlanArgs, labels: &[(String, String)]) -> 
     let is_unserved = note_if_unserved(session);
     let sources = trigger.on.kinds().filter_map(|kind| trigger.on.source(kind));
     let connectors: BTreeSet<_> = sources.map(|(connector, _)| connector).collect();
-    if !connectors.is_empty() && !takes_deliveries && !is_unserved {
+    // With no `serve`, the answer came from a process that has no worker and takes no deliveries.
+    let settings = cx.settings()?;
+    let has_secret = if is_unserved { settings.delivery_secret.is_some() } else { *takes_deliveries };
+    for name in unknown_connectors.iter().filter(|name| !is_unserved || settings.connectors.get(name).is_none()) {
+        let name = text::line(name);
+        output::warn(format_args!("no worker has a forge connector named `{name}`; check the name in `on`"));
+    }
+    if !connectors.is_empty() && !has_secret {
         output::warn("the coordinator has no coordinator.delivery_secret, so no event of a forge reaches it");
     }
     for connector in connectors {

@@ -68,9 +68,9 @@ fn row(trigger: &TriggerView) -> [String; 6] {
 fn events(on: &On) -> String {
     let events = [
         on.schedule.as_ref().map(|on| format!("\"{}\" {}", on.cron, on.timezone)),
-        on.comment.as_ref().map(|on| format!("comment {}", on.command)),
-        on.label.as_ref().map(|on| format!("label {}", on.name)),
-        on.checks_failed.as_ref().map(|_| "failed checks".to_owned()),
+        on.comment.as_ref().map(|on| format!("comment {} at {}", on.command, on.connector)),
+        on.label.as_ref().map(|on| format!("label {} at {}", on.name, on.connector)),
+        on.checks_failed.as_ref().map(|on| format!("failed checks at {}", on.connector)),
     ];
     events.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

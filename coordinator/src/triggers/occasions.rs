@@ -143,9 +143,12 @@ impl Candidate<'_> {
         let repo = repo.unwrap_or_default();
         let question =
             ChecksQuestion { connector: connector.clone(), repo: repo.clone(), branch: branch.clone(), commit };
-        let ChecksReport { tip, have_ended, failed, number } = self.ask(Ask::Checks(question)).await?;
+        let ChecksReport { tip, have_ended, failed, number, is_closed } = self.ask(Ask::Checks(question)).await?;
         if tip != Some(commit) {
             return pass(PassReason::NotTip, format!("the commit is not the tip of {}", short(&branch)));
+        }
+        if is_closed {
+            return pass(PassReason::Closed, format!("the pull request of {} is closed", short(&branch)));
         }
         if !have_ended {
             return pass(PassReason::ChecksRunning, "other checks of the commit have not ended");

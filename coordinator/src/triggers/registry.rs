@@ -1,7 +1,7 @@
 //! Adds, lists, pauses, resumes, fires and removes triggers.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -11,7 +11,7 @@ use baton_proto::{
     Digest, NameProof, Nonce, Time,
     api::{AddedTrigger, FireTrigger, NewTrigger, PassedOver, Submitted, TriggerPause, TriggerView},
     to_json,
-    trigger::{EVENT_PARAMS, EventKind},
+    trigger::{EVENT_PARAMS, EventKind, On},
 };
 use tokio::sync::Mutex;
 
@@ -86,6 +86,8 @@ impl Registry {
             submission: Digest::of(submission.as_bytes()),
         };
 
+        let unknown_connectors = self.unknown_connectors(&record.on).await?;
+
         let _changing = self.begin_change().await?;
         let earlier = self.store.trigger(&record.name).await?;
         let mut next_tick = None;
@@ -110,8 +112,22 @@ impl Registry {
             trigger: self.show(&record.name).await?,
             replaced: earlier.is_some(),
             takes_deliveries: self.takes_deliveries,
+            unknown_connectors,
             warnings,
         })
+    }
+
+    /// They do not refuse the trigger, as the only worker that has one may be down, or not yet started.
+    async fn unknown_connectors(&self, on: &On) -> Result<BTreeSet<String>, TriggerError> {
+        let named = on.kinds().filter_map(|kind| on.source(kind));
+        let mut unknown: BTreeSet<String> = named.map(|(connector, _)| connector.to_owned()).collect();
+        let strike_known = self.leader.call(move |term| {
+            for abilities in term.engine.workers().filter_map(|(_, worker)| worker.abilities) {
+                unknown.retain(|connector| !abilities.forges.contains(connector));
+            }
+            unknown
+        });
+        Ok(strike_known.await?)
     }
 
     /// Pausing again changes nothing.

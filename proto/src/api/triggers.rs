@@ -1,6 +1,6 @@
 //! Triggers as the API takes and shows them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -43,6 +43,8 @@ pub struct AddedTrigger {
     pub replaced: bool,
     /// Whether this coordinator listens to forges. It does not without `coordinator.delivery_secret`.
     pub takes_deliveries: bool,
+    /// The connectors in `on` that no worker has as a forge at this moment.
+    pub unknown_connectors: BTreeSet<String>,
     /// What the workers' connectors may not be able to do.
     pub warnings: Vec<Diagnostic>,
 }

@@ -76,9 +76,11 @@ impl ForgeRepo<'_> {
             let name = format!("{} more, whose logs are left out", others.len());
             failed.push(FailedCheck { name, url: None, log: text::some_of(names) });
         }
-        let number = self.open_pull_requests(branch).await?.first().map(|pull| pull.number);
+        let pulls = self.pull_requests(branch).await?;
+        let number = pulls.iter().find(|pull| pull.is_open).map(|pull| pull.number);
+        let is_closed = number.is_none() && !pulls.is_empty();
         // Last, so that a push while the logs were read is seen.
-        Ok(ChecksReport { tip: self.tip(branch).await?, have_ended, failed, number })
+        Ok(ChecksReport { tip: self.tip(branch).await?, have_ended, failed, number, is_closed })
     }
 
     async fn failed_check(&self, commit: CommitId, check: &Check) -> FailedCheck {

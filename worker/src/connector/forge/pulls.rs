@@ -112,16 +112,12 @@ impl ForgeRepo<'_> {
             found.sort_by_key(|pull| !pull.is_open);
             return Ok(found);
         }
-        let mut found = self.open_pull_requests(head_branch).await?;
+        let mut found = self.pulls_from(head_branch, &[("state", "open")]).await?;
         let login = self.login().await?;
         let closed = self.pulls_from(head_branch, &[("state", "closed"), ("poster", &login)]).await?;
         found.retain(|open| closed.iter().all(|closed| closed.number != open.number));
         found.extend(closed);
         Ok(found)
-    }
-
-    pub(super) async fn open_pull_requests(&self, head_branch: &str) -> Result<Vec<PullRequest>, Failure> {
-        self.pulls_from(head_branch, &[("state", "open")]).await
     }
 
     async fn pulls_from(&self, branch: &str, query: &[(&str, &str)]) -> Result<Vec<PullRequest>, Failure> {
