@@ -119,6 +119,17 @@ fn what_would_mislead_a_reviewer_is_refused_before_anyone_is_asked(forge: Forge)
     assert_has(text(&repo.pull_requests()[0]["body"]), "No check has passed on this tree");
     assert_eq!(repo.statuses(&repo.tip("baton/mend").unwrap())[0]["state"], "pending");
     assert_fails(&run(&user, PLAN, &["rev=baton/mend", "content=newer"]), "ship", "refused", "`update` is not set");
+
+    let careful = super::user(&forge, "");
+    let onto = PLAN.split("      pull_request").next().unwrap();
+    let waiting = run(&careful, onto, &["rev=baton/mend", "content=newer"]);
+    waiting.baton("approve", &["ship", "--show"]).says("the open pull request 1");
+    let tip = repo.tip("baton/mend");
+    repo.close(1);
+    approve(&waiting).exits(1);
+    assert_fails(&waiting, "ship", "drifted", "merged or closed");
+    assert_fails(&run(&careful, onto, &["rev=baton/mend", "content=newer"]), "ship", "refused", "nobody would see");
+    assert_eq!(repo.tip("baton/mend"), tip);
 }
 
 #[test]

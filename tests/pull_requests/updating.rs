@@ -104,6 +104,12 @@ fn a_newer_contract_supersedes_one_that_waits(forge: Forge) {
     assert_ne!(older.baton("approve", &["ship", "--digest", text(&stale)]).code, 0);
     assert_sound(&user, &older);
 
+    let unchanged = nightly().replace("role: implement,", "role: implement, allow_no_change: true,");
+    let withdrawn = run(&user, &unchanged, &["content=old"]);
+    let view = newer.wait_until("the newer run to end", |view| view["status"] == "succeeded");
+    assert_has(text(&view["nodes"]["ship"]["skipped"]), &withdrawn.id);
+    let newer = run(&user, &nightly(), &["content=newer"]);
+
     let by_hand = repo.push(ALICE, "baton/mend", &[("b.txt", "mine\n")]);
     approve(&newer);
     assert_fails(&newer, "ship", "drifted", &by_hand);

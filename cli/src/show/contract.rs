@@ -68,6 +68,7 @@ pub fn render(
                 ]);
                 let remarks = push.committed.iter().flat_map(|committed| &committed.remarks);
                 rows.extend(remarks.map(|remark| ("Files", remark.to_string())));
+                rows.extend(push.onto.map(|number| ("Joins", format!("the open pull request {number}"))));
                 let drops = push.drops.iter().flatten();
                 rows.extend(drops.map(|commit| ("Drops", format!("{commit}, which Baton pushed"))));
                 rows.extend(

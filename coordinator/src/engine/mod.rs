@@ -277,8 +277,8 @@ impl Engine {
 
     pub fn take_batch(&mut self) -> Batch {
         self.update_routes();
-        self.supersede_contracts();
         self.settle_without_workers();
+        self.supersede_contracts();
         self.request_children();
         let dispatched = self.schedule.poll_dispatch(&self.workers, self.now);
         let notices = dispatched.notices.into_iter().filter_map(|(pool, node)| Some((pool, self.runs.notice(&node)?)));

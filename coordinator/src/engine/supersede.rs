@@ -1,4 +1,4 @@
-//! Lets only the newest contract with `update` wait for a branch, so that nobody approves a stale one.
+//! Lets only the newest result of an `update` wait for a branch, so that nobody approves a stale one.
 
 use std::collections::HashMap;
 
@@ -6,33 +6,42 @@ use baton_proto::{RunId, Time, log::Event, run::RunState};
 
 use super::{Engine, node_key::NodeKey};
 
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Branch {
+    connector: String,
+    repo: Option<String>,
+    name: String,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct WaitingUpdates {
-    /// By the contract's target: since when it waits, and its node.
-    newest: HashMap<String, (Time, NodeKey)>,
-    /// Each with the run of a newer contract.
+    /// Since when its contract waits, and its node.
+    newest: HashMap<Branch, (Time, NodeKey)>,
+    /// Each with the run of a newer result.
     overtaken: Vec<(NodeKey, RunId)>,
 }
 
 impl WaitingUpdates {
     pub fn on_placed(&mut self, state: &RunState, key: &NodeKey) {
-        let Some(offer) = state.offer(key.1) else { return };
-        let known = self.newest.get(&offer.target).is_some_and(|(_, newest)| newest == key);
-        match (state.may_be_superseded(key.1), known) {
-            (false, true) => drop(self.newest.remove(&offer.target)),
-            (true, false) => {
-                let mut newer = (state.since(key.1), key.clone());
-                if let Some(mut older) = self.newest.remove(&offer.target) {
-                    // Runs are taken from the store in any order.
-                    if older.0 > newer.0 {
-                        std::mem::swap(&mut older, &mut newer);
-                    }
-                    self.overtaken.push((older.1, newer.1.0.clone()));
-                }
-                self.newest.insert(offer.target.clone(), newer);
+        let node = key.1;
+        let Some(effect) = state.spec(node).effect().filter(|effect| effect.action.updates()) else { return };
+        let name = effect.action.target().fill(state.values(node));
+        let branch = Branch { connector: effect.connector.clone(), repo: effect.repo.clone(), name };
+        let mut waiting = self.newest.remove(&branch).filter(|(_, other)| other != key);
+        let since = state.since(node);
+        let waits = state.may_be_superseded(node);
+        if waits || state.has_nothing_to_update(node) {
+            // Runs are taken from the store in any order.
+            if let Some((_, older)) = waiting.take_if(|(other, _)| *other <= since) {
+                self.overtaken.push((older, key.0.clone()));
             }
-            (true, true) | (false, false) => {}
+            match &waiting {
+                Some((_, newer)) if waits => self.overtaken.push((key.clone(), newer.0.clone())),
+                None if waits => waiting = Some((since, key.clone())),
+                _ => {}
+            }
         }
+        self.newest.extend(waiting.map(|waiting| (branch, waiting)));
     }
 }
 

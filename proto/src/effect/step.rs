@@ -75,6 +75,8 @@ pub struct Push {
     pub drops: Option<Vec<CommitId>>,
     /// The proof is pushed with the branch, or neither is.
     pub proof: bool,
+    /// The open pull request that the commit joins, if the contract has none of its own.
+    pub onto: Option<u64>,
 }
 
 impl Push {
@@ -150,6 +152,9 @@ impl WriteStep {
     pub(super) fn stop_condition(&self) -> Option<&'static str> {
         match self.operation {
             Operation::Append(_) => Some("No write if the description is no longer the value before."),
+            Operation::Push(Push { onto: Some(_), .. }) => {
+                Some("No write if the branch has moved, or its pull request is closed.")
+            }
             Operation::Push(_) | Operation::EarlierPush(_) => Some("No write if the branch has moved."),
             Operation::PullRequest(_) => {
                 Some("No write if a pull request of the branch has been opened, closed or edited.")

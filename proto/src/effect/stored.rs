@@ -84,6 +84,9 @@ enum StoredChange {
         /// The proof is pushed with the branch.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         proof: bool,
+        /// The open pull request that the commit joins.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        onto: Option<u64>,
     },
     /// An earlier run pushed the commit, so only the steps after that are made.
     EarlierPush { commit: CommitId, tree: TreeId },
@@ -126,10 +129,10 @@ impl TryFrom<StoredContract> for Contract {
             StoredChange::Append { text, repeats_before } => {
                 Operation::Append(Append { before, note: text, repeats_before })
             }
-            StoredChange::Push { from, tree, committed, parent, commit, drops, proof } => {
+            StoredChange::Push { from, tree, committed, parent, commit, drops, proof, onto } => {
                 let before = (!before.is_empty()).then(|| before.parse()).transpose();
                 let before = before.map_err(|_| FormatError::BranchPosition)?;
-                Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof })
+                Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof, onto })
             }
             StoredChange::EarlierPush { commit, tree } => Operation::EarlierPush(EarlierPush { commit, tree }),
             StoredChange::Comment { issue } => Operation::Comment { issue },
@@ -228,9 +231,9 @@ impl TryFrom<Contract> for StoredContract {
             Operation::Append(Append { before, note, repeats_before }) => {
                 (before, StoredChange::Append { text: note, repeats_before })
             }
-            Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof }) => (
+            Operation::Push(Push { before, from, tree, committed, parent, commit, drops, proof, onto }) => (
                 before.map(|at| at.to_string()).unwrap_or_default(),
-                StoredChange::Push { from, tree, committed, parent, commit, drops, proof },
+                StoredChange::Push { from, tree, committed, parent, commit, drops, proof, onto },
             ),
             Operation::EarlierPush(EarlierPush { commit, tree }) => {
                 (commit.to_string(), StoredChange::EarlierPush { commit, tree })

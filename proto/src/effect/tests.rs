@@ -102,6 +102,7 @@ fn push(before: Option<CommitId>) -> Result<Contract, Failure> {
         commit,
         drops: None,
         proof: false,
+        onto: None,
     };
     Ok(Contract::new(scope(), &policy(), vec![WriteStep::push("baton/x", push)?], Commit::trailer(&run), Vec::new()))
 }

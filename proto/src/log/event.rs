@@ -139,7 +139,7 @@ pub enum Event {
     Expired {
         node: NodeId,
     },
-    /// Since version 2: a contract with `update` waited for a person, and that run made a newer one for its branch.
+    /// Since version 2: a contract with `update` waited for a person, and that run has a newer result for its branch.
     Superseded {
         node: NodeId,
         by: RunId,

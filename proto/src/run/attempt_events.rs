@@ -128,7 +128,7 @@ impl RunState {
     }
 
     pub(super) fn supersede(&mut self, node: NodeIx, by: &RunId) {
-        self.skip_push(node, format!("run {by} has made a newer contract for its branch"));
+        self.skip_push(node, format!("run {by} has a newer result for its branch"));
         self.note_needless(node);
     }
 

@@ -76,6 +76,14 @@ impl RunState {
             && self.spec(node).effect().is_some_and(|effect| effect.action.updates())
     }
 
+    /// Whether the node's `update` has found nothing to push, which makes a contract that waits for its branch obsolete.
+    pub fn has_nothing_to_update(&self, node: NodeIx) -> bool {
+        let is_up_to_date = matches!(self.sealed(node).and_then(Outcome::effect), Some(EffectReport::UpToDate { .. }));
+        self.spec(node).effect().is_some_and(|effect| effect.action.updates())
+            && self.needless(node).is_some()
+            && (is_up_to_date || self.pushed_tree(node) == Some(self.source().tree))
+    }
+
     /// Whoever fires a trigger by hand has asked for the run, as its owner has.
     pub fn is_submitter(&self, name: &str) -> bool {
         name == self.submitted_by() || self.submission().trigger.as_ref().and_then(Triggered::fired_by) == Some(name)

@@ -143,6 +143,10 @@ impl RunState {
         let Some(by) = &mandate.approved_by else { return self.note_approval(node, None) };
         let message = format!("{by} approved the write in run {run}; only that run's log can tell how");
         self.note(node, vec![(CaveatCode::ApproverUnproven, message)]);
+        if mandate.caveats.contains(&CaveatCode::SelfApproved) {
+            let message = format!("{by} both submitted run {run} and approved its write");
+            self.note(node, vec![(CaveatCode::SelfApproved, message)]);
+        }
     }
 
     fn tests_pushed_tree(&self, node: NodeIx) -> bool {

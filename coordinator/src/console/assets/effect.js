@@ -92,6 +92,7 @@ export function contractTarget(contract, view) {
       "Checked tree": isPush && h("code", change.tree),
       "Committed tree": isPush && h("code", (change.committed ?? change).tree),
       Drops: change.drops?.length > 0 && [h("code", change.drops.join(" ")), ", which Baton pushed"],
+      Joins: change.onto && `The open pull request ${change.onto}`,
       Proof: change.proof && "Pushed with the branch. It shows the plan to whoever can clone.",
       Push: change.kind === "earlier_push" && "None, as an earlier run pushed this commit",
       "Commit status": contract.status && [contract.status.state, ...contract.status.caveats].join("; "),

@@ -3,6 +3,7 @@
 use baton_proto::{
     Code, CommitId, Failure,
     effect::{Account, PullRequestWrite, StandingPullRequest, check_branch},
+    forge::is_own_text,
     plan,
 };
 
@@ -116,6 +117,24 @@ fn commit_line(commit: CommitId) -> String {
 
 pub(super) async fn open_ones(forge: &ForgeRepo<'_>, branch: &str) -> Result<Vec<PullRequest>, Failure> {
     Ok(forge.pull_requests(branch).await?.into_iter().filter(|found| found.is_open).collect())
+}
+
+/// The open pull request that a push to the branch would join. A commit on one that Baton opened, and that people have
+/// merged or closed, would reach nobody.
+pub(super) async fn to_join(forge: &ForgeRepo<'_>, branch: &str) -> Result<Option<u64>, Failure> {
+    let all = forge.pull_requests(branch).await?;
+    if let Some(open) = all.iter().find(|found| found.is_open) {
+        return Ok(Some(open.number));
+    }
+    let login = forge.login().await?;
+    match all.iter().find(|found| found.author == login && is_own_text(&found.body)) {
+        None => Ok(None),
+        Some(closed) => Err(refused(format!(
+            "pull request {} of branch {branch} is merged or closed, so nobody would see this commit; reopen it, or \
+             give the effect a `pull_request` of its own",
+            closed.number
+        ))),
+    }
 }
 
 /// The branch's pull requests that Baton wrote, open or not, whose text has this line.

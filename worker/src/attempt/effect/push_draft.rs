@@ -74,7 +74,9 @@ impl PushDraft<'_> {
             }
         }
         let proof = connector.policy().publish_proof && context.has_second_version();
-        let push = Push { before, from, tree, committed, parent, commit, drops, proof };
+        let joins = before.is_some() && self.is_on_forge() && effect.action.pull_request().is_none();
+        let onto = if joins { pull_request::to_join(&connector.forge("push", repo)?, branch).await? } else { None };
+        let push = Push { before, from, tree, committed, parent, commit, drops, proof, onto };
         self.contract(WriteStep::push(branch, push)?, &session, ALL_STEPS).await
     }
 
@@ -101,6 +103,11 @@ impl PushDraft<'_> {
             return Err(Failure::new(Code::WriteUnverified, message));
         }
         self.contract(WriteStep::earlier_push(EarlierPush { commit, tree }), &session, &left.steps).await
+    }
+
+    /// A log of version 1 has no place for more than the push.
+    fn is_on_forge(&self) -> bool {
+        self.connector.is_forge() && self.context.has_second_version()
     }
 
     /// A pull request that people have closed is not missing: they have seen this change.
@@ -145,7 +152,7 @@ impl PushDraft<'_> {
         let repo = effect.repo.as_deref();
         let commit = push.commit().ok_or_else(|| Failure::new(Code::WorkerFault, "the step pushes no commit"))?;
         let mut steps = vec![push];
-        if effect.action.needs_forge() || (connector.is_forge() && context.has_second_version()) {
+        if effect.action.needs_forge() || self.is_on_forge() {
             let forge = connector.forge("pull_request", repo)?;
             let account = super::account(context).await?;
             match effect.action.pull_request() {

@@ -10,6 +10,7 @@ use baton_trees::git::Trees;
 
 use super::{
     forge_steps::{ForgeStep, ForgeWriter},
+    pull_request::open_ones,
     push::PushWriter,
 };
 use crate::{
@@ -64,7 +65,7 @@ impl ContractAttempt<'_> {
         let mut was_refused = false;
         let mut url = None;
         if self.write_intent == IntentState::Unspent {
-            self.check_later_steps().await?;
+            self.check_pull_request().await?;
         }
         for step in &contract.steps {
             let mut writer: Box<dyn StepWriter + '_> = match &step.operation {
@@ -105,7 +106,7 @@ impl ContractAttempt<'_> {
                     SendResult::Failed(failure) if writer.is_refusal(failure) => {
                         was_refused = true;
                         let advice = if step.intent() == Intent::Write {
-                            ""
+                            "; mend that, and start a new run"
                         } else {
                             "; mend that, and `baton rerun` makes the steps that are left"
                         };
@@ -133,8 +134,15 @@ impl ContractAttempt<'_> {
         })
     }
 
-    /// A branch is not pushed for a pull request that already cannot be written.
-    async fn check_later_steps(&self) -> Result<(), Failure> {
+    /// A branch is not pushed for a pull request that is gone, or that already cannot be written.
+    async fn check_pull_request(&self) -> Result<(), Failure> {
+        if let Some(number) = self.contract.push().and_then(|push| push.onto) {
+            let forge = self.connector.forge("push", self.contract.repo.as_deref())?;
+            if open_ones(&forge, &self.contract.target).await?.iter().all(|open| open.number != number) {
+                let message = format!("pull request {number} has been merged or closed, so nothing was pushed");
+                return Err(Failure::new(Code::Drifted, message));
+            }
+        }
         let Some(write) = self.pull_request() else { return Ok(()) };
         self.on_forge(ForgeStep::PullRequest(write)).prepare().await
     }

@@ -27,7 +27,8 @@ pub(super) async fn own_commits_lost(
         None if lost.len() > MOST_DROPPED => format!("more than {MOST_DROPPED} commits"),
         None => return Ok(lost),
     };
-    let message = format!("`update` would drop {why}; merge or delete the branch {branch}, or name another");
+    let message =
+        format!("`update` would drop {why}; once its work is merged or no longer wanted, delete the branch {branch}");
     Err(Failure::new(Code::Refused, message))
 }
 
