@@ -76,6 +76,9 @@ fn resized() -> Error {
 /// Files with these ids and no path, which is all that a [`ContentReader`] needs.
 pub(crate) async fn entries(repo: &Repo, ids: impl IntoIterator<Item = ObjectId>) -> Result<Vec<TreeEntry>, Error> {
     let ids: Vec<_> = ids.into_iter().collect();
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
     let wanted: String = ids.iter().map(|id| format!("{id}\n")).collect();
     let sizes = repo.git("cat-file").arg("--batch-check=%(objectsize)").input(wanted.into_bytes()).output().await?;
     let sizes = String::from_utf8_lossy(&sizes);

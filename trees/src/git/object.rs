@@ -46,6 +46,13 @@ pub fn loose(kind: &str, body: &[u8]) -> Vec<u8> {
     miniz_oxide::deflate::compress_to_vec_zlib(&[header(kind, body).as_bytes(), body].concat(), 1)
 }
 
+/// The body of the tree in a loose object's file.
+pub(crate) fn loose_tree(file: &[u8]) -> Option<Vec<u8>> {
+    let mut object = miniz_oxide::inflate::decompress_to_vec_zlib(file).ok().filter(|it| it.starts_with(b"tree "))?;
+    let header = object.iter().position(|&byte| byte == 0)?;
+    Some(object.split_off(header + 1))
+}
+
 /// The body of a commit that Baton makes itself. `time` is in seconds.
 pub(crate) fn commit(tree: TreeId, parent: Option<ObjectId>, time: u64, subject: &str) -> Vec<u8> {
     let parent = parent.map(|parent| format!("parent {parent}\n")).unwrap_or_default();

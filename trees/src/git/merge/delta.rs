@@ -29,7 +29,14 @@ pub(super) struct PathChange {
 
 impl PathChange {
     pub fn is_file(&self) -> bool {
-        matches!(self.before, PathState::File(..)) || matches!(self.after, PathState::File(..))
+        self.files().next().is_some()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = ObjectId> + use<> {
+        [self.before, self.after].into_iter().filter_map(|state| match state {
+            PathState::File(_, id) => Some(id),
+            PathState::Nothing | PathState::Folder(_) => None,
+        })
     }
 }
 

@@ -4,15 +4,11 @@
 //! as the merged file. Each note in git's result is then replaced with the merge that it stands for.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fs, io,
 };
 
-use super::{
-    GitMerge, INCOMING, MERGED,
-    attributes::Driver,
-    delta::{PathChange, PathState},
-};
+use super::{GitMerge, INCOMING, MERGED, attributes::Driver, delta::PathChange};
 use crate::git::{
     Error, Git, Importer, Listing, ObjectId, Repo, TreeEntry,
     content::entries,
@@ -38,6 +34,8 @@ pub(super) struct LongTexts {
     paths: BTreeSet<Vec<u8>>,
     /// Files are measured only once git is needed, which most merges never do.
     unmeasured: Vec<(Vec<u8>, ObjectId)>,
+    /// Files that have too few bytes to be long.
+    small: HashSet<ObjectId>,
 }
 
 /// What stands in for a note.
@@ -51,17 +49,21 @@ struct Resolved {
 impl LongTexts {
     pub fn see(&mut self, changes: &[PathChange]) {
         for change in changes.iter().filter(|change| !self.paths.contains(&change.path)) {
-            for state in [change.before, change.after] {
-                if let PathState::File(_, id) = state {
-                    self.unmeasured.push((change.path.clone(), id));
-                }
-            }
+            self.unmeasured.extend(change.files().map(|id| (change.path.clone(), id)));
         }
+    }
+
+    /// Measures the files of changes that are still to come, in one process for all of them.
+    pub async fn look_ahead(&mut self, repo: &Repo, ids: Vec<ObjectId>) -> Result<(), Error> {
+        let files = entries(repo, ids).await?;
+        self.small.extend(files.iter().filter(|file| file.size <= MOST_LINES).map(|file| file.id));
+        Ok(())
     }
 
     /// Makes `git` use the `special` drivers, and defer the merges of all the long texts seen so far.
     pub async fn defer(&mut self, repo: &Repo, special: &BTreeMap<Vec<u8>, Driver>, git: Git) -> Result<Git, Error> {
-        let unmeasured = std::mem::take(&mut self.unmeasured);
+        let mut unmeasured = std::mem::take(&mut self.unmeasured);
+        unmeasured.retain(|(_, id)| !self.small.contains(id));
         let files = entries(repo, unmeasured.iter().map(|(_, id)| *id)).await?;
         let (paths, large): (Vec<_>, Vec<&TreeEntry>) =
             unmeasured.into_iter().map(|(path, _)| path).zip(&files).filter(|(_, file)| file.size > MOST_LINES).unzip();

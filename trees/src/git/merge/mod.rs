@@ -146,6 +146,7 @@ impl<'a> Merger<'a> {
             drivers: (shortcut == Shortcut::Allowed).then(|| Drivers::of(&self.source.listing)),
         };
         let mut deltas = HashMap::new();
+        let mut has_looked_ahead = false;
         let mut clashes = Vec::new();
         let mut taken = Vec::new();
         for (position, &head) in heads.iter().enumerate() {
@@ -153,6 +154,7 @@ impl<'a> Merger<'a> {
             let pair = self.history.pair(&bases, head);
             if !deltas.contains_key(&pair) {
                 deltas = delta::between(&self.repo, self.upcoming_pairs(&state.joined, &heads[position..])).await?;
+                has_looked_ahead = shortcut == Shortcut::Forbidden;
             }
             let changes = deltas.get(&pair).ok_or_else(|| Error::unreadable("diff-tree"))?;
             let overlaps: Vec<&[u8]> =
@@ -164,6 +166,10 @@ impl<'a> Merger<'a> {
                 state.apply(changes);
                 state.record_author(changes, head);
             } else {
+                if !std::mem::replace(&mut has_looked_ahead, true) {
+                    let upcoming = deltas.values().flatten().flat_map(PathChange::files).collect();
+                    state.long_texts.look_ahead(&self.repo, upcoming).await?;
+                }
                 state.drivers.iter_mut().for_each(|drivers| drivers.see(changes));
                 let git_merge = Box::pin(self.by_git(&mut state, &bases, head)).await?;
                 if let Some(paths) = &git_merge.conflicts {
@@ -173,7 +179,10 @@ impl<'a> Merger<'a> {
                     }
                 }
                 let step = (state.merged_tree.id(), git_merge.tree);
-                let made = delta::between(&self.repo, [step]).await?.remove(&step).unwrap_or_default();
+                let made = match state.merged_tree.edits_to(&self.repo, git_merge.tree) {
+                    Some(edits) => edits,
+                    None => delta::between(&self.repo, [step]).await?.remove(&step).unwrap_or_default(),
+                };
                 state.apply(&made);
                 state.record_author(&made, head);
                 state.record_author(changes, head);

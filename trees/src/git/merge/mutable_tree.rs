@@ -1,11 +1,11 @@
 //! The tree of a merge under way. A change costs only the folders above it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fs};
 
 use baton_proto::TreeId;
 
 use super::delta::{PathChange, PathState};
-use crate::git::{Error, FileMode, Listing, ObjectId, Repo};
+use crate::git::{Error, FileMode, Listing, ObjectId, Repo, object};
 
 #[derive(Default)]
 pub(super) struct MutableTree {
@@ -75,6 +75,41 @@ impl MutableTree {
             (_, PathState::Folder(_)) => file == PathState::Nothing,
             (before, _) => file == before && folder.is_none(),
         }
+    }
+
+    /// The files that differ in `tree`, which git has just written, found with no process. Gives nothing if the two
+    /// trees have other paths, or a folder that differs is in a pack.
+    pub fn edits_to(&mut self, repo: &Repo, tree: TreeId) -> Option<Vec<PathChange>> {
+        let mut edits = Vec::new();
+        self.find_edits(repo, ObjectId(tree.0), b"", &mut edits).map(|()| edits)
+    }
+
+    fn find_edits(&mut self, repo: &Repo, other: ObjectId, folder: &[u8], edits: &mut Vec<PathChange>) -> Option<()> {
+        if self.object() == other {
+            return Some(());
+        }
+        let body = object::loose_tree(&fs::read(repo.file("objects").join(other.loose_path())).ok()?)?;
+        let mut rest = &body[..];
+        for (name, child) in &mut self.entries {
+            let (mode, after_mode) = rest.split_at(rest.iter().position(|&byte| byte == b' ')?);
+            let after_name =
+                after_mode[1..].strip_prefix(name.strip_suffix(b"/").unwrap_or(name))?.strip_prefix(b"\0")?;
+            let id;
+            (id, rest) = after_name.split_first_chunk()?;
+            let path = || [folder, name].concat();
+            match child {
+                TreeChild::Folder(below) if mode == b"40000" => {
+                    below.find_edits(repo, ObjectId(*id), &path(), edits)?
+                }
+                TreeChild::Folder(_) => return None,
+                TreeChild::File(own_mode, own_id) => {
+                    let before = PathState::File(*own_mode, *own_id);
+                    let after = PathState::File(FileMode::parse(mode)?, ObjectId(*id));
+                    edits.extend((before != after).then(|| PathChange { path: path(), before, after }));
+                }
+            }
+        }
+        rest.is_empty().then_some(())
     }
 
     pub fn apply(&mut self, changes: &[PathChange]) {
