@@ -15,6 +15,7 @@ mod forges;
 mod gates;
 pub mod harness;
 mod images;
+mod manual;
 mod observe;
 mod projects;
 mod proofs;

@@ -31,7 +31,6 @@ mod terminal;
 use std::{process::ExitCode, time::Duration};
 
 use baton_backends::telemetry::Telemetry;
-use clap::Parser;
 
 use crate::{
     commands::Cli,
@@ -47,7 +46,7 @@ const KEEP_FREED_MS: std::ffi::c_long = 25;
 
 fn main() -> ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MS);
-    let (out, result) = match Cli::try_parse() {
+    let (out, result) = match Cli::from_arguments() {
         Ok(cli) => (Output { json: cli.json }, run(cli)),
         Err(error) => {
             let mut flags = std::env::args_os().take_while(|argument| argument != "--");

@@ -121,7 +121,7 @@ def commands(baton, words=()):
     ):
         for entry in re.split(r"\n(?= {2,6}\S)", body.strip("\n")):
             spelling = re.split(r"\s{2,}", entry.strip())[0]
-            if heading == "Commands":
+            if heading != "Arguments" and not heading.lower().endswith("options"):
                 if spelling != "help":
                     found |= commands(baton, (*words, spelling))
                 continue

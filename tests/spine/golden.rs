@@ -56,9 +56,7 @@ fn write(folder: &str) {
     cancelled.process().kill();
     cancelled.baton("cancel", &[]).ok();
 
-    local.sh(&format!(
-        r#"rm -rf '{folder}'; mkdir -p '{folder}'; cd "$BATON_HOME"; tar -czf '{folder}/state.tar.gz' baton.db* blobs"#
-    ));
+    local.sh(&format!(r#"mkdir -p '{folder}'; cd "$BATON_HOME"; tar -czf '{folder}/state.tar.gz' baton.db* blobs"#));
     fs::write(format!("{folder}/key.pub"), local.key() + "\n").unwrap();
     fs::copy(succeeded.export(), format!("{folder}/succeeded.tar")).unwrap();
     fs::copy(cancelled.export(), format!("{folder}/cancelled.tar")).unwrap();

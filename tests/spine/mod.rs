@@ -14,6 +14,7 @@ mod example;
 mod failures;
 mod fleet;
 mod golden;
+mod golden_events;
 mod history;
 mod install;
 mod local;

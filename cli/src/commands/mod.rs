@@ -13,6 +13,7 @@ mod decide;
 mod doctor;
 mod from_bundle;
 mod gc;
+mod help;
 mod import;
 mod init;
 mod inspect;
@@ -39,7 +40,7 @@ mod workers;
 use std::path::PathBuf;
 
 use baton_proto::api::Verb;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(test)]
 pub use self::products::download;
@@ -74,6 +75,13 @@ pub struct Cli {
     pub command: Command,
 }
 
+impl Cli {
+    /// Parses this process's arguments.
+    pub fn from_arguments() -> std::result::Result<Self, clap::Error> {
+        Self::from_arg_matches(&help::grouped(Self::command()).try_get_matches()?)
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Write a plan to start from
@@ -88,11 +96,11 @@ pub enum Command {
     Import(import::Import),
     /// List runs, newest first
     Runs(inspect::RunsArgs),
-    /// Show how a run and its nodes stand
+    /// Show the status of a run and of its nodes
     Status(inspect::Status),
     /// Follow a run until nothing more can happen without a person
     Watch(RunName),
-    /// Say why a node is where it is
+    /// Say what a node waits for, or why it ended as it did
     Why(NodeName),
     /// List the tests of a node's check, failures first
     Tests(test_list::TestsArgs),
@@ -112,7 +120,7 @@ pub enum Command {
     Cancel(RunName),
     /// Carry on a run whose process ended, and follow it
     Resume(RunName),
-    /// Start another round of a node whose gate did not close
+    /// Start another round of a node whose check or review failed
     Fix(decide::Comment),
     /// Answer an agent's question
     Answer(decide::AnswerArgs),
@@ -124,7 +132,7 @@ pub enum Command {
     Resolve(decide::Comment),
     /// Read back what a run wrote, from the target alone
     Recover(recover::Recover),
-    /// Write a run's proof to a file
+    /// Write a run's bundle to a file
     Export(bundle::Export),
     /// Check an exported bundle, offline
     Verify(bundle::VerifyArgs),
@@ -154,7 +162,7 @@ pub enum Command {
     SetAside(RunName),
     /// Serve MCP on stdio, so that an agent can start and follow runs
     Mcp,
-    /// Check the settings, and all that they lead to
+    /// Check the settings, and every service that they name
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -272,16 +280,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_manual_has_every_command_and_flag() {
+    fn the_definitions_are_consistent() {
         Cli::command().debug_assert();
-        let manual = include_str!("../../../docs/cli.md");
-        for command in Cli::command().get_subcommands() {
-            let name = command.get_name();
-            let starts = |line: &&str| [' ', '`'].iter().any(|end| line.starts_with(&format!("| `{name}{end}")));
-            let row = manual.lines().find(starts).unwrap_or_else(|| panic!("docs/cli.md lacks {name}"));
-            for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
-                assert!(row.contains(&format!("--{flag}")), "docs/cli.md lacks {name} --{flag}");
-            }
-        }
     }
 }

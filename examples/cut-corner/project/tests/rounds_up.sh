@@ -1,0 +1,2 @@
+#!/bin/sh
+test "$(sh pages.sh 21)" = 3
