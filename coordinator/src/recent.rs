@@ -7,6 +7,7 @@ use std::{
 
 use baton_proto::{RunId, run::RunState};
 
+/// How many of the runs that last ended or were replayed stay in memory.
 const MOST_RUNS: usize = 64;
 /// The instances of a `for_each` count as nodes. The latest run is cached whatever its size.
 const MOST_NODES: usize = 50_000;

@@ -51,7 +51,7 @@ pub struct VerifyArgs {
     /// Also read the run's anchor from this bucket: https://HOST/BUCKET/PREFIX or s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL")]
     anchor: Option<String>,
-    /// Accept a bundle that declares its source or its logs left out
+    /// Accept a bundle that declares its source, its logs or its kept paths left out
     #[arg(long)]
     allow_withheld: bool,
 }

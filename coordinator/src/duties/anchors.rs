@@ -18,6 +18,7 @@ use crate::{
     store::{Store, StoreError},
 };
 
+/// How many anchors are written at once.
 const CONCURRENT_ANCHORS: usize = 8;
 /// How long a start waits for the bucket.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);

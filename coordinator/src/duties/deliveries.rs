@@ -15,6 +15,7 @@ use crate::{
     triggers::{Inbox, Matcher, Progress},
 };
 
+/// How many deliveries are worked on at once. The rest wait in the database.
 const CONCURRENT_DELIVERIES: usize = 64;
 /// How soon the leader finds what a standby has stored, and what is due another try.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -10,6 +10,7 @@ use super::{
     error::{StoreError, bounded, int},
 };
 
+/// The most events that one read of a log gives, with their seals.
 const EVENTS_PER_PAGE: u64 = 1000;
 /// An event is long if its line and its seal have more bytes together. A page of short ones has at most 4 MB.
 const LONG_EVENT_BYTES: u64 = 4000;

@@ -15,10 +15,13 @@ use crate::bus::transport::{Address, BusError, Incoming, MAX_MESSAGE, Requests, 
 
 const SIZE_HEADER: &str = "Baton-Size";
 const FETCH_HEADER: &str = "Baton-Fetch";
+/// A larger request or reply travels in pieces of this size.
 const PIECE: usize = 512 << 10;
 /// An offer is withdrawn when nobody has fetched from it for this long.
 const OFFER_LASTS: Duration = Duration::from_secs(30);
+/// How many requests in pieces one listener reads at once.
 const FETCHES_AT_ONCE: usize = 4;
+/// How many may wait for that. The callers of any more time out.
 const FETCHES_WAITING: usize = 1024;
 
 impl NatsClient {
