@@ -29,7 +29,7 @@ fn describe(site: &Site, parent: &str, names: &[&str], reference: &mut String) {
         let lines: Vec<_> = own.lines().map(str::trim_end).filter(|line| !line.contains("-h, --help")).collect();
         let usage = lines.join("\n");
         let usage = usage.trim_end().trim_end_matches("Options:").trim_end();
-        *reference += &format!("\n### {command}\n\n{about}.\n\n```text\n{usage}\n```\n");
+        *reference += &format!("\n### {command}\n\n{about}.\n\n```text\nUsage: {usage}\n```\n");
         for (_, names) in groups(&help) {
             describe(site, &command, &names, reference);
         }

@@ -58,11 +58,12 @@ fn it_passes_on_a_fleet_in_containers_with_its_nodes_on_different_workers() {
 #[test]
 fn every_example_is_valid() {
     let connectors = "[connectors.origin]\nkind = 'git'\nurl = 'r.git'\nallow_mutations = true\ntargets = ['baton/*']\n\
-                      [connectors.hub]\nkind = 'git'\nurl = '{repo}.git'\nrepos = ['*/*']\nallow_mutations = true\n\
+                      [connectors.hub]\nkind = 'gitea'\nurl = 'http://127.0.0.1:1'\nsecrets = ['HUB_TOKEN']\n\
+                      repos = ['*/*']\nallow_mutations = true\n\
                       targets = ['baton/*']\n[connectors.mirror]\nkind = 'git'\nurl = '{repo}.git'\nrepos = ['*/*']\n\
                       [connectors.catalogue]\nkind = 'datahub'\ncommand = ['false']\nallow_mutations = true\n\
                       targets = ['urn:li:dataset:(urn:li:dataPlatform:hive,orders,PROD)']";
-    let local = Local::with(Setup::new().toml(connectors));
+    let local = Local::with(Setup::new().toml(connectors).env("HUB_TOKEN", "made-up-for-tests"));
     let examples = repository("examples").display().to_string();
     let found =
         local.program("grep", &["-rlE", "--include=*.yaml", "--include=*.yml", "^nodes:", &examples]).run().ok();

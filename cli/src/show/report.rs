@@ -220,7 +220,7 @@ pub fn attention(run: &RunView, tails: &BTreeMap<NodeId, String>) -> String {
         if let Some(tail) = tails.get(name).filter(|tail| !tail.trim().is_empty()) {
             lines += &format!("  Its log ends:\n{}", quoted(tail));
         }
-        lines += &tests_hint(id, name, node);
+        lines.extend(tests_row(id, name, node).map(|[label, command]| format!("  {label} {command}\n")));
         let has_log = tails.get(name).is_none_or(|tail| !tail.is_empty()) && node.attempts > 0;
         lines += &match &node.run {
             Some(child) => format!("  Next: baton status {child}\n"),
@@ -240,7 +240,8 @@ pub fn wait(run: &RunId, name: &NodeId, node: &NodeView) -> String {
     let Some(waiting) = &node.waiting else { return String::new() };
     let mut lines = format!("\n{} waits for {}", text::line(name.as_str()), awaited(waiting.reason));
     lines += &waiting.message.as_ref().map_or("\n".to_owned(), |said| format!(":\n{}", quoted(said)));
-    lines + &tests_hint(run, name, node) + &choices(run, name, waiting)
+    let rows: Vec<_> = tests_row(run, name, node).into_iter().chain(choice_rows(run, name, waiting)).collect();
+    lines + &table("  ", &rows)
 }
 
 /// One command reviews all the approvals. Each other wait needs a look of its own.
@@ -271,9 +272,9 @@ fn waiting_children(run: &RunView) -> String {
     lines
 }
 
-fn tests_hint(run: &RunId, name: &NodeId, node: &NodeView) -> String {
+fn tests_row(run: &RunId, name: &NodeId, node: &NodeView) -> Option<[String; 2]> {
     let is_at_fault = node.tests.is_some() && node.gate == Some(Gate::VerifyFailed);
-    if is_at_fault { format!("  Tests: baton tests {run} {}\n", word(name)) } else { String::new() }
+    is_at_fault.then(|| ["Tests:".to_owned(), format!("baton tests {run} {}", word(name))])
 }
 
 fn message(said: &str) -> String {
@@ -283,6 +284,10 @@ fn message(said: &str) -> String {
 
 /// The commands that answer a waiting node.
 pub fn choices(run: &RunId, node: &NodeId, waiting: &Waiting) -> String {
+    table("  ", &choice_rows(run, node, waiting))
+}
+
+fn choice_rows(run: &RunId, node: &NodeId, waiting: &Waiting) -> Vec<[String; 2]> {
     let digest = waiting.digest.map(|digest| format!(" --digest {digest}")).unwrap_or_default();
     let choices = match waiting.reason {
         WaitReason::Approval => {
@@ -295,5 +300,5 @@ pub fn choices(run: &RunId, node: &NodeId, waiting: &Waiting) -> String {
     let row = |(label, verb, rest)| [format!("{label}:"), format!("baton {verb} {run} {}{rest}", word(node))];
     let mut rows: Vec<_> = choices.into_iter().map(row).collect();
     rows.extend(waiting.expires_at.map(|time| ["Expires:".to_owned(), time.to_string()]));
-    table("  ", &rows)
+    rows
 }
