@@ -93,6 +93,8 @@ fn only_a_listed_person_who_adds_the_label_starts_a_run(forge: Forge) {
     assert!(local.runs().is_empty());
 
     repo.unlabel(ALICE, issue, "agent");
+    // Gitea's body has only the labels and the second, so with both labels it could be a repeat of the last one.
+    repo.unlabel(ALICE, issue, "bug");
     repo.label(ALICE, issue, "agent");
     assert_eq!(served.shown("labelled", 1), "label alice main 1 Do it main");
     let notes = trigger(local, "labelled")["passed_over"].take();
