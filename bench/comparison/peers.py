@@ -17,9 +17,17 @@ TEMPORAL_SETTINGS = [
     "history.transferProcessorMaxPollRPS=10000",
     "matching.rps=100000",
     "frontend.enableServerVersionCheck=false",
+    # With one worker, more partitions only forward tasks and polls to each other.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    "system.enableEagerWorkflowStart=true",
 ]
 
 Times = dict[Graph, list[float]]
+
+
+def install(*peers: str) -> None:
+    subprocess.check_call([DRIVERS / "install", *peers])
 
 
 def drive(rig: Rig, peer: str, at: str, graphs: list[Graph], repeats: int) -> Times:
@@ -43,8 +51,12 @@ def temporal(rig: Rig, graphs: list[Graph], repeats: int) -> Times:
     argv += ["--ip", "127.0.0.1", "--port", str(port)]
     argv += ["--db-filename", str(rig.folder / "temporal.db")]
     argv += ["--sqlite-pragma", "journal_mode=WAL"]
+    # This flushes no commit, so it is less durable than Baton: a power cut can lose the last ones.
+    argv += ["--sqlite-pragma", "synchronous=NORMAL"]
     argv += [f"--dynamic-config-value={setting}" for setting in TEMPORAL_SETTINGS]
     env = rig.machine("temporal", TEMPORAL_VERSION_CHECK_DISABLED="1")
+    # The server spends memory to collect its garbage less often.
+    env["GOGC"] = "400"
     server = rig.service("temporal", "Server:", env, *argv)
     times = drive(rig, "temporal", f"127.0.0.1:{port}", graphs, repeats)
     stop(server)
@@ -54,7 +66,7 @@ def temporal(rig: Rig, graphs: list[Graph], repeats: int) -> Times:
 def time_peers(
     rig: Rig, postgres: str, graphs: list[Graph], repeats: int
 ) -> dict[str, Times]:
-    subprocess.check_call([DRIVERS / "install"])
+    install("temporal", "dbos")
     database = postgres.replace("postgres:", "postgresql:").rpartition("/")[0] + "/dbos"
     return {
         "Temporal": temporal(rig, graphs, repeats),

@@ -11,9 +11,15 @@ from uuid import uuid4
 
 from temporalio import activity, workflow
 from temporalio.client import Client
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import (
+    PollerBehaviorSimpleMaximum,
+    UnsandboxedWorkflowRunner,
+    Worker,
+)
 
 SLOTS = 256
+# For each kind of task. More gain nothing on two cores.
+POLLERS = 16
 
 
 @activity.defn
@@ -25,7 +31,9 @@ async def nothing() -> int:
 class Layers:
     @workflow.run
     async def run(self, width: int, depth: int) -> int:
-        done, limit = 0, timedelta(minutes=10)
+        done = 0
+        # A step that the server has lost runs again only after this long.
+        limit = timedelta(seconds=20)
         for _ in range(depth):
             layer = [
                 workflow.start_activity(nothing, start_to_close_timeout=limit)
@@ -39,7 +47,11 @@ async def seconds(client: Client, queue: str, runs: int, *shape: int) -> float:
     began = time.perf_counter()
     started = [
         client.execute_workflow(
-            Layers.run, args=shape, id=uuid4().hex, task_queue=queue
+            Layers.run,
+            args=shape,
+            id=uuid4().hex,
+            task_queue=queue,
+            request_eager_start=True,
         )
         for _ in range(runs)
     ]
@@ -56,6 +68,11 @@ async def main(address: str, runs: int, width: int, depth: int, repeats: int) ->
         workflows=[Layers],
         activities=[nothing],
         max_concurrent_activities=SLOTS,
+        max_concurrent_workflow_tasks=SLOTS,
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(POLLERS),
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(POLLERS),
+        # An eager activity passes the queue by, and every engine's steps must go through one.
+        disable_eager_activity_execution=True,
         # The sandbox only slows a workflow down.
         workflow_runner=UnsandboxedWorkflowRunner(),
     )
