@@ -129,14 +129,16 @@ class Rig:
             "BATON_S3__ENDPOINT": f"http://{address}",
         }
 
-    def image(self) -> str:
-        """An image that holds only BusyBox."""
+    def image(self, more: Path | None = None) -> str:
+        """An image that holds only BusyBox, and what is in the folder `more`."""
         root, name = self.folder / "image", f"baton-bench:{os.getpid()}"
         (root / "bin").mkdir(parents=True)
         busybox = shutil.copy(program("busybox"), root / "bin")
         for command in subprocess.check_output([busybox, "--list"], text=True).split():
             if command != "busybox":
                 (root / "bin" / command).symlink_to("busybox")
+        if more:
+            shutil.copytree(more, root, dirs_exist_ok=True)
         archive = shutil.make_archive(str(root), "tar", root)
         subprocess.check_output(["docker", "import", archive, name])
         self.stack.callback(subprocess.check_output, ["docker", "rmi", name])
