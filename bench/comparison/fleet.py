@@ -49,6 +49,13 @@ class Fleet:
         env |= settings
         return self.rig.service(name, "is ready", env, self.rig.baton, "worker")
 
+    def command(self, *arguments: str) -> bytes:
+        """What the command line prints, as a user of this fleet."""
+        env = self.rig.machine("user", BATON_SERVER=self.url, BATON_TOKEN=TOKEN)
+        argv = [self.rig.baton, *arguments]
+        ran = subprocess.run(argv, env=env, capture_output=True, check=False)
+        return ran.stdout if ran.returncode == 0 else sys.exit(ran.stderr.decode())
+
     def get(self, path: str) -> Any:
         headers = {"authorization": f"Bearer {TOKEN}"}
         request = urllib.request.Request(f"{self.url}/v1/{path}", headers=headers)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from rig import TOKEN, Env, Rig, stop
+from rig import Env, Rig, stop
 
 from comparison.fleet import Fleet
 from comparison.row import Row, at_most
@@ -20,13 +20,13 @@ FILES = 50_000
 EDIT = "echo 'one more line' >> 7/7/7.txt"
 
 
-def make_repository(folder: Path, env: Env) -> None:
+def make_repository(folder: Path, env: Env, files: int) -> None:
     """Files of 5 to 60 lines, 1.2 KB on average, 25 in a folder. The objects are packed, as after a clone."""
     dice = random.Random(1)
     words = [dice.randbytes(dice.randint(1, 5)).hex() for _ in range(2000)]
     lines = [" ".join(dice.choices(words, k=5)) + "\n" for _ in range(20_000)]
     commit = ["commit refs/heads/main\ncommitter b <b@example.com> 0 +0000\ndata 0\n"]
-    for n in range(FILES):
+    for n in range(files):
         path = f"{n // 1000}/{n // 25 % 40}/{n % 25}.txt"
         text = "".join(dice.choices(lines, k=dice.randint(5, 60)))
         commit.append(f"M 644 inline {path}\ndata {len(text)}\n{text}")
@@ -60,45 +60,35 @@ def await_removals(rig: Rig, image: str) -> None:
 
 
 def with_baton(
-    fleet: Fleet, plan: Path, image: str, inside: bool, volume: bool
+    fleet: Fleet, plan: Path, image: str, inside: bool
 ) -> tuple[float, bytes]:
     """From the end of a new worker's first node, which makes the second ready, to the second's accepted seal.
 
     The first node's files are being removed meanwhile, whereas git has the machine to itself.
     """
-    env = fleet.rig.machine("user", BATON_SERVER=fleet.url, BATON_TOKEN=TOKEN)
-
-    def baton(*arguments: str) -> bytes:
-        argv = [fleet.rig.baton, *arguments]
-        ran = subprocess.run(argv, env=env, capture_output=True, check=False)
-        return ran.stdout if ran.returncode == 0 else sys.exit(ran.stderr.decode())
-
-    worker = fleet.worker(2, BATON_WORKER__VOLUME=json.dumps(volume))
+    worker = fleet.worker(2)
     flags = ["--image", image] if inside else []
-    run = json.loads(baton("run", str(plan), "--json", *flags))
+    run = json.loads(fleet.command("run", str(plan), "--json", *flags))
     fleet.verify([run["id"]], 2)
-    await_removals(fleet.rig, image)
     stop(worker)
+    await_removals(fleet.rig, image)
     millis = run["nodes"]["second"]["ended_at"] - run["nodes"]["first"]["ended_at"]
-    return millis / 1000, baton("get", run["id"], "second", "patch")
+    return millis / 1000, fleet.command("get", run["id"], "second", "patch")
 
 
 def measure(rig: Rig) -> Iterator[Row]:
     image, fleet, env = rig.image(), Fleet(rig), rig.machine("git")
     source, plan = rig.folder / "source", rig.folder / "plan.json"
-    make_repository(source, env)
+    make_repository(source, env, FILES)
     nodes = {"first": {"run": EDIT}, "second": {"run": EDIT, "depends_on": ["first"]}}
-    plan.write_text(json.dumps({"source": {"git": str(source)}, "nodes": nodes}))
+    written = {"version": 2, "source": {"git": str(source)}, "nodes": nodes}
+    plan.write_text(json.dumps(written))
 
-    for kind, inside, volume in [
-        ("a host process", False, False),
-        ("a container with `worker.volume`", True, True),
-        ("a container without it", True, False),
-    ]:
+    for kind, inside, target in [("a host process", False, 1), ("a container", True, 0.5)]:
         clones, runs = [], []
         for _ in range(REPEATS):
             clones.append(with_git(source, env))
-            runs.append(with_baton(fleet, plan, image, inside, volume))
+            runs.append(with_baton(fleet, plan, image, inside))
         if len({patch for _, patch in clones + runs}) != 1:
             sys.exit("the node's patch is not the one that git gives")
         ours = median(seconds for seconds, _ in runs)
@@ -106,6 +96,6 @@ def measure(rig: Rig) -> Iterator[Row]:
         yield Row(
             f"A one-line edit among {FILES:,} files, second node, in {kind}",
             f"{ours:.2f} s; git {theirs:.2f} s: {at_most(ours / theirs)} times as long",
-            "no slower",
-            ours <= theirs,
+            f"{target} times",
+            ours <= target * theirs,
         )

@@ -210,6 +210,9 @@ keys! {
         services: Key<Nullable<Map<Word, ServiceFile, MAX_SERVICES>>>,
         /// Whether the workspace has the links `inputs` and `outputs`. The default is false, and true in version 1.
         links: Key<Nullable<Flag>>,
+        /// Whether a large workspace is an overlay on files that containers share. The default is true, and false in
+        /// version 1.
+        overlay: Key<Nullable<Flag>>,
         /// The pool of workers that runs the node. The default is `default`.
         pool: Key<Nullable<Pool>>,
         /// The container's CPUs, such as 2 or 0.5.

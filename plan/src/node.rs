@@ -140,6 +140,7 @@ impl Resolver<'_> {
         node.no_links = pick!(links).map_or(is_plain, |links| !links);
         node.image_home = is_plain;
         node.refuse_image_copy = is_plain;
+        node.overlay = pick!(overlay).unwrap_or(is_plain);
         node.setup_lives = is_plain && node.setup.is_some();
 
         let mut env = BTreeMap::new();

@@ -38,6 +38,7 @@ pub(crate) struct CheckedSettings {
     pub workdir: Setting<String>,
     pub services: Setting<BTreeMap<String, Service>>,
     pub links: Setting<bool>,
+    pub overlay: Setting<bool>,
     pub pool: Setting<Pool>,
     pub cpus: Setting<u32>,
     pub memory: Setting<u64>,
@@ -76,6 +77,7 @@ pub(crate) fn check(file: &SettingsFile, params: &Params, report: &mut Diagnosti
         workdir: setting(&file.workdir, |path, at| sandbox::workdir(path, at, params, report)),
         services: setting(&file.services, |services, _| sandbox::services(services, params, report)),
         links: setting(&file.links, |flag, _| flag.0),
+        overlay: setting(&file.overlay, |flag, _| flag.0),
         pool: setting(&file.pool, |pool, _| pool.clone()),
         cpus: setting(&file.cpus, |cpus, _| cpus.0),
         memory: setting(&file.memory, |bytes, at| {

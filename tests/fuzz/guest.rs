@@ -61,12 +61,14 @@ fn requests() {
             workdir: Some("/app".into()),
             home: message::HomeKind::OfImage { variable: None },
             keeps_file_times: true,
+            layer: message::LayerRole::Overlay,
         },
         GuestRequest::List {
             area: Area::Outputs,
             path: b"a".into(),
             recurse: message::Recursion::On,
             except: vec![b"b".into()],
+            untouched: message::UntouchedFolders::Named { except: vec![b"c".into()] },
         },
         GuestRequest::Exec {
             job: CommandSpec {

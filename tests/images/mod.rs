@@ -3,6 +3,7 @@
 mod copies;
 mod home;
 mod host;
+mod layers;
 mod processes;
 mod workdir;
 

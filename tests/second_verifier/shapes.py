@@ -66,7 +66,7 @@ SHAPES = {
         restore verify:verify writes +harness locks retries:retries timeout_ms env image
         user pool millicpus memory_bytes secrets network budget:amount +workdir
         +services:{service +cache:cache +no_links +image_home +setup_lives +refuse_image_copy
-        +when:when +allow_failure""",
+        +overlay +when:when +allow_failure""",
     "when": "changed exists:exists failed ended",
     "exists": "node path",
     "service": "image env run ready",

@@ -8,7 +8,7 @@ from .outcomes import agent_of, kind_of
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 SHARED = """needs files depends_on base restore locks env image user pool millicpus memory_bytes
-    when allow_failure workdir services no_links image_home refuse_image_copy"""
+    when allow_failure workdir services no_links image_home refuse_image_copy overlay"""
 WITH_SETUP = "setup keep secrets network retries timeout_ms setup_lives"
 
 

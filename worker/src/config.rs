@@ -86,6 +86,8 @@ pub struct WorkerSettings {
     pub volume: bool,
     /// The size of the cache of packs that no attempt is using.
     pub cache_mib: u32,
+    /// The size of the layers on the engine that no attempt is using. With 0, no layer is made.
+    pub layers_mib: u32,
     /// The secrets that nodes may name.
     pub secrets: BTreeMap<String, Secret>,
     /// The hosts that nodes may list, and the addresses that may be reached although they are not public.
@@ -140,6 +142,7 @@ impl Default for WorkerSettings {
             prepared_for: Duration::from_secs(60),
             volume: false,
             cache_mib: (Trees::DEFAULT_BYTES >> 20) as u32,
+            layers_mib: 8192,
             secrets: BTreeMap::new(),
             network: Vec::new(),
             proxy: None,

@@ -124,6 +124,11 @@ async fn examine(settings: &Settings) -> Result<Vec<Diagnosis>> {
             needed,
             ..Diagnosis::new("docker", machine.docker.map_err(|error| unreachable(error.to_string())), fix)
         });
+        if let Some(layers) = machine.layers.filter(|_| !is_coordinator) {
+            let fix = "see docs/engines.md for what an engine needs, or set worker.layers_mib to 0";
+            let layers = layers.map_err(|error| unreachable(error.to_string()));
+            checks.push(Diagnosis { needed: false, ..Diagnosis::new("layers", layers, fix) });
+        }
         if is_local || (is_worker && settings.worker.allow_host) {
             let fix = "only nodes with no image need it";
             checks.push(Diagnosis::new("host", machine.host.map_err(|error| unreachable(error.to_string())), fix));

@@ -265,6 +265,7 @@ fn worker(from: &mut Reader) -> Result<(baton_worker::WorkerSettings, bool)> {
     worker.prepared_for = from.duration("worker.prepared_for", 1)?.unwrap_or(worker.prepared_for);
     worker.volume = from.flag("worker.volume")?.unwrap_or(worker.volume);
     worker.cache_mib = from.number("worker.cache_mib", 0..=u32::MAX)?.unwrap_or(worker.cache_mib);
+    worker.layers_mib = from.number("worker.layers_mib", 0..=u32::MAX)?.unwrap_or(worker.layers_mib);
     let hosts = "hosts, each NAME, *.NAME, an address or a range, with :PORT if it needs one";
     worker.network = from.list("worker.network", hosts)?.unwrap_or_default();
     let proxy = "http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT with the password percent-encoded";

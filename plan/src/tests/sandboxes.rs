@@ -36,6 +36,18 @@ fn the_version_selects_the_defaults_of_a_sandbox() {
 }
 
 #[test]
+fn an_overlay_is_the_default_of_version_2_and_can_be_chosen_in_both() {
+    let overlay = |head: &str, keys: &str| {
+        let plan = plan(&format!("{head}\nnodes: {{a: {{run: x, {keys}}}}}"));
+        (node(&plan, "a").overlay, node(&plan, "a").least_version())
+    };
+    assert_eq!(overlay("version: 1", ""), (false, Version::V1));
+    assert_eq!(overlay("version: 1\ndefaults: {overlay: true}", ""), (true, Version::V2));
+    assert_eq!(overlay("version: 2", ""), (true, Version::V2));
+    assert_eq!(overlay("version: 2", "overlay: false"), (false, Version::V2));
+}
+
+#[test]
 fn a_script_that_names_a_missing_link_gets_a_warning() {
     let warned = |keys: &str| warnings(&format!("version: 2\nnodes: {{a: {{{keys}}}}}"));
     assert_eq!(mismatch(&warned("run: 'echo >./outputs/a'"), 2, "$BATON_OUTPUTS"), None);

@@ -38,6 +38,7 @@ impl Node {
             no_links: self.no_links,
             image_home: self.image_home,
             refuse_image_copy: self.refuse_image_copy,
+            overlay: self.overlay,
             pool: self.pool.clone(),
             millicpus: self.millicpus,
             memory_bytes: self.memory_bytes,

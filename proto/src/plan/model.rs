@@ -124,6 +124,9 @@ pub struct Node {
     /// The node fails if its image holds a copy of the project outside the workspace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refuse_image_copy: bool,
+    /// The workspace may be an overlay on files that sandboxes share, and so a file system of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overlay: bool,
     pub pool: Pool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub millicpus: Option<u32>,
@@ -186,6 +189,7 @@ impl Node {
             image_home: false,
             setup_lives: false,
             refuse_image_copy: false,
+            overlay: false,
             pool: Pool::default(),
             millicpus: None,
             memory_bytes: None,
@@ -268,6 +272,7 @@ impl Node {
             || self.image_home
             || self.setup_lives
             || self.refuse_image_copy
+            || self.overlay
             || self.agent().is_some_and(is_new_agent)
             || self.verify.as_ref().is_some_and(|verify| *verify != verify.plain());
         if is_new { Version::V2 } else { Version::V1 }

@@ -90,9 +90,9 @@ impl Trees {
         self.restore_folder()?;
         let (source_pack, tree_pack) = tokio::try_join!(self.pack(source.pack), self.pack(tree.pack))?;
         packs.extend(source_pack);
-        let source_listing = self.listing(source.tree, [source.pack, None], packs).await?;
+        let source_listing = self.listing(source.tree, [source.pack, None], packs, None).await?;
         packs.extend(tree_pack);
-        let listing = self.listing(tree.id, [source.pack, tree.pack], packs).await?;
+        let listing = self.listing(tree.id, [source.pack, tree.pack], packs, Some(&source_listing)).await?;
         Ok(Snapshot { listing, source: source_listing, packs: packs.clone(), scratch: self.0.folder.path().to_owned() })
     }
 
@@ -206,7 +206,7 @@ impl Trees {
         let make = async {
             let pack = Pack::expect(self.0.folder.path(), blob)?;
             pack.fill(Comparison::Sizes, put(pack.file("pack"))).await?;
-            Ok(pack)
+            Ok::<_, Error>(pack)
         };
         let pack = self.0.packs.get(blob, Box::pin(make), |pack| pack.bytes() + PACK_OVERHEAD).await?;
         if Box::pin(pack.fill(Comparison::Sizes, put(pack.file("pack")))).await? {
@@ -219,8 +219,14 @@ impl Trees {
         Ok(Box::pin(self.0.blobs.get_file(blob, to)).await?)
     }
 
-    async fn listing(&self, id: TreeId, blobs: [Option<Blob>; 2], packs: &[Arc<Pack>]) -> Result<Arc<Listing>, Error> {
-        let list = Pack::list(self.0.folder.path(), packs, id);
+    async fn listing(
+        &self,
+        id: TreeId,
+        blobs: [Option<Blob>; 2],
+        packs: &[Arc<Pack>],
+        source: Option<&Listing>,
+    ) -> Result<Arc<Listing>, Error> {
+        let list = Pack::list(self.0.folder.path(), packs, id, source);
         self.0.listings.get((id, blobs), Box::pin(list), |listing| listing.bytes() + LISTING_OVERHEAD).await
     }
 }

@@ -7,6 +7,8 @@ use baton_proto::TreeId;
 use super::{Error, FileMode, ObjectId, path};
 
 pub const MOST_FILES: usize = 500_000;
+/// From this size on, a tree is read and patched by how it differs from another, which takes more steps but less time.
+pub(super) const MANY_FILES: usize = 1_000;
 const LONGEST_LINK: u64 = 4095;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,7 +87,7 @@ impl Listing {
     }
 
     /// The files below `folder`.
-    pub(crate) fn below(&self, folder: &[u8]) -> &[TreeEntry] {
+    pub fn below(&self, folder: &[u8]) -> &[TreeEntry] {
         below(&self.files, folder)
     }
 
@@ -109,6 +111,11 @@ impl Listing {
     pub fn with_changes(&self, other: &Self, chosen: impl Fn(&[u8]) -> bool) -> Result<Self, Error> {
         let kept = self.files.iter().filter(|file| !chosen(&file.path));
         Self::new(kept.chain(other.files.iter().filter(|file| chosen(&file.path))).cloned().collect())
+    }
+
+    /// Only the files at `paths`.
+    pub(super) fn only(&self, paths: &[Vec<u8>]) -> Result<Self, Error> {
+        Self::new(paths.iter().filter_map(|path| self.get(path)).cloned().collect())
     }
 
     pub(crate) fn holds(&self, id: ObjectId) -> bool {

@@ -8,15 +8,13 @@ use std::{
 
 use tokio::sync::OnceCell;
 
-use super::Error;
-
 /// Values made once however many ask at a time, and dropped, least recently used first, past a total weight.
-pub(super) struct LruCache<K, V> {
+pub struct LruCache<K, V> {
     entries: Mutex<(u64, HashMap<K, CacheEntry<V>>)>,
     pub most: u64,
 }
 
-pub(super) struct CacheEntry<V> {
+pub struct CacheEntry<V> {
     cell: Arc<OnceCell<(Arc<V>, u64)>>,
     used: u64,
 }
@@ -31,16 +29,16 @@ impl<V> CacheEntry<V> {
 }
 
 impl<K: Copy + Eq + Hash, V> LruCache<K, V> {
-    pub(super) fn new(most: u64) -> Self {
+    pub fn new(most: u64) -> Self {
         Self { entries: Mutex::new((0, HashMap::new())), most }
     }
 
-    pub(super) async fn get(
+    pub async fn get<E>(
         &self,
         key: K,
-        make: impl Future<Output = Result<V, Error>>,
+        make: impl Future<Output = Result<V, E>>,
         weigh: impl FnOnce(&V) -> u64,
-    ) -> Result<Arc<V>, Error> {
+    ) -> Result<Arc<V>, E> {
         let cell = {
             let (clock, entries) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
             *clock += 1;
@@ -54,30 +52,44 @@ impl<K: Copy + Eq + Hash, V> LruCache<K, V> {
         let made = cell.get_or_try_init(|| async {
             let value = make.await?;
             let weight = weigh(&value);
-            Ok::<_, Error>((Arc::new(value), weight))
+            Ok::<_, E>((Arc::new(value), weight))
         });
         Ok(made.await?.0.clone())
     }
 
     /// The value, if it has been made. This does not count as a use.
-    pub(super) fn peek(&self, key: &K) -> Option<Arc<V>> {
+    pub fn peek(&self, key: &K) -> Option<Arc<V>> {
         let (_, entries) = &*self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         Some(entries.get(key)?.cell.get()?.0.clone())
     }
 
-    pub(super) fn values(&self) -> Vec<Arc<V>> {
+    pub fn values(&self) -> Vec<Arc<V>> {
         let (_, entries) = &*self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         entries.values().filter_map(|entry| Some(entry.cell.get()?.0.clone())).collect()
     }
 
-    pub(super) fn remove(&self, key: &K) {
+    pub fn remove(&self, key: &K) {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner).1.remove(key);
     }
 
-    /// Evicts idle values down to the bound, except the `spared` most recent. Returns them, so that their files are deleted
-    /// after the
-    /// lock is released.
-    pub(super) fn evict(&self, spared: usize) -> Vec<CacheEntry<V>> {
+    /// Removes the entry only if it still holds this very value.
+    pub fn discard(&self, key: &K, value: &Arc<V>) {
+        let (_, entries) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        if entries.get(key).and_then(|entry| entry.cell.get()).is_some_and(|(held, _)| Arc::ptr_eq(held, value)) {
+            entries.remove(key);
+        }
+    }
+
+    /// Evicts the idle values that nobody has asked for since the call that returned `moment`.
+    pub fn evict_unused_since(&self, moment: u64) -> u64 {
+        let (clock, entries) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        entries.retain(|_, entry| entry.used > moment || entry.idle_weight().is_none());
+        *clock
+    }
+
+    /// Evicts idle values down to the bound, except the `spared` most recent. Returns them, so that their files are
+    /// deleted after the lock is released.
+    pub fn evict(&self, spared: usize) -> Vec<CacheEntry<V>> {
         let (_, entries) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         let mut total = 0;
         // An entry with no weight is one whose value could not be made.
@@ -102,7 +114,7 @@ mod tests {
     use super::*;
 
     async fn get(cache: &LruCache<u8, ()>, key: u8, weight: u64) -> Arc<()> {
-        cache.get(key, async { Ok(()) }, |()| weight).await.unwrap()
+        cache.get(key, async { Ok::<_, ()>(()) }, |()| weight).await.unwrap()
     }
 
     fn keys(cache: &LruCache<u8, ()>) -> Vec<u8> {
@@ -117,9 +129,24 @@ mod tests {
         for key in [1, 2, 3, 1, 4] {
             get(&cache, key, 10).await;
         }
-        assert!(cache.get(5, async { Err(Error::Corrupt(String::new())) }, |()| 10).await.is_err());
+        assert!(cache.get(5, async { Err(()) }, |()| 10).await.is_err());
         cache.evict(0);
         assert_eq!(keys(&cache), [1, 3, 4]);
+    }
+
+    #[tokio::test]
+    async fn a_value_expires_unless_it_is_held_or_asked_for_again() {
+        let cache = LruCache::new(100);
+        let _held = get(&cache, 1, 10).await;
+        let stale = get(&cache, 2, 10).await;
+        get(&cache, 3, 10).await;
+        cache.discard(&3, &stale);
+        drop(stale);
+        let moment = cache.evict_unused_since(0);
+        assert_eq!(keys(&cache), [1, 2, 3]);
+        get(&cache, 3, 10).await;
+        cache.evict_unused_since(moment);
+        assert_eq!(keys(&cache), [1, 3]);
     }
 
     #[tokio::test]

@@ -12,6 +12,7 @@ use baton_proto::TreeId;
 use super::{
     Error, Listing, Repo,
     command::GitProcess,
+    listing::MANY_FILES,
     long::{self, FileChange},
 };
 
@@ -79,6 +80,19 @@ impl Repo {
     /// Applies the patch in the file `patch` to `from`, and fails unless that gives `to`. The repository need not hold
     /// the files of `to`.
     pub async fn prove(&self, from: &Listing, patch: &Path, to: &Listing) -> Result<(), Error> {
+        let changed = if from.files().len() < MANY_FILES { None } else { Some(from.differences(to)) };
+        if let Some(changed) = changed.filter(|changed| 2 * changed.len() < from.files().len()) {
+            // A patch that turns these files alone into those touches no other. If it fails, the whole trees say why.
+            let part = from.only(&changed)?;
+            self.store_trees(&part, from)?;
+            if self.prove_whole(&part, patch, &to.only(&changed)?).await.is_ok() {
+                return Ok(());
+            }
+        }
+        self.prove_whole(from, patch, to).await
+    }
+
+    async fn prove_whole(&self, from: &Listing, patch: &Path, to: &Listing) -> Result<(), Error> {
         let large = FileChange::large_between(from, to);
         if large.is_empty() {
             return self.prove_by_git(from.id(), patch, to.id()).await;

@@ -10,7 +10,13 @@ use baton_proto::{Blob, TreeId};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use super::{Error, Git, Listing, Repo, cached_pack::PackFiles, ls_tree, repo::scratch};
+use super::{
+    Error, Git, Listing, Repo,
+    cached_pack::PackFiles,
+    listing::MANY_FILES,
+    ls_tree::{ls_tree, ls_tree_from},
+    repo::scratch,
+};
 
 /// A folder of objects that holds one pack and its index, and is removed when it is dropped.
 #[derive(Debug)]
@@ -52,15 +58,24 @@ impl Pack {
         indexed.map(drop).map_err(|error| error.if_refused(corrupt))
     }
 
-    /// Lists `tree`, and fails unless `packs` hold all of it and it is a tree that Baton could have sealed.
-    pub(crate) async fn list(parent: &Path, packs: &[Arc<Self>], tree: TreeId) -> Result<Listing, Error> {
+    /// Lists `tree`, and fails unless `packs` hold all of it and it is a tree that Baton could have sealed. They
+    /// are known to hold all of `source`.
+    pub(crate) async fn list(
+        parent: &Path,
+        packs: &[Arc<Self>],
+        tree: TreeId,
+        source: Option<&Listing>,
+    ) -> Result<Listing, Error> {
         if tree == TreeId::EMPTY {
             return Ok(Listing::empty());
         }
         let corrupt = |why: String| Error::Corrupt(format!("the stored packs do not hold tree {tree}: {why}"));
         let listed = async {
-            let (files, _) = ls_tree(&Self::repo(parent, packs)?, tree).await?;
-            Listing::new(files)
+            let repo = Self::repo(parent, packs)?;
+            Listing::new(match source.filter(|source| source.files().len() >= MANY_FILES) {
+                Some(source) => ls_tree_from(&repo, source, tree).await?,
+                None => ls_tree(&repo, tree).await?.0,
+            })
         };
         match listed.await {
             // Anything that the list leaves out, such as a submodule or an empty folder, changes the id.

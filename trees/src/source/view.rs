@@ -97,9 +97,9 @@ pub(super) async fn open_in(
 ) -> Result<Snapshot, git::Error> {
     let scratch = scratch.to_owned();
     let mut packs = Vec::from_iter(adopt(&scratch, source.pack, files.source).await?);
-    let source_listing = Arc::new(Pack::list(&scratch, &packs, source.tree).await?);
+    let source_listing = Arc::new(Pack::list(&scratch, &packs, source.tree, None).await?);
     packs.extend(adopt(&scratch, tree.pack, files.tree).await?);
-    let listing = Arc::new(Pack::list(&scratch, &packs, tree.id).await?);
+    let listing = Arc::new(Pack::list(&scratch, &packs, tree.id, Some(&source_listing)).await?);
     Ok(Snapshot { listing, source: source_listing, packs, scratch })
 }
 

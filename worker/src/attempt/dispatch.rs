@@ -54,7 +54,11 @@ impl Executor for Machine {
                 ended => ended,
             }
         };
-        with_room.inspect(|_| self.trees.trim()).boxed()
+        let trim = |_: &_| {
+            self.trees.trim();
+            self.layers.trim();
+        };
+        with_room.inspect(trim).boxed()
     }
 
     fn image<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Image, NoImageId>> {

@@ -1,59 +1,22 @@
 //! Refuses, or records, an image that holds its own copy of the project: a check might test that in place of the tree.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
-
-use baton_proto::{Isolation, TreeId};
-
 use super::{AttemptContext, Machine};
 use crate::{
     sandbox::{self, Sandbox},
-    workspace::{self, CopySearch},
+    workspace::{self, CopySearch, SharedFiles},
 };
 
-const MOST_REMEMBERED: usize = 1024;
-
-/// An image's id, a source's tree and a `workdir`.
-type Searched = (String, TreeId, Option<String>);
-
-/// The results of this worker's searches, each of which walks through an image.
-#[derive(Default)]
-pub(super) struct ImageCopies(Mutex<HashMap<Searched, CopySearch>>);
-
-impl ImageCopies {
-    fn known(&self) -> MutexGuard<'_, HashMap<Searched, CopySearch>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn remember(&self, searched: Searched, result: CopySearch) {
-        let mut known = self.known();
-        if known.len() >= MOST_REMEMBERED {
-            known.clear();
-        }
-        known.insert(searched, result);
-    }
-}
-
-/// Call it on a fresh sandbox.
+/// Call it on a fresh sandbox, which has what is `shared`.
 pub(super) async fn look_for(
     machine: &Machine,
     context: &AttemptContext,
     sandbox: &mut Sandbox,
+    shared: Option<&SharedFiles>,
 ) -> Result<(), workspace::Error> {
     let task = &context.task;
-    let Isolation::Container { image_id, .. } = sandbox.isolation() else { return Ok(()) };
-    let searched = (image_id.clone(), task.source.tree, task.node.workdir.clone());
-    let known = machine.image_copies.known().get(&searched).cloned();
-    let result = match known {
-        Some(result) => result,
-        None => {
-            let source = Box::pin(machine.trees.load(&task.source, &task.source.as_tree())).await?;
-            let result = workspace::find_project_copy(sandbox, &source).await?;
-            machine.image_copies.remember(searched, result.clone());
-            result
-        }
+    let result = match shared {
+        Some(shared) => shared.project_copy.clone(),
+        None => machine.layers.copies.search(&machine.trees, task, sandbox).await?,
     };
     match result {
         CopySearch::None => {}

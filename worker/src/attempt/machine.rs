@@ -4,8 +4,8 @@ use baton_backends::Blobs;
 use baton_proto::{Code, Failure, Task, Tree, abilities::Abilities};
 use baton_trees::git::{self, Snapshot, Trees};
 
-use super::{image_copy::ImageCopies, outage};
-use crate::{WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes};
+use super::outage;
+use crate::{WorkerConfig, gateway::Upstreams, probe::granted_abilities, sandbox::Sandboxes, workspace::Layers};
 
 pub(crate) struct Machine {
     pub(super) config: WorkerConfig,
@@ -14,7 +14,7 @@ pub(crate) struct Machine {
     pub(super) sandboxes: Sandboxes,
     pub(super) trees: Trees,
     pub(super) upstreams: Upstreams,
-    pub(super) image_copies: ImageCopies,
+    pub(super) layers: Layers,
 }
 
 impl Machine {
@@ -30,15 +30,9 @@ impl Machine {
             Ok(removed) => tracing::info!(removed, "swept what an earlier worker left"),
             Err(error) => tracing::warn!(%error, "cannot sweep what an earlier worker left"),
         }
+        let layers = Layers::new(sandboxes.clone(), trees.clone(), u64::from(config.settings.layers_mib) << 20);
         let upstreams = Upstreams::new(config.settings.gateway.clone());
-        Ok(Self {
-            granted: granted_abilities(&config),
-            config,
-            sandboxes,
-            trees,
-            upstreams,
-            image_copies: ImageCopies::default(),
-        })
+        Ok(Self { granted: granted_abilities(&config), config, sandboxes, trees, upstreams, layers })
     }
 
     /// Loads a tree of the task's run, retrying while the store is unreachable.

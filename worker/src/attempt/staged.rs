@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     sandbox::{Area, Sandbox, SandboxSpec, Sandboxes, ServiceLogs, ServiceSpec},
-    workspace::{self, StartFiles, Workspace},
+    workspace::{self, Opened, StartFiles, Workspace},
 };
 
 /// Run the steps between `open` and `close` under the attempt's stop signal, and close it whatever they give: the
@@ -103,10 +103,11 @@ impl StagedSandbox {
         // Each try has a new sandbox, as the guest may still be writing the files that the last one sent.
         let stage = || {
             Box::pin(async {
-                let mut sandbox = machine.sandboxes.create(&spec).await?;
+                let Opened { mut sandbox, shared, warning } = machine.layers.open(&spec, task, content).await?;
+                warning.iter().for_each(|warning| context.log.note(format_args!("warning: {warning}")));
                 let staged = async {
-                    image_copy::look_for(machine, context, &mut sandbox).await?;
-                    let workspace = workspace::stage(&machine.trees, &sandbox, task, content).await?;
+                    image_copy::look_for(machine, context, &mut sandbox, shared.as_deref()).await?;
+                    let workspace = workspace::stage(&machine.trees, &sandbox, task, content, shared).await?;
                     workspace::put_files(&context.blobs, &sandbox, Area::Inputs, inputs).await.map(|()| workspace)
                 };
                 match staged.await {

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::folder::{DEEPEST, Folder};
@@ -24,6 +24,8 @@ pub struct Disk {
     top: Folder,
     /// In a container, the ctime before which a file is the image's.
     since: Option<(i64, i64)>,
+    /// The device and inode of each folder that is not the sandbox's to pay for.
+    shared: Vec<(u64, u64)>,
     limit: u64,
     /// The last measure, plus all growth of the file system since.
     estimate: u64,
@@ -43,7 +45,13 @@ impl Disk {
         }
         let measured = Instant::now();
         let walk_took = Duration::ZERO;
-        Ok(Disk { top: Folder::open(top)?, since, limit, estimate: 0, file_systems, measured, walk_took })
+        let shared = Vec::new();
+        Ok(Disk { top: Folder::open(top)?, since, shared, limit, estimate: 0, file_systems, measured, walk_took })
+    }
+
+    /// Counts nothing in these folders.
+    pub fn leave_out(&mut self, folders: &[PathBuf]) -> io::Result<()> {
+        folders.iter().try_for_each(|folder| folder.metadata().map(|stat| self.shared.push((stat.dev(), stat.ino()))))
     }
 
     /// Counts the `staged` bytes, and takes a new baseline. Call it before a command: space that others have freed
@@ -89,7 +97,8 @@ impl Disk {
 
     fn measure(&mut self, stop: &dyn Fn() -> bool) -> bool {
         let start = Instant::now();
-        let mut walk = UsageWalk { since: self.since, limit: self.limit, stop, linked: HashSet::new(), total: 0 };
+        let Self { since, limit, ref shared, .. } = *self;
+        let mut walk = UsageWalk { since, shared, limit, stop, linked: HashSet::new(), total: 0 };
         walk.add(&self.top, 0);
         if !stop() {
             self.estimate = walk.total;
@@ -100,8 +109,17 @@ impl Disk {
     }
 }
 
+/// The bytes that all below a folder takes.
+pub fn usage(folder: &Folder) -> u64 {
+    let mut walk =
+        UsageWalk { since: None, shared: &[], limit: u64::MAX, stop: &|| false, linked: HashSet::new(), total: 0 };
+    walk.add(folder, 0);
+    walk.total
+}
+
 struct UsageWalk<'a> {
     since: Option<(i64, i64)>,
+    shared: &'a [(u64, u64)],
     limit: u64,
     stop: &'a dyn Fn() -> bool,
     linked: HashSet<(u64, u64)>,
@@ -114,6 +132,7 @@ impl UsageWalk<'_> {
         if depth > 2 * DEEPEST {
             // Anything could be hidden down there.
             self.total = u64::MAX;
+            return;
         }
         let mut folders = Vec::new();
         for (name, stat) in folder.entries().into_iter().flatten().flatten() {
@@ -129,7 +148,7 @@ impl UsageWalk<'_> {
                 // A sparse file has few blocks, and its whole length once it is copied or sealed.
                 self.total = self.total.saturating_add((stat.blocks() * 512).max(stat.len()).max(LEAST_CHARGE));
             }
-            if stat.is_dir() {
+            if stat.is_dir() && !self.shared.contains(&(stat.dev(), stat.ino())) {
                 folders.push(name);
             }
         }

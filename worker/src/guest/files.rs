@@ -1,44 +1,46 @@
-//! Puts files into an area, lists them and returns them.
+//! Puts files into an area, and returns them.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
 
 use super::channel::{self, Stream, failure, unexpected_request};
 use super::folder::{DEEPEST, Folder, remove_tree};
 use super::frame::LONGEST_PAYLOAD;
-use super::message::{Area, FileKind, GuestReply, GuestRequest, LONGEST_PATH, PutItem, Recursion, is_below};
+use super::message::{Area, GuestReply, GuestRequest, LONGEST_PATH, PutItem, is_below};
 use super::state::SandboxState;
 use super::threads::lock;
 use super::{ffi, sys};
 
 /// What to do when a folder on the way to a path does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum MissingFolder {
+pub enum MissingFolder {
     Create,
     Fail,
 }
 
 /// Finds folders in an area. It keeps the way to the last one open, since paths mostly come in order.
-struct FolderCursor<'a> {
+pub struct FolderCursor<'a> {
     sandbox: &'a SandboxState,
     area: Area,
     top: Folder,
     open_folders: Vec<(Vec<u8>, Folder)>,
+    /// The time that new files get, in place of the present.
+    date: Option<SystemTime>,
 }
 
 impl<'a> FolderCursor<'a> {
-    fn new(sandbox: &'a SandboxState, area: Area) -> io::Result<Self> {
+    pub fn new(sandbox: &'a SandboxState, area: Area) -> io::Result<Self> {
         // A missing area is not reported as `NotFound`, which callers take to be about the path that they asked for.
         let top = sandbox.area(area).map_err(|error| io::Error::other(with_path(area, b"", &error)))?;
-        Ok(FolderCursor { sandbox, area, top, open_folders: Vec::new() })
+        Ok(FolderCursor { sandbox, area, top, open_folders: Vec::new(), date: None })
     }
 
-    fn folder(&mut self, path: &[u8], missing: MissingFolder) -> io::Result<&Folder> {
+    pub fn folder(&mut self, path: &[u8], missing: MissingFolder) -> io::Result<&Folder> {
         if !path.is_empty() && !is_below(path) {
             return Err(io::Error::other("the path leaves its area"));
         }
@@ -71,7 +73,7 @@ impl<'a> FolderCursor<'a> {
         self.open_folders.last().map_or(&self.top, |(_, folder)| folder)
     }
 
-    fn parent<'p>(&mut self, path: &'p [u8], missing: MissingFolder) -> io::Result<(&Folder, &'p [u8])> {
+    pub fn parent<'p>(&mut self, path: &'p [u8], missing: MissingFolder) -> io::Result<(&Folder, &'p [u8])> {
         if !is_below(path) {
             return Err(io::Error::other("the path leaves its area"));
         }
@@ -83,6 +85,7 @@ impl<'a> FolderCursor<'a> {
     fn put_file(&mut self, path: &[u8], mode: u32, size: u64, input: &mut impl BufRead) -> io::Result<Metadata> {
         let sandbox = self.sandbox;
         let area = self.area;
+        let date = self.date;
         let epoch = lock(&sandbox.stamps).epoch();
         let (folder, name) = self.parent(path, MissingFolder::Create)?;
         let mode = mode & 0o777;
@@ -98,6 +101,7 @@ impl<'a> FolderCursor<'a> {
             content.consume(length);
         }
         sandbox.chown_to_user(&file)?;
+        date.map_or(Ok(()), |date| file.set_modified(date))?;
         let mut stat = file.metadata()?;
         // The umask, or a folder's default ACL, may have changed the mode.
         if stat.mode() & 0o7777 != mode {
@@ -147,16 +151,16 @@ fn replacing<T>(folder: &Folder, name: &[u8], create: impl Fn() -> io::Result<T>
     }
 }
 
-fn with_path(area: Area, path: &[u8], error: &io::Error) -> io::Error {
+pub fn with_path(area: Area, path: &[u8], error: &io::Error) -> io::Error {
     let path = OsStr::from_bytes(&path[..path.len().min(LONGEST_PATH)]);
     io::Error::new(error.kind(), format!("{path:?} in the sandbox's {}: {error}", area.name()))
 }
 
-fn too_deep() -> io::Error {
+pub fn too_deep() -> io::Error {
     io::Error::other(format!("a path may have at most {DEEPEST} folders and {LONGEST_PATH} bytes"))
 }
 
-fn is_executable(stat: &Metadata) -> bool {
+pub fn is_executable(stat: &Metadata) -> bool {
     stat.mode() & 0o100 != 0
 }
 
@@ -165,6 +169,8 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
     let mut input = BufReader::with_capacity(2 * LONGEST_PAYLOAD, stream);
     let mut total = after.unwrap_or(0);
     let mut identities = after.map(|_| Vec::new());
+    // A folder is dated last, as each file that is put in it moves its time.
+    let mut dated_folders = Vec::new();
     loop {
         let (outcome, path) = match channel::receive(&mut input)? {
             PutItem::File { path, mode, size } => {
@@ -177,9 +183,21 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
                 }
             }
             PutItem::Symlink { path, target } => (cursor.put_symlink(&path, &target).map(Some), path),
-            PutItem::Folder { path } => (cursor.folder(&path, MissingFolder::Create).map(|_| None), path),
+            PutItem::Folder { path } => {
+                dated_folders.extend(cursor.date.map(|date| (path.clone(), date)));
+                (cursor.folder(&path, MissingFolder::Create).map(|_| None), path)
+            }
+            PutItem::Date { unix_nanos } => {
+                cursor.date = Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_nanos));
+                continue;
+            }
             PutItem::Remove { path } => (cursor.remove(&path).map(|()| None), path),
             PutItem::End => {
+                for (path, date) in dated_folders {
+                    let dated =
+                        cursor.folder(&path, MissingFolder::Fail).and_then(|folder| folder.0.set_modified(date));
+                    dated.map_err(|error| with_path(area, &path, &error))?;
+                }
                 return stream.send(&identities.map_or(GuestReply::Done, |fields| GuestReply::Identities { fields }));
             }
         };
@@ -189,104 +207,6 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
             fields.extend([stat.ctime(), stat.ctime_nsec(), stat.mtime(), stat.mtime_nsec()].map(|time| time as u32));
             fields.extend([stat.dev() as u32, stat.ino() as u32, stat.uid(), stat.gid()]);
         }
-    }
-}
-
-fn kind(
-    sandbox: &SandboxState,
-    area: Area,
-    folder: &Folder,
-    name: &[u8],
-    path: &[u8],
-    stat: &Metadata,
-) -> io::Result<FileKind> {
-    Ok(if stat.is_file() {
-        let unchanged = lock(&sandbox.stamps).unchanged(area, path, stat);
-        FileKind::File { size: stat.len(), executable: is_executable(stat), unchanged }
-    } else if stat.is_symlink() {
-        FileKind::Symlink { target: fs::read_link(folder.path(name))?.into_os_string().into_vec() }
-    } else if stat.is_dir() {
-        FileKind::Folder
-    } else {
-        FileKind::Other
-    })
-}
-
-pub fn stat(sandbox: &SandboxState, stream: &Stream, area: Area, path: Vec<u8>) -> io::Result<()> {
-    let kind = FolderCursor::new(sandbox, area)?
-        .parent(&path, MissingFolder::Fail)
-        .and_then(|(folder, name)| kind(sandbox, area, folder, name, &path, &fs::symlink_metadata(folder.path(name))?))
-        .map_err(|error| with_path(area, &path, &error))?;
-    stream.send(&GuestReply::Entry { path, kind })
-}
-
-pub fn list(
-    sandbox: &SandboxState,
-    stream: &Stream,
-    area: Area,
-    path: &[u8],
-    recurse: Recursion,
-    except: Vec<Vec<u8>>,
-) -> io::Result<()> {
-    FolderLister::new(sandbox, stream, area, recurse, except).send(path)
-}
-
-pub fn remember(sandbox: &SandboxState, stream: &Stream, area: Area, except: Vec<Vec<u8>>) -> io::Result<()> {
-    FolderLister { remembers: true, ..FolderLister::new(sandbox, stream, area, Recursion::On, except) }.send(b"")
-}
-
-struct FolderLister<'a> {
-    sandbox: &'a SandboxState,
-    area: Area,
-    recurse: Recursion,
-    except: HashSet<Vec<u8>>,
-    output: BufWriter<&'a Stream>,
-    /// Whether each file is recorded as it is listed.
-    remembers: bool,
-}
-
-impl<'a> FolderLister<'a> {
-    fn new(
-        sandbox: &'a SandboxState,
-        stream: &'a Stream,
-        area: Area,
-        recurse: Recursion,
-        except: Vec<Vec<u8>>,
-    ) -> Self {
-        let output = BufWriter::with_capacity(LONGEST_PAYLOAD, stream);
-        FolderLister { sandbox, area, recurse, except: except.into_iter().collect(), output, remembers: false }
-    }
-
-    fn send(mut self, path: &[u8]) -> io::Result<()> {
-        let mut cursor = FolderCursor::new(self.sandbox, self.area)?;
-        let folder = cursor.folder(path, MissingFolder::Fail).map_err(|error| with_path(self.area, path, &error))?;
-        // Something that vanishes halfway must not pass for the listed folder being missing.
-        self.add(folder, path).map_err(io::Error::other)?;
-        channel::send(&mut self.output, &GuestReply::Done)?;
-        self.output.flush()
-    }
-
-    fn add(&mut self, folder: &Folder, prefix: &[u8]) -> io::Result<()> {
-        let area = self.area;
-        let entries = folder.entries().and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = entries.map_err(|error| with_path(area, prefix, &error))?;
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        for (name, stat) in entries {
-            let path = if prefix.is_empty() { name.clone() } else { [prefix, b"/", &name].concat() };
-            let here = |error| with_path(area, &path, &error);
-            if path.len() > LONGEST_PATH || path.iter().filter(|&&byte| byte == b'/').count() > DEEPEST {
-                return Err(here(too_deep()));
-            }
-            if self.remembers && stat.is_file() {
-                lock(&self.sandbox.stamps).remember(area, &path, &stat);
-            }
-            let kind = kind(self.sandbox, area, folder, &name, &path, &stat).map_err(here)?;
-            channel::send(&mut self.output, &GuestReply::Entry { path: path.clone(), kind })?;
-            if stat.is_dir() && (self.recurse == Recursion::On) != self.except.contains(&path) {
-                self.add(&folder.child(&name).map_err(here)?, &path)?;
-            }
-        }
-        Ok(())
     }
 }
 

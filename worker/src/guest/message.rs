@@ -3,12 +3,17 @@
 use super::frame::Malformed;
 
 /// Raised with any change to frames or messages, so that a guest from another build is refused.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 pub const LONGEST_REQUEST: usize = 64 << 20;
 pub const LONGEST_REPLY: usize = 128 << 10;
 pub const LONGEST_PATH: usize = 4096;
 /// The folder that holds the areas in a container.
 pub const CONTAINER_ROOT: &str = "/baton";
+/// The folder that holds the guest in a container. Over a layer, it is that sandbox's folder of [`UPPERS_FOLDER`].
+pub const GUEST_FOLDER: &str = "/.baton-guest";
+/// In a layer's keeper: one folder for each sandbox over the layer. Each has `guest`, the overlay's `upper` and `work`,
+/// and an empty `lower`, at which that sandbox sees the layer.
+pub const UPPERS_FOLDER: &str = "/.baton-uppers";
 
 /// A folder of a sandbox. The workspace may lie inside `Home`, and all lie inside `Image`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -201,13 +206,13 @@ wire_enums! {
         /// Answered by `Prepared`. Without `keeps_file_times`, no file that was put is ever called unchanged.
         1 Prepare {
             user: Option<String>, image_user: String, disk_bytes: u64, storage: AreaStorage, keeps_file_times: bool,
-            workdir: Option<String>, home: HomeKind
+            workdir: Option<String>, home: HomeKind, layer: LayerRole
         },
         /// Followed by items, and answered by `Done`. One that is a part of a larger transfer has the bytes of the
         /// parts before it in `after`, and is answered by `Identities`.
         2 Put { area: Area, after: Option<u64> },
         /// Answered by entries, then `Done`. `recurse` holds for every folder but those in `except`.
-        3 List { area: Area, path: Vec<u8>, recurse: Recursion, except: Vec<Vec<u8>> },
+        3 List { area: Area, path: Vec<u8>, recurse: Recursion, except: Vec<Vec<u8>>, untouched: UntouchedFolders },
         4 Stat { area: Area, path: Vec<u8> },
         /// Answered by `Moved` for each file or link of a transfer in parts that now has another path, then `Done`.
         30 FindMoved,
@@ -245,6 +250,27 @@ wire_enums! {
         23 Input,
         /// Answered by `Done`.
         24 Resize { window: (u16, u16) },
+        /// To a keeper: the layer has all its files. Answered by `LayerSize`.
+        40 FinishLayer,
+        /// To a keeper: makes the folder of one more sandbox. Answered by `Done`.
+        41 AddUpper { name: String },
+        /// Answered by `Done`.
+        42 RemoveUpper { name: String },
+    }
+
+    /// What a container has to do with a layer, which lies at `workdir`, or else holds all the areas.
+    enum LayerRole {
+        0 None,
+        /// The layer is a volume of this container, in which no command runs.
+        1 Keeper,
+        2 Overlay,
+    }
+
+    /// What a listing does with a folder that it would enter, if all in it is as the sandbox's layer has it.
+    enum UntouchedFolders {
+        0 Entered,
+        /// It is listed as `Untouched`, unless it is in `except`.
+        1 Named { except: Vec<Vec<u8>> },
     }
 
     /// What the commands' `HOME` starts as.
@@ -275,6 +301,8 @@ wire_enums! {
         4 End,
         /// Removes whatever is at the path, if anything.
         5 Remove { path: Vec<u8> },
+        /// The files and folders that follow get this as the time of their last change.
+        6 Date { unix_nanos: u64 },
     }
 
     enum CommandLine {
@@ -305,6 +333,7 @@ wire_enums! {
         14 Found { set: u32, folder: Vec<u8> },
         /// `whole` is false if the search stopped at a limit.
         15 Searched { whole: bool },
+        40 LayerSize { bytes: u64 },
     }
 
     enum FaultKind {
@@ -324,6 +353,8 @@ wire_enums! {
         3 Folder,
         /// A FIFO, a socket or a device.
         4 Other,
+        /// A folder that was not entered. See [`UntouchedFolders`].
+        5 Untouched,
     }
 
     enum Ending {

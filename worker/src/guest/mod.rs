@@ -10,9 +10,12 @@ mod ffi;
 mod files;
 pub mod folder;
 pub mod frame;
+mod keeper;
 mod layout;
+mod listing;
 pub mod message;
 mod moves;
+mod overlay;
 mod processes;
 mod search;
 mod service;
@@ -72,12 +75,15 @@ fn serve(silence: Duration, scratch: Option<PathBuf>) -> io::Result<()> {
 fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<PathBuf>) -> io::Result<()> {
     match (stream.receive()?, sandbox.get()) {
         (GuestRequest::Hello, _) => stream.send(&GuestReply::Ready { version: message::VERSION }),
-        (GuestRequest::Prepare { user, image_user, disk_bytes, storage, keeps_file_times, workdir, home }, None) => {
+        (
+            GuestRequest::Prepare { user, image_user, disk_bytes, storage, keeps_file_times, workdir, home, layer },
+            None,
+        ) => {
             let wishes =
                 layout::Wishes { user: user.as_deref(), image_user: &image_user, workdir: workdir.as_deref(), home };
             let prepared = match scratch {
                 Some(root) => SandboxState::on_host(root, disk_bytes)?,
-                None => SandboxState::in_container(&wishes, disk_bytes, storage)?,
+                None => SandboxState::in_container(&wishes, disk_bytes, storage, layer)?,
             };
             if !keeps_file_times {
                 threads::lock(&prepared.stamps).distrust();
@@ -89,17 +95,17 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
         (GuestRequest::OwnWorkspace, Some(sandbox)) => {
             layout::own_workspace(sandbox).and_then(|()| stream.send(&GuestReply::Done))
         }
-        (GuestRequest::Remember { area, except }, Some(sandbox)) => files::remember(sandbox, stream, area, except),
+        (GuestRequest::Remember { area, except }, Some(sandbox)) => listing::remember(sandbox, stream, area, except),
         (GuestRequest::Search { sets }, Some(sandbox)) => search::search(sandbox, stream, &sets),
         (GuestRequest::AwaitIdle, Some(sandbox)) => {
             drop(threads::lock(&sandbox.disk));
             stream.send(&GuestReply::Done)
         }
         (GuestRequest::Put { area, after }, Some(sandbox)) => files::put(sandbox, stream, area, after),
-        (GuestRequest::List { area, path, recurse, except }, Some(sandbox)) => {
-            files::list(sandbox, stream, area, &path, recurse, except)
+        (GuestRequest::List { area, path, recurse, except, untouched }, Some(sandbox)) => {
+            listing::list(sandbox, stream, area, &path, listing::Descent::new(recurse, except, untouched))
         }
-        (GuestRequest::Stat { area, path }, Some(sandbox)) => files::stat(sandbox, stream, area, path),
+        (GuestRequest::Stat { area, path }, Some(sandbox)) => listing::stat(sandbox, stream, area, path),
         (GuestRequest::FindMoved, Some(sandbox)) => moves::find(sandbox, stream),
         (GuestRequest::Read { area, paths }, Some(sandbox)) => files::read(sandbox, stream, area, paths),
         (GuestRequest::Exec { job }, Some(sandbox)) => exec::run(sandbox, stream, &job),
@@ -110,6 +116,15 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
         (GuestRequest::Interact { job, window }, Some(sandbox)) => terminal::run(sandbox, stream, &job, window),
         (GuestRequest::Input, Some(_)) => terminal::feed(stream),
         (GuestRequest::Resize { window }, Some(_)) => terminal::resize(stream, window),
+        (GuestRequest::FinishLayer, Some(sandbox @ SandboxState { keeper: Some(keeper), .. })) => {
+            stream.send(&GuestReply::LayerSize { bytes: keeper.finish(sandbox)? })
+        }
+        (GuestRequest::AddUpper { name }, Some(SandboxState { keeper: Some(keeper), .. })) => {
+            keeper.add_upper(&name).and_then(|()| stream.send(&GuestReply::Done))
+        }
+        (GuestRequest::RemoveUpper { name }, Some(SandboxState { keeper: Some(keeper), .. })) => {
+            keeper.remove_upper(&name).and_then(|()| stream.send(&GuestReply::Done))
+        }
         _ => Err(unexpected_request()),
     }
 }

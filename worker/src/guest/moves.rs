@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use super::channel::{self, Stream};
 use super::folder::{DEEPEST, Folder};
 use super::message::{Area, GuestReply, is_below, path_key};
+use super::overlay::Underside;
 use super::state::SandboxState;
 use super::threads::lock;
 
@@ -34,33 +35,52 @@ fn identity(stat: &Metadata) -> u64 {
 }
 
 pub fn find(sandbox: &SandboxState, stream: &Stream) -> io::Result<()> {
+    let workspace = sandbox.area(Area::Workspace)?;
+    let under = sandbox.underside(Area::Workspace, b"");
+    // A file of the layer keeps its inode's number when it is moved, and no other file can ever have that number.
+    let mut in_layer = HashMap::new();
+    if let Some(under) = &under {
+        walk(&under.lower, Some(&workspace), Some(under), b"", &mut |path, stat| {
+            in_layer.insert(stat.ino(), path_key(&path));
+            Ok(())
+        })?;
+    }
     let mut output = BufWriter::new(stream);
-    search(sandbox, &sandbox.area(Area::Workspace)?, b"", DEEPEST, &mut output)?;
+    walk(&workspace, Some(&workspace), under.as_ref(), b"", &mut |path, stat| {
+        let origin = lock(&sandbox.stamps).origins.0.get(&identity(stat)).copied();
+        match origin.or_else(|| in_layer.get(&stat.ino()).copied()).filter(|from| *from != path_key(&path)) {
+            Some(from) => channel::send(&mut output, &GuestReply::Moved { from, to: path }),
+            None => Ok(()),
+        }
+    })?;
     channel::send(&mut output, &GuestReply::Done)?;
     output.flush()
 }
 
+/// Visits the files below `folder` that are not untouched. That is a folder of the workspace or of the layer, and `seen`
+/// is the workspace's folder of the same path.
+///
 /// What cannot be read here could not be sealed either, and is passed over as it lies in an ignored folder.
-fn search(
-    sandbox: &SandboxState,
+fn walk(
     folder: &Folder,
+    seen: Option<&Folder>,
+    under: Option<&Underside>,
     prefix: &[u8],
-    depth: usize,
-    output: &mut BufWriter<&Stream>,
+    visit: &mut dyn FnMut(Vec<u8>, &Metadata) -> io::Result<()>,
 ) -> io::Result<()> {
     let entries: Vec<_> = folder.entries().into_iter().flatten().map_while(Result::ok).collect();
+    let may_descend = prefix.split(|&byte| byte == b'/').count() < DEEPEST;
     for (name, stat) in entries {
         let path = if prefix.is_empty() { name.clone() } else { [prefix, b"/", &name].concat() };
-        if name == b".git" || !is_below(&path) {
+        if name == b".git" || !is_below(&path) || under.is_some_and(|under| under.is_untouched(&name)) {
             continue;
         }
         if !stat.is_dir() {
-            let origin = lock(&sandbox.stamps).origins.0.get(&identity(&stat)).copied();
-            if let Some(from) = origin.filter(|from| *from != path_key(&path)) {
-                channel::send(output, &GuestReply::Moved { from, to: path })?;
-            }
-        } else if let Some((child, depth)) = folder.child(&name).ok().zip(depth.checked_sub(1)) {
-            search(sandbox, &child, &path, depth, output)?;
+            visit(path, &stat)?;
+        } else if let Some(child) = folder.child(&name).ok().filter(|_| may_descend) {
+            let seen = under.and(seen).and_then(|seen| seen.child(&name).ok());
+            let under = under.zip(seen.as_ref()).and_then(|(under, seen)| under.child(&name, &seen.0.metadata().ok()?));
+            walk(&child, seen.as_ref(), under.as_ref(), &path, visit)?;
         }
     }
     Ok(())

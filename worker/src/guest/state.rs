@@ -1,9 +1,10 @@
 //! The prepared sandbox: its areas, its user and the environment that its commands start from.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, PipeReader, Write};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -11,8 +12,10 @@ use std::sync::atomic::AtomicU64;
 
 use super::disk::Disk;
 use super::folder::{Folder, spread_children};
+use super::keeper::Keeper;
 use super::layout::{Layout, Wishes};
-use super::message::{Area, AreaStorage, CONTAINER_ROOT};
+use super::message::{Area, AreaStorage, CONTAINER_ROOT, LayerRole};
+use super::overlay::{Overlay, Underside};
 use super::stamps::Stamps;
 use super::tunnel::PortForwarder;
 use super::users::{UnixUser, UserDatabase};
@@ -33,6 +36,8 @@ pub struct SandboxState {
     /// The output of what the last command left running.
     pub left_running: Mutex<Vec<PipeReader>>,
     pub tunnel: PortForwarder,
+    pub keeper: Option<Keeper>,
+    overlay: Option<Overlay>,
 }
 
 impl SandboxState {
@@ -43,7 +48,12 @@ impl SandboxState {
         Self::with_areas(root, Layout::default(), None, env, disk, disk_bytes)
     }
 
-    pub fn in_container(wishes: &Wishes<'_>, disk_bytes: u64, storage: AreaStorage) -> io::Result<Self> {
+    pub fn in_container(
+        wishes: &Wishes<'_>,
+        disk_bytes: u64,
+        storage: AreaStorage,
+        layer: LayerRole,
+    ) -> io::Result<Self> {
         let passwd = read_text("/etc/passwd")?;
         let group = read_text("/etc/group")?;
         let users = UserDatabase { passwd: &passwd, group: &group };
@@ -51,18 +61,22 @@ impl SandboxState {
         // This comes first, so that the image's HOME does not count against the disk limit.
         let layout = Layout::arrange(wishes, &users, &account)?;
 
-        let mounted = storage == AreaStorage::Volume;
         let root = PathBuf::from(CONTAINER_ROOT);
-        if mounted { adopt(&root) } else { fs::create_dir(&root) }.map_err(|error| {
-            io::Error::other(format!("cannot make {CONTAINER_ROOT}, a path that the image must not have: {error}"))
-        })?;
+        let layer_top = layout.workspace.as_ref().map_or(&root, |folder| &folder.real);
+        let overlay = (layer == LayerRole::Overlay).then(|| Overlay::new(layer_top)).transpose()?;
+        let has_areas_in_overlay = overlay.is_some() && layout.workspace.is_none();
+        let mounted = storage == AreaStorage::Volume;
+        if !has_areas_in_overlay {
+            if mounted { adopt(&root) } else { fs::create_dir(&root) }.map_err(|error| {
+                io::Error::other(format!("cannot make {CONTAINER_ROOT}, a path that the image must not have: {error}"))
+            })?;
+        }
+        let keeper = (layer == LayerRole::Keeper).then(|| Keeper::new(layer_top)).transpose()?;
         let created = fs::metadata(&root)?;
-        let disk = Disk::new(
-            Path::new("/"),
-            mounted.then_some(&*root),
-            Some((created.ctime(), created.ctime_nsec())),
-            disk_bytes,
-        )?;
+        let volume = if overlay.is_some() { Some(&**layer_top) } else { mounted.then_some(&*root) };
+        let mut disk = Disk::new(Path::new("/"), volume, Some((created.ctime(), created.ctime_nsec())), disk_bytes)?;
+        // What the sandbox writes there is counted in the overlay's upper folder.
+        overlay.iter().try_for_each(|overlay| disk.leave_out(&overlay.shared_folders()))?;
 
         let UnixUser { name, uid, gid, .. } = &account;
         fs::create_dir_all("/etc")?;
@@ -78,8 +92,15 @@ impl SandboxState {
         fs::create_dir_all("/tmp")?;
         fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
 
-        let env = vec![("USER", name.into()), ("LOGNAME", name.into())];
-        Self::with_areas(root, layout, Some(account), env, disk, disk_bytes)
+        let mut env = vec![("USER", name.into()), ("LOGNAME", name.into())];
+        // A program may rename its temporary file into the workspace, which works only within one file system.
+        if has_areas_in_overlay && std::env::var_os("TMPDIR").is_none() {
+            let temporary = root.join("tmp");
+            fs::create_dir(&temporary)?;
+            fs::set_permissions(&temporary, Permissions::from_mode(0o1777))?;
+            env.push(("TMPDIR", temporary.into()));
+        }
+        Ok(Self { keeper, overlay, ..Self::with_areas(root, layout, Some(account), env, disk, disk_bytes)? })
     }
 
     fn with_areas(
@@ -97,10 +118,22 @@ impl SandboxState {
         let staged = AtomicU64::new(0);
         let left_running = Mutex::default();
         let tunnel = PortForwarder::default();
-        let sandbox =
-            SandboxState { root, layout, account, env, disk_bytes, disk, staged, stamps, left_running, tunnel };
+        let sandbox = SandboxState {
+            root,
+            layout,
+            account,
+            env,
+            disk_bytes,
+            disk,
+            staged,
+            stamps,
+            left_running,
+            tunnel,
+            keeper: None,
+            overlay: None,
+        };
         for area in Area::ALL.into_iter().filter(|&area| area != Area::Image && sandbox.layout.of(area).is_none()) {
-            fs::create_dir(sandbox.root.join(area.name()))?;
+            fs::create_dir_all(sandbox.root.join(area.name()))?;
             sandbox.chown_to_user(&sandbox.area(area)?.0)?;
         }
         Ok(sandbox)
@@ -112,6 +145,13 @@ impl SandboxState {
             None if area == Area::Image && self.account.is_some() => Folder::open(Path::new("/")),
             None => Folder::open(&self.root)?.child(area.name().as_bytes()),
         }
+    }
+
+    /// What lies under a folder of an area, if that is a folder of the sandbox's layer.
+    pub fn underside(&self, area: Area, folder: &[u8]) -> Option<Underside> {
+        let overlay = self.overlay.as_ref().filter(|_| area == Area::Workspace)?;
+        let workspace = self.layout.of(area).map_or_else(|| self.root.join(area.name()), |it| it.real.clone());
+        overlay.underside(&workspace.join(OsStr::from_bytes(folder)))
     }
 
     /// The path by which commands know an area.

@@ -99,6 +99,15 @@ pub(super) fn check_shared_loopback(config: &SandboxConfig, default_runtime: &st
     )))
 }
 
+/// A runtime with a kernel of its own shows neither an overlay's inodes nor its upper folder as they are.
+pub(super) fn check_overlay(config: &SandboxConfig, default_runtime: &str) -> Result<(), Error> {
+    let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
+    if NATIVE_RUNTIMES.contains(&runtime) {
+        return Ok(());
+    }
+    Err(Error::Unavailable(format!("the runtime {runtime} does not use the machine's own kernel")))
+}
+
 /// gVisor lets a command that is root open the guest's channel, on which it could then report any exit status.
 pub(super) fn check_user(config: &SandboxConfig, default_runtime: &str, user: Option<&str>) -> Result<(), Error> {
     let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
@@ -117,6 +126,13 @@ pub(super) fn check_user(config: &SandboxConfig, default_runtime: &str, user: Op
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_layer_is_refused_under_another_kernel() {
+        let usual = SandboxConfig::new("", "");
+        assert!(check_overlay(&usual, "crun").is_ok());
+        assert!(check_overlay(&usual, "runsc").unwrap_err().to_string().contains("runsc"));
+    }
 
     #[test]
     fn services_are_refused_where_localhost_would_not_lead_to_them() {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::ready;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use backon::{ConstantBuilder, Retryable};
@@ -22,10 +23,11 @@ use tokio_util::sync::CancellationToken;
 use super::channel::GuestTransport;
 use super::engine::{DockerEngine, call, fault, is_conflict, status};
 use super::error::printable;
-use super::guest_program::{GUEST_FOLDER, GUEST_PATH, archive};
+use super::guest_program::{GUEST_PATH, archive};
+use super::layer::LayerUse;
 use super::scratch::Scratch;
 use super::{Error, Image, SandboxConfig, SandboxLimits, confinement};
-use crate::guest::message::CONTAINER_ROOT;
+use crate::guest::message::{CONTAINER_ROOT, GUEST_FOLDER, UPPERS_FOLDER};
 
 const OWNER_LABEL: &str = "baton.owner";
 /// What the guest needs to own files for the user, read them back, become the user and kill its processes.
@@ -56,6 +58,26 @@ pub(super) struct ContainerSpec {
     pub image_home: bool,
     /// For a service: the name of the container whose loopback it shares.
     pub beside: Option<String>,
+    pub layer: LayerUse,
+}
+
+impl ContainerSpec {
+    /// Where a layer lies in this container.
+    pub fn layer_path(&self) -> &str {
+        self.workdir.as_deref().unwrap_or(CONTAINER_ROOT)
+    }
+
+    /// The paths of the volumes that the engine makes with the container, fills from the image, and removes with it.
+    pub fn own_volumes(&self) -> Vec<&str> {
+        let mut paths = Vec::from_iter(self.volume.then_some(CONTAINER_ROOT));
+        match self.layer {
+            LayerUse::None => {}
+            LayerUse::Keeps(_) => paths.extend([self.layer_path(), UPPERS_FOLDER]),
+            LayerUse::Over(_) => paths.retain(|path| *path != self.layer_path()),
+        }
+        paths.dedup();
+        paths
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -69,12 +91,12 @@ impl Container {
         &self.name
     }
 
-    /// `guest` is a mount that holds the guest. Without one, the guest is copied in.
+    /// One of the `mounts` holds the guest. If there are none, the guest is copied in.
     pub async fn start(
         engine: &DockerEngine,
         config: &SandboxConfig,
         spec: &ContainerSpec,
-        guest: Option<Mount>,
+        mounts: Vec<Mount>,
         stop: &CancellationToken,
     ) -> Result<(Self, GuestTransport), Error> {
         // Until it runs, a container cannot notice that its worker has died. A locked folder of its name tells a sweep.
@@ -83,9 +105,9 @@ impl Container {
         // A call that was dropped would go on in the engine, so `stop` is checked only between calls.
         let wanted = || if stop.is_cancelled() { Err(Error::closed()) } else { Ok(()) };
         let launch = async {
-            let lacks_guest = guest.is_none();
+            let lacks_guest = mounts.is_empty();
             wanted()?;
-            container.create(definition(config, spec, guest)).await?;
+            container.create(definition(config, spec, mounts)).await?;
             container.confirm(&confinement::request(config, &spec.limits), engine).await?;
             if lacks_guest {
                 container.copy_guest(engine, "/").await?;
@@ -112,7 +134,7 @@ impl Container {
         let marker = Scratch::create(config).await?;
         let container = Container { docker: engine.docker.clone(), name: marker.name.clone() };
         let copy = async {
-            container.create(definition(config, like, Some(volume))).await?;
+            container.create(definition(config, like, vec![volume])).await?;
             // Podman writes to a volume only if it is named as the destination.
             container.copy_guest(engine, GUEST_FOLDER).await
         };
@@ -138,6 +160,16 @@ impl Container {
     async fn confirm(&self, asked: &HostConfig, engine: &DockerEngine) -> Result<(), Error> {
         let made = call(self.docker.inspect_container(&self.name, None)).await.map_err(fault("inspect a container"))?;
         confinement::confirm(asked, &made.host_config.unwrap_or_default(), &engine.default_runtime)
+    }
+
+    /// Where the volumes at these paths of the container lie on the engine's machine.
+    pub async fn volume_folders<const N: usize>(&self, paths: [&str; N]) -> Result<[Option<String>; N], Error> {
+        let made = call(self.docker.inspect_container(&self.name, None)).await.map_err(fault("inspect a container"))?;
+        let mounts = made.mounts.unwrap_or_default();
+        Ok(paths.map(|path| {
+            let at_path = mounts.iter().find(|it| it.destination.as_deref().map(Path::new) == Some(Path::new(path)));
+            at_path?.source.clone()
+        }))
     }
 
     async fn copy_guest(&self, engine: &DockerEngine, folder: &str) -> Result<(), Error> {
@@ -242,15 +274,16 @@ fn owned_by(config: &SandboxConfig) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".to_owned(), vec![format!("{OWNER_LABEL}={}", config.owner)])])
 }
 
-fn definition(config: &SandboxConfig, spec: &ContainerSpec, guest: Option<Mount>) -> ContainerCreateBody {
-    let ContainerSpec { image, limits, silence, volume, beside, .. } = spec;
+fn definition(config: &SandboxConfig, spec: &ContainerSpec, mounts: Vec<Mount>) -> ContainerCreateBody {
+    let ContainerSpec { image, limits, silence, beside, .. } = spec;
+    let volumes = Vec::from_iter(spec.own_volumes().into_iter().map(str::to_owned));
     let capabilities = CAPABILITIES.iter().chain(SERVICE_CAPABILITIES.iter().filter(|_| beside.is_some()));
     let host_config = HostConfig {
         auto_remove: Some(true),
         network_mode: Some(beside.as_ref().map_or("none".into(), |sandbox| format!("container:{sandbox}"))),
         log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
         init: Some(false),
-        mounts: guest.map(|guest| vec![guest]),
+        mounts: Some(mounts).filter(|mounts| !mounts.is_empty()),
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(capabilities.map(|name| name.to_string()).collect()),
         security_opt: Some(vec!["no-new-privileges".into()]),
@@ -266,7 +299,7 @@ fn definition(config: &SandboxConfig, spec: &ContainerSpec, guest: Option<Mount>
         hostname: beside.is_none().then(|| "sandbox".into()),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         labels: Some(labels(config)),
-        volumes: volume.then(|| vec![CONTAINER_ROOT.into()]),
+        volumes: Some(volumes).filter(|volumes| !volumes.is_empty()),
         network_disabled: Some(beside.is_none()),
         attach_stdin: Some(true),
         attach_stdout: Some(true),

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::container::Container;
 use super::error::printable;
 use super::launch::command_line;
+use super::layer::{self, Layer};
 use super::services::ServiceWatch;
 use super::{Error, GuestStream, Sandbox};
 use crate::guest::message::{CommandSpec, Ending, FaultKind, GuestReply, GuestRequest};
@@ -72,6 +73,7 @@ pub struct GuestProcess {
     stream: GuestStream,
     container: Option<Container>,
     services: ServiceWatch,
+    layer: Option<Layer>,
     /// Why the guest did not report the ending. It is kept here so that a call which is cancelled loses nothing.
     lost: Option<String>,
     /// Fires once the command should have been stopped.
@@ -117,6 +119,7 @@ impl Sandbox {
             stream,
             container: self.container.clone(),
             services: self.services.watch(),
+            layer: self.layer.clone(),
             lost: None,
             overdue,
             grace: GRACE,
@@ -151,7 +154,8 @@ impl GuestProcess {
 
     /// The next output, or the exit. It is cancel safe, and repeats the exit once the command has ended.
     ///
-    /// It fails if a service ends before the command does, as tests often skip themselves without their server.
+    /// It fails if a service ends before the command does, as tests often skip themselves without their server. The
+    /// same goes for the layer, without which there may have been no tests to run.
     pub async fn next(&mut self) -> Result<ProcessEvent, Error> {
         let services = self.services.clone();
         let event = tokio::select! {
@@ -161,6 +165,7 @@ impl GuestProcess {
         };
         if matches!(event, ProcessEvent::Exit(_)) {
             services.check().await?;
+            layer::check(self.layer.as_ref()).await?;
         }
         Ok(event)
     }

@@ -7,13 +7,17 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
+use super::layer::{self, Layer};
 use super::{Area, Error, FileKind, GuestStream, Sandbox};
 use crate::guest::frame::LONGEST_PAYLOAD;
-use crate::guest::message::{self, GuestReply, GuestRequest, LONGEST_PATH, PutItem, Recursion, is_below};
+use crate::guest::message::{
+    self, GuestReply, GuestRequest, LONGEST_PATH, PutItem, Recursion, UntouchedFolders, is_below,
+};
 
 const PATHS_PER_REQUEST: usize = 1024;
 
@@ -55,6 +59,27 @@ impl Sandbox {
     /// Lists what is below the folder at `path`, which is empty for the area itself. Names come in byte order, and
     /// a folder's content straight after it.
     pub async fn list(&self, area: Area, path: &[u8], descend: Descend) -> Result<FolderListing, Error> {
+        self.list_with(area, path, descend, UntouchedFolders::Entered).await
+    }
+
+    /// The same in the workspace, but a folder in which all is as the layer has it comes as [`FileKind::Untouched`] and
+    /// is not entered, unless it is in `except`.
+    pub async fn list_touched(
+        &self,
+        path: &[u8],
+        descend: Descend,
+        except: Vec<Vec<u8>>,
+    ) -> Result<FolderListing, Error> {
+        self.list_with(Area::Workspace, path, descend, UntouchedFolders::Named { except }).await
+    }
+
+    async fn list_with(
+        &self,
+        area: Area,
+        path: &[u8],
+        descend: Descend,
+        untouched: UntouchedFolders,
+    ) -> Result<FolderListing, Error> {
         let prefix = if path.is_empty() { Vec::new() } else { [&checked(path)?[..], b"/"].concat() };
         let (recurse, except) = match descend {
             Descend::All => (Recursion::On, Vec::new()),
@@ -62,7 +87,7 @@ impl Sandbox {
             Descend::Except(paths) => (Recursion::On, paths),
             Descend::Only(paths) => (Recursion::Off, paths),
         };
-        let request = GuestRequest::List { area, path: path.to_vec(), recurse, except };
+        let request = GuestRequest::List { area, path: path.to_vec(), recurse, except, untouched };
         self.begin_listing(&request, prefix).await
     }
 
@@ -75,6 +100,7 @@ impl Sandbox {
     async fn begin_listing(&self, request: &GuestRequest, prefix: Vec<u8>) -> Result<FolderListing, Error> {
         Ok(FolderListing {
             stream: GuestStream::request(&self.channel, request).await?,
+            layer: self.layer.clone(),
             prefix,
             last: None,
             done: false,
@@ -86,7 +112,7 @@ impl Sandbox {
         let request = GuestRequest::Stat { area, path: checked(path)? };
         match GuestStream::request(&self.channel, &request).await?.reply().await? {
             GuestReply::Entry { kind, .. } => Ok(Some(kind)),
-            other => absent(Error::from_reply(other)),
+            other => layer::check(self.layer.as_ref()).await.and_then(|()| absent(Error::from_reply(other))),
         }
     }
 
@@ -194,6 +220,12 @@ impl Put {
         self.end().await
     }
 
+    /// Gives the files and folders that follow this time since 1970, by the sandbox's clock.
+    pub async fn date(&mut self, time: Duration) -> Result<(), Error> {
+        self.begin(&PutItem::Date { unix_nanos: time.as_nanos() as u64 })?;
+        self.end().await
+    }
+
     /// Removes whatever is at the path, if anything.
     pub async fn remove(&mut self, path: &[u8]) -> Result<(), Error> {
         self.begin(&PutItem::Remove { path: checked(path)? })?;
@@ -254,6 +286,7 @@ impl Put {
 #[derive(Debug)]
 pub struct FolderListing {
     stream: GuestStream,
+    layer: Option<Layer>,
     prefix: Vec<u8>,
     last: Option<Vec<u8>>,
     done: bool,
@@ -277,6 +310,7 @@ impl FolderListing {
                 Ok(Some(ListedPath { path, kind }))
             }
             GuestReply::Done => {
+                layer::check(self.layer.as_ref()).await?;
                 self.done = true;
                 Ok(None)
             }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 pub(super) const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/baton-guest"));
 
 /// Where the guest lies in a container.
-pub(super) const GUEST_FOLDER: &str = "/.baton-guest";
 pub(super) const GUEST_PATH: &str = "/.baton-guest/guest";
 
 /// From the machine field of a little-endian ELF header.
@@ -20,7 +19,7 @@ pub(super) fn platform_of(program: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// The tar to unpack in `folder`, which is the root or [`GUEST_FOLDER`].
+/// The tar to unpack in `folder`, which is the root or the guest's own.
 pub(super) fn archive(guest: &[u8], folder: &str) -> std::io::Result<Bytes> {
     let mut header = tar::Header::new_gnu();
     header.set_size(guest.len() as u64);

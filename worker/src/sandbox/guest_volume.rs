@@ -15,9 +15,9 @@ use tokio::sync::Mutex;
 
 use super::container::{Container, ContainerSpec, labels};
 use super::engine::{DockerEngine, call, fault, is_conflict, status};
-use super::guest_program::GUEST_FOLDER;
 use super::scratch::{prefix, random_name};
 use super::{Error, SandboxConfig};
+use crate::guest::message::GUEST_FOLDER;
 
 /// An engine lets go of a volume a moment after it has forgotten the last container.
 const RELEASE_RETRIES: ConstantBuilder =

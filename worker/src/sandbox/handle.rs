@@ -12,7 +12,7 @@ use super::channel::GuestChannel;
 use super::container::Container;
 use super::layout::Layout;
 use super::services::Services;
-use super::{Area, Error};
+use super::{Area, Error, Layer};
 
 /// One sandbox. Dropping it ends it just as [`Sandbox::close`] does, but without waiting.
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub struct Sandbox {
     pub(super) container: Option<Container>,
     pub(super) root: String,
     pub(super) layout: Layout,
+    /// The layer that the workspace is an overlay on.
+    pub(super) layer: Option<Layer>,
     pub(super) disk_bytes: u64,
     /// The time that a stopped command has between SIGTERM and SIGKILL.
     pub(super) stop_grace: Duration,

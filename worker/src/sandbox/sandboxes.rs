@@ -15,14 +15,15 @@ use super::container::{Container, ContainerSpec};
 use super::engine::DockerEngine;
 use super::guest_volume::{self, GuestVolume};
 use super::host::HostGuest;
+use super::layer::{Layer, LayerUse, NewLayer, Upper};
 use super::layout::Layout;
 use super::prepared::WarmPool;
 use super::scratch::Scratch;
 use super::{
     EngineInfo, Error, Exec, GuestStream, Image, ProcessEvent, ProcessExit, PullPolicy, STOP_GRACE, Sandbox,
-    SandboxConfig, SandboxSpec, confinement,
+    SandboxConfig, SandboxLimits, SandboxSpec, confinement,
 };
-use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, HomeKind, VERSION};
+use crate::guest::message::{AreaStorage, CONTAINER_ROOT, GuestReply, GuestRequest, HomeKind, LayerRole, VERSION};
 
 /// How many sandboxes may be closing with no attempt waiting for them.
 const MOST_CLOSING: usize = 4;
@@ -72,13 +73,21 @@ enum Supply {
 /// What a guest runs in.
 enum GuestLocation {
     Host(HostGuest),
-    Container(Container, Option<Arc<GuestVolume>>),
+    Container(Container, Mounted),
+}
+
+/// What a container mounts, to be given back once it is gone.
+enum Mounted {
+    Nothing,
+    Guest(Arc<GuestVolume>),
+    Overlay(Upper),
 }
 
 /// A guest that has been started, but not yet spoken to.
 struct StartedGuest {
     isolation: Isolation,
     container: Option<Container>,
+    layer: Option<Layer>,
     root: String,
     silence: Duration,
     prepare: GuestRequest,
@@ -101,8 +110,31 @@ impl Sandboxes {
     #[tracing::instrument(name = "sandbox.create", skip_all, fields(image = spec.image))]
     pub async fn create(&self, spec: &SandboxSpec) -> Result<Sandbox, Error> {
         let Some(name) = &spec.image else { return self.make(SandboxRequest::Host(spec.clone())).await };
-        let container_spec = self.0.closing.run_until_cancelled(self.container_spec(name, spec)).await;
-        let container_spec = container_spec.ok_or_else(Error::closed)??;
+        // The image's name is looked up every time, as a tag may have moved.
+        let found = async {
+            let limits = self.admit(spec).await?;
+            Ok::<_, Error>(self.container_spec(spec, limits, self.image(name).await?, LayerUse::None))
+        };
+        self.take_or_make(self.0.closing.run_until_cancelled(found).await.ok_or_else(Error::closed)??).await
+    }
+
+    /// Creates the keeper of a layer for sandboxes with this image, and with the `user` and `workdir` of `spec`.
+    pub async fn create_layer(&self, spec: &SandboxSpec, image: Image) -> Result<NewLayer, Error> {
+        confinement::check_overlay(&self.0.config, &self.engine().await?.default_runtime)?;
+        let spec = SandboxSpec { user: spec.user.clone(), workdir: spec.workdir.clone(), ..SandboxSpec::default() };
+        let overlays = TaskTracker::new();
+        let spec = self.container_spec(&spec, self.admit(&spec).await?, image, LayerUse::Keeps(overlays.clone()));
+        Ok(NewLayer { keeper: self.make(SandboxRequest::Container(spec.clone())).await?, spec, overlays })
+    }
+
+    /// Creates a sandbox of the layer's image, whose workspace starts with the layer's files.
+    #[tracing::instrument(name = "sandbox.create", skip_all, fields(image = spec.image))]
+    pub async fn create_over(&self, spec: &SandboxSpec, layer: &Layer) -> Result<Sandbox, Error> {
+        let limits = self.admit(spec).await?;
+        self.take_or_make(self.container_spec(spec, limits, layer.image().clone(), LayerUse::Over(layer.clone()))).await
+    }
+
+    async fn take_or_make(&self, container_spec: ContainerSpec) -> Result<Sandbox, Error> {
         while let Some(reservation) = self.0.warm_pool.take(&container_spec) {
             let supply = if reservation.is_ready() { Supply::KeepingUp } else { Supply::Behind };
             let Some(sandbox) = reservation.claim().await else { continue };
@@ -132,6 +164,7 @@ impl Sandboxes {
             workdir: None,
             image_home: false,
             beside,
+            layer: LayerUse::None,
         };
         self.make(SandboxRequest::Container(spec)).await
     }
@@ -232,24 +265,31 @@ impl Sandboxes {
         self.0.warm_pool.ready()
     }
 
-    /// The image's name is looked up every time, as a tag may have moved.
-    async fn container_spec(&self, name: &str, spec: &SandboxSpec) -> Result<ContainerSpec, Error> {
+    /// Refuses a sandbox that this engine must not make, and else gives its limits.
+    pub async fn admit(&self, spec: &SandboxSpec) -> Result<SandboxLimits, Error> {
         let config = &self.0.config;
         let limits = confinement::limits(config.limits, spec)?;
-        confinement::check_user(config, &self.engine().await?.default_runtime, spec.user.as_deref())?;
-        let image = self.image(name).await?;
-        let silence = config.guest_silence(spec);
-        let volume = config.volume;
-        Ok(ContainerSpec {
+        confinement::check_user(config, &self.engine().await?.default_runtime, spec.user.as_deref()).map(|()| limits)
+    }
+
+    fn container_spec(
+        &self,
+        spec: &SandboxSpec,
+        limits: SandboxLimits,
+        image: Image,
+        layer: LayerUse,
+    ) -> ContainerSpec {
+        ContainerSpec {
             image,
             user: spec.user.clone(),
             limits,
-            silence,
-            volume,
+            silence: self.0.config.guest_silence(spec),
+            volume: self.0.config.volume,
             workdir: spec.workdir.clone(),
             image_home: spec.image_home,
             beside: None,
-        })
+            layer,
+        }
     }
 
     /// Replaces the container that a node has taken, and prepares one more if the supply is behind.
@@ -277,7 +317,7 @@ impl Sandboxes {
         let (report, started) = oneshot::channel();
         let supervisor = self.0.tasks.spawn(self.clone().supervise(request, stop.clone(), report));
         let stop = stop.drop_guard();
-        let (channel, StartedGuest { isolation, container, root, silence, prepare: prepare_request }) =
+        let (channel, StartedGuest { isolation, container, layer, root, silence, prepare: prepare_request }) =
             started.await.map_err(|_| Error::Lost("the worker is stopping".into()))??;
         let mut sandbox = Sandbox {
             channel,
@@ -285,6 +325,7 @@ impl Sandboxes {
             container,
             root,
             layout: Layout::default(),
+            layer,
             disk_bytes: self.0.config.limits.disk_bytes,
             // An attempt with a lock has a short silence, and its grace must be over well within that.
             stop_grace: STOP_GRACE.min(silence / 3),
@@ -320,6 +361,10 @@ impl Sandboxes {
         stop: CancellationToken,
         report: oneshot::Sender<Result<(GuestChannel, StartedGuest), Error>>,
     ) -> Result<(), Error> {
+        let overlays = match &request {
+            SandboxRequest::Container(ContainerSpec { layer: LayerUse::Keeps(overlays), .. }) => overlays.clone(),
+            _ => TaskTracker::new(),
+        };
         let (location, transport, started) = match self.start(request, &stop).await {
             Ok(started) => started,
             Err(error) => {
@@ -330,9 +375,14 @@ impl Sandboxes {
         };
         let (channel, pump) = GuestChannel::new(transport, self.0.config.silence, started.silence);
         let _ = report.send(Ok((channel.clone(), started)));
+        let stopped = async {
+            stop.cancelled().await;
+            overlays.close();
+            overlays.wait().await;
+        };
         let was_idle = tokio::select! {
             biased;
-            is_idle = async { stop.cancelled().await; channel.is_idle() } => is_idle,
+            () = stopped => channel.is_idle(),
             reason = pump => {
                 tracing::warn!(%reason, "lost a sandbox");
                 false
@@ -340,12 +390,12 @@ impl Sandboxes {
         };
         let ended = match location {
             GuestLocation::Host(guest) => guest.end().await,
-            GuestLocation::Container(container, volume) => {
+            GuestLocation::Container(container, mounted) => {
                 if was_idle {
                     container.wait_for_self_removal().await;
                 }
                 let removed = container.remove().await;
-                release(volume).await;
+                mounted.release().await;
                 removed
             }
         };
@@ -370,10 +420,12 @@ impl Sandboxes {
                     keeps_file_times: true,
                     workdir: None,
                     home: HomeKind::Empty,
+                    layer: LayerRole::None,
                 };
                 let started = StartedGuest {
                     isolation: Isolation::None,
                     container: None,
+                    layer: None,
                     root,
                     silence: config.guest_silence(&spec),
                     prepare,
@@ -384,20 +436,27 @@ impl Sandboxes {
             SandboxRequest::Prepared(container_spec) => (container_spec, true),
         };
         let engine = self.engine().await?;
-        let volume = match is_prepared {
-            true => Some(self.0.guest_volume.share(engine, config, &container_spec).await?),
-            false => None,
+        let (mounts, mounted) = match &container_spec.layer {
+            LayerUse::Over(layer) => {
+                let upper = layer.add_upper(config).await?;
+                (upper.mounts(config, &container_spec), Mounted::Overlay(upper))
+            }
+            _ if is_prepared => {
+                let volume = self.0.guest_volume.share(engine, config, &container_spec).await?;
+                (vec![volume.mount(config)], Mounted::Guest(volume))
+            }
+            _ => (Vec::new(), Mounted::Nothing),
         };
-        let guest = volume.as_ref().map(|volume| volume.mount(config));
-        let (container, transport) = match Container::start(engine, config, &container_spec, guest, stop).await {
+        let (container, transport) = match Container::start(engine, config, &container_spec, mounts, stop).await {
             Ok(launched) => launched,
             Err(error) => {
-                release(volume).await;
+                mounted.release().await;
                 return Err(error);
             }
         };
-        let ContainerSpec { image, user, silence, volume: in_volume, workdir, image_home, .. } = container_spec;
+        let in_volume = container_spec.own_volumes().contains(&CONTAINER_ROOT);
         let storage = if in_volume { AreaStorage::Volume } else { AreaStorage::RootFileSystem };
+        let ContainerSpec { image, user, silence, workdir, image_home, layer, .. } = container_spec;
         let keeps_file_times = confinement::keeps_file_times(config, &engine.default_runtime);
         let home = if image_home { HomeKind::OfImage { variable: image.home } } else { HomeKind::Empty };
         let prepare = GuestRequest::Prepare {
@@ -408,6 +467,7 @@ impl Sandboxes {
             keeps_file_times,
             workdir,
             home,
+            layer: layer.role(),
         };
         let isolation = Isolation::Container {
             image_id: image.id,
@@ -420,17 +480,22 @@ impl Sandboxes {
         let started = StartedGuest {
             isolation,
             container: Some(container.clone()),
+            layer: if let LayerUse::Over(layer) = layer { Some(layer) } else { None },
             root: CONTAINER_ROOT.into(),
             silence,
             prepare,
         };
-        Ok((GuestLocation::Container(container, volume), transport, started))
+        Ok((GuestLocation::Container(container, mounted), transport, started))
     }
 }
 
-async fn release(volume: Option<Arc<GuestVolume>>) {
-    if let Some(volume) = volume {
-        volume.release().await;
+impl Mounted {
+    async fn release(self) {
+        match self {
+            Self::Nothing => {}
+            Self::Guest(volume) => volume.release().await,
+            Self::Overlay(upper) => upper.remove().await,
+        }
     }
 }
 

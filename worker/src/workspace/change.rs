@@ -61,7 +61,9 @@ impl Workspace {
         let unchanged = |warnings| {
             Ok(TreeChange { tree: *start_tree, changed: Vec::new(), size: Change::default(), repo: None, warnings })
         };
-        let (mut files, touched) = self.split_unchanged(survey.taken, secrets)?;
+        let (same, touched) = self.split_unchanged(survey.taken, secrets)?;
+        let mut files = survey.untouched;
+        files.extend(same);
         touched.iter().try_for_each(|file| allowance.charge(&file.path, file.size))?;
         // With nothing touched, these are all staged files, so counting them is comparing them.
         if touched.is_empty() && self.staged.0.id == start_tree.id && files.len() == start.listing.files().len() {
@@ -100,7 +102,7 @@ impl Workspace {
                     let intact = staged.is_some_and(|staged| staged.id == ObjectId::of("blob", &target));
                     (FileMode::Link, target.len() as u64, Some(target), intact)
                 }
-                FileKind::Folder | FileKind::Other => {
+                FileKind::Folder | FileKind::Other | FileKind::Untouched => {
                     special.push(at);
                     continue;
                 }

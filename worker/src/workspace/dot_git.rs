@@ -1,11 +1,11 @@
 //! Writes the workspace's `.git` and its two links, with no git on either side. Nothing in it is ever trusted.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use baton_trees::git::{self, ObjectId, TreeEntry, attribute_line, index, object};
 use tokio::io::BufReader;
 
-use super::{Error, Workspace, transfer::CHUNK};
+use super::{Error, Workspace, transfer::CHUNK, tree_files::Identity};
 use crate::sandbox::{Area, Put, Sandbox};
 
 const CONFIG: &str = "\
@@ -26,8 +26,8 @@ const CONFIG: &str = "\
 /// The files are the very bytes of the tree, so git must not convert them, or it would see changes that nobody made.
 const ATTRIBUTES: &str = "* -text -ident -filter !eol !working-tree-encoding\n";
 
+/// Writes all but the packs and the index.
 pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), Error> {
-    let tree = &workspace.staged.1;
     let mut put = sandbox.put(Area::Workspace)?;
     let mut exclude = Vec::new();
     for (name, area) in [(&b"inputs"[..], Area::Inputs), (b"outputs", Area::Outputs)] {
@@ -61,22 +61,45 @@ pub(super) async fn put(sandbox: &Sandbox, workspace: &Workspace) -> Result<(), 
     }
     // Tools that install hooks expect the folder.
     put.folder(b".git/hooks").await?;
-    for pack in tree.packs.iter().chain(&repo.packs) {
-        put_pack_file(&mut put, &pack.file("pack")).await?;
-        put_pack_file(&mut put, &pack.file("idx")).await?;
+    Ok(put.finish().await?)
+}
+
+/// The files of the packs that the repository has, in the worker's cache.
+pub(super) fn pack_files(workspace: &Workspace) -> Vec<PathBuf> {
+    let packs = workspace.staged.1.packs.iter().chain(&workspace.repo.packs);
+    packs.flat_map(|pack| [pack.file("pack"), pack.file("idx")]).collect()
+}
+
+/// Leaves just those packs in a repository that has the `present` ones.
+pub(super) async fn put_packs(sandbox: &Sandbox, workspace: &Workspace, present: &[PathBuf]) -> Result<(), Error> {
+    let wanted = pack_files(workspace);
+    let is_among = |files: &[PathBuf], file: &Path| files.iter().any(|it| it.file_name() == file.file_name());
+    if wanted == present {
+        return Ok(());
+    }
+    let mut put = sandbox.put(Area::Workspace)?;
+    for file in present.iter().filter(|file| !is_among(&wanted, file)) {
+        put.remove(pack_path(file).as_bytes()).await?;
+    }
+    for file in wanted.iter().filter(|file| !is_among(present, file)) {
+        put_pack_file(&mut put, file).await?;
     }
     Ok(put.finish().await?)
 }
 
+fn pack_path(file: &Path) -> String {
+    format!(".git/objects/pack/{}", file.file_name().unwrap_or_default().display())
+}
+
 /// Writes git's index. The tree's files must be in place, and `identities` has one entry for each.
-pub(super) async fn put_index(sandbox: &Sandbox, workspace: &Workspace, identities: &[[u32; 8]]) -> Result<(), Error> {
+pub(super) async fn put_index(sandbox: &Sandbox, workspace: &Workspace, identities: &[Identity]) -> Result<(), Error> {
     let staged = &workspace.staged.1.listing;
     let tracked = &workspace.repo.tracked;
     let index = if tracked.id() == staged.id() {
         index::encode(staged.files(), identities)
     } else {
         // An entry has the size of the file as it lies, and the id of what git stores for it.
-        let entry = |(file, identity): (&TreeEntry, &[u32; 8])| {
+        let entry = |(file, identity): (&TreeEntry, &Identity)| {
             Some((TreeEntry { id: tracked.get(&file.path)?.id, ..file.clone() }, *identity))
         };
         let (files, identities): (Vec<_>, Vec<_>) = staged.files().iter().zip(identities).filter_map(entry).unzip();
@@ -91,8 +114,7 @@ async fn put_pack_file(put: &mut Put, file: &Path) -> Result<(), Error> {
     let failed = |cause| git::Error::io(format_args!("read {}", file.display()))(cause);
     let content = tokio::fs::File::open(file).await.map_err(failed)?;
     let size = content.metadata().await.map_err(failed)?.len();
-    let path = format!(".git/objects/pack/{}", file.file_name().unwrap_or_default().display());
-    Ok(put.file(path.as_bytes(), 0o444, size, BufReader::with_capacity(4 * CHUNK, content)).await?)
+    Ok(put.file(pack_path(file).as_bytes(), 0o444, size, BufReader::with_capacity(4 * CHUNK, content)).await?)
 }
 
 /// The line of an ignore file that matches `path` alone.

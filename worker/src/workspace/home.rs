@@ -65,7 +65,7 @@ impl Workspace {
         }
         let Some(earlier) = earlier else { return Ok(()) };
         let mut tar = TarReader::new(self.blobs.reader(earlier).await?.into_async_read());
-        let mut unpacker = Unpacker::new(sandbox, Area::Home)?;
+        let mut unpacker = Unpacker::new(sandbox, Area::Home, self.shared.as_deref()).await?;
         while let Some((at, member)) = tar.next().await? {
             unpacker.add(&mut tar, &at, member).await?;
             if let Some(home) = &mut self.home {
@@ -126,7 +126,7 @@ fn differences(staged: &StagedHome, now: &HomeListing) -> Vec<(Vec<u8>, TarMembe
     let removed = before.iter().filter(is_gone).map(|(at, _)| (at.clone(), TarMember::Removed));
     let changed = now.iter().filter_map(|(at, kind)| {
         let member = match kind {
-            FileKind::Other => return None,
+            FileKind::Other | FileKind::Untouched => return None,
             FileKind::File { unchanged: true, .. } if !restored.contains(at) => return None,
             &FileKind::File { size, executable, .. } => TarMember::File { size, executable },
             _ if before.get(at) == Some(kind) => return None,

@@ -53,7 +53,10 @@ impl Workspace {
 
     /// A file that was moved and then written anew leaves no trace but its extension.
     fn may_have_moved<'a>(&self, survey: &'a Survey, stay: &BTreeSet<&[u8]>) -> Vec<&'a [u8]> {
-        let present: HashSet<&[u8]> = survey.taken.iter().map(|file| file.path.as_slice()).collect();
+        if survey.ignored.is_empty() {
+            return Vec::new();
+        }
+        let present = survey.paths();
         let mut unexplained: HashMap<&[u8], usize> = HashMap::new();
         let gone = self.staged.1.listing.files().iter().filter(|file| !present.contains(&*file.path));
         gone.filter_map(|file| extension(&file.path)).for_each(|kind| *unexplained.entry(kind).or_default() += 1);
@@ -76,7 +79,7 @@ impl Workspace {
         if survey.ignored.is_empty() {
             return Ok(Vec::new());
         }
-        let present: HashSet<&[u8]> = survey.taken.iter().map(|file| file.path.as_slice()).collect();
+        let present = survey.paths();
         let gone: Vec<_> = self.staged.1.listing.files().iter().filter(|file| !present.contains(&*file.path)).collect();
         if gone.is_empty() {
             return Ok(Vec::new());

@@ -11,6 +11,7 @@ use super::{
     allowance::Allowance,
     archive::{self, TarMember},
     roots::Roots,
+    stage::CLOCK_STEP,
     transfer::{CHUNK, store},
     unpack::Unpacker,
 };
@@ -46,7 +47,10 @@ impl Workspace {
 
     /// Unpacks the tars of other nodes in order, then the node's `own`, which replaces its paths whole.
     pub(super) async fn restore(&mut self, sandbox: &Sandbox, others: &[Blob], own: Option<Blob>) -> Result<(), Error> {
-        let mut unpacker = Unpacker::new(sandbox, Area::Workspace)?;
+        if others.is_empty() && own.is_none() {
+            return Ok(());
+        }
+        let mut unpacker = Unpacker::new(sandbox, Area::Workspace, self.shared.as_deref()).await?;
         let mut restored = Roots::default();
         let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
@@ -63,7 +67,7 @@ impl Workspace {
                     root.clone_from(&at);
                     self.outside.insert(at.clone());
                     // What the image had there was kept with the rest, unless the node removed it.
-                    if sandbox.has_workdir() && !restored.overlaps(&at) {
+                    if self.from_image.overlaps(&at) && !restored.overlaps(&at) {
                         unpacker.add(&mut tar, &at, TarMember::Removed).await?;
                     }
                     restored.insert(at.clone());
@@ -90,6 +94,8 @@ impl Workspace {
             self.warnings.push(format!("not restored, because the workspace has its own: {displaced}"));
         }
         self.warnings.extend(unpacker.finish().await?);
+        // The tree must be newer than what was built from another one, or `make` and its like would check stale files.
+        tokio::time::sleep(CLOCK_STEP).await;
         Ok(())
     }
 
@@ -152,7 +158,7 @@ impl KeptTar<'_> {
                 self.secrets.refuse(&target, || format!("the kept link {}", path::show(&at)))?;
                 TarMember::Link { target }
             }
-            FileKind::Other => {
+            FileKind::Other | FileKind::Untouched => {
                 let at = path::show(&at);
                 return Err(Error::unsealable(format!(
                     "{at} is a socket, pipe or device, which cannot be kept: remove it"

@@ -92,7 +92,9 @@ impl Workspace {
             match kind {
                 FileKind::Folder => folders += 1,
                 FileKind::Symlink { .. } => return Err(refuse("is a link: copy the file instead, as `cp -L` does")),
-                FileKind::Other => return Err(refuse("is a socket, pipe or device: outputs are regular files")),
+                FileKind::Other | FileKind::Untouched => {
+                    return Err(refuse("is a socket, pipe or device: outputs are regular files"));
+                }
                 FileKind::File { size, executable, unchanged } => {
                     let name: RelPath = str::from_utf8(name).ok().and_then(|name| name.parse().ok()).ok_or_else(|| {
                         refuse("has a name that cannot be sealed: use up to 1024 bytes of UTF-8, with no backslash or control character")

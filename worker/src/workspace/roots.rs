@@ -12,6 +12,10 @@ impl Roots {
         self.0.insert(root);
     }
 
+    pub(super) fn add_all(&mut self, others: &Self) {
+        self.0.extend(others.0.iter().cloned());
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -6,7 +6,7 @@ use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
 use baton_trees::git::{Pack, Snapshot, Trees, history::SandboxRepo};
 
-use super::{home::StagedHome, roots::Roots};
+use super::{SharedFiles, home::StagedHome, roots::Roots};
 
 /// What was put into one sandbox, which is what its files are later compared with.
 #[derive(Debug)]
@@ -23,6 +23,10 @@ pub struct Workspace {
     pub(super) keep: Roots,
     /// The paths in `keep` and the restored ones. New files there are not in the patch.
     pub(super) outside: Roots,
+    /// The paths in `workdir` that stayed from the image, as the tree ignores them.
+    pub(super) from_image: Roots,
+    /// What the sandbox had from its layer.
+    pub(super) shared: Option<Arc<SharedFiles>>,
     pub(super) writes: Option<Writes>,
     /// Whether `inputs` and `outputs` are links, where the tree lacks those names.
     pub(super) has_links: bool,

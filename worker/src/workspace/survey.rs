@@ -6,12 +6,12 @@ use std::{
     path::PathBuf,
 };
 
-use baton_trees::git::{self, MOST_FILES, Repo, path};
+use baton_trees::git::{self, MOST_FILES, Repo, TreeEntry, path};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncReadExt;
 
 use super::{Error, Workspace, roots::Roots, transfer::next_file};
-use crate::sandbox::{Area, Descend, FileKind, ListedPath, Sandbox};
+use crate::sandbox::{Area, Descend, FileKind, FolderListing, ListedPath, Sandbox};
 
 /// The most paths in a workspace. Ignored paths count too, but not what lies in an ignored folder, which is never
 /// entered.
@@ -21,10 +21,19 @@ const MOST_RULE_BYTES: u64 = 16 << 20;
 const LISTINGS: usize = 8;
 
 pub(super) struct Survey {
-    /// The files and links of the result tree.
+    /// The files and links of the result tree, but for the next.
     pub taken: Vec<ListedPath>,
+    /// Those in folders that are as the sandbox's layer has them.
+    pub untouched: Vec<TreeEntry>,
     /// The new paths that are ignored.
     pub ignored: Roots,
+}
+
+impl Survey {
+    pub(super) fn paths(&self) -> HashSet<&[u8]> {
+        let untouched = self.untouched.iter().map(|file| &*file.path);
+        self.taken.iter().map(|file| file.path.as_slice()).chain(untouched).collect()
+    }
 }
 
 impl Workspace {
@@ -38,8 +47,12 @@ impl Workspace {
             let _ = path::folders(&file.path).rev().all(|folder| known.insert(folder));
         }
         let only = Descend::Only(known.iter().map(|folder| folder.to_vec()).collect());
-        let mut level = list(sandbox, Vec::new(), only).await?;
+        // What stayed from the image joins the tree if the node has changed the rule that ignored it.
+        let above_images = self.from_image.iter().flat_map(path::folders).map(<[u8]>::to_vec);
+        let above_images = Vec::from_iter(above_images.collect::<HashSet<_>>());
+        let mut level = collect(sandbox.list_touched(b"", only, above_images).await?).await?;
         let mut taken = Vec::new();
+        let mut untouched = Vec::new();
         let mut left_out = Vec::new();
         let mut rules = IgnoreRules::default();
         let mut seen = level.len();
@@ -51,6 +64,7 @@ impl Workspace {
                     rules.unread.insert(path::folders(&entry.path).next_back().unwrap_or_default().to_vec(), *size);
                 }
                 match entry.kind {
+                    FileKind::Untouched => untouched.extend_from_slice(self.staged.1.listing.below(&entry.path)),
                     FileKind::Folder if known.contains(entry.path.as_slice()) => {}
                     FileKind::File { .. } | FileKind::Symlink { .. } | FileKind::Other if self.tracks(&entry.path) => {
                         taken.push(entry)
@@ -67,8 +81,7 @@ impl Workspace {
 
             level = Vec::new();
             let listings: Vec<_> = folders.into_iter().map(|folder| folder.path).collect();
-            let mut listings =
-                stream::iter(listings).map(|folder| list(sandbox, folder, Descend::No)).buffered(LISTINGS).boxed();
+            let mut listings = stream::iter(listings).map(|folder| list(sandbox, folder)).buffered(LISTINGS).boxed();
             while let Some(entries) = listings.try_next().await? {
                 seen += entries.len();
                 if seen > MOST_ENTRIES {
@@ -77,12 +90,15 @@ impl Workspace {
                 level.extend(entries);
             }
         }
-        Ok(Survey { taken, ignored: left_out.into_iter().collect() })
+        Ok(Survey { taken, untouched, ignored: left_out.into_iter().collect() })
     }
 }
 
-async fn list(sandbox: &Sandbox, folder: Vec<u8>, descend: Descend) -> Result<Vec<ListedPath>, Error> {
-    let mut listing = sandbox.list(Area::Workspace, &folder, descend).await?;
+async fn list(sandbox: &Sandbox, folder: Vec<u8>) -> Result<Vec<ListedPath>, Error> {
+    collect(sandbox.list(Area::Workspace, &folder, Descend::No).await?).await
+}
+
+async fn collect(mut listing: FolderListing) -> Result<Vec<ListedPath>, Error> {
     let mut entries = Vec::new();
     while let Some(entry) = listing.next().await? {
         if entries.len() == MOST_ENTRIES {

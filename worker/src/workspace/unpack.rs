@@ -6,7 +6,7 @@ use baton_trees::git::{FileMode, Paths, path};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{
-    Error,
+    Error, SharedFiles,
     archive::{TarMember, TarReader},
     relocation::{Moved, Relocation},
     transfer::CHUNK,
@@ -26,10 +26,15 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    pub(super) fn new(sandbox: &Sandbox, area: Area) -> Result<Self, Error> {
+    /// What it puts is older than the tree, also where that is `shared` and so has been there for long.
+    pub(super) async fn new(sandbox: &Sandbox, area: Area, shared: Option<&SharedFiles>) -> Result<Self, Error> {
         // A tar has only the executable bit, and programs such as ssh refuse a file in `HOME` that others can read.
         let mask = if area == Area::Home { 0o700 } else { 0o777 };
-        Ok(Self { put: sandbox.put(area)?, mask, relocation: Relocation::to(sandbox), stale: Vec::new() })
+        let mut put = sandbox.put(area)?;
+        if let Some(time) = shared.and_then(SharedFiles::before_tree) {
+            put.date(time).await?;
+        }
+        Ok(Self { put, mask, relocation: Relocation::to(sandbox), stale: Vec::new() })
     }
 
     /// `member` is the one that `tar` has just announced, or a removal.

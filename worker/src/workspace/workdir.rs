@@ -65,6 +65,7 @@ impl Workspace {
         }
         put.finish().await.map_err(unusable)?;
         sandbox.own_workspace().await.map_err(unusable)?;
+        self.from_image = staying.into_iter().collect();
         if !unknown.is_empty() {
             let unknown: Paths = unknown.iter().collect();
             self.warnings.push(format!("removed from `workdir`, as the tree neither has nor ignores them: {unknown}"));

@@ -39,6 +39,7 @@ pub(super) fn is_used_by(node: &Node) -> bool {
         image_home: _,
         setup_lives: _,
         refuse_image_copy: _,
+        overlay: _,
         pool: _,
         millicpus: _,
         memory_bytes: _,

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::io::AsyncReadExt as _;
 
 use crate::{
-    sandbox::{self, Area, Descend, FileKind, ListedPath, Sandbox},
+    sandbox::{self, Area, FileKind, ListedPath, Sandbox, Search},
     workspace::{self, Secrets},
 };
 
@@ -126,10 +126,14 @@ fn lost(cause: impl std::fmt::Display) -> Failure {
 }
 
 impl Found {
-    /// Its path as the plan would write it.
     fn name(&self) -> Vec<u8> {
-        [if self.area == Area::Outputs { OUTPUTS.as_bytes() } else { b"" }, &self.at.path].concat()
+        plan_name(self.area, &self.at.path)
     }
+}
+
+/// A path as the plan would write it.
+fn plan_name(area: Area, path: &[u8]) -> Vec<u8> {
+    [if area == Area::Outputs { OUTPUTS.as_bytes() } else { b"" }, path].concat()
 }
 
 impl ReportGlob {
@@ -154,30 +158,23 @@ impl ReportGlob {
                 kind => kind?,
             },
         };
-        let mut found = Vec::new();
-        let mut take = |at: ListedPath| {
-            let candidate = Found { area, at };
-            let name = candidate.name();
+        let is_wanted = |at: &ListedPath| {
+            let name = plan_name(area, &at.path);
             // An entry that names a folder stands for the XML files in it.
             let is_named =
                 self.filled.contains(['*', '?']) || name == self.filled.as_bytes() || name.ends_with(b".xml");
-            if candidate.at.kind != FileKind::Folder
-                && is_named
-                && !name.starts_with(b".git/")
-                && self.glob.allows(&name)
-            {
-                found.push(candidate);
-            }
-            found.len() <= MOST_REPORTS
+            at.kind != FileKind::Folder && is_named && !name.starts_with(b".git/") && self.glob.allows(&name)
         };
-        match kind {
+        let found = match kind {
             Some(FileKind::Folder) => {
-                let mut listing = sandbox.list(area, root.as_bytes(), Descend::All).await?;
-                while listing.next().await?.is_some_and(&mut take) {}
+                let root = root.as_bytes();
+                sandbox
+                    .find(&Search { area, root, name: &self.filled, is_wanted: &is_wanted, most: MOST_REPORTS })
+                    .await?
             }
-            Some(kind) => _ = take(ListedPath { path: root.into(), kind }),
-            None => {}
-        }
-        Ok(found)
+            Some(kind) => Vec::from_iter(Some(ListedPath { path: root.into(), kind }).filter(is_wanted)),
+            None => Vec::new(),
+        };
+        Ok(found.into_iter().map(|at| Found { area, at }).collect())
     }
 }

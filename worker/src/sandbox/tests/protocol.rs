@@ -31,6 +31,7 @@ fn scripted(bytes: Vec<u8>, silence: Duration) -> Sandbox {
         container: None,
         root: String::new(),
         layout: Default::default(),
+        layer: None,
         disk_bytes: 0,
         stop_grace: Duration::ZERO,
         command_permit: Arc::new(Semaphore::new(1)),

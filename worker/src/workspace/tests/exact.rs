@@ -97,6 +97,8 @@ enum Edit {
     BecomeLink(Index, &'static [u8]),
     BecomeFolder(Index, Vec<u8>),
     FolderBecomes(Index, Option<&'static [u8]>),
+    MoveFolder(Index, Vec<u8>),
+    SwapFolders(Index, Index),
 }
 
 fn edit() -> impl Strategy<Value = Edit> {
@@ -121,6 +123,8 @@ fn edit() -> impl Strategy<Value = Edit> {
         1 => (pick(), select(TARGETS)).prop_map(|(file, target)| Edit::BecomeLink(file, target)),
         1 => (pick(), content()).prop_map(|(file, content)| Edit::BecomeFolder(file, content)),
         1 => (pick(), proptest::option::of(select(TARGETS))).prop_map(|(file, target)| Edit::FolderBecomes(file, target)),
+        1 => (pick(), at()).prop_map(|(file, to)| Edit::MoveFolder(file, to)),
+        1 => (pick(), pick()).prop_map(|(one, other)| Edit::SwapFolders(one, other)),
     ]
 }
 
@@ -131,55 +135,108 @@ fn left(root: &Path) -> Files {
     left
 }
 
-/// Removes whatever is at `at` or in the way of it, following no link.
-fn clear(root: &Path, at: &[u8]) -> PathBuf {
-    for folder in path::folders(at).map(|folder| root.join(path::native(folder))) {
-        if !folder.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            let _ = fs::remove_file(&folder);
-            fs::create_dir(folder).unwrap();
-        }
-    }
-    let place = root.join(path::native(at));
-    let _ = fs::remove_file(&place).or_else(|_| fs::remove_dir_all(&place));
-    place
+/// Changes files, and writes a script that makes the same changes to a copy of them.
+struct Editor<'a> {
+    root: &'a Path,
+    script: String,
 }
 
-fn apply(root: &Path, edits: &[Edit]) {
-    let write = |at: &[u8], content: &[u8], executable: bool| {
-        let place = clear(root, at);
+/// A command that prints the bytes.
+fn print(bytes: &[u8]) -> String {
+    format!("printf '{}'", bytes.iter().map(|byte| format!("\\{byte:03o}")).collect::<String>())
+}
+
+impl Editor<'_> {
+    /// Records a command in which `$a` and `$b` are the two names.
+    fn record(&mut self, command: &str, a: &[u8], b: &[u8]) {
+        self.script += &format!("a=$({}); b=$({}); {command}\n", print(a), print(b));
+    }
+
+    fn place(&self, at: &[u8]) -> PathBuf {
+        self.root.join(path::native(at))
+    }
+
+    /// Removes whatever is at `at` or in the way of it, following no link.
+    fn clear(&mut self, at: &[u8]) -> PathBuf {
+        for folder in path::folders(at) {
+            if !self.place(folder).symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                let _ = fs::remove_file(self.place(folder));
+                fs::create_dir(self.place(folder)).unwrap();
+                self.record(r#"rm -f "./$a"; mkdir "./$a""#, folder, b"");
+            }
+        }
+        let place = self.place(at);
+        let _ = fs::remove_file(&place).or_else(|_| fs::remove_dir_all(&place));
+        self.record(r#"rm -rf "./$a""#, at, b"");
+        place
+    }
+
+    fn write(&mut self, at: &[u8], content: &[u8], executable: bool) {
+        let is_in_place = path::folders(at).all(|folder| !self.place(folder).is_symlink())
+            && self.place(at).symlink_metadata().is_ok_and(|found| found.is_file());
+        let place = if is_in_place { self.place(at) } else { self.clear(at) };
+        let mode = if executable { 0o755 } else { 0o644 };
         fs::write(&place, content).unwrap();
-        fs::set_permissions(place, fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 })).unwrap();
-    };
-    let link = |at: &[u8], target: &[u8]| symlink(path::native(target), clear(root, at)).unwrap();
+        fs::set_permissions(place, fs::Permissions::from_mode(mode)).unwrap();
+        self.record(&format!(r#"{} > "./$a"; chmod {mode:o} "./$a""#, print(content)), at, b"");
+    }
+
+    fn link(&mut self, at: &[u8], target: &[u8]) {
+        symlink(path::native(target), self.clear(at)).unwrap();
+        self.record(r#"ln -s -- "$b" "./$a""#, at, target);
+    }
+
+    fn rename(&mut self, from: &[u8], to: &[u8]) {
+        fs::rename(self.place(from), self.clear(to)).unwrap();
+        self.record(r#"mv "./$a" "./$b""#, from, to);
+    }
+}
+
+/// Gives the script.
+fn apply(root: &Path, edits: &[Edit]) -> String {
+    let mut editor = Editor { root, script: String::new() };
     for edit in edits {
         let there = Vec::from_iter(left(root));
         let pick = |index: &Index| index.get(&there);
         match edit {
-            Edit::Write(at, content, executable) => write(at, content, *executable),
-            Edit::Link(at, target) => link(at, target),
+            Edit::Write(at, content, executable) => editor.write(at, content, *executable),
+            Edit::Link(at, target) => editor.link(at, target),
             _ if there.is_empty() => {}
-            Edit::Append(file, more) => write(&pick(file).0, &[&pick(file).1.1[..], more].concat(), false),
+            Edit::Append(file, more) => editor.write(&pick(file).0, &[&pick(file).1.1[..], more].concat(), false),
             Edit::Chmod(file) => {
-                write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == baton_trees::git::FileMode::File)
+                editor.write(&pick(file).0, &pick(file).1.1, pick(file).1.0 == baton_trees::git::FileMode::File)
             }
-            Edit::Delete(file) => drop(clear(root, &pick(file).0)),
+            Edit::Delete(file) => drop(editor.clear(&pick(file).0)),
             Edit::Rename(file, to) => {
-                let aside = root.join("aside");
-                fs::rename(root.join(path::native(&pick(file).0)), &aside).unwrap();
-                fs::rename(aside, clear(root, to)).unwrap();
+                editor.rename(&pick(file).0, b"aside");
+                editor.rename(b"aside", to);
             }
-            Edit::BecomeLink(file, target) => link(&pick(file).0, target),
-            Edit::BecomeFolder(file, content) => write(&path::join(&pick(file).0, b"inner"), content, false),
+            Edit::MoveFolder(file, to) => {
+                editor.rename(path::folders(&pick(file).0).next_back().unwrap_or(&pick(file).0), b"aside");
+                editor.rename(b"aside", to);
+            }
+            Edit::SwapFolders(one, other) => {
+                let [one, other] = [one, other].map(|file| path::names(&pick(file).0).next().unwrap());
+                if one != other {
+                    editor.rename(one, b"aside");
+                    editor.rename(other, one);
+                    editor.rename(b"aside", other);
+                }
+            }
+            Edit::BecomeLink(file, target) => editor.link(&pick(file).0, target),
+            Edit::BecomeFolder(file, content) => editor.write(&path::join(&pick(file).0, b"inner"), content, false),
             Edit::FolderBecomes(file, target) => match (path::folders(&pick(file).0).next(), target) {
-                (Some(folder), Some(target)) => link(folder, target),
-                (Some(folder), None) => write(folder, b"was a folder\n", false),
+                (Some(folder), Some(target)) => editor.link(folder, target),
+                (Some(folder), None) => editor.write(folder, b"was a folder\n", false),
                 (None, _) => {}
             },
         }
     }
+    editor.script
 }
 
-async fn check(start: &[Edit], change: &[Edit], fate: &str) {
+/// With an engine, the same change over a layer must give the same capture, and its result the same sandbox.
+async fn check(start: &[Edit], change: &[Edit], fate: &str, engine: Option<SandboxRig>) {
     let test_folder = TestFolder::new("");
     apply(&test_folder.at("src"), start);
     // No patch lets `git apply` put a folder in place of a link that loops, so only the change may make such links.
@@ -193,11 +250,11 @@ async fn check(start: &[Edit], change: &[Edit], fate: &str) {
     // Tracked, so that the start tree also has files that its own rules ignore.
     test_folder.sh("cp -a . ../applied; git init -q; echo '* -text -ident !working-tree-encoding' > .git/info/attributes; git add -Af .");
     let before = files(&test_folder.at("src"));
-    let rig = Rig::on(test_folder).await;
+    let mut rig = Rig::on(test_folder).await;
     let staged = rig.stage().await;
     assert_eq!(left(&staged.root()), before);
     assert_eq!(staged.sh("git status --porcelain 2> /dev/null").await, "");
-    apply(&staged.root(), change);
+    let script = apply(&staged.root(), change);
     staged.sh(fate).await;
 
     // Git's own walk, over a copy with no repository in it, says which new files are not ignored.
@@ -221,6 +278,13 @@ async fn check(start: &[Edit], change: &[Edit], fate: &str) {
     let fresh = rig.stage_with(StartFiles::tree(captured.tree)).await.unwrap();
     assert_eq!(left(&fresh.root()), expected);
     fresh.close().await;
+
+    let Some(engine) = engine else { return };
+    rig.use_layers(&engine, u64::MAX);
+    let layered = rig.attempt(&format!("{script}{fate}")).await.unwrap();
+    assert_eq!((layered.tree, layered.patch, &layered.warnings), (captured.tree, captured.patch, &captured.warnings));
+    super::layers::assert_same_as_a_copy(&mut rig, StartFiles::tree(captured.tree)).await;
+    rig.sandboxes.close().await;
 }
 
 proptest! {
@@ -239,6 +303,27 @@ proptest! {
         fate in select(REPOSITORY_FATES),
     ) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(check(&start, &change, fate));
+        runtime.block_on(check(&start, &change, fate, None));
+    }
+}
+
+proptest! {
+    #![proptest_config(Cases {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(3),
+        max_shrink_iters: 30,
+        failure_persistence: None,
+        ..Cases::default()
+    })]
+
+    #[test]
+    fn a_layer_changes_neither_the_capture_nor_the_files(
+        start in vec(edit(), 10..40),
+        change in vec(edit(), 0..12),
+        // The image has no git.
+        fate in select(&["", "rm -rf .git"][..]),
+    ) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(check(&start, &change, fate, super::layers::engine()));
     }
 }

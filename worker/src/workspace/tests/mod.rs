@@ -3,6 +3,7 @@
 mod exact;
 mod history;
 mod ignored;
+mod layers;
 mod patch;
 mod products;
 mod staging;
@@ -19,6 +20,7 @@ use baton_trees::git::{
 };
 
 use super::*;
+use crate::sandbox::tests::rig::{Rig as SandboxRig, bounded};
 use crate::sandbox::{Area, Exec, ProcessEvent, ProcessExit, Sandbox, SandboxConfig, SandboxSpec, Sandboxes};
 
 /// A sealed source, and a task on it that a test may alter.
@@ -28,6 +30,8 @@ struct Rig {
     spec: SandboxSpec,
     trees: Trees,
     sandboxes: Sandboxes,
+    /// If present, every sandbox is over a layer, however small the source.
+    layers: Option<Layers>,
     test_folder: TestFolder,
 }
 
@@ -65,12 +69,30 @@ impl Rig {
         let node = Node::new(Work::Run(Command::Script(String::new())));
         let task = Task { version: baton_proto::Version::CURRENT, id, node, params: BTreeMap::new(), source, manifest };
         let sandboxes = Sandboxes::new(SandboxConfig::new(test_folder.at("sandboxes"), "test"));
-        Self { task, secrets: Secrets::default(), spec: SandboxSpec::default(), trees, sandboxes, test_folder }
+        let spec = SandboxSpec::default();
+        Self { task, secrets: Secrets::default(), spec, trees, sandboxes, layers: None, test_folder }
+    }
+
+    /// From now on, sandboxes are containers of that engine, over layers.
+    fn use_layers(&mut self, engine: &SandboxRig, most_bytes: u64) {
+        self.spec = engine.spec.clone();
+        self.task.node.overlay = true;
+        self.task.node.workdir.clone_from(&engine.spec.workdir);
+        self.sandboxes = engine.sandboxes();
+        self.layers = Some(Layers::new(self.sandboxes.clone(), self.trees.clone(), most_bytes));
+    }
+
+    async fn open(&self, content: StartFiles<'_>) -> Result<Opened, Error> {
+        let Some(layers) = &self.layers else {
+            return Ok(Opened { sandbox: self.sandboxes.create(&self.spec).await?, shared: None, warning: None });
+        };
+        let image = self.sandboxes.image(self.spec.image.as_ref().unwrap()).await?;
+        sendable(layers.open_over_layer(&self.spec, &image, &self.task, content)).await
     }
 
     async fn stage_with(&self, content: StartFiles<'_>) -> Result<Staged, Failure> {
-        let sandbox = self.sandboxes.create(&self.spec).await.unwrap();
-        match sendable(stage(&self.trees, &sandbox, &self.task, content)).await {
+        let Opened { sandbox, shared, .. } = self.open(content).await?;
+        match sendable(stage(&self.trees, &sandbox, &self.task, content, shared)).await {
             Ok(workspace) => Ok(Staged { sandbox, workspace }),
             Err(error) => {
                 sandbox.close().await.unwrap();
@@ -149,6 +171,16 @@ impl Staged {
                 }
             }
         }
+    }
+
+    /// Every path of the workspace with its kind, mode, owner and content. Of `.git`, only the names.
+    async fn inventory(&self) -> String {
+        let files = "find . -path ./.git -prune -o";
+        self.bare_sh(&format!(
+            "{{ {files} -exec stat -c '%N %A %u:%g' {{}} +; {files} -type f -exec md5sum {{}} +
+            find .git -type f; cat .git/info/exclude; }} | sort"
+        ))
+        .await
     }
 
     async fn close(self) {
