@@ -114,10 +114,9 @@ macro_rules! hex_bytes {
             /// Reads lower-case hex digits with no prefix.
             pub fn from_hex(digits: &str) -> Result<Self, BadId> {
                 let mut bytes = [0; $size];
-                // The decoder also takes upper case, and a leading `0x`.
-                let lower = digits.bytes().fold(true, |lower, byte| lower & !byte.is_ascii_uppercase());
                 match const_hex::decode_to_slice(digits, &mut bytes) {
-                    Ok(()) if lower && digits.len() == 2 * $size => Ok(Self(bytes)),
+                    // The decoder also takes upper case, and a leading `0x`.
+                    Ok(()) if *const_hex::Buffer::<$size>::new().format(&bytes) == *digits => Ok(Self(bytes)),
                     _ => Err(BadId::new(digits, $kind, $rule)),
                 }
             }

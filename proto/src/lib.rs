@@ -61,6 +61,11 @@ pub fn to_json<T: serde::Serialize + ?Sized>(value: &T) -> String {
     serde_json::to_string(value).expect("Baton's types have text keys and no serialiser that can fail")
 }
 
+/// Checks the UTF-8 once, which costs far less than checking each key and each string by itself.
+pub(crate) fn parse_json<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(bytes).map_err(<serde_json::Error as serde::de::Error>::custom)?)
+}
+
 /// For counts that are stored only if they are not zero.
 pub(crate) fn is_zero(count: &u32) -> bool {
     *count == 0

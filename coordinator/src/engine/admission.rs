@@ -166,7 +166,7 @@ impl Engine {
     fn lists(&self, worker: WorkerKey, attempt: &AttemptId, offset: usize) -> Reply {
         let held = self.held_by(worker, attempt).and_then(|(id, node)| self.run(&id)?.manifest_lists(node).ok());
         let Some(bound) = held else { return refused(FENCED) };
-        match bound.text.as_bytes().get(offset..) {
+        match bound.text().as_bytes().get(offset..) {
             None | Some([]) => refused("the lists end before that offset"),
             Some(rest) => Reply::Lists(rest[..rest.len().min(LISTS_PAGE)].to_vec()),
         }

@@ -17,6 +17,7 @@ mod postgres;
 mod pushed;
 mod read;
 mod refusal;
+mod replay;
 mod retention;
 mod rotation;
 mod schema;

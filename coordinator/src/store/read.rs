@@ -1,15 +1,13 @@
-//! Reads runs: their lines, and their state by replay.
+//! Reads runs: their checkpoints, their lines and their seals.
 
 use std::ops::Range;
 
 use baton_proto::{
     Digest, RunId, Time,
     log::{Checkpoint, Event, Merkle, Record, RecordError},
-    run::{ReplayError, RunState, StoredLine},
+    run::RunState,
 };
-use futures::{StreamExt as _, stream};
 use sqlx::Row as _;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     database::Store,
@@ -23,8 +21,6 @@ use crate::{
 
 /// Longer lines are not joined with the rest of their page, since both databases limit a value to about 1 GB.
 pub(super) const MAX_JOINED_LINE_BYTES: u64 = 64 << 10;
-/// Pages that other tasks fetch and parse while a replay applies one.
-const PREFETCHED_PAGES: usize = 3;
 pub(super) const ROOT_MISMATCH: &str = "its events do not hash to its signed checkpoint";
 
 fn check_complete(run: &RunId, page: &Range<u64>, found: usize) -> Result<(), StoreError> {
@@ -59,25 +55,25 @@ impl Store {
         self.open_checkpoint(run, &note).await.map(|checkpoint| Some((note, checkpoint)))
     }
 
-    /// One page of a log. Its lines come joined in one row, which costs far less than a row for each. A long line leaves
-    /// a gap in that row, and comes in a row of its own.
+    /// One page of a log as one text, which costs far less than a row for each line. A long line is left empty.
+    pub(super) async fn joined_lines(&self, run: &RunId, page: &Range<u64>) -> Result<String, StoreError> {
+        let sql = "SELECT string_agg(line, $5) FROM (SELECT CASE WHEN octet_length(line) <= $4 THEN line ELSE '' END AS line \
+                   FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq) AS page";
+        let select = sqlx::query_scalar(sql).bind(run.as_str()).bind(int(page.start)).bind(int(page.end));
+        let select = select.bind(int(MAX_JOINED_LINE_BYTES)).bind("\n");
+        let text: Option<String> = bounded(select.fetch_one(&self.pool)).await?;
+        check_complete(run, page, text.as_ref().map_or(0, |text| text.split('\n').count()))?;
+        Ok(text.unwrap_or_default())
+    }
+
+    /// One page of a log.
     pub async fn lines(&self, run: &RunId, page: Range<u64>) -> Result<Vec<String>, StoreError> {
-        let select = |sql: &'static str| {
-            let select = sqlx::query(sql).bind(run.as_str()).bind(int(page.start)).bind(int(page.end));
-            select.bind(int(MAX_JOINED_LINE_BYTES))
-        };
-        let joined = select(
-            "SELECT string_agg(line, $5) FROM (SELECT CASE WHEN octet_length(line) <= $4 THEN line ELSE '' END AS line \
-             FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq) AS page",
-        );
-        let text: Option<String> = bounded(joined.bind("\n").fetch_one(&self.pool)).await?.try_get(0)?;
-        let mut lines: Vec<String> = text.iter().flat_map(|text| text.split('\n')).map(str::to_owned).collect();
-        check_complete(run, &page, lines.len())?;
+        let mut lines: Vec<String> = self.joined_lines(run, &page).await?.split('\n').map(str::to_owned).collect();
         if lines.iter().any(String::is_empty) {
-            let long = select(
-                "SELECT seq - $2, line FROM events WHERE run_id = $1 AND seq >= $2 AND seq < $3 AND octet_length(line) > $4",
-            );
-            for row in bounded(long.fetch_all(&self.pool)).await? {
+            let sql = "SELECT seq - $2, line FROM events \
+                       WHERE run_id = $1 AND seq >= $2 AND seq < $3 AND octet_length(line) > $4";
+            let select = sqlx::query(sql).bind(run.as_str()).bind(int(page.start)).bind(int(page.end));
+            for row in bounded(select.bind(int(MAX_JOINED_LINE_BYTES)).fetch_all(&self.pool)).await? {
                 lines[row.try_get::<i64, _>(0)? as usize] = row.try_get(1)?;
             }
         }
@@ -120,37 +116,6 @@ impl Store {
         let Some(state) = self.load(run).await?.filter(|state| !state.status().has_ended()) else { return Ok(None) };
         let reusable = self.reusable(&state).await?;
         Ok(Some((state, reusable)))
-    }
-
-    /// Replays a run, and checks the result against its signed checkpoint.
-    #[tracing::instrument(level = "debug", skip(self))]
-    pub async fn load(&self, run: &RunId) -> Result<Option<RunState>, StoreError> {
-        let Some((_, checkpoint)) = self.checkpoint(run).await? else { return Ok(None) };
-        let fetch = |page| {
-            let store = self.clone();
-            let run = run.clone();
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                Ok::<Vec<_>, StoreError>(store.lines(&run, page).await?.into_iter().map(StoredLine::parse).collect())
-            }))
-        };
-        let mut fetched = stream::iter(self.pages(&checkpoint).await?).map(fetch).buffered(PREFETCHED_PAGES);
-        let mut state = None::<RunState>;
-        while let Some(page) = fetched.next().await {
-            for line in page.map_err(|error| sqlx::Error::Io(error.into()))?? {
-                let number = state.as_ref().map_or(0, RunState::size) + 1;
-                match line.replay(&mut state) {
-                    Ok(_) => {}
-                    Err(ReplayError::Record(source @ RecordError::Unsupported(_))) => {
-                        return Err(self.unsupported_or_damaged(&checkpoint, source).await);
-                    }
-                    Err(error) => return Err(StoreError::damaged(run, format!("line {number}: {error}"))),
-                }
-            }
-        }
-        match state {
-            Some(state) if state.checkpoint() == checkpoint => Ok(Some(state)),
-            _ => Err(StoreError::damaged(run, ROOT_MISMATCH)),
-        }
     }
 
     /// Gives `found` every blob that the log references, and returns when the run ended, if it has. It holds one page of

@@ -44,6 +44,7 @@ macro_rules! conformance {
 conformance!(
     a_run_replays_as_it_was_committed,
     a_log_of_many_pages_replays_in_order_and_misses_no_damage,
+    a_log_longer_than_the_read_ahead_replays_with_lines_of_any_length,
     a_batch_is_stored_whole_or_not_at_all,
     a_deposed_leader_can_write_nothing,
     a_commit_must_extend_what_is_stored,
@@ -160,13 +161,39 @@ async fn a_log_of_many_pages_replays_in_order_and_misses_no_damage(url: &str) {
     let load = async || store.load(state.id()).await;
     assert_eq!(load().await.unwrap().unwrap().summary(), state.summary());
     for (sql, said) in [
-        ("DELETE FROM events WHERE seq = 4400", "of lines 4001 to"),
+        ("DELETE FROM events WHERE seq = 4400", "of lines 4353 to"),
         ("UPDATE events SET line = '{}' WHERE seq = 3100", "line 3101"),
+        ("UPDATE events SET line = '' WHERE seq = 2100", "line 2101: it is not an event"),
+        (
+            "UPDATE events SET line = (SELECT line FROM events WHERE seq = 0) WHERE seq = 1100",
+            "line 1101: only the first",
+        ),
+        ("UPDATE events SET line = replace(line, 'admin', 'other') WHERE seq = 0", "line 2: it does not follow"),
     ] {
         sqlx::query(sql).execute(&store.pool).await.unwrap();
         let error = load().await.unwrap_err().to_string();
         assert!(error.contains(said), "{error}");
     }
+}
+
+async fn a_log_longer_than_the_read_ahead_replays_with_lines_of_any_length(url: &str) {
+    let (store, mut row) = lead(url).await;
+    let nodes: String = (0..600).map(|number| format!("\n  n{number}: {{run: x, for_each: [a]}}")).collect();
+    let (mut state, first) = submitted("r", &format!("nodes:{nodes}"), Time(1));
+    // Each full page is longer than the read-ahead, and some of its lines are too long to be joined.
+    let fail = |number: usize| Event::Unexpanded {
+        node: format!("n{number}").parse().unwrap(),
+        reason: "x".repeat(if number % 100 == 99 { read::MAX_JOINED_LINE_BYTES as usize } else { 13_000 }),
+    };
+    let texts = [first].into_iter().chain((0..600).map(|number| state.apply(fail(number), Time(1)).unwrap()));
+    let lines = (0..).zip(texts).map(|(seq, text)| LogLine { seq, text, seal: None }).collect();
+    let checkpoint = signer().sign(&state.checkpoint());
+    store.commit(&mut row, &[RunWrite { lines, summary: state.summary(), checkpoint, ..write("r", 1) }]).await.unwrap();
+    assert_eq!(store.load(state.id()).await.unwrap().unwrap().checkpoint(), state.checkpoint());
+    let change = "UPDATE events SET line = replace(line, 'xx', 'xy') WHERE seq = 600";
+    sqlx::query(change).execute(&store.pool).await.unwrap();
+    let error = store.load(state.id()).await.unwrap_err().to_string();
+    assert!(error.contains(read::ROOT_MISMATCH), "{error}");
 }
 
 async fn a_batch_is_stored_whole_or_not_at_all(url: &str) {

@@ -76,6 +76,8 @@ pub struct ChildRow {
     pub caveats: BTreeSet<CaveatCode>,
     /// That of the child and the runs below it.
     pub usage: Option<Usage>,
+    /// The page of its first pull request, or else of its first comment, as of its latest wait or its end.
+    pub url: Option<String>,
 }
 
 impl ChildRow {
@@ -93,6 +95,7 @@ impl ChildRow {
             tests: node.tests,
             caveats: node.caveat_codes.clone(),
             usage: node.usage,
+            url: node.url.clone(),
         })
     }
 }

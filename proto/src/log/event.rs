@@ -10,6 +10,7 @@ use crate::{
     Spend, Time, UnsupportedVersion, Verb, Version, WaitReason, WorkerKey,
     cache::Folder,
     family::{Charges, Ending, Overview, Parent},
+    parse_json,
     plan::Plan,
     records::Item,
     trigger::Triggered,
@@ -44,7 +45,7 @@ pub enum RecordError {
 
 impl Record {
     pub fn parse(line: &[u8]) -> Result<Self, RecordError> {
-        serde_json::from_slice(line).map_err(|error| RecordError::of(error, line))
+        parse_json(line).map_err(|error| RecordError::of(error, line))
     }
 }
 
@@ -265,4 +266,16 @@ pub struct Reuse {
 pub struct Proven {
     pub line: String,
     pub proof: Vec<Digest>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_is_not_utf8_is_no_event() {
+        let line = |by: &[u8]| [br#"{"seq":1,"at":0,"event":{"cancelled":{"by":""#, by, br#""}}}"#].concat();
+        assert_eq!(Record::parse(&line("é".as_bytes())).unwrap().event, Event::Cancelled { by: "é".into() });
+        assert!(matches!(Record::parse(&line(b"\xe9")), Err(RecordError::Malformed(_))));
+    }
 }

@@ -30,7 +30,7 @@ impl RunState {
     /// The key of a ready node that has `cache`.
     pub fn cache_key(&self, node: NodeIx) -> Option<CacheKey> {
         self.spec(node).cache.as_ref()?;
-        let lists = self.manifest_lists(node).ok()?.blob.digest;
+        let lists = self.manifest_lists(node).ok()?.blob().digest;
         let inputs = self.item(node).map_or(lists, |item| Digest::of(format!("{lists}{}", to_json(item)).as_bytes()));
         let key = self.definition(node).cache_key(inputs)?;
         Some(CacheKey { key, by: self.submitted_by().to_owned() })

@@ -1,12 +1,11 @@
 //! The run that each `plan` node has started.
 
-use std::collections::BTreeMap;
-
 use super::{grants::Grants, nodes::NodeIx, tree_uses::result_holds_agents};
 use crate::{Amount, RunId, family::Overview, log::Submission, plan::Node};
 
+/// By the node's index, as a family's page looks up every child several times.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Children(BTreeMap<NodeIx, Child>);
+pub(super) struct Children(Vec<Option<Box<Child>>>);
 
 #[derive(Debug, Clone)]
 pub struct Child {
@@ -50,39 +49,44 @@ impl Children {
                 result_holds_agents: result_holds_agents(&plan),
             },
         };
-        self.0.insert(node, child);
+        self.0.resize_with(self.0.len().max(node.0 + 1), || None);
+        self.0[node.0] = Some(Box::new(child));
     }
 
     pub fn give_up(&mut self, node: NodeIx) {
-        if let Some(child) = self.0.get_mut(&node) {
+        if let Some(child) = self.get_mut(node) {
             child.is_given_up = true;
         }
     }
 
     pub fn on_grant(&mut self, node: NodeIx, grant: Amount) {
-        if let Some(child) = self.0.get_mut(&node) {
+        if let Some(child) = self.get_mut(node) {
             child.grants.push(grant);
         }
     }
 
     pub fn on_overview(&mut self, node: NodeIx, overview: Overview) {
-        if let Some(child) = self.0.get_mut(&node) {
+        if let Some(child) = self.get_mut(node) {
             child.overview = overview;
         }
     }
 
     pub fn on_end(&mut self, node: NodeIx, wrote: bool) {
-        if let Some(child) = self.0.get_mut(&node) {
+        if let Some(child) = self.get_mut(node) {
             child.is_open = false;
             child.wrote = wrote;
         }
     }
 
     pub fn get(&self, node: NodeIx) -> Option<&Child> {
-        self.0.get(&node)
+        self.0.get(node.0)?.as_deref()
+    }
+
+    fn get_mut(&mut self, node: NodeIx) -> Option<&mut Child> {
+        self.0.get_mut(node.0)?.as_deref_mut()
     }
 
     pub fn all(&self) -> impl Iterator<Item = (NodeIx, &Child)> {
-        self.0.iter().map(|(node, child)| (*node, child))
+        self.0.iter().enumerate().filter_map(|(node, child)| Some((NodeIx(node), child.as_deref()?)))
     }
 }

@@ -50,13 +50,14 @@ impl RunState {
             step: step.map(Box::new),
             check,
             feedback: self.feedback(node).map(Box::new),
-            lists: Some(lists.blob),
             cache: self.cache_key(node).map(Box::new),
             item: self.item(node).cloned().map(Box::new),
             ..Manifest::new(self.plan_digest(), start)
         };
         if in_full(&lists) {
             manifest.fill(Arc::try_unwrap(lists).map_or_else(|shared| shared.lists.clone(), |own| own.lists));
+        } else {
+            manifest.lists = Some(lists.blob());
         }
         Ok(manifest)
     }
@@ -89,7 +90,7 @@ impl RunState {
     pub fn least_level(&self, node: NodeIx) -> Level {
         let round = self.rounds.next(node).map(Round::least_version);
         let feedback = self.feedback(node).map(|_| Version::V2);
-        let is_too_long = self.manifest_lists(node).is_ok_and(|bound| bound.blob.size > LONGEST_FULL_LISTS);
+        let is_too_long = self.manifest_lists(node).is_ok_and(|bound| bound.blob().size > LONGEST_FULL_LISTS);
         let digest = is_too_long.then_some(self.version());
         let history = self.source().history.map(|_| Version::V2);
         let record = self.item(node).map(|_| Version::V2);

@@ -1,5 +1,7 @@
 //! The ways in which a line joins a run's state: as a new event, or from storage.
 
+use std::borrow::Cow;
+
 use super::{
     rules::check_submission,
     state::RunState,
@@ -71,14 +73,18 @@ impl RunState {
 
 /// A line that is parsed and hashed, so that one thread can do that ahead of the thread that replays.
 pub struct StoredLine {
+    /// Empty unless the line has the sequence number 0. No other line's text is needed again.
     text: String,
     leaf: Digest,
     record: Result<Record, RecordError>,
 }
 
 impl StoredLine {
-    pub fn parse(text: String) -> Self {
-        Self { record: Record::parse(text.as_bytes()), leaf: Merkle::leaf(text.as_bytes()), text }
+    pub fn parse(text: Cow<'_, str>) -> Self {
+        let record = Record::parse(text.as_bytes());
+        let leaf = Merkle::leaf(text.as_bytes());
+        let text = if matches!(record, Ok(Record { seq: 0, .. })) { text.into_owned() } else { String::new() };
+        Self { text, leaf, record }
     }
 
     /// Applies the line to the state. The log's first line makes the state.

@@ -1,22 +1,47 @@
 //! The manifest lists of the nodes that are under way, worked out once for all instances of a node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use super::nodes::NodeIx;
 use crate::{Blob, ManifestLists, to_json};
 
-#[derive(Debug)]
 pub struct BoundLists {
     pub lists: ManifestLists,
-    pub text: String,
-    /// The digest and size of `text`.
-    pub blob: Blob,
+    /// Most manifests hold their lists in full, and a replay of those never asks for this.
+    written: OnceLock<(String, Blob)>,
 }
 
 impl BoundLists {
     pub(super) fn new(lists: ManifestLists) -> Self {
-        let text = to_json(&lists);
-        Self { lists, blob: Blob::of(text.as_bytes()), text }
+        Self { lists, written: OnceLock::new() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.written().0
+    }
+
+    /// The digest and size of [`Self::text`].
+    pub fn blob(&self) -> Blob {
+        self.written().1
+    }
+
+    fn written(&self) -> &(String, Blob) {
+        self.written.get_or_init(|| {
+            let text = to_json(&self.lists);
+            let blob = Blob::of(text.as_bytes());
+            (text, blob)
+        })
+    }
+}
+
+/// Whether the text has been written yet is no part of a run's state.
+impl fmt::Debug for BoundLists {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.lists, f)
     }
 }
 

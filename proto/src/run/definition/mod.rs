@@ -7,15 +7,19 @@
 mod inexact;
 mod run_id;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
 use crate::{
     Digest, NodeId, Source, Version,
     log::Submission,
+    parse_json,
     plan::{Work, param_variable},
     to_json,
 };
@@ -23,7 +27,7 @@ use crate::{
 #[derive(Debug, Clone)]
 pub(super) struct Definitions {
     /// The stored JSON of each of the plan's nodes, less the keys that say whether it runs, and with the default `pool`.
-    nodes: Vec<Box<str>>,
+    nodes: Vec<String>,
     params: Box<str>,
 }
 
@@ -46,27 +50,44 @@ enum FirstEvent<'a> {
 struct StoredPlan<'a> {
     #[serde(borrow)]
     params: Option<&'a RawValue>,
-    nodes: IndexMap<NodeId, &'a RawValue>,
+    nodes: IndexMap<NodeId, NodeText>,
 }
 
-fn work_of(node: &RawValue) -> serde_json::Result<Box<str>> {
-    let members: IndexMap<&str, &RawValue> = serde_json::from_str(node.get())?;
-    let mut text = String::with_capacity(node.get().len());
-    for (key, value) in members {
-        let value = match key {
-            "for_each" | "retries" | "when" | "allow_failure" => continue,
-            "pool" => r#""default""#,
-            _ => value.get(),
-        };
-        text.extend([if text.is_empty() { "{\"" } else { ",\"" }, key, "\":", value]);
+/// One entry of [`Definitions::nodes`], which is written while its node is read.
+#[derive(Default)]
+struct NodeText(String);
+
+impl<'de> Deserialize<'de> for NodeText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
     }
-    Ok((text + "}").into())
+}
+
+impl<'de> Visitor<'de> for NodeText {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a node")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let Self(mut text) = self;
+        while let Some((key, value)) = members.next_entry::<&str, &RawValue>()? {
+            let value = match key {
+                "for_each" | "retries" | "when" | "allow_failure" => continue,
+                "pool" => r#""default""#,
+                _ => value.get(),
+            };
+            text.extend([if text.is_empty() { "{\"" } else { ",\"" }, key, "\":", value]);
+        }
+        Ok(Self(text + "}"))
+    }
 }
 
 impl Definitions {
     pub fn read(first_line: &[u8]) -> serde_json::Result<Self> {
-        let FirstLine { event: FirstEvent::Submitted { plan } } = serde_json::from_slice(first_line)?;
-        let nodes = plan.nodes.into_values().map(work_of).collect::<Result<_, _>>()?;
+        let FirstLine { event: FirstEvent::Submitted { plan } } = parse_json(first_line)?;
+        let nodes = plan.nodes.into_values().map(|NodeText(text)| text).collect();
         Ok(Self { nodes, params: plan.params.map_or("{}", RawValue::get).into() })
     }
 

@@ -2,7 +2,8 @@
 
 use super::{gates::plan, *};
 use crate::{
-    family::Ending,
+    api::ChildRow,
+    family::{Ending, Overview},
     log::Rerun,
     plan::{ChildFile, ChildPlan, Need, Plan, PlanFile, Product},
 };
@@ -91,6 +92,20 @@ fn fan_out(keys: &str) -> Script {
 fn cancelled(mut child: Script) -> Ending {
     child.cancel();
     child.close()
+}
+
+#[test]
+fn a_childs_row_has_the_page_of_its_own_pull_request() {
+    let mut run = fan_out("max_failures: 0");
+    for name in ["each[c]", "each[a]"] {
+        run.delegate(name, one_node());
+    }
+    let overview = Overview { url: Some("https://forge.example/pulls/7".into()), ..Overview::default() };
+    let url = overview.url.clone();
+    run.apply(Event::ChildWaits { node: id("each[c]"), reason: WaitReason::Approval, overview }).unwrap();
+    let url_of = |name: &str| ChildRow::of(&id(name), &run.view(name)).unwrap().url;
+    assert_eq!(["each[a]", "each[b]", "each[c]"].map(url_of), [None, None, url]);
+    assert_eq!(Vec::from_iter(run.state.children().map(|(_, child)| child.run.as_str())), ["r1_1-1", "r1_1-3"]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn the_text_of_the_lists_is_format() {
     let text = format!(
         r#"{{"inputs":{{"é\"":{{"blob":{blob},"executable":true}}}},"restore":[],"left_out":["a[x]"],"check_inputs":{{}}}}"#
     );
-    assert_eq!(BoundLists::new(lists.clone()).text, text);
+    assert_eq!(BoundLists::new(lists.clone()).text(), text);
     assert_eq!(ManifestLists::open(Blob::of(text.as_bytes()), text.as_bytes()).unwrap(), lists);
     assert!(matches!(ManifestLists::open(file.blob, text.as_bytes()), Err(ListsError::WrongDigest)));
 }
@@ -65,13 +65,16 @@ fn instances_share_their_lists_and_name_them_only_if_they_are_long() {
     let [first, second] = ["b[0]", "b[1]"].map(|name| run.state.manifest_lists(run.node(name)).unwrap());
     assert!(Arc::ptr_eq(&first, &second));
     let (mut named, full) = (run.manifest_for("b[0]", Level::CURRENT), run.start_event("b[0]").manifest);
-    assert_eq!((named.lists, named.inputs.len(), named.left_out.len(), &named.check), (Some(first.blob), 0, 0, &None));
+    assert_eq!(
+        (named.lists, named.inputs.len(), named.left_out.len(), &named.check),
+        (Some(first.blob()), 0, 0, &None)
+    );
     assert_eq!((full.inputs.len(), full.left_out.len(), full.check.as_ref().unwrap().inputs.len()), (17, 1, 17));
 
     run.start_with("b[0]", named.clone()).unwrap();
     run.finish("b[0]", run.success("b[0]")).unwrap();
     assert_eq!(Seal::open(run.seals.last().unwrap().as_bytes()).unwrap().manifest, named);
-    named.fill(ManifestLists::open(first.blob, first.text.as_bytes()).unwrap());
+    named.fill(ManifestLists::open(first.blob(), first.text().as_bytes()).unwrap());
     assert_eq!(named, full);
 }
 
