@@ -159,28 +159,40 @@ def drawn(rig: Rig, server: Server, run: str) -> dict[str, dict[str, float]]:
     return dict(json.loads(subprocess.check_output(argv, env=env)))
 
 
-def on(rig: Rig, name: str, server: Server, sql: Callable[[str], Any]) -> Iterator[Row]:
-    lists = seed(server)
+def submit_large(server: Server) -> str:
     nodes: dict[str, Any] = {f"n{n}": {"run": ["true"]} for n in range(NODES)}
     for n in range(100, NODES):
         nodes[f"n{n}"]["needs"] = {"before": f"n{n - 100}.log"}
-    run = server.submit(nodes)
+    return server.submit(nodes)
+
+
+def await_done(server: Server, run: str, count: int) -> None:
+    """Returns when more than `count` nodes are done, or the run has ended."""
+    while (now := server.api(f"/runs/{run}/outline")["run"])["ended_at"] is None:
+        if now["counts"].get("done", 0) > count:
+            return
+        time.sleep(0.2)
+
+
+def first_view(name: str, server: Server, run: str) -> Row:
+    first = server.time({"run": pages_of(run)["run"]}, server.restart)
+    counts = server.api(f"/runs/{run}/outline")["run"]["counts"]
+    if counts != {"done": NODES}:
+        sys.exit(f"the run that was viewed has {counts}")
+    return row(f"{name}: the first view after a restart", first)
+
+
+def on(rig: Rig, name: str, server: Server, sql: Callable[[str], Any]) -> Iterator[Row]:
+    lists = seed(server)
+    run = submit_large(server)
     pages = pages_of(run)
-
-    def await_done(count: int) -> None:
-        while (now := server.api(f"/runs/{run}/outline")["run"])["ended_at"] is None:
-            if now["counts"].get("done", 0) > count:
-                return
-            time.sleep(0.2)
-
-    await_done(NODES // 2)
+    await_done(server, run, NODES // 2)
     yield row(f"{name}: while the run goes on", server.time(lists | pages))
     if server.api(f"/runs/{run}/outline")["run"]["ended_at"]:
         sys.exit("the run ended before its pages were timed")
-    await_done(NODES)
+    await_done(server, run, NODES)
     yield row(f"{name}: once it has ended", server.time(lists | pages))
-    first = server.time({"run": pages["run"]}, server.restart)
-    yield row(f"{name}: the first view after a restart", first)
+    yield first_view(name, server, run)
     seconds = statistics.median(server.verdict(run) for _ in range(3))
     yield Row(f"Console, {name}: the proof's verdict", f"{seconds:.1f} s")
     for how, times in drawn(rig, server, run).items():
@@ -191,11 +203,18 @@ def on(rig: Rig, name: str, server: Server, sql: Callable[[str], Any]) -> Iterat
     yield row(f"{name}: lists of {LISTED:,} runs", server.time(lists))
 
 
+def settings() -> Env:
+    return {
+        "BATON_TOKEN": TOKEN,
+        "BATON_WORKER__SLOTS": str(2 * (os.cpu_count() or 1)),
+        # Otherwise every pool gets a worker, and the stored runs would not stay idle until they are cancelled.
+        "BATON_WORKER__POOLS": "default",
+    }
+
+
 def measure(rig: Rig) -> Iterator[Row]:
-    state, slots = rig.folder / "state", str(2 * (os.cpu_count() or 1))
-    shared = {"BATON_TOKEN": TOKEN, "BATON_WORKER__SLOTS": slots}
-    # Otherwise every pool gets a worker, and the stored runs would not stay idle until they are cancelled.
-    shared["BATON_WORKER__POOLS"] = "default"
+    state = rig.folder / "state"
+    shared = settings()
 
     def sqlite(script: str) -> None:
         with closing(sqlite3.connect(state / "baton.db", timeout=30)) as database:
