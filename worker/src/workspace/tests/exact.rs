@@ -1,7 +1,7 @@
 //! Patches are exact: random changes, applied by plain `git apply`, give the files that the node left.
 
 use std::{
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::Path,
 };
 
@@ -254,6 +254,11 @@ async fn check(start: &[Edit], change: &[Edit], fate: &str, engine: Option<Sandb
     let staged = rig.stage().await;
     assert_eq!(left(&staged.root()), before);
     assert_eq!(staged.sh("git status --porcelain 2> /dev/null").await, "");
+    let identity = |at: &Vec<u8>| {
+        let found = staged.root().join(path::native(at)).symlink_metadata().unwrap();
+        (found.ino(), found.created().ok())
+    };
+    let tracked = Vec::from_iter(before.keys().map(identity));
     let script = apply(&staged.root(), change);
     staged.sh(fate).await;
 
@@ -265,7 +270,12 @@ async fn check(start: &[Edit], change: &[Edit], fate: &str, engine: Option<Sandb
         staged.root().display()
     ));
     let visible = fs::read(rig.test_folder.at("visible")).unwrap();
-    expected.retain(|at, _| before.contains_key(at) || visible.split(|&byte| byte == 0).any(|seen| seen == at));
+    // A tracked file stays wherever it is moved.
+    expected.retain(|at, _| {
+        before.contains_key(at)
+            || tracked.contains(&identity(at))
+            || visible.split(|&byte| byte == 0).any(|seen| seen == at)
+    });
 
     let captured = rig.capture(staged).await.unwrap();
     let paths = std::collections::BTreeSet::from_iter(before.keys().chain(expected.keys()).cloned());
