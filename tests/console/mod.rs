@@ -96,6 +96,12 @@ fn triggers_are_listed_with_their_runs_and_what_they_passed_over() {
 }
 
 #[test]
+fn no_page_scrolls_sideways_on_a_phone() {
+    require!(browser);
+    pass(&mut scenarios("test_phone"));
+}
+
+#[test]
 fn text_stays_text_and_a_cut_is_marked() {
     require!(browser);
     pass(&mut scenarios("test_text"));

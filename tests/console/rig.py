@@ -26,6 +26,8 @@ BATON = os.environ["BATON"]
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 PATIENCE = 120
 ADMIN = "the-administrators-token-of-a-test"
+WIDE = [("light", 1280), ("dark", 1280)]
+NARROW = [("tablet", 720), ("phone", 375)]
 FLAGS = [
     "--headless=new",
     "--no-sandbox",
@@ -229,14 +231,10 @@ class Scenario(unittest.TestCase):
         )
 
     def picture(self, name):
-        """Saves the page in light, dark and on a phone, if BATON_TEST_PICTURES names a folder."""
-        folder, send = (
-            os.environ.get("BATON_TEST_PICTURES"),
-            self.browser.execute_cdp_cmd,
-        )
-        for look, width in (
-            [("light", 1280), ("dark", 1280), ("phone", 375)] if folder else []
-        ):
+        """Fails if the page scrolls sideways on a narrow screen. Saves it, if BATON_TEST_PICTURES names a folder."""
+        folder = os.environ.get("BATON_TEST_PICTURES")
+        send = self.browser.execute_cdp_cmd
+        for look, width in (WIDE if folder else []) + NARROW:
             scheme = {"name": "prefers-color-scheme", "value": look}
             send("Emulation.setEmulatedMedia", {"features": [scheme]})
             screen = {"width": width, "height": 600, "deviceScaleFactor": 1}
@@ -244,14 +242,16 @@ class Scenario(unittest.TestCase):
                 "Emulation.setDeviceMetricsOverride",
                 screen | {"mobile": look == "phone"},
             )
-            whole = send("Page.getLayoutMetrics", {})["cssContentSize"] | {"scale": 1}
-            shot = send(
-                "Page.captureScreenshot", {"clip": whole, "captureBeyondViewport": True}
+            needed = self.browser.execute_script(
+                "return document.documentElement.scrollWidth"
             )
-            Path(folder, f"{name}-{look}.png").write_bytes(
-                base64.b64decode(shot["data"])
-            )
+            if folder and look != "tablet":
+                whole = send("Page.getLayoutMetrics", {})["cssContentSize"]
+                options = {"clip": whole | {"scale": 1}, "captureBeyondViewport": True}
+                shot = send("Page.captureScreenshot", options)["data"]
+                Path(folder, f"{name}-{look}.png").write_bytes(base64.b64decode(shot))
             send("Emulation.clearDeviceMetricsOverride", {})
+            self.assertLessEqual(needed, width, f"{name} scrolls sideways ({look})")
 
     def click(self, label):
         path = f"//*[self::a or self::button or self::summary][normalize-space()={json.dumps(label)}]"

@@ -188,7 +188,7 @@ class Decisions(Scenario):
         gate = self.start(agent_plan(script, verify="test -e mended"))
         self.reach(self.start(agent_plan(close(question="Which one?"))), "waiting")
         self.release("gate")
-        self.see("Question\nFailed gate", ".inbox .badge:first-child")
+        self.see("Question\nNeeds a fix", ".inbox .badge:first-child")
         self.assertIn(
             f"console: {self.url}/console/runs/{gate}/nodes/work\n",
             self.baton("status", gate).stderr,
@@ -201,7 +201,7 @@ class Decisions(Scenario):
         self.picture("failed-gate")
         self.type("#message", "Make the file.")
         self.click("Start a fix")
-        self.see("gate closed", "h1")
+        self.see("check passed", "h1 .badge.good")
         self.see("Attempt 2", "table")
         self.assertNotIn("disagree", self.text())
 
@@ -224,4 +224,4 @@ class Decisions(Scenario):
         self.see("When?", ".asking")
         self.type("#message", "Tuesday")
         self.click("Send answer")
-        self.see("gate closed", "h1")
+        self.see("check passed", "h1 .badge.good")

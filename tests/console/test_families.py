@@ -117,3 +117,19 @@ class Families(Scenario):
         )
         wait(self.pushed, lambda: self.pushed() == ["api", "web"])
         self.picture("family-after")
+
+        # No forge runs here, so the page's own request is given a child's `url`.
+        page = "https://forge.example/acme/web/pulls/7"
+        self.browser.execute_script(
+            """const url = arguments[0];
+            Response.prototype.json = async function () {
+              const add = (_, it) => (it?.node === "each[web]" && it.url === null ? {...it, url} : it);
+              return JSON.parse(await this.text(), add);
+            };""",
+            page,
+        )
+        self.type(".children input", "\n")
+        self.see(f"each[web]\n{page}", ".children tbody")
+        links = self.all(".children a[rel~=noreferrer]")
+        self.assertEqual([link.get_attribute("href") for link in links], [page])
+        self.picture("family-pull-request")

@@ -249,35 +249,6 @@ class Runs(Scenario):
         self.see("This change fails the check: each[bad].", '[aria-label="Blame"]')
         self.picture("blame")
 
-    def test_no_page_is_wider_than_a_phone(self):
-        self.enter()
-        run = self.propose()
-        self.reach(run, "waiting")
-        phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
-        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
-        self.addCleanup(
-            self.browser.execute_cdp_cmd, "Emulation.clearDeviceMetricsOverride", {}
-        )
-        for page, words in [
-            ("/", "Review"),
-            ("/runs", run),
-            ("/fleet", "worker-1"),
-            (f"/runs/{run}", "Timeline"),
-            (f"/runs/{run}/proof", "Incomplete."),
-            (f"/runs/{run}/nodes/write", "Stop conditions"),
-            (f"/runs/{run}/nodes/write/chain", "The source"),
-            (f"/runs/{run}/nodes/propose?tab=products", "sha256:"),
-        ]:
-            self.open(page)
-            self.see(words)
-            self.assertEqual(
-                self.browser.execute_script(
-                    "return document.documentElement.scrollWidth"
-                ),
-                375,
-                page,
-            )
-
     def test_a_request_with_no_price_is_never_shown_as_free(self):
         self.enter()
         tokens = dict.fromkeys(

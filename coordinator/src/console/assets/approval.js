@@ -96,7 +96,12 @@ export function checkList(run, { checked, checks }) {
   const item = ({ kind, by, tone, result, message, command: given, tests, said }) =>
     h(
       "li.card",
-      h("p", h(`span.badge.${tone}`, result), " ", h("strong", KINDS[kind], names(run, by))),
+      h(
+        "p",
+        h(`span.badge.${tone}`, result),
+        " ",
+        h("strong", KINDS[result === "no check" ? "node" : kind], names(run, by)),
+      ),
       h("p.muted", message),
       given && block(command(given)),
       said && h("blockquote.prose", said),

@@ -53,6 +53,7 @@ function stepOf(
           .join(", "),
       "Left the tree": tree && h("code", tree),
     }),
+    (from_source || origins.length > 0 || plan_files.length > 0) && h("h3", "Made from"),
     h(
       "ul",
       from_source && h("li", "The source's tree"),
@@ -92,7 +93,7 @@ export function chainPage(page, run, node) {
         "p.muted",
         "Each node is listed with what it took in, as the log has it. The ",
         h("a", { href: `/console${place(run)}/proof` }, "proof"),
-        " holds every link against its seal.",
+        " checks every link against its seal.",
       ),
       pager("offset", offset, total, "nodes"),
       h(

@@ -2,15 +2,12 @@
 
 import { get, place, query } from "./api.js";
 import { caveatCodes } from "./caveats.js";
-import { h, oneLine, Region } from "./dom.js";
-import { change, cost, digits, testCounts, work } from "./format.js";
+import { h, Region } from "./dom.js";
+import { awaited, change, cost, digits, testCounts, work } from "./format.js";
 import { go, here } from "./page.js";
-import { badge, empty, facts, link, pager, problem, section, table } from "./parts.js";
+import { badge, empty, facts, link, outsideLink, pager, problem, reason, section, table } from "./parts.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-
-const AWAITED = { approval: "approval", fix: "a fix", question: "an answer", unknown: "its write to be resolved" };
-const EXCERPT = 120;
 
 /**
  * Green is for a child that is done with no caveat.
@@ -19,10 +16,9 @@ const EXCERPT = 120;
  */
 function stateOf({ state, caveats, waits_for, failure_allowed, error, skipped }) {
   const look = { done: caveats.length > 0 ? "weak" : "done", rejected: "weak" }[state] ?? state;
-  const why = oneLine(waits_for ? `for ${AWAITED[waits_for]}` : (skipped ?? error?.message ?? ""));
   return [
     failure_allowed ? badge("allowed_failure", "failed, allowed") : badge(look, state),
-    why && h("div.muted", why.slice(0, EXCERPT), why.length > EXCERPT && " …"),
+    reason(waits_for ? `for ${awaited(waits_for)}` : (skipped ?? error?.message)),
   ];
 }
 
@@ -34,7 +30,7 @@ function stateOf({ state, caveats, waits_for, failure_allowed, error, skipped })
 function row(run, child) {
   const status = child.state === "rejected" ? "done" : child.state;
   return [
-    link(run, child.node),
+    [link(run, child.node), child.url && h("div", outsideLink(child.url))],
     stateOf(child),
     work({ status, change: child.change })[0],
     child.tests && testCounts(child.tests),
@@ -89,8 +85,8 @@ function choices(key, label, counted, chosen) {
 function keyFilter(item) {
   const input = h("input", {
     type: "search",
-    "aria-label": "Text in the key",
-    placeholder: "Text in the key",
+    "aria-label": "Part of an item's key",
+    placeholder: "Part of a key",
     value: item,
   });
   const onsubmit = (event) => {
@@ -146,7 +142,7 @@ export function childrenView(page, run) {
  */
 export function childCard({ run, caveat_codes }, waits) {
   const item = (wait) =>
-    h("li", link(wait.run, wait.node, [...wait.through, wait.node].join(" > ")), ` waits for ${AWAITED[wait.reason]}`);
+    h("li", link(wait.run, wait.node, [...wait.through, wait.node].join(" > ")), ` waits for ${awaited(wait.reason)}`);
   const all = waits ? [...waits.contracts, ...waits.others] : [];
   return h(
     all.length > 0 ? "div.card.asking" : "div.card",

@@ -1,4 +1,4 @@
-// What a node's agent claims, and what the platform found: its check, its handoff, and a merge's conflicts and blame.
+// What a node's agent claims, and what Baton found: its check, its handoff, and a merge's conflicts and blame.
 
 import { h, oneLine } from "./dom.js";
 import { command, testCounts } from "./format.js";
@@ -7,7 +7,7 @@ import { badge, block, facts, link, section, table } from "./parts.js";
 /** @typedef {import("./dom.js").Child} Child */
 
 /**
- * The agent's word beside what the platform ran itself.
+ * The agent's word beside what Baton ran itself.
  * @param {any} detail
  * @param {boolean} isAgent
  * @returns {Child}
@@ -26,7 +26,7 @@ export function claimAndCheck({ handoff, check, baseline }, isAgent) {
   const passed = check?.judgement ? !check.judgement.faults : check?.exit === 0;
   const result = () => {
     if (baseline) return badge("baseline", `before the change: ${exit(check.exit)}`);
-    if (!passed) return badge("failed", check.exit === 0 ? "failed on its tests" : `failed: ${exit(check.exit)}`);
+    if (!passed) return badge("failed", check.exit === 0 ? "failed on its tests, despite exit 0" : `failed: ${exit(check.exit)}`);
     return check.exit === 0 ? badge("passed") : badge("weak", "passed, with failures that the plan excuses");
   };
   const checked = check
@@ -39,17 +39,17 @@ export function claimAndCheck({ handoff, check, baseline }, isAgent) {
           check.repeats && ` It was repeated: this is run ${check.repeats + 1}.`,
         ),
       ]
-    : h("p.muted", "The platform ran no check.");
+    : h("p.muted", "Baton ran no check.");
   return section(
     "Check",
     claim &&
       check &&
       (claim.exit_code === 0) !== passed &&
-      h("p.notice.bad", "The agent's claim and the platform's check disagree. Only the check counts."),
+      h("p.notice.bad", "The agent's claim and Baton's check disagree. Only the check counts."),
     h(
       "div.pair",
       isAgent && h("div.card.claim", h("h3", "The agent's claim"), claimed),
-      h("div.card.check", h("h3", "The platform's own check"), checked),
+      h("div.card.check", h("h3", "Baton's own check"), checked),
     ),
   );
 }

@@ -95,7 +95,7 @@ export function fleetPage(page) {
             table(["Pool", "Workers", "Slots in use", "Backlog", "Held back"], pools.map(poolRow)),
             h(
               "p.muted",
-              "The backlog lacks only a slot on a worker that can run it. What is held back waits for a lock, the budget or a retry. A worker's slots count in each of its pools.",
+              "Nodes in the backlog wait for a free slot on a worker that can run them. Those held back wait for a lock, the budget or a retry. A worker's slots count in each of its pools.",
             ),
           ],
     );

@@ -148,6 +148,36 @@ export function work({ status, skipped, fetch: source, baseline, change: size, t
   return [changed, unrecorded, tests && `tests: ${testCounts(tests)}`].filter(Boolean);
 }
 
+const AWAITED = { approval: "approval", fix: "a fix", question: "an answer", unknown: "its write to be resolved" };
+
+/**
+ * @param {string} reason why a node waits for a person
+ * @returns {string} the words after "waits for"
+ */
+export function awaited(reason) {
+  return AWAITED[reason];
+}
+
+const GATES = {
+  closed: "check passed",
+  conflict: "conflict",
+  outside_writes: "changed forbidden files",
+  no_change: "changed nothing",
+  verify_failed: "check failed",
+  bad_list: "invalid list",
+  unverified: "unverified",
+  review_failed: "review failed",
+  no_handoff: "no handoff",
+};
+
+/**
+ * @param {{gate: string | null, checked?: boolean}} node
+ * @returns {string | null} the gate's verdict, for a reader who does not know its values
+ */
+export function gateInWords({ gate, checked }) {
+  return gate === "closed" && !checked ? "no check" : (GATES[gate] ?? gate);
+}
+
 const NAME_PROOFS = {
   named_token: "a named token",
   admin_token: "the administrator's shared token",

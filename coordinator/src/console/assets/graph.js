@@ -2,8 +2,8 @@
 
 import { place } from "./api.js";
 import { nodeState } from "./caveats.js";
-import { h, svg } from "./dom.js";
-import { count, itemCounts, work } from "./format.js";
+import { h, svg, visible } from "./dom.js";
+import { count, gateInWords, itemCounts, work } from "./format.js";
 import { here } from "./page.js";
 import { tone } from "./parts.js";
 
@@ -50,7 +50,7 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
   const href = for_each ? here({ open: isOpen ? null : id, items: null }) : `/console${place(run.id, id)}`;
   const style = { left: `${at.x}px`, top: `${at.y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
   const state = nodeState(id, view, run.caveats);
-  const gate = view.gate === "closed" ? (view.checked ? "gate closed" : "no check") : view.gate;
+  const gate = gateInWords(view);
   const skipped = view.status === "skipped" && work(view)[0];
   const flag =
     { weak: "with caveats", allowed_failure: "allowed" }[state] ??
@@ -58,6 +58,7 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
     gate ??
     view.error?.code ??
     skipped;
+  const status = flag && flag !== view.status ? `${view.status} · ${flag}` : view.status;
   const reuse = view.reused_from && (view.cached ? "cached" : "reused");
   const about = view.items
     ? itemCounts(view) || "no items"
@@ -70,13 +71,13 @@ function box(run, { id, kind, role, for_each, after_elsewhere, view }, at, isOpe
     {
       href,
       style,
-      title: `${id}: ${line}${view.skipped ? `; skipped, as ${view.skipped}` : ""}`,
+      title: visible(`${id}\n${status}\n${line}`),
       "data-node": id,
       "data-status": view.status,
       "aria-expanded": for_each && String(isOpen),
     },
     h("strong", for_each && (isOpen ? "▾ " : "▸ "), id),
-    h("span.state", view.status, flag && flag !== view.status && ` · ${flag}`),
+    h("span.state", status),
     h("span.muted", line),
   );
 }

@@ -8,7 +8,7 @@ import { badge, elapsed, empty, fixture, gateBadge, link, pager } from "./parts.
 
 const REASONS = {
   approval: ["Approval", "Review"],
-  fix: ["Failed gate", "Look and fix"],
+  fix: ["Needs a fix", "Look and fix"],
   question: ["Question", "Answer"],
   unknown: ["Unknown outcome", "Resolve"],
 };
@@ -78,7 +78,7 @@ export function inboxPage(page) {
       total === 0
         ? empty(
             "Nothing waits for you",
-            "Approvals, failed gates, questions and unknown outcomes appear here. Runs that have ended do not: see the ",
+            "Approvals, work that needs a fix, questions and unknown outcomes appear here. Runs that have ended do not: see the ",
             h("a", { href: "/console/runs?status=failed" }, "failed runs"),
             ".",
           )

@@ -8,7 +8,7 @@ import { fleetPage } from "./fleet.js";
 import { inboxPage } from "./inbox.js";
 import { nodePage } from "./node.js";
 import { go, Page } from "./page.js";
-import { empty, problem, tick } from "./parts.js";
+import { problem, tick } from "./parts.js";
 import { proofPage } from "./proof.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
@@ -118,12 +118,7 @@ async function show(notice) {
       main,
       h("h1", title),
       problem(error),
-      empty(
-        "Where to go",
-        "Check the address, or look in the ",
-        h("a", { href: "/console/runs" }, "list of runs"),
-        ".",
-      ),
+      h("p", "Check the address, or look in the ", h("a", { href: "/console/runs" }, "list of runs"), "."),
     );
   }
 }

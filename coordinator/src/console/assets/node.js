@@ -1,4 +1,4 @@
-// One node: why it is where it is, what it claims, what the platform found, and what it left.
+// One node: why it is where it is, what it claims, what Baton found, and what it left.
 
 import { get, place, query } from "./api.js";
 import { caveatList, nodeBadge, nodeState } from "./caveats.js";
@@ -229,7 +229,7 @@ export function nodePage(page, run, node) {
             "div.card.asking",
             waiting.reason === "question"
               ? [h("h2", "The agent asks"), h("p.prose", waiting.message)]
-              : h("h2", "The gate did not close"),
+              : h("h2", "The work was not accepted"),
             waiting.reason === "fix" && fix_prompt && fold("What the agent will be told", () => block(fix_prompt)),
             decisionForm(page, path, waiting),
           )

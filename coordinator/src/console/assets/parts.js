@@ -2,13 +2,14 @@
 
 import { may, place } from "./api.js";
 import { fill, h, oneLine } from "./dom.js";
-import { digits, duration, moment } from "./format.js";
+import { digits, duration, gateInWords, moment } from "./format.js";
 import { here } from "./page.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
 /** The most entries that the coordinator gives in a page. */
 export const PAGE = 200;
+const EXCERPT = 120;
 
 const TONES = {
   good: ["done", "succeeded", "closed", "passed", "verified", "approved"],
@@ -52,8 +53,8 @@ export function badge(state, text = state) {
  * @returns {Child}
  */
 export function gateBadge({ gate, checked }) {
-  if (gate === "closed" && !checked) return badge("unchecked", "gate closed, no check");
-  return gate ? badge(gate, `gate ${gate}`) : null;
+  const look = gate === "closed" && !checked ? "idle" : tone(gate);
+  return gate && h(`span.badge.${look}`, { title: `Gate: ${gate}` }, gateInWords({ gate, checked }));
 }
 
 /**
@@ -186,29 +187,34 @@ export function facts(values) {
 }
 
 /**
- * On a phone each row becomes a card, and each cell carries its heading.
+ * The start of a reason, for a table's cell. Its node's page has all of it.
+ * @param {string} [text]
+ * @returns {Child}
+ */
+export function reason(text) {
+  if (!text) return null;
+  const start = text.split("\n")[0].slice(0, EXCERPT);
+  return h("div.muted", oneLine(start), start.length < text.length && " …");
+}
+
+/**
+ * A column with nothing in it is left out. On a narrow screen each row becomes a card, and each cell carries its heading.
  * @param {string[]} headings
  * @param {Child[][]} rows
  * @returns {HTMLElement}
  */
 export function table(headings, rows) {
-  const cells = (row) =>
-    row.map((cell, index) => h("td", { "data-heading": headings[index] }, cell === "" ? null : cell));
-  const head = h(
-    "thead",
+  const drawn = rows.map((row) =>
+    row.map((cell, index) => h("td", { "data-heading": headings[index] }, cell === "" ? null : cell)),
+  );
+  const isUsed = headings.map((_, index) => drawn.some((cells) => cells[index].textContent));
+  const line = (cells) =>
     h(
       "tr",
-      headings.map((heading) => h("th", { scope: "col" }, heading)),
-    ),
-  );
-  return h(
-    "table",
-    head,
-    h(
-      "tbody",
-      rows.map((row) => h("tr", cells(row))),
-    ),
-  );
+      cells.filter((_, index) => isUsed[index]),
+    );
+  const head = line(headings.map((heading) => h("th", { scope: "col" }, heading)));
+  return h("table", h("thead", head), h("tbody", drawn.map(line)));
 }
 
 /**

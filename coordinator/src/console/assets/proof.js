@@ -83,7 +83,7 @@ function byYourself({ id, anchor, ended_at }) {
     h(
       "p",
       h("a", { href: `/v1${place(id)}/bundle`, download: `${id}.tar` }, "Download the bundle"),
-      ", and check it offline with a key that you got by a way you trust.",
+      ", and check it offline with a public key from a source that you trust.",
     ),
     block(`baton verify ${id}.tar --key KEY${isAnchored ? ` --anchor ${quoted(anchor.url)}` : ""}`),
     h(
@@ -94,7 +94,7 @@ function byYourself({ id, anchor, ended_at }) {
     ),
     h(
       "p.muted",
-      "For the chain from an artifact back to the source, open a node of ",
+      "To trace a product back to the source, open a node of ",
       link(id, undefined, "the run"),
       ", then Products.",
     ),
@@ -131,7 +131,7 @@ export async function proofPage(page, id) {
   const show = (progress, draw) => result.show(progress, () => draw(progress));
   const when = (at) =>
     h("p.muted.checked", `Checked ${moment(at)}. `, h("a", { href: `/console${place(id)}/proof` }, "Check again"));
-  const broken = ({ error, at }) => [h("p.notice.verdict.bad", h("strong", "NOT INTACT. "), error), when(at)];
+  const broken = ({ error, at }) => [h("p.notice.verdict.bad", h("strong", "NOT INTACT: "), error), when(at)];
   const unsupported = ({ error }) => h("p.notice.warn", h("strong", "No verdict: this Baton is too old. "), error);
   const verify = async () => {
     for await (const progress of lines(`${place(id)}/proof/watch`, page.signal)) {

@@ -4,7 +4,7 @@ import { get, place, query, send } from "./api.js";
 import { caveatList, nodeBadge, runBadge } from "./caveats.js";
 import { childrenView } from "./children.js";
 import { fill, h, Region } from "./dom.js";
-import { cost, count, counts, digits, itemCounts, moment, whyLeftOut, work } from "./format.js";
+import { awaited, cost, count, counts, digits, itemCounts, moment, whyLeftOut, work } from "./format.js";
 import { graph } from "./graph.js";
 import { go, here } from "./page.js";
 import {
@@ -21,6 +21,7 @@ import {
   link,
   outsideLink,
   pager,
+  reason,
   section,
   table,
 } from "./parts.js";
@@ -106,18 +107,21 @@ function summary({ run, submitted_by, has_children }) {
  * @returns {HTMLElement}
  */
 function nodeTable(run, nodes) {
-  const row = ({ id, view }) => [
-    [link(run.id, id), view.url && h("div", outsideLink(view.url))],
-    [nodeBadge(id, view, run.caveats), gateBadge(view), fixture(view.fixture)],
+  const notes = (view) =>
     [
-      view.waiting?.reason ?? view.error?.code ?? (view.items && itemCounts(view)),
+      view.waiting && `waits for ${awaited(view.waiting.reason)}`,
+      view.items && itemCounts(view),
       ...work(view),
       view.reused_from && (view.cached ? "cached" : "reused"),
       view.left_out && !view.skipped && `${count(view.left_out.length, `${whyLeftOut(view)} item`)} left out`,
       view.attempts > 1 && count(view.attempts, "attempt"),
     ]
       .filter(Boolean)
-      .join(", "),
+      .join(", ");
+  const row = ({ id, view }) => [
+    [link(run.id, id), view.url && h("div", outsideLink(view.url))],
+    [nodeBadge(id, view, run.caveats), gateBadge(view), fixture(view.fixture)],
+    [notes(view) || null, reason(view.error?.message)],
     view.worker,
     view.status === "running" || view.ended_at ? elapsed(view.started_at, view.ended_at) : null,
     cost(view.usage),

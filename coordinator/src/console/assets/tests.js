@@ -38,7 +38,7 @@ export function testsView(run, node, offset) {
       total > 0 &&
         h(
           "p.muted",
-          `Failures come first, then what has changed: ${digits(notable)} of ${digits(total)}.`,
+          `Tests that failed or changed come first: ${digits(notable)} of ${digits(total)}.`,
           baseline_node && [" The baseline is ", link(run, baseline_node), "."],
         ),
       pager("tests", offset, total, "tests"),

@@ -27,7 +27,8 @@ export function timeline(run, attempts) {
       const lane = free < 0 ? busyUntil.length : free;
       busyUntil[lane] = end(attempt);
       const how = ended_at ? (error ?? gate ?? "ended") : "running";
-      const look = error ? "bad" : tone(how === "ended" ? "done" : how);
+      // An attempt that ended well says nothing of its node's caveats, so it is not green.
+      const look = error ? "bad" : how === "closed" ? "idle" : tone(how);
       const title = visible(`${node}, attempt ${number}: ${how}, ${duration(end(attempt) - started_at)}`);
       const percent = (ms) => `${(100 * ms) / span}%`;
       const style = {

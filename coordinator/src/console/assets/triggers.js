@@ -103,7 +103,8 @@ function triggerTable(triggers, offset) {
  * @returns {Child}
  */
 function passedOver(notes, offset) {
-  if (notes.length === 0) return empty("Nothing was passed over");
+  if (notes.length === 0)
+    return empty("Nothing was passed over", "A delivery or a tick that starts no run appears here.");
   const row = ({ at, trigger, delivery, what, reason, why }) => [
     [oneLine(what), delivery && h("div.muted.mono", oneLine(delivery))],
     moment(at),

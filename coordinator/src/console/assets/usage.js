@@ -50,6 +50,7 @@ function filters(since, by) {
     h(
       "nav.choices",
       { "aria-label": title },
+      h("span.muted", title),
       [...new Set([...usual, chosen])].map((value) =>
         h("a", { href: here({ [key]: value, offset: null }), "aria-current": value === chosen && "true" }, value),
       ),
