@@ -26,7 +26,8 @@ export function claimAndCheck({ handoff, check, baseline }, isAgent) {
   const passed = check?.judgement ? !check.judgement.faults : check?.exit === 0;
   const result = () => {
     if (baseline) return badge("baseline", `before the change: ${exit(check.exit)}`);
-    if (!passed) return badge("failed", check.exit === 0 ? "failed on its tests, despite exit 0" : `failed: ${exit(check.exit)}`);
+    if (!passed)
+      return badge("failed", check.exit === 0 ? "failed on its tests, despite exit 0" : `failed: ${exit(check.exit)}`);
     return check.exit === 0 ? badge("passed") : badge("weak", "passed, with failures that the plan excuses");
   };
   const checked = check
