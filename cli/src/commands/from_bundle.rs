@@ -5,7 +5,7 @@ use baton_proto::{
     api::{Cause, NodeDetail, RunView},
     verify::{Trust, Verifier},
 };
-use clap::Args;
+use clap::{Arg, Args};
 
 use super::{Context, names::RunName, trust};
 use crate::{
@@ -14,7 +14,9 @@ use crate::{
     output, suggest,
 };
 
+// Flatten this after the run's name, whose help it extends.
 #[derive(Args)]
+#[command(mut_args = mention_bundles)]
 pub struct BundleKey {
     /// With a bundle's path as RUN: a key that must have signed it, or a file of keys; may be repeated
     #[arg(long)]
@@ -22,6 +24,13 @@ pub struct BundleKey {
     /// With a bundle's path as RUN: read this child in it, by its `plan` node or its run's id; repeat it to go deeper
     #[arg(long, value_name = "NODE")]
     child: Vec<String>,
+}
+
+fn mention_bundles(arg: Arg) -> Arg {
+    match arg.get_help().filter(|_| arg.get_id() == "run").map(|help| format!("{help}; or a bundle's path")) {
+        Some(help) => arg.help(help),
+        None => arg,
+    }
 }
 
 impl BundleKey {

@@ -19,8 +19,7 @@ const PAGE: usize = 1000;
 
 #[derive(Args)]
 pub struct RunName {
-    /// The run's id, a start or an end that only it has, or `last`. `status`, `logs`, `get`, `diff`, `checkout`
-    /// and `apply` also take a bundle's path
+    /// The run's id, a unique prefix or suffix of it, or `last`
     run: String,
 }
 
@@ -28,7 +27,7 @@ pub struct RunName {
 pub struct NodeName {
     #[command(flatten)]
     pub(super) run: RunName,
-    /// The node's name in the plan
+    /// The node's name in the plan, or NODE[ITEM] for one item of a `for_each`
     pub(super) node: String,
 }
 
