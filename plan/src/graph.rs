@@ -179,6 +179,7 @@ impl Linker {
     }
 
     fn describe_path(&self, path: impl Iterator<Item = usize>) -> String {
+        /// A long cycle is named by this many nodes from each of its ends.
         const SHOWN: usize = 20;
         let mut names: Vec<_> = path.map(|index| self.drafts.keys()[index].to_string()).collect();
         if names.len() > 2 * SHOWN + 1 {

@@ -1,4 +1,4 @@
-//! The bounds on a plan. `docs/limits.md` lists each.
+//! The bounds on a plan. `docs/limits.md` lists those that a user can meet.
 
 /// The size of a plan's file. A caller need not read more than one byte past it.
 pub const MAX_FILE_BYTES: usize = 16 << 20;

@@ -22,6 +22,7 @@ use super::{
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 const LOCK: &str = "sweep.lock";
 const LOCK_POLL: Duration = Duration::from_millis(1);
+/// How long a writer or a sweep waits for the lock file.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]

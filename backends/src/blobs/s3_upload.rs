@@ -19,8 +19,10 @@ use tokio::io::AsyncReadExt;
 
 use super::{error::BlobError, s3::S3, s3_lookup::DIGEST_METADATA};
 
+/// Parts grow beyond this for a blob over 78 GiB, which would need more than `MAX_PARTS`.
 const PART: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
+/// Each is held in memory, so this bounds the memory of one upload.
 const PARTS_AT_ONCE: usize = 3;
 
 impl S3 {

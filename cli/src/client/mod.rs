@@ -35,6 +35,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A watch says something every ten seconds.
 const WATCH_SILENCE: Duration = Duration::from_secs(35);
+/// To resume an export, the coordinator reads the interrupted blob again from its start, and is silent meanwhile.
 const DOWNLOAD_SILENCE: Duration = Duration::from_secs(300);
 const GC_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// The slowest upload that is waited for, in bytes a second.

@@ -27,7 +27,7 @@ use crate::store::Store;
 
 const PIPE_BYTES: usize = 256 << 10;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-/// Verifying takes half of the cores, and must leave the engine some.
+/// Verifying takes half of the cores, and must leave the engine some. Further requests wait, and say so.
 static VERIFIERS: Semaphore = Semaphore::const_new(2);
 
 /// How far a proof has come.

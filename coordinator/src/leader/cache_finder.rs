@@ -20,8 +20,9 @@ use crate::{
     worker_client::{AskError, WorkerClient},
 };
 
-/// The worker may have to fetch the source and pull the image.
+/// The worker may have to fetch the source and pull the image. After this long, the look-up is a miss.
 const FACTS_TIMEOUT: Duration = Duration::from_secs(300);
+/// A worker that has not listed its images by then is passed over.
 const HELD_IMAGES_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a wait for a worker looks whether the worker is still there.
 const PRESENCE_INTERVAL: Duration = Duration::from_secs(1);

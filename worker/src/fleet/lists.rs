@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::link::CoordinatorLink;
 
-/// The latest lists are kept whatever their size.
+/// How many manifests' long lists stay in memory. The latest are kept whatever their size.
 const MOST_KEPT: usize = 64;
 const MOST_KEPT_BYTES: u64 = 32 << 20;
 

@@ -18,8 +18,10 @@ use crate::{
     sandbox::Sandboxes,
 };
 
-/// How long a worker that stops goes on trying to hand its attempts back.
+/// How long a worker that stops goes on trying to hand its attempts back. Any that are left count as lost once their
+/// leases end.
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(10);
+/// How long it then waits for its sandboxes to be removed.
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(10);
 
 /// Dropping it abandons its attempts, as a crash would. [`Worker::stop`] hands them back.

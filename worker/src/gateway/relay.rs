@@ -17,7 +17,7 @@ use super::{
 use crate::masking::{MASK, Masker, SecretFinder};
 
 const PASSED_HEADERS: [&str; 5] = ["content-type", "request-id", "retry-after", "x-request-id", "x-should-retry"];
-/// How long a response with no output yet is kept from the agent.
+/// How long a response with no output yet is kept from the agent, so that its request can be sent again.
 const LONGEST_OPENING: Duration = Duration::from_secs(60);
 
 pub(super) struct Relay {

@@ -19,7 +19,9 @@ use url::Url;
 use super::{LOOPBACK, connect_to_first};
 use crate::Secret;
 
+/// The head of a company's proxy's answer to `CONNECT`. With a longer one, the program gets 502.
 const LONGEST_HEAD: usize = 16 << 10;
+/// An error page is searched whole for the proxy's credentials, so a longer one is withheld.
 const LONGEST_ERROR_PAGE: usize = 1 << 20;
 /// A shorter password would turn up in a page by chance.
 const SHORTEST_SOUGHT: usize = 8;

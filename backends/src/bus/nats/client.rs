@@ -12,6 +12,7 @@ use tokio::{sync::watch, task::JoinSet};
 use super::{address::Servers, login};
 use crate::bus::transport::{BusError, Connection};
 
+/// For each server. The first connection has twice `SERVER_TIMEOUT` in all, and later ones are tried for ever.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest wait for the server itself, as opposed to another party.
 pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(10);

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::connector::{Connectors, failure::connector_failed};
 
+/// How long a trigger's question to a forge may take. The coordinator waits a little longer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(50);
 const LOG_TIMEOUT: Duration = Duration::from_secs(20);
 /// So that the answer fits into one message. One more entry names the other failed checks.
