@@ -34,6 +34,14 @@ pub fn is_own_status(context: &str) -> bool {
     context == STATUS_CONTEXT
 }
 
+/// The branch that an effect writes to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Branch {
+    pub connector: String,
+    pub repo: Option<String>,
+    pub name: String,
+}
+
 /// A commit whose push Baton has begun.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pushed {

@@ -40,10 +40,8 @@ impl SelfApproval {
     }
 }
 
-/// For a trigger's run that is its owner, and whoever fired it by hand.
 pub(super) fn submitters(state: &RunState) -> Vec<String> {
-    let fired_by = state.submission().trigger.as_ref().and_then(|trigger| trigger.fired_by());
-    fired_by.into_iter().chain([state.submitted_by()]).map(str::to_owned).collect()
+    state.submitters().map(str::to_owned).collect()
 }
 
 pub(super) fn check_message(message: Option<&str>) -> Result<(), ApiError> {

@@ -2,16 +2,9 @@
 
 use std::collections::HashMap;
 
-use baton_proto::{RunId, Time, log::Event, run::RunState};
+use baton_proto::{RunId, Time, forge::Branch, log::Event, run::RunState};
 
 use super::{Engine, node_key::NodeKey};
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Branch {
-    connector: String,
-    repo: Option<String>,
-    name: String,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct WaitingUpdates {
@@ -24,9 +17,8 @@ pub(super) struct WaitingUpdates {
 impl WaitingUpdates {
     pub fn on_placed(&mut self, state: &RunState, key: &NodeKey) {
         let node = key.1;
-        let Some(effect) = state.spec(node).effect().filter(|effect| effect.action.updates()) else { return };
-        let name = effect.action.target().fill(state.values(node));
-        let branch = Branch { connector: effect.connector.clone(), repo: effect.repo.clone(), name };
+        let updates = state.spec(node).effect().is_some_and(|effect| effect.action.updates());
+        let Some(branch) = updates.then(|| state.branch(node)).flatten() else { return };
         let mut waiting = self.newest.remove(&branch).filter(|(_, other)| other != key);
         let since = state.since(node);
         let waits = state.may_be_superseded(node);

@@ -24,19 +24,16 @@ impl Inquiries {
         let request = Request::Inquire { attempt: attempt.clone(), about: about.clone() };
         let id = attempt.clone();
         let asked = self.leader.call(move |term| {
-            let branch = term.engine.run(&id.run).and_then(|state| {
-                let node = state.find(&id.node)?;
-                let effect = state.spec(node).effect()?;
-                Some((effect.connector.clone(), effect.repo.clone(), effect.action.target().fill(state.values(node))))
-            });
+            let branch = term.engine.run(&id.run).and_then(|state| state.branch(state.find(&id.node)?));
             (term.engine.request(key, request), branch)
         });
         let (reply, branch) = asked.await?;
-        let (Reply::Accepted, Some((connector, repo, branch))) = (&reply, branch) else { return Ok(reply) };
+        let (Reply::Accepted, Some(branch)) = (&reply, branch) else { return Ok(reply) };
         Ok(match about {
             Inquiry::Account => reply,
             Inquiry::OwnCommits(commits) => {
-                let own = self.store.pushed_among(&connector, repo.as_deref(), &branch, &commits).await;
+                let own =
+                    self.store.pushed_among(&branch.connector, branch.repo.as_deref(), &branch.name, &commits).await;
                 own.inspect_err(|error| tracing::warn!(%attempt, %error, "cannot read which commits Baton pushed"))
                     .map_or(Reply::Later, |own| Reply::Informed(Information::OwnCommits(own)))
             }

@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     Approver, CaveatCode, EffectReport, Intent, Mandate, NameProof, NodeId, Offer, Outcome, Time, Unfinished,
-    WaitReason, forge::Pushed, trigger::Triggered,
+    WaitReason,
+    forge::{Branch, Pushed},
+    trigger::Triggered,
 };
 
 impl RunState {
@@ -51,15 +53,17 @@ impl RunState {
         self.contracts.expires_at(node).filter(|_| !self.phase(node).status().has_ended())
     }
 
+    /// The node's branch, if it is an effect.
+    pub fn branch(&self, node: NodeIx) -> Option<Branch> {
+        let effect = self.spec(node).effect()?;
+        let name = effect.action.target().fill(self.values(node));
+        Some(Branch { connector: effect.connector.clone(), repo: effect.repo.clone(), name })
+    }
+
     /// The commit that the node's contract pushes.
     pub fn pushed(&self, node: NodeIx) -> Option<Pushed> {
-        let effect = self.spec(node).effect()?;
-        Some(Pushed {
-            commit: self.offer(node)?.commit?,
-            connector: effect.connector.clone(),
-            repo: effect.repo.clone(),
-            branch: effect.action.target().fill(self.values(node)),
-        })
+        let Branch { connector, repo, name } = self.branch(node)?;
+        Some(Pushed { commit: self.offer(node)?.commit?, connector, repo, branch: name })
     }
 
     /// The page of the node's pull request or comment. A `plan` node has its child's.
@@ -85,8 +89,12 @@ impl RunState {
     }
 
     /// Whoever fires a trigger by hand has asked for the run, as its owner has.
+    pub fn submitters(&self) -> impl Iterator<Item = &str> {
+        self.submission().trigger.as_ref().and_then(Triggered::fired_by).into_iter().chain([self.submitted_by()])
+    }
+
     pub fn is_submitter(&self, name: &str) -> bool {
-        name == self.submitted_by() || self.submission().trigger.as_ref().and_then(Triggered::fired_by) == Some(name)
+        self.submitters().any(|submitter| submitter == name)
     }
 
     /// They are in the mandate, and so are format, unlike the run's own list.
