@@ -2,20 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use aws_sdk_s3::{
-    config::http::HttpResponse,
-    error::{ProvideErrorMetadata, SdkError},
-    primitives::DateTime,
-    types::ObjectLockMode,
-};
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use baton_proto::{
-    Digest, RunId, Time,
+    RunId, Time,
     verify::{AnchorHistory, AnchorVersion},
 };
 use tokio::{io::AsyncReadExt as _, sync::OnceCell};
 
-use crate::{BlobError, S3Settings, blobs::S3, now};
+use crate::{
+    BlobError, S3Settings,
+    blobs::{S3, S3Error},
+    now,
+};
 
 /// Baton writes one version for a run. Anything larger than a note is not read.
 const MAX_VERSIONS: usize = 1000;
@@ -73,10 +70,6 @@ fn locate(url: &str, defaults: &S3Settings) -> Option<S3Settings> {
     })
 }
 
-fn time(at: &DateTime) -> Time {
-    Time(at.to_millis().ok().and_then(|millis| millis.try_into().ok()).unwrap_or(0))
-}
-
 impl Anchors {
     /// Checks the URL but sends no request. Credentials, the region and the CA file come from `defaults`.
     pub async fn open(url: &str, defaults: &S3Settings) -> Result<Self, AnchorError> {
@@ -95,11 +88,9 @@ impl Anchors {
     /// succeeded, it sends no more requests.
     pub async fn probe(&self) -> Result<(), AnchorError> {
         let probe = async || {
-            let s3 = &self.s3;
             let key = format!("{}probe", self.s3.prefix);
             let id = self.lock(&key, b"Baton tried to delete this version, to test the lock.\n", PROBE_LOCK).await?;
-            let Err(refusal) = s3.client.delete_object().bucket(&s3.bucket).key(&key).version_id(&id).send().await
-            else {
+            let Err(refusal) = self.s3.bucket.delete_version(&key, &id).await else {
                 return Err(self.no_locks("it let a locked version be deleted"));
             };
             match self.failure(refusal) {
@@ -133,30 +124,24 @@ impl Anchors {
 
     /// Reads every version, those under a delete marker too.
     pub async fn history(&self, run: &RunId) -> Result<AnchorHistory, AnchorError> {
-        let s3 = &self.s3;
         let key = self.key(run);
         let place = format!("{}/checkpoints/{run}", self.url());
         let mut history = AnchorHistory { place, read_at: now(), ..Default::default() };
         let mut ids = Vec::new();
         let mut after = None;
         loop {
-            let list = s3.client.list_object_versions().bucket(&s3.bucket).prefix(&key);
-            let list = list.set_key_marker(after.as_ref().map(|_| key.clone())).set_version_id_marker(after.clone());
-            let page = list.send().await.map_err(|error| self.failure(error))?;
+            let page =
+                self.s3.bucket.list_versions(&key, after.as_deref()).await.map_err(|error| self.failure(error))?;
             let before = ids.len() + history.delete_markers as usize;
-            let versions = page.versions().iter().filter(|version| version.key() == Some(&key));
-            ids.extend(versions.map(|version| version.version_id().unwrap_or("null").to_owned()));
-            history.delete_markers +=
-                page.delete_markers().iter().filter(|marker| marker.key() == Some(&key)).count() as u64;
+            let versions = page.versions.iter().filter(|(found, _)| *found == key);
+            ids.extend(versions.map(|(_, id)| id.as_deref().unwrap_or("null").to_owned()));
+            history.delete_markers += page.delete_markers.iter().filter(|found| **found == key).count() as u64;
             let count = ids.len() + history.delete_markers as usize;
             // A key sorts before all that start with it, so a page that ends in another key has had all its versions.
-            let more =
-                page.is_truncated() == Some(true) && page.next_key_marker().is_none_or(|next| next.starts_with(&key));
-            after = page.next_version_id_marker().map(str::to_owned);
-            let went_past = page.versions().iter().map(|version| version.key());
-            let went_past = went_past
-                .chain(page.delete_markers().iter().map(|marker| marker.key()))
-                .any(|found| found != Some(&key));
+            let more = page.is_truncated && page.next_key.is_none_or(|next| next.starts_with(&key));
+            after = page.next_version;
+            let mut keys = page.versions.iter().map(|(found, _)| found).chain(&page.delete_markers);
+            let went_past = keys.any(|found| *found != key);
             if count > MAX_VERSIONS {
                 return Err(AnchorError::Flooded(history.place));
             } else if !more || went_past {
@@ -177,11 +162,8 @@ impl Anchors {
 
     /// Writes a locked version, and returns its id.
     async fn lock(&self, key: &str, bytes: &[u8], retention: Duration) -> Result<String, AnchorError> {
-        let until = DateTime::from_secs((now().after(retention).0 / 1000).cast_signed());
-        let put = self.s3.client.put_object().bucket(&self.s3.bucket).key(key).body(bytes.to_vec().into());
-        let put = put.object_lock_mode(ObjectLockMode::Compliance).object_lock_retain_until_date(until);
-        match put.checksum_sha256(BASE64_STANDARD.encode(Digest::of(bytes).0)).send().await {
-            Ok(stored) => stored.version_id.ok_or_else(|| self.no_locks("it keeps no versions")),
+        match self.s3.bucket.put_locked(key, bytes, now().after(retention)).await {
+            Ok(version) => version.ok_or_else(|| self.no_locks("it keeps no versions")),
             Err(error) if error.code() == Some("InvalidRequest") => {
                 Err(self.no_locks(error.message().unwrap_or_default()))
             }
@@ -197,12 +179,10 @@ impl Anchors {
     }
 
     async fn read(&self, key: &str, id: String) -> Result<AnchorVersion, AnchorError> {
-        let get = self.s3.client.get_object().bucket(&self.s3.bucket).key(key).version_id(&id);
-        let object = get.send().await.map_err(|error| self.failure(error))?;
-        let is_compliance = object.object_lock_mode == Some(ObjectLockMode::Compliance);
-        let locked_until = object.object_lock_retain_until_date.as_ref().filter(|_| is_compliance).map(time);
-        let stored_at = object.last_modified.as_ref().map(time).unwrap_or_default();
-        let mut body = object.body.into_async_read().take(MAX_NOTE);
+        let (object, body) = self.s3.bucket.get(key, Some(&id), 0).await.map_err(|error| self.failure(error))?;
+        let locked_until = object.locked_until;
+        let stored_at = object.written.unwrap_or_default();
+        let mut body = body.into_async_read().take(MAX_NOTE);
         let mut note = Vec::new();
         match tokio::time::timeout(self.s3.timeout, body.read_to_end(&mut note)).await {
             Ok(Ok(_)) => Ok(AnchorVersion { id, stored_at, locked_until, note }),
@@ -215,10 +195,7 @@ impl Anchors {
         AnchorError::Unusable(format!("{} does not enforce locks ({sign}); {fix}", self.url()))
     }
 
-    fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
-        &self,
-        error: SdkError<E, HttpResponse>,
-    ) -> AnchorError {
+    fn failure(&self, error: S3Error) -> AnchorError {
         match error.code() {
             Some(code @ ("NoSuchBucket" | "NoSuchKey" | "NoSuchVersion")) => {
                 AnchorError::Unusable(format!("{} answered {code}", self.url()))

@@ -7,6 +7,7 @@ mod error;
 mod file_io;
 mod reader;
 mod s3;
+mod s3_api;
 mod s3_client;
 mod s3_download;
 mod s3_lookup;
@@ -15,7 +16,7 @@ mod store;
 mod sweep;
 mod writer;
 
-pub(crate) use self::{archive::BlobRanges, s3::S3};
+pub(crate) use self::{archive::BlobRanges, s3::S3, s3_api::S3Error};
 pub use self::{
     error::BlobError,
     reader::BlobReader,

@@ -2,19 +2,17 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use aws_sdk_s3::{
-    Client,
-    config::http::HttpResponse,
-    error::{ProvideErrorMetadata, SdkError},
-};
 use baton_proto::Digest;
 
-use super::{error::BlobError, s3_client::S3Settings};
+use super::{
+    error::BlobError,
+    s3_api::{Bucket, S3Error},
+    s3_client::S3Settings,
+};
 
 #[derive(Clone)]
 pub(crate) struct S3 {
-    pub client: Client,
-    pub bucket: String,
+    pub bucket: Bucket,
     /// Empty, or ending in `/`.
     pub prefix: String,
     url: String,
@@ -24,8 +22,8 @@ pub(crate) struct S3 {
 
 impl S3 {
     pub async fn open(settings: &S3Settings) -> Result<Self, BlobError> {
-        let bucket = settings.bucket.clone();
-        if !Self::is_plain(&bucket) {
+        let bucket = &settings.bucket;
+        if !Self::is_plain(bucket) {
             return Err(BlobError::Unusable(format!("s3.bucket must be a bucket's name alone, not {bucket:?}")));
         }
         let prefix = match settings.prefix.as_deref().unwrap_or_default().trim_matches('/') {
@@ -38,9 +36,8 @@ impl S3 {
         };
         let endpoint = settings.checked_endpoint()?;
         Ok(Self {
-            client: settings.client(&endpoint).await?,
+            bucket: settings.client(&endpoint).await?,
             url: format!("{endpoint}/{bucket}/{prefix}"),
-            bucket,
             prefix,
             spool: settings.spool.clone().unwrap_or_else(std::env::temp_dir),
             timeout: settings.timeout,
@@ -64,18 +61,14 @@ impl S3 {
         format!("{}gc/{name}", self.prefix)
     }
 
-    pub(super) fn length(&self, length: Option<i64>) -> Result<u64, BlobError> {
-        let length = length.and_then(|length| u64::try_from(length).ok());
+    pub(super) fn length(&self, length: Option<u64>) -> Result<u64, BlobError> {
         length.ok_or_else(|| BlobError::Unusable(format!("{} did not give an object's length", self.url)))
     }
 
-    pub fn failure<E>(&self, error: SdkError<E, HttpResponse>) -> BlobError
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
+    pub fn failure(&self, error: S3Error) -> BlobError {
         let url = &self.url;
-        let SdkError::ServiceError(service) = &error else {
-            let cause = crate::with_causes(&error);
+        let S3Error::Answered { status, .. } = error else {
+            let cause = error.to_string();
             // The client reports missing credentials as a failure to send, with no type of its own.
             return if cause.contains("credential") {
                 let fix = if cause.contains("SSO") || cause.contains("UnauthorizedException") {
@@ -88,7 +81,6 @@ impl S3 {
                 BlobError::Unreachable(format!("{url}: {cause}"))
             };
         };
-        let status = service.raw().status().as_u16();
         let code = error.code().unwrap_or("with no code");
         let answer = format!("{url} answered {status} {code}");
         match (status, code) {

@@ -3,21 +3,25 @@
 use std::{path::PathBuf, time::Duration};
 
 use aws_config::{
+    BehaviorVersion, Region,
     ecs::EcsCredentialsProvider,
     environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider},
     imds::credentials::ImdsCredentialsProvider,
     meta::{credentials::CredentialsProviderChain, region::RegionProviderChain},
     profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider},
     provider_config::ProviderConfig,
+    retry::RetryConfig,
+    timeout::TimeoutConfig,
     web_identity_token::WebIdentityTokenCredentialsProvider,
 };
-use aws_sdk_s3::config::{
-    BehaviorVersion, Region, RequestChecksumCalculation, ResponseChecksumValidation, SharedHttpClient,
-    StalledStreamProtectionConfig, retry::RetryConfig, timeout::TimeoutConfig,
-};
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
 
-use super::error::BlobError;
+use super::{
+    error::BlobError,
+    s3_api::{Bucket, TransportConfig},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// With 15% of all tries failing, one request in 13,000 then does.
@@ -79,7 +83,7 @@ impl S3Settings {
         }
     }
 
-    pub(super) async fn client(&self, endpoint: &str) -> Result<aws_sdk_s3::Client, BlobError> {
+    pub(super) async fn client(&self, endpoint: &str) -> Result<Bucket, BlobError> {
         crate::install_tls();
         let region = RegionProviderChain::first_try(self.region.clone().map(Region::new))
             .or_else(EnvironmentVariableRegionProvider::new())
@@ -92,27 +96,14 @@ impl S3Settings {
             .operation_attempt_timeout(self.timeout)
             .operation_timeout(self.timeout.saturating_mul(TIMEOUTS_OF_A_REQUEST))
             .build();
-        let config = aws_sdk_s3::Config::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .http_client(self.http_client()?)
-            .region(region.clone())
-            .endpoint_url(endpoint)
-            .force_path_style(true)
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
-            // `timeout` bounds silences instead, so that there is one rule.
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-            .retry_config(
-                RetryConfig::standard().with_max_attempts(TRIES).with_initial_backoff(Duration::from_millis(100)),
-            )
-            .timeout_config(timeouts);
-        let config = match &self.credentials {
-            Some((id, secret)) => {
-                config.credentials_provider(aws_sdk_s3::config::Credentials::new(id, secret, None, None, "settings"))
-            }
-            None => config.credentials_provider(self.credential_chain(region)),
+        let http = self.http_client()?;
+        let credentials = match &self.credentials {
+            Some((id, secret)) => SharedCredentialsProvider::new(Credentials::new(id, secret, None, None, "settings")),
+            None => SharedCredentialsProvider::new(self.credential_chain(region.clone())),
         };
-        Ok(aws_sdk_s3::Client::from_conf(config.build()))
+        let retries = RetryConfig::standard().with_max_attempts(TRIES).with_initial_backoff(Duration::from_millis(100));
+        let config = TransportConfig { endpoint: endpoint.to_owned(), region, credentials, http, retries, timeouts };
+        Ok(Bucket::new(&self.bucket, &config))
     }
 
     fn http_client(&self) -> Result<SharedHttpClient, BlobError> {

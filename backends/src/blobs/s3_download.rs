@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_s3::{error::ProvideErrorMetadata as _, primitives::ByteStream};
+use aws_smithy_types::byte_stream::ByteStream;
 use baton_proto::Digest;
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
@@ -33,9 +33,8 @@ impl S3 {
 
     /// The object from `offset` on, and how many bytes that is.
     async fn get(&self, digest: Digest, offset: u64) -> Result<(u64, ByteStream), BlobError> {
-        let range = (offset > 0).then(|| format!("bytes={offset}-"));
-        match self.client.get_object().bucket(&self.bucket).key(self.key(digest)).set_range(range).send().await {
-            Ok(object) => Ok((self.length(object.content_length)?, object.body)),
+        match self.bucket.get(&self.key(digest), None, offset).await {
+            Ok((object, body)) => Ok((self.length(object.length)?, body)),
             Err(error) if error.code() == Some("NoSuchKey") => Err(BlobError::Missing(digest)),
             Err(error) if error.code() == Some("AccessDenied") => Err(BlobError::Unusable(format!(
                 "{} answered 403 AccessDenied for {digest}: either s3:GetObject is denied, or the blob is missing and \
@@ -44,7 +43,7 @@ impl S3 {
             ))),
             Err(error) => {
                 // A server that finds its own copy rotten answers so. SlowDown is only load.
-                let failed = error.raw_response().is_some_and(|response| response.status().is_server_error());
+                let failed = error.status().is_some_and(|status| status >= 500);
                 if failed && error.code() != Some("SlowDown") {
                     Box::pin(self.suspect(digest)).await;
                 }

@@ -3,13 +3,9 @@
 //! Two things tell a copy that should be replaced. Baton's uploads carry their digest as metadata, which whatever else
 //! overwrites the object drops. And a reader that gets wrong bytes, or none, leaves the mark `gc/suspect/HEX`.
 
-use aws_sdk_s3::error::ProvideErrorMetadata as _;
 use baton_proto::{Digest, Time};
 
 use super::{error::BlobError, s3::S3};
-
-/// The name of the metadata that holds an uploaded blob's digest.
-pub(super) const DIGEST_METADATA: &str = "baton-sha256";
 
 pub(super) struct ObjectHead {
     pub size: u64,
@@ -44,23 +40,22 @@ impl Lookup {
 
 impl S3 {
     pub(super) async fn look_up(&self, key: &str) -> Result<Lookup, BlobError> {
-        let head = match self.client.head_object().bucket(&self.bucket).key(key).send().await {
+        let head = match self.bucket.head(key).await {
             Ok(head) => head,
             Err(error) => {
-                return match error.raw_response().map(|response| response.status().as_u16()) {
+                return match error.status() {
                     Some(404) => Ok(Lookup::Missing),
                     Some(403) => Ok(Lookup::Denied(self.failure(error))),
                     _ => Err(self.failure(error)),
                 };
             }
         };
-        let written = head.last_modified.and_then(|time| time.to_millis().ok()?.try_into().ok());
         let no_time = || BlobError::Unusable(format!("{} did not give an object's time", self.url()));
         Ok(Lookup::Found(ObjectHead {
-            size: self.length(head.content_length)?,
-            written: Time(written.ok_or_else(no_time)?),
-            digest: head.metadata().and_then(|metadata| Digest::from_hex(metadata.get(DIGEST_METADATA)?).ok()),
-            tag: head.e_tag,
+            size: self.length(head.length)?,
+            written: head.written.ok_or_else(no_time)?,
+            digest: head.digest,
+            tag: head.tag,
         }))
     }
 
@@ -75,8 +70,8 @@ impl S3 {
     }
 
     pub(super) async fn may_list(&self) -> Result<bool, BlobError> {
-        match self.client.list_objects_v2().bucket(&self.bucket).max_keys(1).send().await {
-            Ok(_) => Ok(true),
+        match self.bucket.list_one().await {
+            Ok(()) => Ok(true),
             Err(error) if error.code() == Some("AccessDenied") => Ok(false),
             Err(error) => Err(self.failure(error)),
         }

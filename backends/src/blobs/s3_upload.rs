@@ -5,19 +5,13 @@
 
 use std::io::{self, Seek};
 
-use aws_sdk_s3::{
-    operation::put_object::builders::PutObjectFluentBuilder,
-    types::{CompletedMultipartUpload, CompletedPart},
-};
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use baton_proto::{Blob, Nonce};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use md5::{Digest as _, Md5};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::AsyncReadExt;
 
-use super::{error::BlobError, s3::S3, s3_lookup::DIGEST_METADATA};
+use super::{error::BlobError, s3::S3, s3_api::Bucket};
 
 /// Parts grow beyond this for a blob over 78 GiB, which would need more than `MAX_PARTS`.
 const PART: u64 = 8 << 20;
@@ -65,18 +59,12 @@ impl S3 {
     }
 
     pub async fn write(&self, blob: Blob, bytes: Bytes) -> Result<(), BlobError> {
-        let put = self.put(&self.key(blob.digest), bytes).metadata(DIGEST_METADATA, blob.digest.hex());
-        put.send().await.map(drop).map_err(|error| self.failure(error))
+        self.bucket.put(&self.key(blob.digest), bytes, Some(blob.digest)).await.map_err(|error| self.failure(error))
     }
 
     /// Writes a mark with random content, so that each mark has its own ETag.
     pub(super) async fn mark(&self, key: &str) -> Result<(), BlobError> {
-        let put = self.put(key, Nonce(crate::random()).hex().into());
-        put.send().await.map(drop).map_err(|error| self.failure(error))
-    }
-
-    fn put(&self, key: &str, bytes: Bytes) -> PutObjectFluentBuilder {
-        self.client.put_object().bucket(&self.bucket).key(key).content_md5(content_md5(&bytes)).body(bytes.into())
+        self.bucket.put(key, Nonce(crate::random()).hex().into(), None).await.map_err(|error| self.failure(error))
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(digest = %blob.digest, size = blob.size))]
@@ -86,23 +74,20 @@ impl S3 {
         parts: impl Stream<Item = Result<Bytes, BlobError>> + Send + Unpin,
     ) -> Result<(), BlobError> {
         let key = self.key(blob.digest);
-        let create = self.client.create_multipart_upload().bucket(&self.bucket).key(&key);
-        let create = create.metadata(DIGEST_METADATA, blob.digest.hex());
-        let id = create.send().await.map_err(|error| self.failure(error))?.upload_id;
+        let id = self.bucket.start_upload(&key, blob.digest).await.map_err(|error| self.failure(error))?;
         let id = id.ok_or_else(|| BlobError::Unusable(format!("{} gave an upload no id", self.url())))?;
-        let mut abort =
-            AbortOnDrop(Some(self.client.abort_multipart_upload().bucket(&self.bucket).key(&key).upload_id(&id)));
-        let sent = self.send_parts(&key, &id, parts).await;
-        if let Some(request) = abort.0.take().filter(|_| sent.is_err()) {
-            AbortOnDrop::send(request).await;
+        let upload = Upload { bucket: self.bucket.clone(), key, id };
+        let mut abort = AbortOnDrop(Some(upload.clone()));
+        let sent = self.send_parts(&upload, parts).await;
+        if let Some(upload) = abort.0.take().filter(|_| sent.is_err()) {
+            upload.abort().await;
         }
         sent
     }
 
     async fn send_parts(
         &self,
-        key: &str,
-        id: &str,
+        upload: &Upload,
         mut parts: impl Stream<Item = Result<Bytes, BlobError>> + Send + Unpin,
     ) -> Result<(), BlobError> {
         let mut sending = tokio::task::JoinSet::new();
@@ -116,48 +101,43 @@ impl S3 {
                     continue;
                 };
                 number += 1;
-                let part = self.client.upload_part().bucket(&self.bucket).key(key).upload_id(id).part_number(number);
-                sending.spawn(async move {
-                    (number, part.content_md5(content_md5(&bytes)).body(bytes.into()).send().await)
-                });
+                let Upload { bucket, key, id } = upload.clone();
+                sending.spawn(async move { (number, bucket.upload_part(&key, &id, number, bytes).await) });
             } else if let Some(done) = sending.join_next().await {
                 let (number, answer) = done.map_err(|error| BlobError::Unreachable(error.to_string()))?;
-                let tag = answer.map_err(|error| self.failure(error))?.e_tag;
-                sent.push(CompletedPart::builder().part_number(number).set_e_tag(tag).build());
+                sent.push((number, answer.map_err(|error| self.failure(error))?));
             }
         }
-        sent.sort_by_key(|part| part.part_number);
-        let complete = self.client.complete_multipart_upload().bucket(&self.bucket).key(key).upload_id(id);
-        let complete = complete.multipart_upload(CompletedMultipartUpload::builder().set_parts(Some(sent)).build());
-        complete.send().await.map(drop).map_err(|error| self.failure(error))
+        sent.sort_by_key(|(number, _)| *number);
+        self.bucket.complete_upload(&upload.key, &upload.id, &sent).await.map_err(|error| self.failure(error))
     }
 }
 
-type AbortRequest = aws_sdk_s3::operation::abort_multipart_upload::builders::AbortMultipartUploadFluentBuilder;
+#[derive(Clone)]
+struct Upload {
+    bucket: Bucket,
+    key: String,
+    id: String,
+}
 
-/// Aborts an upload whose future was dropped, since its parts would be kept and billed for ever.
-struct AbortOnDrop(Option<AbortRequest>);
-
-impl AbortOnDrop {
-    async fn send(request: AbortRequest) {
-        if let Err(error) = request.send().await {
-            tracing::warn!(error = crate::with_causes(&error), "cannot abort an unfinished upload");
+impl Upload {
+    async fn abort(self) {
+        if let Err(error) = self.bucket.abort_upload(&self.key, &self.id).await {
+            tracing::warn!(%error, "cannot abort an unfinished upload");
         }
     }
 }
+
+/// Aborts an upload whose future was dropped, since its parts would be kept and billed for ever.
+struct AbortOnDrop(Option<Upload>);
 
 impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         // Nobody is left to await this; the client's timeouts end it.
-        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(Self::send(request));
+        if let (Some(upload), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(upload.abort());
         }
     }
-}
-
-/// AWS refuses an upload with no checksum if the bucket has default retention. MD5 is the one that every server takes.
-fn content_md5(bytes: &[u8]) -> String {
-    BASE64_STANDARD.encode(Md5::digest(bytes))
 }
 
 fn part_ranges(size: u64) -> std::vec::IntoIter<std::ops::Range<u64>> {

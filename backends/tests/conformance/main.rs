@@ -19,6 +19,7 @@ macro_rules! on_both {
     };
 }
 
+mod anchors;
 mod blobs;
 mod bus;
 mod nats;

@@ -6,7 +6,6 @@
 
 use std::time::Duration;
 
-use aws_sdk_s3::config::retry::RetryConfig;
 use baton_proto::{Blob, Digest, Time};
 use futures::{
     StreamExt as _, TryStreamExt as _,
@@ -84,19 +83,27 @@ impl S3 {
     }
 
     pub(super) fn pages(&self) -> BoxStream<'_, Result<Vec<Blob>, BlobError>> {
-        let folder = format!("{}sha256/", self.prefix);
-        let list = self.client.list_objects_v2().bucket(&self.bucket).prefix(&folder).delimiter("/");
-        let pages =
-            stream::unfold(list.into_paginator().send(), |mut pages| async { Some((pages.next().await?, pages)) });
-        let blobs = pages.map(move |page| {
-            let page = page.map_err(|error| self.failure(error))?;
-            let blobs = page.contents().iter().filter_map(|object| {
-                let digest = Digest::from_hex(object.key()?.strip_prefix(&folder)?).ok()?;
-                Some(self.length(object.size).map(|size| Blob { digest, size }))
-            });
-            blobs.collect()
+        // The state is `None` after the last page, and `Some(None)` before the first.
+        let pages = stream::try_unfold(Some(None), move |after: Option<Option<String>>| async move {
+            let Some(after) = after else { return Ok(None) };
+            let (blobs, next) = self.page(after.as_deref()).await?;
+            Ok(Some((blobs, next.map(Some))))
         });
-        blobs.boxed()
+        pages.boxed()
+    }
+
+    /// A page of blobs, and what asks for the next.
+    async fn page(&self, after: Option<&str>) -> Result<(Vec<Blob>, Option<String>), BlobError> {
+        let folder = format!("{}sha256/", self.prefix);
+        let page = self.bucket.list_folder(&folder, after).await.map_err(|error| self.failure(error))?;
+        if after.is_some() && page.next.as_deref() == after {
+            return Err(BlobError::Unusable(format!("{} does not list its objects to the end", self.url())));
+        }
+        let blobs = page.objects.iter().filter_map(|(key, size)| {
+            let digest = Digest::from_hex(key.strip_prefix(&folder)?).ok()?;
+            Some(self.length(*size).map(|size| Blob { digest, size }))
+        });
+        Ok((blobs.collect::<Result<_, _>>()?, page.next))
     }
 
     /// After a failure the mark stays, since a delete may still be on its way.
@@ -153,8 +160,6 @@ impl S3 {
     /// Deletes without naming a version, so a bucket that keeps versions only hides the object. Returns whether the bucket did that.
     async fn delete(&self, key: &str) -> Result<bool, BlobError> {
         // A second try could hit a copy that was uploaded after the first had worked.
-        let once = aws_sdk_s3::Config::builder().retry_config(RetryConfig::disabled());
-        let delete = self.client.delete_object().bucket(&self.bucket).key(key).customize().config_override(once);
-        Ok(delete.send().await.map_err(|error| self.failure(error))?.delete_marker == Some(true))
+        self.bucket.delete_once(key).await.map_err(|error| self.failure(error))
     }
 }
