@@ -63,20 +63,31 @@ pub(crate) fn decode<T: Decode>(
     if T::fits(&value.shape) {
         return Some(Positioned { at: context.at, value: T::read(value, context, report)? });
     }
+    report_misfit(value, &T::expected(), T::fits, context, report);
+    None
+}
+
+/// Not generic, as `decode` is compiled for over a hundred types.
+fn report_misfit(
+    value: &Value,
+    expected: &str,
+    fits: fn(&Shape) -> bool,
+    context: KeyContext<'_>,
+    report: &mut DiagnosticSink,
+) {
     let (found, hint) = match &value.shape {
         Shape::Empty => ("nothing", Some("give it a value, or remove it")),
         Shape::Null => ("null", Some("for the text, write \"null\" in quotes")),
-        Shape::Scalar { .. } => ("text", T::fits(&Shape::List([].into())).then_some("write a list as [a, b]")),
+        Shape::Scalar { .. } => ("text", fits(&Shape::List([].into())).then_some("write a list as [a, b]")),
         Shape::List(_) => ("a list", None),
         Shape::Map(_) => ("a mapping", Some("put text that holds `: ` or starts with `{` in quotes")),
     };
-    let message = format!("{}: expected {}, found {found}", quoted(context.key), T::expected());
-    let takes_text = T::fits(&Shape::Scalar { text: "".into(), plain: false });
+    let message = format!("{}: expected {expected}, found {found}", quoted(context.key));
+    let takes_text = fits(&Shape::Scalar { text: "".into(), plain: false });
     match hint.filter(|_| takes_text || matches!(value.shape, Shape::Empty | Shape::Scalar { .. })) {
         Some(hint) => report.hinted(context.at, message, hint),
         None => report.error(context.at, message),
     }
-    None
 }
 
 /// A type that is written as one scalar, whatever YAML would make of its spelling.

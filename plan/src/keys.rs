@@ -69,19 +69,28 @@ pub(crate) trait Keys: Sized {
 
 pub(crate) fn read_keys<T: Keys>(value: &Value, context: KeyContext<'_>, report: &mut DiagnosticSink) -> Option<T> {
     let Shape::Map(entries) = &value.shape else { return None };
-    for MapEntry { at, key, .. } in entries.iter().filter(|entry| !T::names().any(|name| name == &*entry.key)) {
-        let message = format!("unknown key {} in {}", quoted(key), quoted(context.key));
-        if key.contains('\u{a0}') {
-            report.hinted(*at, message, "it has a no-break space: use a plain one");
-        } else {
-            report.unknown(*at, message, key, T::names().map(|name| -> &str { name }));
-        }
+    for entry in entries.iter().filter(|entry| !T::names().any(|name| name == &*entry.key)) {
+        report_unknown(entry, &T::names().collect::<Vec<_>>(), context, report);
     }
     T::pick(entries, context, report)
 }
 
+fn report_unknown(entry: &MapEntry, known: &[&str], context: KeyContext<'_>, report: &mut DiagnosticSink) {
+    let MapEntry { at, key, .. } = entry;
+    let message = format!("unknown key {} in {}", quoted(key), quoted(context.key));
+    if key.contains('\u{a0}') {
+        report.hinted(*at, message, "it has a no-break space: use a plain one");
+    } else {
+        report.unknown(*at, message, key, known.iter().copied());
+    }
+}
+
 pub(crate) fn describe_keys<T: Keys>(doc: &str, generator: &mut SchemaGenerator) -> Schema {
-    let keys = T::describe(generator);
+    mapping_schema(doc, T::describe(generator))
+}
+
+/// Not generic, as collecting a map compiles a whole sort for each caller.
+fn mapping_schema(doc: &str, keys: Vec<(&'static str, Schema, bool)>) -> Schema {
     let required: Vec<_> = keys.iter().filter(|key| key.2).map(|key| key.0).collect();
     let properties: serde_json::Map<_, _> = keys.into_iter().map(|key| (key.0.to_owned(), key.1.into())).collect();
     let mut schema = json_schema!({"type": "object", "properties": properties, "additionalProperties": false});
