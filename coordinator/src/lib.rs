@@ -35,7 +35,7 @@ use console::Sessions;
 pub use console::TokenLifetime;
 use duties::{AnchorDuty, DeliveryDuty, Duties, FailingTriggersDuty, ScheduleDuty, WebhookDuty};
 pub use duties::{Anchoring, Webhook, WebhookFormat, WebhookSettingError};
-use futures::{FutureExt as _, TryFutureExt as _};
+use futures::{FutureExt as _, TryFutureExt as _, future::BoxFuture};
 pub use keys::Keys;
 pub use leader::Unavailable;
 use leader::{
@@ -109,7 +109,12 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Opens the database, and serves the API on `listener`. In a fleet it may stand by until it can lead.
-    pub async fn start(config: Config, listener: TcpListener) -> Result<Self, Error> {
+    pub fn start(config: Config, listener: TcpListener) -> BoxFuture<'static, Result<Self, Error>> {
+        // Boxed, or the caller's crate would compile all that this awaits once more.
+        Self::open_and_serve(config, listener).boxed()
+    }
+
+    async fn open_and_serve(config: Config, listener: TcpListener) -> Result<Self, Error> {
         let Config { database_url, bus, blobs, keys, token, lease, mode, security, webhook } = config;
         let Security { forbid_self_approval, tls, anchors, delivery_secret } = security;
         if let Some(anchors) = anchors.as_ref().filter(|_| matches!(mode, Mode::Fleet | Mode::Serve)) {

@@ -6,6 +6,7 @@ use baton_proto::{
     Code, Failure, RunId,
     effect::{Recovery, RecoveryRequest, check_branch},
 };
+use futures::future::BoxFuture;
 
 use super::{
     failure::connector_failed,
@@ -17,15 +18,18 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(170);
 
 impl Connectors {
     /// Gives `None` if the target holds nothing of the run.
-    pub async fn recover(&self, request: &RecoveryRequest) -> Result<Option<Recovery>, Failure> {
-        let RecoveryRequest { run, connector: name, repo, target } = request;
-        let connector = self.get(name).ok_or_else(|| {
-            let known: Vec<_> = self.iter().map(Connector::name).collect();
-            Failure::new(Code::NotGranted, format!("the settings have no connector {name:?}, only {known:?}"))
-        })?;
-        let found = tokio::time::timeout(RECOVERY_TIMEOUT, connector.recover(run, repo.as_deref(), target)).await;
-        found.unwrap_or_else(|_| {
-            Err(connector_failed(name, format!("no answer came within {} seconds", RECOVERY_TIMEOUT.as_secs())))
+    pub fn recover<'a>(&'a self, request: &'a RecoveryRequest) -> BoxFuture<'a, Result<Option<Recovery>, Failure>> {
+        // Boxed, or the caller's crate would compile all that this awaits once more.
+        Box::pin(async move {
+            let RecoveryRequest { run, connector: name, repo, target } = request;
+            let connector = self.get(name).ok_or_else(|| {
+                let known: Vec<_> = self.iter().map(Connector::name).collect();
+                Failure::new(Code::NotGranted, format!("the settings have no connector {name:?}, only {known:?}"))
+            })?;
+            let found = tokio::time::timeout(RECOVERY_TIMEOUT, connector.recover(run, repo.as_deref(), target)).await;
+            found.unwrap_or_else(|_| {
+                Err(connector_failed(name, format!("no answer came within {} seconds", RECOVERY_TIMEOUT.as_secs())))
+            })
         })
     }
 }

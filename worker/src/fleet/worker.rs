@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use baton_backends::{Blobs, Bus};
 use baton_proto::{RunId, abilities::Abilities};
+use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -39,16 +40,19 @@ pub struct Worker {
 impl Worker {
     /// Sweeps what an earlier worker left, enrols under a new key and takes work. It waits for a coordinator for as
     /// long as it takes, and is safe to cancel.
-    pub async fn start(config: WorkerConfig, bus: Bus, blobs: Blobs) -> Result<Self, Error> {
-        let info = config.describe()?;
-        let sandboxes = Sandboxes::new(config.sandboxes());
-        let (abilities, machine) =
-            tokio::join!(declaration::discover(&config, &sandboxes), Machine::open(config.clone(), blobs.clone()));
-        let link = CoordinatorLink::new(info, abilities?, &config.token, bus, blobs);
-        let machine = Arc::new(machine.map_err(Error::Machine)?);
-        let worker = Self::launch(link, config.settings.drain, machine, config.connectors.clone()).await?;
-        worker.spawn(&worker.duties, |state| async move { state.watch_engine(&config, &sandboxes).await });
-        Ok(worker)
+    pub fn start(config: WorkerConfig, bus: Bus, blobs: Blobs) -> BoxFuture<'static, Result<Self, Error>> {
+        // Boxed, or the caller's crate would compile all that this awaits once more.
+        Box::pin(async move {
+            let info = config.describe()?;
+            let sandboxes = Sandboxes::new(config.sandboxes());
+            let (abilities, machine) =
+                tokio::join!(declaration::discover(&config, &sandboxes), Machine::open(config.clone(), blobs.clone()));
+            let link = CoordinatorLink::new(info, abilities?, &config.token, bus, blobs);
+            let machine = Arc::new(machine.map_err(Error::Machine)?);
+            let worker = Self::launch(link, config.settings.drain, machine, config.connectors.clone()).await?;
+            worker.spawn(&worker.duties, |state| async move { state.watch_engine(&config, &sandboxes).await });
+            Ok(worker)
+        })
     }
 
     /// A worker that runs nothing and reports success, for measuring dispatch alone.
