@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, io::Read};
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{Event, Record, RecordError, Rerun, Submission};
 use crate::{
@@ -43,7 +44,10 @@ impl Event {
     pub fn skim<R: Read>(seq: u64, open: impl Fn() -> R) -> Result<Self, RecordError> {
         let event = match seq {
             0 => serde_json::from_reader(open()).map(|line: FirstLine| line.event.submitted.into()),
-            _ => serde_json::from_reader(open()).map(|record: Record| record.event),
+            // Reading the text first spares a second copy of the largest parser that Baton has.
+            _ => serde_json::from_reader(open())
+                .and_then(|line: Box<RawValue>| serde_json::from_str(line.get()))
+                .map(|record: Record| record.event),
         };
         event.map_err(|error| RecordError::of(error, open()))
     }
