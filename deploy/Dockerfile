@@ -6,7 +6,7 @@ ARG DEBIAN=debian:12.11-slim
 FROM ${RUST} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin baton && strip target/release/baton
+RUN cargo build --release --locked --bin baton
 
 FROM ${DEBIAN}
 # The Compose file's health checks run on this BusyBox, in every container.
