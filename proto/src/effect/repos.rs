@@ -26,7 +26,7 @@ pub fn check_repo(connector: &str, repos: Option<&[String]>, repo: Option<&str>)
              the `url` and set `repos`"
         ),
         (Some(_), None) => {
-            format!("connector {connector} has several repositories, as its `url` holds {{repo}}; name one with `repo`")
+            format!("connector {connector} has several repositories; name one with `repo`")
         }
         (Some(_), Some(repo)) if !is_repo_name(repo) => format!(
             "{repo:?} is not a repository's name: that has up to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` and \

@@ -90,6 +90,7 @@ impl Rounds {
         Some(match work.map(|work| work.fix) {
             Some(Fix::Rounds(_)) if repeated => fail(format!("fix round {fixes} left a tree that had failed before")),
             Some(Fix::Rounds(most)) if fixes < most as usize => AfterRound::AnotherRound,
+            Some(Fix::Rounds(0)) => fail("the node allows no fix round".into()),
             Some(Fix::Rounds(most)) => fail(format!("no fix round is left of {most}")),
             Some(Fix::Ask) | None => AfterRound::WaitForFix(Failure::new(code, why)),
         })

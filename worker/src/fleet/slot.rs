@@ -17,12 +17,14 @@ use super::{
     state::WorkerState,
     tries::{Tries, TryError},
 };
-use crate::attempt::{self, AttemptContext};
+use crate::attempt::{self, AttemptContext, StopSignal};
 
 /// An acknowledgement may be lost, so it is not worth a longer wait.
 const ACK_WITHIN: Duration = Duration::from_secs(1);
 /// How long a notice waits for this worker to let go of the node's last attempt. The coordinator then sends another.
 const RELEASE_WITHIN: Duration = Duration::from_secs(1);
+/// A renewal may say that an attempt is over just before the answer comes that accepts its result.
+const LATE_ANSWER: Duration = Duration::from_millis(200);
 
 enum ClaimResult {
     Granted {
@@ -139,33 +141,52 @@ async fn serve(worker: &WorkerState, mut task: Task, allowance: Amount, handle: 
         Ok(Ok(())) => attempt::perform(&*worker.executor, &context).await,
         Ok(Err(failure)) | Err(failure) => failure.into(),
     };
-    tokio::select! {
+    let tries = tokio::select! {
         biased;
-        () = stop.fenced() => tracing::warn!("the attempt is no longer this worker's, so it reports nothing"),
-        () = deliver(worker, &context, &manifest, outcome, began) => {}
-    }
+        () = stop.fenced() => return tracing::warn!("the attempt is no longer this worker's, so it reports nothing"),
+        tries = seal(worker, &context, &manifest, outcome, began) => tries,
+    };
+    deliver(worker, stop, tries).await;
 }
 
-async fn deliver(worker: &WorkerState, context: &AttemptContext, manifest: &Manifest, outcome: Outcome, began: Moment) {
+/// Gives the request that reports the outcome, and the code of its error.
+async fn seal(
+    worker: &WorkerState,
+    context: &AttemptContext,
+    manifest: &Manifest,
+    outcome: Outcome,
+    began: Moment,
+) -> (Tries, Option<Code>) {
     let outcome = attempt::conclude(context, outcome).await;
     // Only now are secrets masked in the error, which a rest quotes.
     worker.on_attempt_ended(outcome.error.as_ref(), began);
     outcome.error.iter().for_each(|error| telemetry::fail_span(&Span::current(), error.code));
-    let code = outcome.error.as_ref().map(|error| tracing::field::display(error.code));
-    let refusal = |reply| match reply {
-        Reply::Accepted => Some(None),
-        Reply::Refused { reason } => Some(Some(reason)),
-        _ => None,
-    };
+    let code = outcome.error.as_ref().map(|error| error.code);
     let mut tries = finish(worker, &context.task.id, manifest, &outcome);
     if tries.size() > MAX_MESSAGE {
         let message = format!("the node's seal is over {} MiB; put its outputs in an archive", MAX_MESSAGE >> 20);
         let failure = Failure::new(Code::CaptureFailed, message);
         tries = finish(worker, &context.task.id, manifest, &outcome.without_products(failure));
     }
-    match worker.link.send_until_answered(tries, refusal).await {
-        None => tracing::info!(error = code, "the result is accepted"),
-        Some(reason) => tracing::warn!(reason = text::line(&reason), "the result is refused"),
+    (tries, code)
+}
+
+async fn deliver(worker: &WorkerState, stop: &StopSignal, (tries, code): (Tries, Option<Code>)) {
+    let refusal = |reply| match reply {
+        Reply::Accepted => Some(None),
+        Reply::Refused { reason } => Some(Some(reason)),
+        _ => None,
+    };
+    let given_up = async {
+        stop.fenced().await;
+        tokio::time::sleep(LATE_ANSWER).await;
+    };
+    tokio::select! {
+        () = given_up => tracing::warn!("the attempt is no longer this worker's, and its result got no answer"),
+        refused = worker.link.send_until_answered(tries, refusal) => match refused {
+            None => tracing::info!(error = code.map(tracing::field::display), "the result is accepted"),
+            Some(reason) => tracing::warn!(reason = text::line(&reason), "the result is refused"),
+        },
     }
 }
 
