@@ -84,7 +84,10 @@ def measure(rig: Rig) -> Iterator[Row]:
     written = {"version": 2, "source": {"git": str(source)}, "nodes": nodes}
     plan.write_text(json.dumps(written))
 
-    for kind, inside, target in [("a host process", False, 1), ("a container", True, 0.5)]:
+    for kind, inside, target in [
+        ("a host process", False, 1),
+        ("a container", True, 0.5),
+    ]:
         clones, runs = [], []
         for _ in range(REPEATS):
             clones.append(with_git(source, env))

@@ -18,8 +18,9 @@ fn work_baseline_check_and_review_get_the_same_files_and_results_as_with_copies(
     require!(docker);
     let user = user_with(PROJECT);
     // Unlike `git status`, `diff-index` goes by the index's record of each file alone.
-    let whole = "git diff-index --quiet HEAD; git fsck --strict --unreachable --no-progress | wc -l; cat deps/lib";
-    let report = "mkdir -p new; echo '<testsuite><testcase name=\"fresh\"/></testsuite>' > new/junit.xml";
+    let whole = "git diff-index --quiet HEAD -- . :!old; test -z \"$(git fsck --strict --unreachable)\"; cat deps/lib";
+    // The stale report in `old` is emptied before the check runs.
+    let report = "test ! -s old/junit.xml; mkdir -p new; echo '<testsuite><testcase name=\"fresh\"/></testsuite>' > new/junit.xml";
     let results = [json!({}), json!({"workdir": "/app"}), json!({"overlay": false})].map(|mut defaults| {
         let mounted = if defaults["overlay"] == false { format!("({ON_OVERLAY} && exit 1 || :)") } else { ON_OVERLAY.into() };
         let nodes = json!({
@@ -89,9 +90,9 @@ fn doctor_says_whether_layers_work_and_a_node_gets_a_copy_where_they_do_not() {
     assert_eq!((&refused["ok"], &refused["needed"]), (&json!(false), &json!(false)));
     assert_has(text(&refused["detail"]), "each container gets its own copy");
 
-    let defaults = json!({"image": image("mkdir -p /app/data", &["VOLUME /app/data"]), "workdir": "/app"});
+    let defaults = json!({"image": image("mkdir -p /app/deps", &["VOLUME /app/deps"]), "workdir": "/app"});
     let run = user_with(PROJECT).run(&plan(2, defaults, json!({"edit": {"run": "echo more >> 7/7"}})));
     run.succeeds();
-    assert_has(&run.log("edit"), "no layer could be used: the image has a volume at /app/data");
+    assert_has(&run.log("edit"), "no layer could be used: the image has a volume at /app/deps");
     assert_has(&run.get("edit", "patch"), "+more");
 }

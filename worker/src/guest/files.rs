@@ -187,8 +187,8 @@ pub fn put(sandbox: &SandboxState, stream: &Stream, area: Area, after: Option<u6
                 dated_folders.extend(cursor.date.map(|date| (path.clone(), date)));
                 (cursor.folder(&path, MissingFolder::Create).map(|_| None), path)
             }
-            PutItem::Date { unix_nanos } => {
-                cursor.date = Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_nanos));
+            PutItem::Date { unix_seconds } => {
+                cursor.date = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(unix_seconds));
                 continue;
             }
             PutItem::Remove { path } => (cursor.remove(&path).map(|()| None), path),

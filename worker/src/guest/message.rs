@@ -302,7 +302,7 @@ wire_enums! {
         /// Removes whatever is at the path, if anything.
         5 Remove { path: Vec<u8> },
         /// The files and folders that follow get this as the time of their last change.
-        6 Date { unix_nanos: u64 },
+        6 Date { unix_seconds: u64 },
     }
 
     enum CommandLine {
@@ -326,8 +326,8 @@ wire_enums! {
         10 Incoming { connection: u32 },
         /// Holds eight fields for each file and link.
         11 Identities { fields: Vec<u32> },
-        /// `home` is the image's folder, if that is `HOME`.
-        12 Prepared { home: Option<String>, warning: Option<String> },
+        /// `home` is the image's folder, if that is `HOME`. The time is the present, by the sandbox's clock.
+        12 Prepared { home: Option<String>, warning: Option<String>, unix_seconds: u64 },
         /// Comes before `Ended` if the command ended by itself, and some of its processes had not.
         13 LeftRunning,
         14 Found { set: u32, folder: Vec<u8> },

@@ -31,7 +31,7 @@ mod users;
 use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, process};
 
 use channel::{Stream, WorkerChannel, unexpected_request};
@@ -90,7 +90,8 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
             }
             let layout = &sandbox.get_or_init(|| prepared).layout;
             let home = layout.home.as_ref().map(|home| home.named.clone());
-            stream.send(&GuestReply::Prepared { home, warning: layout.warning.clone() })
+            let unix_seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            stream.send(&GuestReply::Prepared { home, warning: layout.warning.clone(), unix_seconds })
         }
         (GuestRequest::OwnWorkspace, Some(sandbox)) => {
             layout::own_workspace(sandbox).and_then(|()| stream.send(&GuestReply::Done))

@@ -7,7 +7,6 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
@@ -220,9 +219,9 @@ impl Put {
         self.end().await
     }
 
-    /// Gives the files and folders that follow this time since 1970, by the sandbox's clock.
-    pub async fn date(&mut self, time: Duration) -> Result<(), Error> {
-        self.begin(&PutItem::Date { unix_nanos: time.as_nanos() as u64 })?;
+    /// Gives the files and folders that follow this time, in place of the present.
+    pub async fn date(&mut self, unix_seconds: u64) -> Result<(), Error> {
+        self.begin(&PutItem::Date { unix_seconds })?;
         self.end().await
     }
 

@@ -16,6 +16,7 @@ pub(super) struct Layout {
     workspace: Option<String>,
     home: Option<String>,
     warning: Option<String>,
+    prepared_at: u64,
 }
 
 /// The result of [`Sandbox::search_image`].
@@ -32,8 +33,8 @@ impl Layout {
     pub async fn prepare(channel: &GuestChannel, request: GuestRequest) -> Result<Self, Error> {
         let workspace = if let GuestRequest::Prepare { workdir, .. } = &request { workdir.clone() } else { None };
         match GuestStream::request(channel, &request).await?.reply().await? {
-            GuestReply::Prepared { home, warning } => {
-                Ok(Self { workspace, home, warning: warning.as_deref().map(printable) })
+            GuestReply::Prepared { home, warning, unix_seconds } => {
+                Ok(Self { workspace, home, warning: warning.as_deref().map(printable), prepared_at: unix_seconds })
             }
             other => Err(match Error::from_reply(other) {
                 Error::Refused(reason) | Error::NotFound(reason) => Error::Unavailable(reason),
@@ -56,6 +57,11 @@ impl Sandbox {
     /// Whether the workspace is a folder of the image, and so may not have started empty.
     pub fn has_workdir(&self) -> bool {
         self.layout.workspace.is_some()
+    }
+
+    /// When the sandbox was still empty, in seconds since 1970 by its own clock.
+    pub fn prepared_at(&self) -> u64 {
+        self.layout.prepared_at
     }
 
     /// Why `HOME` is not the image's, though it was asked for and the image has one.

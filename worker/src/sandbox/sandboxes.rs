@@ -144,6 +144,11 @@ impl Sandboxes {
             }
             tracing::warn!("passed over a prepared container that does not answer");
         }
+        // A layer shows that the image starts, so the container for the check need not wait for this one.
+        if matches!(container_spec.layer, LayerUse::Over(_)) {
+            self.refill_pool(&container_spec, Supply::KeepingUp);
+            return self.make(SandboxRequest::Container(container_spec)).await;
+        }
         let sandbox = self.make(SandboxRequest::Container(container_spec.clone())).await?;
         self.refill_pool(&container_spec, Supply::KeepingUp);
         Ok(sandbox)

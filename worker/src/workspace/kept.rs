@@ -11,7 +11,6 @@ use super::{
     allowance::Allowance,
     archive::{self, TarMember},
     roots::Roots,
-    stage::CLOCK_STEP,
     transfer::{CHUNK, store},
     unpack::Unpacker,
 };
@@ -25,6 +24,12 @@ const BATCH: usize = 1024;
 pub(super) enum AbsentPath {
     Fails,
     IsLeftOut,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Restored {
+    pub roots: Roots,
+    pub warnings: Vec<String>,
 }
 
 impl Workspace {
@@ -46,11 +51,16 @@ impl Workspace {
     }
 
     /// Unpacks the tars of other nodes in order, then the node's `own`, which replaces its paths whole.
-    pub(super) async fn restore(&mut self, sandbox: &Sandbox, others: &[Blob], own: Option<Blob>) -> Result<(), Error> {
+    pub(super) async fn restore(
+        &self,
+        sandbox: &Sandbox,
+        others: &[Blob],
+        own: Option<Blob>,
+    ) -> Result<Restored, Error> {
         if others.is_empty() && own.is_none() {
-            return Ok(());
+            return Ok(Restored::default());
         }
-        let mut unpacker = Unpacker::new(sandbox, Area::Workspace, self.shared.as_deref()).await?;
+        let mut unpacker = Unpacker::new(sandbox, Area::Workspace, self.restored_at).await?;
         let mut restored = Roots::default();
         let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
@@ -65,7 +75,6 @@ impl Workspace {
                         return Err(git::Error::Corrupt(format!("the kept paths name {}", path::show(&at))).into());
                     }
                     root.clone_from(&at);
-                    self.outside.insert(at.clone());
                     // What the image had there was kept with the rest, unless the node removed it.
                     if self.from_image.overlaps(&at) && !restored.overlaps(&at) {
                         unpacker.add(&mut tar, &at, TarMember::Removed).await?;
@@ -89,14 +98,18 @@ impl Workspace {
                 unpacker.add(&mut tar, &at, member).await?;
             }
         }
+        let mut warnings = Vec::new();
         if !displaced.is_empty() {
             let displaced: Paths = displaced.iter().collect();
-            self.warnings.push(format!("not restored, because the workspace has its own: {displaced}"));
+            warnings.push(format!("not restored, because the workspace has its own: {displaced}"));
         }
-        self.warnings.extend(unpacker.finish().await?);
-        // The tree must be newer than what was built from another one, or `make` and its like would check stale files.
-        tokio::time::sleep(CLOCK_STEP).await;
-        Ok(())
+        warnings.extend(unpacker.finish().await?);
+        Ok(Restored { roots: restored, warnings })
+    }
+
+    pub(super) fn note_restored(&mut self, restored: &Restored) {
+        self.outside.add_all(&restored.roots);
+        self.warnings.extend_from_slice(&restored.warnings);
     }
 
     /// Seals the paths in `keep`, less the files of the tree, as a tar that depends only on names, modes and content.

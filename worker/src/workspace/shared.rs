@@ -1,14 +1,15 @@
 //! The files of a layer, and how a workspace is made from them: by changing only what its own trees have otherwise.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 use baton_proto::Task;
 use baton_trees::git::{Listing, TreeEntry, Trees, path};
 
 use super::{
     CopySearch, Error, ImageCopies, StartFiles, Workspace, dot_git,
+    kept::Restored,
     roots::Roots,
-    stage::{CLOCK_STEP, Reuse},
+    stage::Reuse,
     tree_files::{self, Identity},
 };
 use crate::sandbox::{Area, Layer, NewLayer, Sandbox};
@@ -24,7 +25,9 @@ pub struct SharedFiles {
     /// One for each file of `tree`.
     identities: Vec<Identity>,
     packs: Vec<PathBuf>,
-    restored: Roots,
+    /// A date after that of the restored files, and before those of the tree.
+    before_tree: u64,
+    restored: Restored,
     /// Whether the node's own kept paths are among those.
     pub(super) has_kept: bool,
     from_image: Roots,
@@ -47,8 +50,16 @@ impl SharedFiles {
         if keeper.has_workdir() {
             Box::pin(workspace.clear_workdir(keeper)).await?;
         }
-        Box::pin(workspace.restore(keeper, &task.manifest.restore, content.kept)).await?;
-        let identities = workspace.with_mended_cache(Box::pin(workspace.put_tree(keeper, Reuse::Unlikely))).await?;
+        // Each step back is a whole second, which the coarsest file systems can tell.
+        let before_tree = keeper.prepared_at().saturating_sub(1);
+        workspace.restored_at = Some(before_tree.saturating_sub(1));
+        let restore = Box::pin(workspace.restore(keeper, &task.manifest.restore, content.kept));
+        let put_tree = Box::pin(workspace.with_mended_cache(workspace.put_tree(keeper, Reuse::Unlikely)));
+        let (restored, identities) = match workspace.from_image.is_empty() {
+            true => tokio::try_join!(restore, put_tree)?,
+            // Restoring a path removes what the image had there, and would take the tree's files with it.
+            false => (restore.await?, put_tree.await?),
+        };
         Ok(Self {
             layer: new.finish().await?,
             project_copy,
@@ -56,7 +67,8 @@ impl SharedFiles {
             start: workspace.start.1.listing,
             tree: workspace.staged.1.listing,
             identities,
-            restored: workspace.outside,
+            before_tree,
+            restored,
             has_kept: content.kept.is_some(),
             from_image: workspace.from_image,
             warnings: workspace.warnings,
@@ -83,23 +95,18 @@ impl SharedFiles {
 
     /// Whether a restored path or a file of the image may lie at, above or below `at`.
     fn has_other_files_at(&self, at: &[u8]) -> bool {
-        self.restored.overlaps(at) || self.from_image.overlaps(at)
-    }
-
-    /// A time since 1970 that is after the layer's restored files were put, and before its tree was.
-    pub(super) fn before_tree(&self) -> Option<Duration> {
-        let modified = |&[_, _, seconds, nanos, ..]: &Identity| Duration::new(seconds.into(), nanos);
-        Some(self.identities.iter().map(modified).min()?.saturating_sub(CLOCK_STEP / 2))
+        self.restored.roots.overlaps(at) || self.from_image.overlaps(at)
     }
 }
 
 impl Workspace {
     /// Removes the layer's files that the tree lacks, with the folders that only they needed.
     pub(super) async fn clear_layer(&mut self, sandbox: &Sandbox, shared: &Arc<SharedFiles>) -> Result<(), Error> {
-        self.outside.add_all(&shared.restored);
         self.from_image = shared.from_image.clone();
         self.warnings.extend(shared.warnings.iter().cloned());
-        self.shared = Some(Arc::clone(shared));
+        self.note_restored(&shared.restored);
+        self.restored_at = Some(shared.before_tree);
+        self._shared = Some(Arc::clone(shared));
         let tree = &self.staged.1.listing;
         if tree.id() == shared.tree.id() {
             return Ok(());

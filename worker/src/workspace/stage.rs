@@ -20,8 +20,8 @@ use crate::sandbox::{Area, Sandbox};
 
 /// How many small blobs are fetched at a time.
 const FETCHES_AT_ONCE: usize = 16;
-/// Longer than one step of the clock that file systems read.
-pub(super) const CLOCK_STEP: Duration = Duration::from_millis(20);
+/// Longer than one step of the clock that file systems read, so that the tree is newer than what was restored.
+const CLOCK_STEP: Duration = Duration::from_millis(20);
 
 /// What a sandbox starts with, beside the task's inputs and restored paths.
 #[derive(Debug, Clone, Copy)]
@@ -91,9 +91,13 @@ async fn put_workspace(
     if let StartHome::Carried(earlier) = content.home {
         Box::pin(workspace.restore_home(sandbox, earlier)).await?;
     }
-    match &shared {
+    let restored = match &shared {
         Some(shared) => workspace.restore(sandbox, &[], content.kept.filter(|_| !shared.has_kept)).await?,
         None => workspace.restore(sandbox, &task.manifest.restore, content.kept).await?,
+    };
+    workspace.note_restored(&restored);
+    if !restored.roots.is_empty() && workspace.restored_at.is_none() {
+        tokio::time::sleep(CLOCK_STEP).await;
     }
     let put = async {
         let files = async {
@@ -134,7 +138,8 @@ impl Workspace {
             outputs: content.outputs.clone(),
             outside: keep.clone(),
             from_image: Roots::default(),
-            shared: None,
+            restored_at: None,
+            _shared: None,
             keep,
             writes,
         };

@@ -25,8 +25,11 @@ pub struct Workspace {
     pub(super) outside: Roots,
     /// The paths in `workdir` that stayed from the image, as the tree ignores them.
     pub(super) from_image: Roots,
-    /// What the sandbox had from its layer.
-    pub(super) shared: Option<Arc<SharedFiles>>,
+    /// The date of what is restored, where that is not put before the tree. The tree must be newer than what was built
+    /// from another one, or `make` and its like would check stale files.
+    pub(super) restored_at: Option<u64>,
+    /// Held so that the sandbox's layer counts as in use.
+    pub(super) _shared: Option<Arc<SharedFiles>>,
     pub(super) writes: Option<Writes>,
     /// Whether `inputs` and `outputs` are links, where the tree lacks those names.
     pub(super) has_links: bool,

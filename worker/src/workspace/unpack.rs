@@ -6,7 +6,7 @@ use baton_trees::git::{FileMode, Paths, path};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{
-    Error, SharedFiles,
+    Error,
     archive::{TarMember, TarReader},
     relocation::{Moved, Relocation},
     transfer::CHUNK,
@@ -26,13 +26,13 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    /// What it puts is older than the tree, also where that is `shared` and so has been there for long.
-    pub(super) async fn new(sandbox: &Sandbox, area: Area, shared: Option<&SharedFiles>) -> Result<Self, Error> {
+    /// With a `date`, what it puts is that old.
+    pub(super) async fn new(sandbox: &Sandbox, area: Area, date: Option<u64>) -> Result<Self, Error> {
         // A tar has only the executable bit, and programs such as ssh refuse a file in `HOME` that others can read.
         let mask = if area == Area::Home { 0o700 } else { 0o777 };
         let mut put = sandbox.put(area)?;
-        if let Some(time) = shared.and_then(SharedFiles::before_tree) {
-            put.date(time).await?;
+        if let Some(date) = date {
+            put.date(date).await?;
         }
         Ok(Self { put, mask, relocation: Relocation::to(sandbox), stale: Vec::new() })
     }
