@@ -1,9 +1,14 @@
 //! The guest's executable: the built-in one, its platform, and the tar that puts it into a container.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 
 /// The guest, built for the worker's own platform.
-pub(super) const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/baton-guest"));
+pub(super) static GUEST: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let deflated = include_bytes!(concat!(env!("OUT_DIR"), "/baton-guest.deflate"));
+    miniz_oxide::inflate::decompress_to_vec(deflated).expect("the build script deflated it")
+});
 
 /// Where the guest lies in a container.
 pub(super) const GUEST_PATH: &str = "/.baton-guest/guest";

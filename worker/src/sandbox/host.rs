@@ -75,7 +75,7 @@ async fn spawn(silence: &str, root: &str) -> io::Result<(Child, GuestTransport)>
     let program = PROGRAM
         .get_or_try_init(|| async {
             let mut file = File::from(memfd_create("baton-guest", MemfdFlags::CLOEXEC)?);
-            file.write_all(GUEST).map(|()| file)
+            file.write_all(&GUEST).map(|()| file)
         })
         .await?;
     // Unlike a pipe, a socket cannot be opened through /proc, even by root.

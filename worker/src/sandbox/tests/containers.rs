@@ -171,7 +171,7 @@ async fn a_named_guest_must_fit_the_engine() {
     let error = rig.sandboxes().create(&rig.spec).await.unwrap_err();
     assert!(matches!(&error, Error::Unavailable(reason) if reason.contains("worker.guest")), "{error}");
 
-    fs::write(&path, GUEST).unwrap();
+    fs::write(&path, &*GUEST).unwrap();
     rig.sandbox().await.close().await.unwrap();
 }
 
