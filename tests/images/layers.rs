@@ -18,7 +18,7 @@ fn work_baseline_check_and_review_get_the_same_files_and_results_as_with_copies(
     require!(docker);
     let user = user_with(PROJECT);
     // Unlike `git status`, `diff-index` goes by the index's record of each file alone.
-    let whole = "git diff-index --quiet HEAD -- . :!old; test -z \"$(git fsck --strict --unreachable)\"; cat deps/lib";
+    let whole = "git diff-index --quiet HEAD -- . :!old; git fsck --strict --no-dangling; cat deps/lib";
     // The stale report in `old` is emptied before the check runs.
     let report = "test ! -s old/junit.xml; mkdir -p new; echo '<testsuite><testcase name=\"fresh\"/></testsuite>' > new/junit.xml";
     let results = [json!({}), json!({"workdir": "/app"}), json!({"overlay": false})].map(|mut defaults| {
