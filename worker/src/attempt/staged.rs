@@ -108,7 +108,7 @@ impl StagedSandbox {
                 let staged = async {
                     image_copy::look_for(machine, context, &mut sandbox, shared.as_deref()).await?;
                     let workspace = workspace::stage(&machine.trees, &sandbox, task, content, shared).await?;
-                    workspace::put_files(&context.blobs, &sandbox, Area::Inputs, inputs).await.map(|()| workspace)
+                    workspace::put_files(&context.blobs, &sandbox, Area::Inputs, inputs, None).await.map(|()| workspace)
                 };
                 match staged.await {
                     Ok(workspace) => Ok(Self { sandbox, workspace, sandboxes: machine.sandboxes.clone() }),

@@ -89,15 +89,15 @@ impl SandboxState {
         }
         // The engine writes no hosts file for a container without a network.
         add_line("/etc/hosts", &format!("127.0.0.1 localhost {}", read_text("/proc/sys/kernel/hostname")?.trim()))?;
-        fs::create_dir_all("/tmp")?;
-        fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
+        // A program may rename its temporary file into the workspace, which works only within one file system.
+        let temporary = if has_areas_in_overlay { root.join("tmp") } else { "/tmp".into() };
+        for folder in [Path::new("/tmp"), &temporary] {
+            fs::create_dir_all(folder)?;
+            fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+        }
 
         let mut env = vec![("USER", name.into()), ("LOGNAME", name.into())];
-        // A program may rename its temporary file into the workspace, which works only within one file system.
-        if has_areas_in_overlay && std::env::var_os("TMPDIR").is_none() {
-            let temporary = root.join("tmp");
-            fs::create_dir(&temporary)?;
-            fs::set_permissions(&temporary, Permissions::from_mode(0o1777))?;
+        if std::env::var_os("TMPDIR").is_none() {
             env.push(("TMPDIR", temporary.into()));
         }
         Ok(Self { keeper, overlay, ..Self::with_areas(root, layout, Some(account), env, disk, disk_bytes)? })

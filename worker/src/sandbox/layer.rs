@@ -130,7 +130,7 @@ impl Layer {
     /// The engine deletes the files only after their keeper has ended. So if this passes, they have been whole until now.
     pub async fn check(&self) -> Result<(), Error> {
         let _turn = self.0.requests.acquire().await;
-        let lost = |error| Error::Lost(format!("the container that keeps the project's files is gone ({error})"));
+        let lost = |_| Error::Lost("the container that keeps the project's files has ended, or does not answer".into());
         handshake(&self.0.keeper.channel).await.map_err(lost)
     }
 

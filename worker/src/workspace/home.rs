@@ -65,7 +65,8 @@ impl Workspace {
         }
         let Some(earlier) = earlier else { return Ok(()) };
         let mut tar = TarReader::new(self.blobs.reader(earlier).await?.into_async_read());
-        let mut unpacker = Unpacker::new(sandbox, Area::Home, self.restored_at).await?;
+        let mut unpacker = Unpacker::new(sandbox, Area::Home)?;
+        unpacker.date(self.dates.kept).await?;
         while let Some((at, member)) = tar.next().await? {
             unpacker.add(&mut tar, &at, member).await?;
             if let Some(home) = &mut self.home {

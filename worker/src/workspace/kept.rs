@@ -60,11 +60,12 @@ impl Workspace {
         if others.is_empty() && own.is_none() {
             return Ok(Restored::default());
         }
-        let mut unpacker = Unpacker::new(sandbox, Area::Workspace, self.restored_at).await?;
+        let mut unpacker = Unpacker::new(sandbox, Area::Workspace)?;
         let mut restored = Roots::default();
         let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
             let replaced = own.is_some() && number < others.len();
+            unpacker.date(if number < others.len() { self.dates.restored } else { self.dates.kept }).await?;
             let mut tar = archive::TarReader::new(self.blobs.reader(blob).await?.into_async_read());
             let mut root = Vec::new();
             while let Some((at, member)) = tar.next().await? {

@@ -5,6 +5,7 @@ mod archive;
 mod capture;
 mod captured;
 mod change;
+mod dates;
 mod dot_git;
 mod error;
 mod home;

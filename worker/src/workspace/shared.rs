@@ -6,7 +6,9 @@ use baton_proto::Task;
 use baton_trees::git::{Listing, TreeEntry, Trees, path};
 
 use super::{
-    CopySearch, Error, ImageCopies, StartFiles, Workspace, dot_git,
+    CopySearch, Error, ImageCopies, StartFiles, Workspace,
+    dates::Dates,
+    dot_git,
     kept::Restored,
     roots::Roots,
     stage::Reuse,
@@ -25,8 +27,7 @@ pub struct SharedFiles {
     /// One for each file of `tree`.
     identities: Vec<Identity>,
     packs: Vec<PathBuf>,
-    /// A date after that of the restored files, and before those of the tree.
-    before_tree: u64,
+    pub(super) dates: Dates,
     restored: Restored,
     /// Whether the node's own kept paths are among those.
     pub(super) has_kept: bool,
@@ -44,15 +45,14 @@ impl SharedFiles {
         task: &Task,
         content: StartFiles<'_>,
     ) -> Result<Self, Error> {
-        let (new, mut workspace) = tokio::try_join!(new, Box::pin(Workspace::load(trees, task, content)))?;
+        let (new, _cached) =
+            tokio::try_join!(new, Box::pin(async { Ok(trees.load(&task.source, &content.tree).await?) }))?;
         let keeper = &new.keeper;
+        let mut workspace = Box::pin(Workspace::load(trees, task, content, Dates::of(keeper, None))).await?;
         let project_copy = copies.search(trees, task, keeper).await?;
         if keeper.has_workdir() {
             Box::pin(workspace.clear_workdir(keeper)).await?;
         }
-        // Each step back is a whole second, which the coarsest file systems can tell.
-        let before_tree = keeper.prepared_at().saturating_sub(1);
-        workspace.restored_at = Some(before_tree.saturating_sub(1));
         let restore = Box::pin(workspace.restore(keeper, &task.manifest.restore, content.kept));
         let put_tree = Box::pin(workspace.with_mended_cache(workspace.put_tree(keeper, Reuse::Unlikely)));
         let (restored, identities) = match workspace.from_image.is_empty() {
@@ -67,7 +67,7 @@ impl SharedFiles {
             start: workspace.start.1.listing,
             tree: workspace.staged.1.listing,
             identities,
-            before_tree,
+            dates: workspace.dates,
             restored,
             has_kept: content.kept.is_some(),
             from_image: workspace.from_image,
@@ -105,7 +105,6 @@ impl Workspace {
         self.from_image = shared.from_image.clone();
         self.warnings.extend(shared.warnings.iter().cloned());
         self.note_restored(&shared.restored);
-        self.restored_at = Some(shared.before_tree);
         self._shared = Some(Arc::clone(shared));
         let tree = &self.staged.1.listing;
         if tree.id() == shared.tree.id() {

@@ -1,6 +1,6 @@
 //! Fills a fresh sandbox: a tree with its repository, inputs, earlier outputs and kept paths.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc};
 
 use baton_backends::{BlobError, Blobs};
 use baton_proto::{Blob, File, RelPath, Step, Task, Tree, plan::Writes};
@@ -11,7 +11,9 @@ use baton_trees::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    Error, SharedFiles, StartHome, Workspace, dot_git,
+    Error, SharedFiles, StartHome, Workspace,
+    dates::Dates,
+    dot_git,
     roots::Roots,
     transfer::CHUNK,
     tree_files::{self, Identity},
@@ -20,8 +22,6 @@ use crate::sandbox::{Area, Sandbox};
 
 /// How many small blobs are fetched at a time.
 const FETCHES_AT_ONCE: usize = 16;
-/// Longer than one step of the clock that file systems read, so that the tree is newer than what was restored.
-const CLOCK_STEP: Duration = Duration::from_millis(20);
 
 /// What a sandbox starts with, beside the task's inputs and restored paths.
 #[derive(Debug, Clone, Copy)]
@@ -64,11 +64,12 @@ pub async fn stage(
     shared: Option<Arc<SharedFiles>>,
 ) -> Result<Workspace, Error> {
     let blobs = trees.blobs();
+    let date = Some(Dates::of(sandbox, shared.as_deref()).products);
     // These futures are boxed, because one that may call the S3 client is large.
     let (workspace, (), ()) = tokio::try_join!(
         Box::pin(put_workspace(trees, sandbox, task, content, shared)),
-        Box::pin(put_files(blobs, sandbox, Area::Inputs, &task.manifest.inputs)),
-        Box::pin(put_files(blobs, sandbox, Area::Outputs, content.outputs)),
+        Box::pin(put_files(blobs, sandbox, Area::Inputs, &task.manifest.inputs, date)),
+        Box::pin(put_files(blobs, sandbox, Area::Outputs, content.outputs, date)),
     )?;
     Ok(workspace)
 }
@@ -80,7 +81,7 @@ async fn put_workspace(
     content: StartFiles<'_>,
     shared: Option<Arc<SharedFiles>>,
 ) -> Result<Workspace, Error> {
-    let mut workspace = Workspace::load(trees, task, content).await?;
+    let mut workspace = Workspace::load(trees, task, content, Dates::of(sandbox, shared.as_deref())).await?;
     let shadowed = source::shadowed(&workspace.start.1.listing).filter(|_| workspace.has_links);
     workspace.warnings = shadowed.chain(sandbox.home_warning().map(str::to_owned)).collect();
     match &shared {
@@ -96,9 +97,6 @@ async fn put_workspace(
         None => workspace.restore(sandbox, &task.manifest.restore, content.kept).await?,
     };
     workspace.note_restored(&restored);
-    if !restored.roots.is_empty() && workspace.restored_at.is_none() {
-        tokio::time::sleep(CLOCK_STEP).await;
-    }
     let put = async {
         let files = async {
             match &shared {
@@ -120,7 +118,7 @@ pub(super) enum Reuse {
 
 impl Workspace {
     /// Loads the trees. Nothing is put anywhere yet.
-    pub(super) async fn load(trees: &Trees, task: &Task, content: StartFiles<'_>) -> Result<Self, Error> {
+    pub(super) async fn load(trees: &Trees, task: &Task, content: StartFiles<'_>, dates: Dates) -> Result<Self, Error> {
         let writes = task.node.writes.as_deref().map(|entries| Writes::new(entries, task.values())).transpose()?;
         let start = trees.load(&task.source, &task.manifest.start).await?;
         let staged = trees.load(&task.source, &content.tree).await?;
@@ -138,7 +136,7 @@ impl Workspace {
             outputs: content.outputs.clone(),
             outside: keep.clone(),
             from_image: Roots::default(),
-            restored_at: None,
+            dates,
             _shared: None,
             keep,
             writes,
@@ -177,11 +175,13 @@ impl Workspace {
     }
 }
 
+/// Without a `date`, they are newer than the tree.
 pub async fn put_files(
     blobs: &Blobs,
     sandbox: &Sandbox,
     area: Area,
     files: &BTreeMap<RelPath, File>,
+    date: Option<u64>,
 ) -> Result<(), Error> {
     if files.is_empty() {
         return Ok(());
@@ -193,6 +193,9 @@ pub async fn put_files(
     // A batch at a time: a fetch left half done while a large file streams would run out of time.
     let mut batches = stream::iter(fetches).chunks(FETCHES_AT_ONCE).boxed();
     let mut put = sandbox.put(area)?;
+    if let Some(date) = date {
+        put.date(date).await?;
+    }
     while let Some(batch) = batches.next().await {
         let fetched: Vec<_> = stream::FuturesOrdered::from_iter(batch).try_collect().await?;
         for (path, file, small) in fetched {

@@ -6,7 +6,7 @@ use baton_backends::Blobs;
 use baton_proto::{File, RelPath, Tree, plan::Writes};
 use baton_trees::git::{Pack, Snapshot, Trees, history::SandboxRepo};
 
-use super::{SharedFiles, home::StagedHome, roots::Roots};
+use super::{SharedFiles, dates::Dates, home::StagedHome, roots::Roots};
 
 /// What was put into one sandbox, which is what its files are later compared with.
 #[derive(Debug)]
@@ -25,9 +25,7 @@ pub struct Workspace {
     pub(super) outside: Roots,
     /// The paths in `workdir` that stayed from the image, as the tree ignores them.
     pub(super) from_image: Roots,
-    /// The date of what is restored, where that is not put before the tree. The tree must be newer than what was built
-    /// from another one, or `make` and its like would check stale files.
-    pub(super) restored_at: Option<u64>,
+    pub(super) dates: Dates,
     /// Held so that the sandbox's layer counts as in use.
     pub(super) _shared: Option<Arc<SharedFiles>>,
     pub(super) writes: Option<Writes>,

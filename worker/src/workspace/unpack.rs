@@ -26,15 +26,15 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    /// With a `date`, what it puts is that old.
-    pub(super) async fn new(sandbox: &Sandbox, area: Area, date: Option<u64>) -> Result<Self, Error> {
+    pub(super) fn new(sandbox: &Sandbox, area: Area) -> Result<Self, Error> {
         // A tar has only the executable bit, and programs such as ssh refuse a file in `HOME` that others can read.
         let mask = if area == Area::Home { 0o700 } else { 0o777 };
-        let mut put = sandbox.put(area)?;
-        if let Some(date) = date {
-            put.date(date).await?;
-        }
-        Ok(Self { put, mask, relocation: Relocation::to(sandbox), stale: Vec::new() })
+        Ok(Self { put: sandbox.put(area)?, mask, relocation: Relocation::to(sandbox), stale: Vec::new() })
+    }
+
+    /// Sets the date of the members that follow.
+    pub(super) async fn date(&mut self, date: u64) -> Result<(), Error> {
+        Ok(self.put.date(date).await?)
     }
 
     /// `member` is the one that `tar` has just announced, or a removal.

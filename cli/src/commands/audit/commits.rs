@@ -32,7 +32,9 @@ pub(super) async fn named(args: &AuditArgs) -> Result<Option<NamedCommits>> {
     let (Some(folder), Some(repository), Some(text)) = (folder, repository, text) else {
         if !is_file && !for_commits {
             let unread = fs::File::open(&args.bundle).err().map(Error::io(format!("read {}", args.bundle.display())));
-            return unread.map_or(Ok(None), |error| Err(error.hint("to audit a commit, run this in a clone")));
+            let hint =
+                "to audit a run, name the bundle that `baton export` writes; to audit a commit, run this in a clone";
+            return unread.map_or(Ok(None), |error| Err(error.hint(hint)));
         }
         return as_bundle(for_commits);
     };

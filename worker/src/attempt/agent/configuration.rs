@@ -48,7 +48,7 @@ pub(super) async fn put_home_in(
             format!("a file of the agent's `home` has too long a path: {bad}"),
         )
     })?;
-    Ok(outage::retry(|| Box::pin(workspace::put_files(&context.blobs, sandbox, area, &files))).await?)
+    Ok(outage::retry(|| Box::pin(workspace::put_files(&context.blobs, sandbox, area, &files, None))).await?)
 }
 
 pub(super) async fn warn_of_unused_mcp(context: &AttemptContext, sandbox: &Sandbox, agent: &Agent) {

@@ -154,7 +154,7 @@ async fn the_workers_environment_stays_outside(rig: Rig) {
     names.retain(|name| !(is_on("podman") && *name == "container"));
     names.sort_unstable();
     let expected: &[_] = match rig.spec.image {
-        Some(_) => &["FROM_IMAGE", "HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "USER"],
+        Some(_) => &["FROM_IMAGE", "HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "TMPDIR", "USER"],
         None => &["GIT_CEILING_DIRECTORIES", "HOME", "PATH", "PWD", "TMPDIR"],
     };
     assert_eq!(names, expected);

@@ -120,10 +120,17 @@ async fn restored_and_kept_paths_lie_as_in_a_copy_and_are_older_than_the_tree() 
     let built = rig.attempt("mkdir -p build/o; echo o > build/o/1").await.unwrap().kept;
     let layers_so_far = keepers(&engine).len();
     assert_same_as_a_copy(&mut rig, StartFiles { kept: built, ..StartFiles::tree(edited) }).await;
-    let staged = rig.stage_with(StartFiles { kept: built, ..StartFiles::tree(edited) }).await.unwrap();
-    let in_order = "stat -c '%y %n' build/o/1 build/o b/1 deps/x/d | sort | cut -d' ' -f4 | xargs";
-    assert_eq!(staged.bare_sh(in_order).await, "deps/x/d build/o build/o/1 b/1");
-    staged.close().await;
+    let blob = rig.trees.blobs().put_bytes(b"input".to_vec()).await.unwrap();
+    rig.task.manifest.inputs.insert("i".parse().unwrap(), baton_proto::File { blob, executable: false });
+    // Whole seconds, and with equal ones the names would come in another order.
+    let in_order = "stat -c '%Y %n' build/o/1 build/o b/1 deps/x/d ../inputs/i | sort -s -n | cut -d' ' -f2 | xargs";
+    let mut other = None;
+    for _ in ["over the layer", "in a copy"] {
+        let staged = rig.stage_with(StartFiles { kept: built, ..StartFiles::tree(edited) }).await.unwrap();
+        assert_eq!(staged.bare_sh(in_order).await, "deps/x/d build/o/1 build/o ../inputs/i b/1");
+        staged.close().await;
+        std::mem::swap(&mut rig.layers, &mut other);
+    }
     assert_eq!(keepers(&engine).len(), layers_so_far);
 
     // These two change what is restored, so each takes a layer of its own.
