@@ -31,11 +31,11 @@ impl Keeper {
         Ok(Self { top: top.to_owned(), image_bytes: disk::usage(&Folder::open(top)?) })
     }
 
-    /// Gives the bytes that the layer takes.
-    pub fn finish(&self, sandbox: &SandboxState) -> io::Result<u64> {
+    /// Gives the bytes that were put, and those that came from the image.
+    pub fn finish(&self, sandbox: &SandboxState) -> io::Result<(u64, u64)> {
         overlay::make_probe(&self.top)?;
         fs::copy(Path::new(GUEST_FOLDER).join("guest"), Path::new(UPPERS_FOLDER).join("guest"))?;
-        Ok(self.image_bytes.saturating_add(sandbox.staged.load(Ordering::Relaxed)))
+        Ok((sandbox.staged.load(Ordering::Relaxed), self.image_bytes))
     }
 
     pub fn add_upper(&self, name: &str) -> io::Result<()> {

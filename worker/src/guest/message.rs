@@ -333,7 +333,7 @@ wire_enums! {
         14 Found { set: u32, folder: Vec<u8> },
         /// `whole` is false if the search stopped at a limit.
         15 Searched { whole: bool },
-        40 LayerSize { bytes: u64 },
+        40 LayerSize { put: u64, of_image: u64 },
     }
 
     enum FaultKind {

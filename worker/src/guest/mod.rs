@@ -118,7 +118,7 @@ fn answer(stream: &Stream, sandbox: &OnceLock<SandboxState>, scratch: Option<Pat
         (GuestRequest::Input, Some(_)) => terminal::feed(stream),
         (GuestRequest::Resize { window }, Some(_)) => terminal::resize(stream, window),
         (GuestRequest::FinishLayer, Some(sandbox @ SandboxState { keeper: Some(keeper), .. })) => {
-            stream.send(&GuestReply::LayerSize { bytes: keeper.finish(sandbox)? })
+            keeper.finish(sandbox).and_then(|(put, of_image)| stream.send(&GuestReply::LayerSize { put, of_image }))
         }
         (GuestRequest::AddUpper { name }, Some(SandboxState { keeper: Some(keeper), .. })) => {
             keeper.add_upper(&name).and_then(|()| stream.send(&GuestReply::Done))

@@ -91,10 +91,17 @@ pub(super) struct Upper {
 impl NewLayer {
     pub async fn finish(self) -> Result<Layer, Error> {
         let Self { keeper, spec, overlays } = self;
-        let bytes = match GuestStream::request(&keeper.channel, &GuestRequest::FinishLayer).await?.reply().await? {
-            GuestReply::LayerSize { bytes } => bytes,
-            other => return Err(Error::from_reply(other)),
-        };
+        let (put, of_image) =
+            match GuestStream::request(&keeper.channel, &GuestRequest::FinishLayer).await?.reply().await? {
+                GuestReply::LayerSize { put, of_image } => (put, of_image),
+                other => return Err(Error::from_reply(other)),
+            };
+        if put > keeper.disk_bytes() {
+            return Err(Error::OutOfDisk(format!(
+                "the tree and the restored paths pass the disk limit of {} MiB; raise worker.limits.disk_mib",
+                keeper.disk_bytes() >> 20
+            )));
+        }
         let container = keeper.container.as_ref().ok_or_else(Error::closed)?;
         let folders = container.volume_folders([spec.layer_path(), UPPERS_FOLDER]).await?;
         // These characters separate the options of a mount, and the folders in one.
@@ -102,6 +109,7 @@ impl NewLayer {
         let [Some(lower), Some(uppers)] = folders.map(|folder| folder.filter(is_usable)) else {
             return Err(Error::Unavailable("the engine's volumes have no path that a mount can name".into()));
         };
+        let bytes = put.saturating_add(of_image);
         let requests = Semaphore::new(REQUESTS_AT_ONCE);
         let searches = PastSearches::default();
         Ok(Layer(Arc::new(LayerInner {

@@ -5,7 +5,7 @@ use baton_proto::Isolation;
 use super::channel::GuestChannel;
 use super::error::printable;
 use super::{Area, Error, GuestStream, Sandbox};
-use crate::guest::message::{GuestReply, GuestRequest, is_below};
+use crate::guest::message::{GuestReply, GuestRequest, LayerRole, is_below};
 
 /// The most folders that one search gives.
 const MOST_FOUND: usize = 500;
@@ -17,6 +17,7 @@ pub(super) struct Layout {
     home: Option<String>,
     warning: Option<String>,
     prepared_at: u64,
+    is_keeper: bool,
 }
 
 /// The result of [`Sandbox::search_image`].
@@ -32,10 +33,15 @@ impl Layout {
     /// Sends a `Prepare`.
     pub async fn prepare(channel: &GuestChannel, request: GuestRequest) -> Result<Self, Error> {
         let workspace = if let GuestRequest::Prepare { workdir, .. } = &request { workdir.clone() } else { None };
+        let is_keeper = matches!(request, GuestRequest::Prepare { layer: LayerRole::Keeper, .. });
         match GuestStream::request(channel, &request).await?.reply().await? {
-            GuestReply::Prepared { home, warning, unix_seconds } => {
-                Ok(Self { workspace, home, warning: warning.as_deref().map(printable), prepared_at: unix_seconds })
-            }
+            GuestReply::Prepared { home, warning, unix_seconds } => Ok(Self {
+                workspace,
+                home,
+                warning: warning.as_deref().map(printable),
+                prepared_at: unix_seconds,
+                is_keeper,
+            }),
             other => Err(match Error::from_reply(other) {
                 Error::Refused(reason) | Error::NotFound(reason) => Error::Unavailable(reason),
                 other => other,
@@ -57,6 +63,11 @@ impl Sandbox {
     /// Whether the workspace is a folder of the image, and so may not have started empty.
     pub fn has_workdir(&self) -> bool {
         self.layout.workspace.is_some()
+    }
+
+    /// Whether its workspace is a layer.
+    pub fn is_keeper(&self) -> bool {
+        self.layout.is_keeper
     }
 
     /// When the sandbox was still empty, in seconds since 1970 by its own clock.

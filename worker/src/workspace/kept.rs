@@ -61,6 +61,10 @@ impl Workspace {
             return Ok(Restored::default());
         }
         let mut unpacker = Unpacker::new(sandbox, Area::Workspace)?;
+        // Each batch counts against the limit of processes, which only in a keeper is not the node's.
+        if sandbox.is_keeper() {
+            unpacker.spread(sandbox, Area::Workspace)?;
+        }
         let mut restored = Roots::default();
         let mut displaced = BTreeSet::new();
         for (number, &blob) in others.iter().chain(&own).enumerate() {
@@ -76,6 +80,9 @@ impl Workspace {
                         return Err(git::Error::Corrupt(format!("the kept paths name {}", path::show(&at))).into());
                     }
                     root.clone_from(&at);
+                    if self.from_image.overlaps(&at) || restored.overlaps(&at) {
+                        unpacker.keep_order().await?;
+                    }
                     // What the image had there was kept with the rest, unless the node removed it.
                     if self.from_image.overlaps(&at) && !restored.overlaps(&at) {
                         unpacker.add(&mut tar, &at, TarMember::Removed).await?;

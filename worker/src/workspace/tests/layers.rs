@@ -187,6 +187,28 @@ async fn what_a_sandbox_writes_counts_against_its_disk_and_the_layer_does_not() 
     let ran = sandbox::tests::rig::run(&staged.sandbox, script("head -c 10000000 /dev/zero > two")).await;
     assert_eq!(ran.exit, ProcessExit::OutOfDisk);
     rig.sandboxes.close().await;
+
+    // The file and git's pack each fit.
+    let rig = layered("head -c 12000000 /dev/urandom > big", &engine).await;
+    rig.fails("", Code::OutOfDisk, "the tree and the restored paths pass the disk limit").await;
+    rig.sandboxes.close().await;
+}
+
+#[tokio::test]
+async fn a_later_restored_file_replaces_an_earlier_one_however_many_there_are() {
+    let Some(engine) = engine() else { return };
+    let mut rig = Rig::new(SOURCE).await;
+    rig.keep(&["deps"]);
+    let mut tars = Vec::new();
+    for text in ["old", "new"] {
+        let script = format!("mkdir deps; for n in $(seq 600); do echo {text} > deps/$n; done");
+        tars.extend(rig.attempt(&script).await.unwrap().kept);
+    }
+    rig.keep(&[]);
+    rig.task.manifest.restore = tars;
+    rig.use_layers(&engine, u64::MAX);
+    assert_eq!(rig.stage().await.bare_sh("cat deps/* | uniq -c").await, "600 new");
+    rig.sandboxes.close().await;
 }
 
 #[tokio::test]
