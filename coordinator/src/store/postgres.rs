@@ -18,10 +18,13 @@ use super::{
 
 /// Every insert joins `lead`, which is empty unless the leader's row and every log are as the leader left them.
 /// If a trigger drops an event, the last line divides by zero, which undoes the rest.
-const COMMIT: &str = "
+macro_rules! commit_with {
+    ($more_inserts:literal) => {
+        concat!(
+            "
     WITH lead AS (
-        UPDATE leadership SET beat = beat + 1 WHERE epoch = $1 AND beat = $18 AND NOT EXISTS (
-            SELECT 1 FROM unnest($6, $19, $20, $21) base (run_id, note, first_seq, size) WHERE base.note IS DISTINCT FROM
+        UPDATE leadership SET beat = beat + 1 WHERE epoch = $1 AND beat = $13 AND NOT EXISTS (
+            SELECT 1 FROM unnest($6, $14, $15, $16) base (run_id, note, first_seq, size) WHERE base.note IS DISTINCT FROM
                 (SELECT split_part(checkpoint, chr(10) || chr(10), 1) FROM runs WHERE runs.id = base.run_id)
             OR base.size <> (
                 SELECT count(*) FROM events
@@ -37,10 +40,22 @@ const COMMIT: &str = "
         SELECT it.* FROM lead, unnest($6, $7, $8, $9, $10, $11, $12) it
         ON CONFLICT (id) DO UPDATE
         SET status = excluded.status, summary = excluded.summary, checkpoint = excluded.checkpoint
-    ),
+    )",
+            $more_inserts,
+            "
+    SELECT epoch / ((SELECT count(*) FROM new_events) = cardinality($2))::int FROM lead"
+        )
+    };
+}
+
+/// Most batches write nothing else, and the server spends as long on an insert of no rows as on one of a few.
+const COMMIT_LOGS: &str = commit_with!("");
+const COMMIT_ALL: &str = commit_with!(
+    ",
     new_calls AS (
-        INSERT INTO webhook_calls (id, news, made_at, due_at) SELECT it.* FROM lead, unnest($13, $14, $15, $15) it
+        INSERT INTO webhook_calls (id, news, made_at, due_at) SELECT it.* FROM lead, unnest($17, $18, $19, $19) it
     ),
+    new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($20, $21) it),
     new_results AS (
         INSERT INTO cached_results (run_id, cache_key, tree, finished_at)
         SELECT it.* FROM lead, unnest($22, $23, $24, $25) it ON CONFLICT DO NOTHING
@@ -53,9 +68,8 @@ const COMMIT: &str = "
         INSERT INTO firings (trigger_name, occasion, event, fired_at, status, run_id)
         SELECT it.* FROM lead, unnest($33, $34, $35, $36, $37, $38) it
         ON CONFLICT (trigger_name, occasion) DO UPDATE SET status = excluded.status, run_id = excluded.run_id, error = NULL
-    ),
-    new_labels AS (INSERT INTO run_labels (run_id, label) SELECT it.* FROM lead, unnest($16, $17) it)
-    SELECT epoch / ((SELECT count(*) FROM new_events) = cardinality($2))::int FROM lead";
+    )"
+);
 
 pub(super) struct PostgresWriter {
     options: PgConnectOptions,
@@ -80,7 +94,8 @@ impl PostgresWriter {
         let pushed = pushed_rows(writes, keys);
         let firings = firings(writes);
         let calls: Vec<_> = writes.iter().filter_map(|run| run.call.as_ref()).collect();
-        let statement = sqlx::query(COMMIT)
+        let has_more = calls.len() + labels.len() + cached.len() + pushed.len() + firings.len() > 0;
+        let mut statement = sqlx::query(if has_more { COMMIT_ALL } else { COMMIT_LOGS })
             .bind(lead.epoch.0)
             .bind(column(&lines, |(run, _)| run.as_str()))
             .bind(column(&lines, |(_, line)| int(line.seq)))
@@ -93,32 +108,35 @@ impl PostgresWriter {
             .bind(column(writes, |run| run.checkpoint.as_str()))
             .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.key.as_str())))
             .bind(column(writes, |run| run.idempotency.as_ref().map(|once| once.fingerprint.to_string())))
-            .bind(column(&calls, |call| call.id.as_str()))
-            .bind(column(&calls, |call| call.payload.as_str()))
-            .bind(column(&calls, |call| int(call.made_at.0)))
-            .bind(column(&labels, |(run, _)| run.as_str()))
-            .bind(column(&labels, |(_, label)| label.as_str()))
             .bind(lead.beat)
             .bind(column(writes, RunWrite::base_text))
             .bind(column(writes, |run| run.expected_events().0))
-            .bind(column(writes, |run| run.expected_events().1))
-            .bind(column(&cached, |(run, _)| run.as_str()))
-            .bind(column(&cached, |(_, entry)| entry.key.to_string()))
-            .bind(column(&cached, |(_, entry)| entry.tree.to_string()))
-            .bind(column(&cached, |(_, entry)| int(entry.finished_at.0)))
-            .bind(column(&pushed, |row| row.commit.as_str()))
-            .bind(column(&pushed, |row| row.connector.as_str()))
-            .bind(column(&pushed, |row| row.repo.as_str()))
-            .bind(column(&pushed, |row| row.branch.as_str()))
-            .bind(column(&pushed, |row| row.at))
-            .bind(column(&pushed, |row| row.about.as_str()))
-            .bind(column(&pushed, |row| row.signature.as_str()))
-            .bind(column(&firings, |(_, trigger)| trigger.name.as_str()))
-            .bind(column(&firings, |(_, trigger)| trigger.occasion.as_str()))
-            .bind(column(&firings, |(_, trigger)| trigger.event.to_string()))
-            .bind(column(&firings, |(run, _)| int(run.submitted_at.0)))
-            .bind(column(&firings, |(run, _)| run.status.to_string()))
-            .bind(column(&firings, |(run, _)| run.id.as_str()));
+            .bind(column(writes, |run| run.expected_events().1));
+        if has_more {
+            statement = statement
+                .bind(column(&calls, |call| call.id.as_str()))
+                .bind(column(&calls, |call| call.payload.as_str()))
+                .bind(column(&calls, |call| int(call.made_at.0)))
+                .bind(column(&labels, |(run, _)| run.as_str()))
+                .bind(column(&labels, |(_, label)| label.as_str()))
+                .bind(column(&cached, |(run, _)| run.as_str()))
+                .bind(column(&cached, |(_, entry)| entry.key.to_string()))
+                .bind(column(&cached, |(_, entry)| entry.tree.to_string()))
+                .bind(column(&cached, |(_, entry)| int(entry.finished_at.0)))
+                .bind(column(&pushed, |row| row.commit.as_str()))
+                .bind(column(&pushed, |row| row.connector.as_str()))
+                .bind(column(&pushed, |row| row.repo.as_str()))
+                .bind(column(&pushed, |row| row.branch.as_str()))
+                .bind(column(&pushed, |row| row.at))
+                .bind(column(&pushed, |row| row.about.as_str()))
+                .bind(column(&pushed, |row| row.signature.as_str()))
+                .bind(column(&firings, |(_, trigger)| trigger.name.as_str()))
+                .bind(column(&firings, |(_, trigger)| trigger.occasion.as_str()))
+                .bind(column(&firings, |(_, trigger)| trigger.event.to_string()))
+                .bind(column(&firings, |(run, _)| int(run.submitted_at.0)))
+                .bind(column(&firings, |(run, _)| run.status.to_string()))
+                .bind(column(&firings, |(run, _)| run.id.as_str()));
+        }
         let mut held = self.connection.lock().await;
         let mut connection = self.open(held.take()).await?;
         // `execute` reads on to the server's "ready", which comes only after the commit. A row comes before it.
