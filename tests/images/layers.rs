@@ -3,7 +3,7 @@
 use super::*;
 use crate::agents::hand;
 
-const PROJECT: &str = "for d in $(seq 40); do mkdir $d; (cd $d; for f in $(seq 25); do echo $d $f > $f; done); done
+const PROJECT: &str = "for d in $(seq 42); do mkdir $d; (cd $d; for f in $(seq 25); do echo $d $f > $f; done); done
     echo deps > .gitignore; mkdir old; echo '<testsuite><testcase name=\"stale\"/></testsuite>' > old/junit.xml
     git init -q; git add -A; git commit -qm one";
 const ON_OVERLAY: &str = "grep -q \" \\(/baton\\|/app\\) .*redirect_dir=on\" /proc/mounts";
