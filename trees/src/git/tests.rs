@@ -188,6 +188,28 @@ async fn a_patch_that_gives_another_tree_fails_its_proof() {
 }
 
 #[tokio::test]
+async fn a_large_tree_that_is_read_and_proved_by_its_changes_is_held_to_the_same_rules() {
+    let test_folder = TestFolder::new("git init -q; mkdir d; seq 1000 | sed s,^,d/, | xargs touch; commit");
+    let trees = test_folder.trees(Trees::DEFAULT_BYTES).await;
+    let source = test_folder.submit(&trees).await;
+    test_folder.sh("echo new > d/1; rm d/2; commit; git diff --binary HEAD~ > ../patch");
+    let objects = "git rev-parse HEAD^{tree} HEAD:d";
+    let as_tree = async |objects: &str| {
+        let Source { tree: id, pack, .. } = forged(&test_folder, &trees, objects).await;
+        Tree { id, pack }
+    };
+    assert!(refusal(&trees, &source, &as_tree(objects).await).await.contains("do not hold the file"));
+    let to = trees.load(&source, &as_tree(&format!("{objects} HEAD:d/1")).await).await.unwrap();
+    assert_eq!(to.source.differences(&to.listing), [b"d/1", b"d/2"]);
+
+    let repo = to.repo().unwrap();
+    repo.prove(&to.source, &test_folder.at("patch"), &to.listing).await.unwrap();
+    test_folder.sh("echo more > d/3; git diff --binary HEAD~ > ../patch");
+    let error = repo.prove(&to.source, &test_folder.at("patch"), &to.listing).await.unwrap_err();
+    assert!(error.to_string().contains("the patch gives tree"), "{error}");
+}
+
+#[tokio::test]
 async fn content_of_another_size_than_announced_never_reaches_git_as_commands() {
     let test_folder = TestFolder::new("");
     let repo = Repo::new(&test_folder.at("src"), []).unwrap();
