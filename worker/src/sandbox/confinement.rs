@@ -82,17 +82,19 @@ fn cannot_enforce(limits: &[ContainerLimit]) -> Error {
     ))
 }
 
+/// The runtime that containers get, unless it runs them on the machine's own kernel.
+fn foreign_runtime<'a>(config: &'a SandboxConfig, default_runtime: &'a str) -> Option<&'a str> {
+    Some(config.runtime.as_deref().unwrap_or(default_runtime)).filter(|runtime| !NATIVE_RUNTIMES.contains(runtime))
+}
+
 /// Whether every write to a file moves its ctime. Under gVisor, a write through a memory map does not.
 pub(super) fn keeps_file_times(config: &SandboxConfig, default_runtime: &str) -> bool {
-    NATIVE_RUNTIMES.contains(&config.runtime.as_deref().unwrap_or(default_runtime))
+    foreign_runtime(config, default_runtime).is_none()
 }
 
 /// A runtime with a kernel of its own gives each container its own loopback, whatever the engine was asked.
 pub(super) fn check_shared_loopback(config: &SandboxConfig, default_runtime: &str) -> Result<(), Error> {
-    let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
-    if NATIVE_RUNTIMES.contains(&runtime) {
-        return Ok(());
-    }
+    let Some(runtime) = foreign_runtime(config, default_runtime) else { return Ok(()) };
     Err(Error::Unavailable(format!(
         "under the runtime {runtime}, containers cannot share localhost, so the node cannot have `services`; start the \
          server in `setup`, or give the node a pool with another runtime"
@@ -101,10 +103,7 @@ pub(super) fn check_shared_loopback(config: &SandboxConfig, default_runtime: &st
 
 /// A runtime with a kernel of its own shows neither an overlay's inodes nor its upper folder as they are.
 pub(super) fn check_overlay(config: &SandboxConfig, default_runtime: &str) -> Result<(), Error> {
-    let runtime = config.runtime.as_deref().unwrap_or(default_runtime);
-    if NATIVE_RUNTIMES.contains(&runtime) {
-        return Ok(());
-    }
+    let Some(runtime) = foreign_runtime(config, default_runtime) else { return Ok(()) };
     Err(Error::Unavailable(format!("the runtime {runtime} does not use the machine's own kernel")))
 }
 
