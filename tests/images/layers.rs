@@ -84,6 +84,10 @@ fn doctor_says_whether_layers_work_and_a_node_gets_a_copy_where_they_do_not() {
         checks.as_array().unwrap().iter().find(|check| check["name"] == "layers").unwrap().clone()
     };
     assert_eq!(layers(&Local::new())["ok"], true);
+    let user = Local::new();
+    let absent = format!("unix://{}", user.outside("absent"));
+    let without_engine = user.launch(&["doctor"]).env("DOCKER_HOST", &absent).run().stdout;
+    assert!(without_engine.contains(&absent) && !without_engine.contains("\nlayers"), "{without_engine}");
     // Baton takes a runtime of any other name for one with a kernel of its own.
     let user = Local::with(Setup::new().set("worker.runtime", "io.containerd.runtime.v1.linux"));
     let refused = layers(&user);

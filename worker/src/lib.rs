@@ -27,7 +27,7 @@ pub use config::{CACHE_FOLDER, WorkerCapacity, WorkerConfig, WorkerLimits, Worke
 pub use error::Error;
 pub use fleet::{Vitals, Worker};
 pub use gateway::{AllowedName, BaseUrl, ExtraHeaders, GatewaySettings, Price};
-pub use probe::{Probe, ProbeError, probe};
+pub use probe::{Probe, ProbeError, probe, probe_layers};
 pub use proxy::{BadProxyUrl, ProxyUrl};
 pub use reservations::Reservations;
 pub use sandbox::{Terminal, WindowSize};

@@ -19,8 +19,6 @@ const GIT_ANSWERS_WITHIN: Duration = Duration::from_secs(30);
 pub struct Probe {
     pub git: Result<String, ProbeError>,
     pub docker: Result<String, ProbeError>,
-    /// Whether the containers of a large project can share its files. Absent if there is no engine to ask.
-    pub layers: Option<Result<String, ProbeError>>,
     /// Whether a node with no image could run here.
     pub host: Result<String, ProbeError>,
 }
@@ -41,23 +39,23 @@ pub async fn probe(config: &WorkerConfig) -> Probe {
     let sandboxes = Sandboxes::new(config.sandboxes());
     let (git, found) = tokio::join!(git(), sandboxes.probe());
     sandboxes.close().await;
-    let layers = match found.docker {
-        Err(_) => None,
-        Ok(_) if config.settings.layers_mib == 0 => Some(Ok("worker.layers_mib switches them off".to_owned())),
-        Ok(_) => {
-            let mounted = sandbox::probe_layers(config.sandboxes()).await.map_err(ProbeError::NoLayers);
-            Some(mounted.map(|()| "the containers of a large project share its files".to_owned()))
-        }
-    };
     let engine = |EngineInfo { address, version, platform, size }| {
         format!("Docker {version} for {platform} at {address}, with {size}")
     };
     Probe {
         git: git.map_err(ProbeError::Git),
         docker: found.docker.map(engine).map_err(ProbeError::Sandbox),
-        layers,
         host: found.host.map(|()| "scripts run".to_owned()).map_err(ProbeError::Sandbox),
     }
+}
+
+/// Whether the containers of a large project can share its files. It starts containers, so the engine must answer.
+pub async fn probe_layers(config: &WorkerConfig) -> Result<String, ProbeError> {
+    if config.settings.layers_mib == 0 {
+        return Ok("worker.layers_mib switches them off".to_owned());
+    }
+    sandbox::probe_layers(config.sandboxes()).await.map_err(ProbeError::NoLayers)?;
+    Ok("the containers of a large project share its files".to_owned())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -116,8 +114,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut config = WorkerConfig::new(Default::default(), String::new(), folder.path().into());
         config.docker_host = Some(format!("unix://{}/absent.sock", folder.path().display()));
-        let Probe { git, docker, layers, host } = probe(&config).await;
-        assert!(git.is_ok() && host.is_ok() && layers.is_none(), "{git:?} {host:?}");
+        let Probe { git, docker, host } = probe(&config).await;
+        assert!(git.is_ok() && host.is_ok(), "{git:?} {host:?}");
         assert!(docker.unwrap_err().to_string().contains("DOCKER_HOST"));
     }
 }

@@ -119,14 +119,15 @@ async fn examine(settings: &Settings) -> Result<Vec<Diagnosis>> {
     });
     if is_local || in_fleet {
         let fix = "only nodes with an image need it";
+        let runs_containers = machine.docker.is_ok() && !is_coordinator;
         let needed = is_worker && !settings.worker.allow_host;
         checks.push(Diagnosis {
             needed,
             ..Diagnosis::new("docker", machine.docker.map_err(|error| unreachable(error.to_string())), fix)
         });
-        if let Some(layers) = machine.layers.filter(|_| !is_coordinator) {
+        if runs_containers {
             let fix = "see docs/engines.md for what an engine needs, or set worker.layers_mib to 0";
-            let layers = layers.map_err(|error| unreachable(error.to_string()));
+            let layers = baton_worker::probe_layers(&config).await.map_err(|error| unreachable(error.to_string()));
             checks.push(Diagnosis { needed: false, ..Diagnosis::new("layers", layers, fix) });
         }
         if is_local || (is_worker && settings.worker.allow_host) {
